@@ -1,0 +1,39 @@
+# Writes OUTPUT, the source behind dsl/internal/embedded.h.
+#   ROOT      the source tree
+#   EMBEDDED  files under it to embed
+#   HASHED    other files under it that bear on a kernel's code
+#   DLPACK    the path of dlpack.h
+#   HALIDE    Halide's version
+
+set(entries "")
+set(hashes "${HALIDE}")
+
+function(embed name path)
+  file(READ "${path}" content)
+  set(entries "${entries}    {\"${name}\", R\"halyard(${content})halyard\"},\n" PARENT_SCOPE)
+endfunction()
+
+embed(dlpack/dlpack.h "${DLPACK}")
+foreach(name IN LISTS EMBEDDED)
+  embed("${name}" "${ROOT}/${name}")
+endforeach()
+foreach(name IN LISTS HASHED)
+  file(SHA256 "${ROOT}/${name}" hash)
+  string(APPEND hashes "${hash}")
+endforeach()
+string(SHA256 fingerprint "${hashes}${entries}")
+
+file(WRITE "${OUTPUT}" "#include \"dsl/internal/embedded.h\"
+
+namespace halyard::internal {
+
+std::span<const EmbeddedFile> embedded_files() {
+  static constexpr EmbeddedFile kFiles[] = {
+${entries}  };
+  return kFiles;
+}
+
+std::string_view build_fingerprint() { return \"${fingerprint}\"; }
+
+}  // namespace halyard::internal
+")

@@ -1,0 +1,17 @@
+#include "dsl/callable.h"
+
+#include <fmt/core.h>
+
+#include "dsl/internal/jit.h"
+
+namespace halyard {
+
+Argument::Argument(std::string name, double value)
+    : Argument(std::move(name), fmt::format("{}", value)) {}
+
+void Callable::operator()(const std::vector<Argument>& arguments,
+                          const halyard_context* context) const {
+  jit_->call(arguments, context);
+}
+
+}  // namespace halyard

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/signature.h"
+
+namespace halyard {
+
+// How a tensor's elements are stored.
+using DType = runtime::Element;
+inline constexpr DType f32 = DType::f32;
+inline constexpr DType f16 = DType::f16;
+inline constexpr DType bf16 = DType::bf16;
+inline constexpr DType f64 = DType::f64;
+
+}  // namespace halyard

@@ -1,0 +1,11 @@
+// The whole C++ API. Whatever is in a directory or namespace called `internal`, or in
+// halyard::runtime, may change in any release.
+#pragma once
+
+#include "dsl/callable.h"
+#include "dsl/dtype.h"
+#include "dsl/error.h"
+#include "dsl/math.h"
+#include "dsl/op.h"
+#include "dsl/registry.h"
+#include "dsl/schedule.h"

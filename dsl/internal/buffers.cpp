@@ -1,0 +1,123 @@
+#include "dsl/internal/buffers.h"
+
+#include "dsl/internal/numerics.h"
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+using Halide::cast;
+using runtime::kNone;
+
+std::string parameter_name(std::string symbol) {
+  std::ranges::replace(symbol, '.', '$');
+  return "the_" + symbol;
+}
+
+}  // namespace
+
+Buffers::Buffers(const Definition& definition, const Halide::Target& target)
+    : definition_(definition), target_(target) {
+  const runtime::Signature& signature = definition.interface.signature;
+  for (runtime::Id id = 0; id < signature.symbols.count; ++id) {
+    const Expr symbol = definition.symbol(id);
+    symbols_.emplace_back(symbol.type(), false, 0, parameter_name(as_symbol(symbol)));
+  }
+  for (int t = 0; t < signature.tensors.count; ++t) {
+    const runtime::TensorSpec& spec = definition.spec(t);
+    const Operand& operand = definition.operands[t];
+    const bool index = spec.type == kNone;
+    const int rank =
+        spec.axes.count + (spec.has_rows != 0 ? runtime::kRowAxes : 0) + (index ? 1 : 0);
+    inputs_.emplace_back(index ? Halide::Int(32) : storage_type(operand.dtype), true, rank,
+                         "in_" + operand.name);
+    constrain(inputs_.back(), t);
+  }
+}
+
+std::vector<Halide::Argument> Buffers::arguments() const {
+  std::vector<Halide::Argument> arguments;
+  for (const auto* list : {&symbols_, &inputs_}) {
+    for (const Halide::Parameter& p : *list) {
+      const auto kind =
+          p.is_buffer() ? Halide::Argument::InputBuffer : Halide::Argument::InputScalar;
+      arguments.emplace_back(p.name(), kind, p.type(), p.dimensions(), Halide::ArgumentEstimates{});
+    }
+  }
+  return arguments;
+}
+
+Expr Buffers::bind_symbols(const Expr& e) const {
+  return rewrite(e, [&](const Expr& node) {
+    const std::string name = as_symbol(node);
+    if (name.empty()) return node;
+    const auto p = std::ranges::find(symbols_, parameter_name(name), &Halide::Parameter::name);
+    return ir::Variable::make(p->type(), p->name(), *p);
+  });
+}
+
+void Buffers::constrain(Halide::Parameter buffer, int t) const {
+  const runtime::TensorSpec& spec = definition_.spec(t);
+  for (int d = 0; d < buffer.dimensions(); ++d) buffer.set_min_constraint(d, 0);
+  const bool dense = spec.type == kNone || (spec.axes.count > 0 &&
+                                            !(definition_.variant.strided && may_be_strided(spec)));
+  if (buffer.dimensions() > 0) buffer.set_stride_constraint(0, dense ? Expr(1) : Expr());
+}
+
+Index Buffers::coordinates(int t, const Index& index) const {
+  Index result(index.rbegin(), index.rend());
+  if (definition_.spec(t).has_rows == 0) return result;
+  Expr rest = result.back();
+  result.pop_back();
+  for (const runtime::Id id : {runtime::kInnerRows, runtime::kMiddleRows}) {
+    // Rows are never negative, so the plain instruction will do. Halide cannot bound its result.
+    const Expr extent = symbol(id), quotient = Halide::div_round_to_zero(rest, extent);
+    result.push_back(Halide::unsafe_promise_clamped(rest - (quotient * extent), 0, extent - 1));
+    rest = quotient;
+  }
+  result.push_back(Halide::unsafe_promise_clamped(rest, 0, symbol(runtime::kRows)));
+  return result;
+}
+
+Expr Buffers::load_stored(int t, const Index& index) const {
+  Index at = coordinates(t, index);
+  if (definition_.spec(t).type != kNone) return ir::Call::make(inputs_[t], at);
+  // One kernel takes both widths of index: an int32 is read as both words, and the second ignored.
+  const Expr wide = symbol(definition_.spec(t).wide);
+  at.insert(at.begin(), 0);
+  const Expr low = ir::Call::make(inputs_[t], at);
+  at[0] = clamp(wide, 0, 1);
+  const Expr high = ir::Call::make(inputs_[t], at);
+  const Expr both =
+      (cast<uint64_t>(cast<uint32_t>(high)) << 32) | cast<uint64_t>(cast<uint32_t>(low));
+  return select(wide != 0, Halide::reinterpret<int64_t>(both), cast<int64_t>(low));
+}
+
+Expr Buffers::load(int t, const Index& index) const {
+  const Operand& operand = definition_.operands[t];
+  Expr value = load_stored(t, index);
+  if (operand.dtype != DType::i64)
+    value = cast(definition_.real, widen(operand.dtype, value, target_));
+  const runtime::Id present = definition_.spec(t).present;
+  if (present == kNone) return value;
+  // Unlike select, this does not load unless it has to.
+  return ir::Call::make(value.type(), ir::Call::if_then_else,
+                        {symbol(present) != 0, value, ir::make_const(value.type(), operand.absent)},
+                        ir::Call::PureIntrinsic);
+}
+
+Expr Buffers::offset(int t, const Index& index) const {
+  const Index at = coordinates(t, index);
+  Expr sum = cast<int64_t>(0);
+  for (int d = 0; d < std::ssize(at); ++d) {
+    Expr stride = inputs_[t].stride_constraint(d);
+    if (!stride.defined()) {
+      stride = ir::Variable::make(Halide::Int(32),
+                                  fmt::format("{}.stride.{}", inputs_[t].name(), d), inputs_[t]);
+    }
+    sum += cast<int64_t>(at[d]) * cast<int64_t>(stride);
+  }
+  return sum;
+}
+
+}  // namespace halyard::internal

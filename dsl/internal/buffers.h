@@ -1,0 +1,37 @@
+// A kernel's arguments, as Halide parameters. runtime/launch.cpp fills them in.
+#pragma once
+
+#include "dsl/internal/definition.h"
+
+namespace halyard::internal {
+
+class Buffers {
+ public:
+  Buffers(const Definition& definition, const Halide::Target& target);
+
+  // Every symbol and tensor. Halide adds the context before them and the stores after.
+  std::vector<Halide::Argument> arguments() const;
+  // Replaces the symbols of an expression with the parameters.
+  Expr bind_symbols(const Expr& e) const;
+
+  const Halide::Parameter& input(int t) const { return inputs_[t]; }
+  // Tells Halide what the runtime guarantees of a tensor's buffer.
+  void constrain(Halide::Parameter buffer, int t) const;
+  // Innermost first, with `...` taken apart.
+  Index coordinates(int t, const Index& index) const;
+
+  Expr load_stored(int t, const Index& index) const;
+  // Widened, or the value that stands for an absent tensor.
+  Expr load(int t, const Index& index) const;
+  // From the start of the tensor, in elements.
+  Expr offset(int t, const Index& index) const;
+
+ private:
+  Expr symbol(runtime::Id id) const { return bind_symbols(definition_.symbol(id)); }
+
+  const Definition& definition_;
+  Halide::Target target_;
+  std::vector<Halide::Parameter> symbols_, inputs_;
+};
+
+}  // namespace halyard::internal

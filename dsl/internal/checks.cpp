@@ -1,0 +1,100 @@
+// The faults of a schedule that no one directive can see, since a later one might mend them.
+#include "dsl/internal/nest.h"
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+void check_loops_around(const Nest& nest, const Stage& stage) {
+  std::optional<Place> parallel;
+  const std::vector<Place> path = nest.path(stage);
+  const size_t around = path.size() - stage.levels.size();
+  for (size_t i = 0; i < path.size(); ++i) {
+    const Level::Kind kind = nest.level(path[i]).kind;
+    if (kind == Level::Kind::vectorized && i < around) {
+      fail("{} is computed inside {}, which is vectorized", stage.name, path[i].text());
+    }
+    if (kind != Level::Kind::parallel) continue;
+    if (parallel)
+      fail("{} is parallel inside {}, which is too: fuse them, or choose one", path[i].text(),
+           parallel->text());
+    if (i >= around && stage.levels[i - around].reduces) {
+      fail("{} is parallel, and {} reduces over it, which would race", path[i].text(), stage.name);
+    }
+    parallel = path[i];
+  }
+}
+
+void check_placement(const Nest& nest, const Stage& stage, const Place& at) {
+  for (const Stage* consumer : nest.consumers(stage)) {
+    if (!nest.is_inside(*consumer, at)) {
+      fail("{} is computed at {}, but {} reads it outside that loop", stage.name, at.text(),
+           consumer->name);
+    }
+  }
+  if (stage.slides && nest.level(nest.canonical(at)).kind != Level::Kind::serial) {
+    fail("{} slides along {}, which must then be serial", stage.name, at.text());
+  }
+  if (stage.slides && nest.group(nest.stage(at.stage)).size() > 1) {
+    fail("{} cannot slide along {}, whose stage shares its loops", stage.name, at.text());
+  }
+}
+
+void check_sharing(const Nest& nest, const Stage& stage, const Place& with) {
+  const Stage& leader = nest.stage(with.stage);
+  // Halide runs a shared loop over the longer range, and would compute the producers of the shorter
+  // stage for all of it.
+  for (int d = 0; d <= nest.depth(with); ++d) {
+    if (same_value(stage.levels[d].extent, leader.levels[d].extent)) continue;
+    for (const Stage& other : nest.stages) {
+      const bool shared = other.at && nest.canonical(*other.at).stage == leader.name &&
+                          nest.depth(*other.at) >= d && nest.depth(*other.at) <= nest.depth(with);
+      if (shared) {
+        fail("{} cannot be computed at {}: {} and {} share {}, but differ in its extent",
+             other.name, other.at->text(), stage.name, leader.name, stage.levels[d].name);
+      }
+    }
+  }
+}
+
+// Stages that share loops run together, so none of them may have to wait for another.
+void check_order(const Nest& nest) {
+  std::set<const Stage*> done;
+  const auto ready = [&](const Stage* stage) {
+    return std::ranges::all_of(nest.stages, [&](const Stage& other) {
+      return done.contains(&other) || &other == stage || other.kind == Stage::Kind::store ||
+             !stage->consumes(other.name);
+    });
+  };
+  for (size_t before = SIZE_MAX; before != done.size();) {
+    before = done.size();
+    for (const Stage& stage : nest.stages) {
+      const auto group = nest.group(stage);
+      if (std::ranges::all_of(group, ready)) done.insert(group.begin(), group.end());
+    }
+  }
+  for (const Stage& stage : nest.stages) {
+    if (stage.with && !done.contains(&stage)) {
+      fail("{} and {} cannot share loops, because one has to finish first", stage.name,
+           stage.with->stage);
+    }
+  }
+}
+
+}  // namespace
+
+void check_nest(const Nest& nest) {
+  try {
+    check_order(nest);
+    for (const Stage& stage : nest.stages) {
+      check_loops_around(nest, stage);
+      if (stage.at) check_placement(nest, stage, *stage.at);
+      if (stage.with) check_sharing(nest, stage, *stage.with);
+    }
+    check_in_place(nest);
+  } catch (const Error& e) {
+    fail("{}\n{}", e.what(), print_tree(nest));
+  }
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,107 @@
+#include "dsl/internal/compiler.h"
+
+#include <sstream>
+
+#include "dsl/internal/embedded.h"
+#include "dsl/internal/lower.h"
+#include "dsl/internal/process.h"
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+// Halide sorts its temporaries by name in places, and t99 comes after t100. Starting from a power
+// of ten gives them all one length, and so one order, however many the parent process has made.
+void align_temporary_names() {
+  const size_t length = std::max<size_t>(ir::unique_name('t').size(), std::size("t100000") - 2);
+  while (ir::unique_name('t').size() <= length) {
+  }
+}
+
+void emit(const Log& log, const std::string& function, Halide::OutputFileType type,
+          const Path& path) {
+  const Definition& definition = log.definition();
+  within(fmt::format("cannot compile {} ({})", definition.interface.name,
+                     to_text(definition.interface, definition.variant)),
+         [&] {
+           run_forked(
+               [&] {
+                 align_temporary_names();
+                 try {
+                   lower(log, function).compile({{type, path}});
+                 } catch (const Halide::Error& e) {
+                   fail("Halide could not lower what our checks let through: {}", e.what());
+                 }
+               },
+               path.parent_path());
+         });
+}
+
+// Everything that a kernel's code depends on.
+std::string identity(const Log& log) {
+  const Definition& definition = log.definition();
+  const runtime::Signature& signature = definition.interface.signature;
+  std::ostringstream out;
+  out << build_fingerprint() << log.target().halide_target() << log.lanes().value() << ' '
+      << definition.key << log.text();
+  out.write(reinterpret_cast<const char*>(&signature), sizeof signature);
+  for (const Operand& operand : definition.operands) out << fmt::format("{} ", operand.absent);
+  bool opaque = false;
+  for (const Stage& stage : definition.stages) {
+    out << '\n' << stage.name << ' ' << static_cast<int>(stage.kind) << ' ' << stage.tensor;
+    for (const auto* axes : {&stage.axes, &stage.reductions}) {
+      for (const Axis& axis : *axes) out << ' ' << axis.name << ' ' << axis.extent;
+    }
+    for (const Expr& e : stage.expressions()) {
+      out << ' ' << e;
+      for_each_node(e, [&](const Expr& node) {
+        // Halide prints six digits of a constant.
+        if (const auto* constant = node.as<ir::FloatImm>())
+          out << fmt::format(" {}", constant->value);
+        const auto* call = node.as<ir::Call>();
+        if (call != nullptr &&
+            (call->call_type == ir::Call::Halide || call->call_type == ir::Call::Image)) {
+          fail("{}: in {}: {} is a Halide Func or Buffer; bring it in through op.halide()",
+               definition.interface.name, stage.name, call->name);
+        }
+      });
+    }
+    opaque |= stage.kind == Stage::Kind::halide;
+  }
+  if (opaque) {
+    // Only compiling it shows what plain Halide does.
+    const TemporaryDirectory directory(cache_directory());
+    emit(log, "kernel", Halide::OutputFileType::object, directory.path() / "kernel.o");
+    out << read_file(directory.path() / "kernel.o");
+  }
+  return out.str();
+}
+
+}  // namespace
+
+KernelObject::KernelObject(const Log& log) : log_(log) {
+  log.check();
+  function_ = fmt::format("{}_{}", log.definition().interface.name, digest(identity(log)));
+}
+
+bool KernelObject::is_cached() const { return exists(cache_directory() / (function_ + ".o")); }
+
+Path KernelObject::compile() const {
+  const std::string name = function_ + ".o";
+  return cached(name, [&](const Path& directory) {
+    emit(log_, function_, Halide::OutputFileType::object, directory / name);
+  });
+}
+
+std::string listing(const Log& log, Listing kind) {
+  log.check();
+  const TemporaryDirectory directory(cache_directory());
+  const Path path = directory.path() / "listing";
+  emit(log, log.definition().interface.name,
+       kind == Listing::lowered ? Halide::OutputFileType::conceptual_stmt
+                                : Halide::OutputFileType::assembly,
+       path);
+  return read_file(path);
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,63 @@
+// The expressions of a definition. They are Halide's, with three kinds of placeholder that only
+// lowering replaces: symbols, reads and roundings. Loops are plain variables.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "dsl/dtype.h"
+
+namespace halyard::internal {
+
+namespace ir = Halide::Internal;
+using Expr = Halide::Expr;
+using Index = std::vector<Expr>;
+
+inline Expr loop_variable(const std::string& name) {
+  return ir::Variable::make(Halide::Int(32), name);
+}
+// The name of a bare loop variable, or "".
+std::string as_loop(const Expr& e);
+
+Expr make_symbol(const std::string& name, Halide::Type type = Halide::Int(32));
+// The name of a bare symbol, or "".
+std::string as_symbol(const Expr& e);
+
+struct Read {
+  std::string name;  // of an input or a stage
+  Index index;
+};
+Expr make_read(Halide::Type type, const Read& read);
+std::optional<Read> as_read(const Expr& e);
+
+struct Rounding {
+  DType dtype;
+  Expr value;
+};
+Expr make_rounding(const Rounding& rounding);
+std::optional<Rounding> as_rounding(const Expr& e);
+
+// Calls f on each distinct node, children first.
+void for_each_node(const Expr& e, const std::function<void(const Expr&)>& f);
+// Rebuilds an expression from the leaves up. f gets each node with its new children.
+Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& f);
+
+// All at once, so that names may be exchanged.
+Expr substitute_loops(const std::map<std::string, Expr>& values, const Expr& e);
+std::vector<Read> reads_in(const Expr& e);
+// In order of first appearance.
+std::vector<std::string> loops_in(const Expr& e);
+std::set<std::string> symbols_in(const Expr& e);
+
+bool same_value(const Expr& a, const Expr& b);
+std::optional<int> as_constant(const Expr& e);
+
+// As a user would write it: "(N + 15)//16".
+std::string to_text(const Expr& e);
+
+}  // namespace halyard::internal

@@ -1,0 +1,328 @@
+#include "dsl/internal/funcs.h"
+
+#include <ranges>
+
+#include "dsl/internal/numerics.h"
+#include "dsl/internal/passes.h"
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+using Halide::Func;
+using Halide::VarOrRVar;
+
+// Overlapping tails would compute an element twice, which is wrong in place and in a reduction.
+constexpr auto kTail = Halide::TailStrategy::GuardWithIf;
+
+Index reversed(const Index& index) { return {index.rbegin(), index.rend()}; }
+
+std::vector<Halide::Var> pure_vars(const std::vector<Axis>& axes) {
+  std::vector<Halide::Var> vars;
+  for (const Axis& axis : std::views::reverse(axes)) vars.emplace_back(axis.name);
+  return vars;
+}
+
+Expr identity(const Stage& stage) {
+  if (stage.kind == Stage::Kind::sum) return ir::make_zero(stage.type);
+  return stage.kind == Stage::Kind::maximum ? stage.type.min() : stage.type.max();
+}
+
+Expr combine(const Stage& stage, const Expr& a, const Expr& b) {
+  if (stage.kind == Stage::Kind::sum) return a + b;
+  const Expr best = stage.kind == Stage::Kind::maximum ? max(a, b) : min(a, b);
+  return stage.type.is_float() ? select(is_nan(a), a, is_nan(b), b, best) : best;
+}
+
+// A reduction over the lanes of a vector, which is done by halving and so has no update.
+bool is_fold(const Stage& stage) {
+  return stage.reduces() && stage.levels.back().reduces &&
+         stage.levels.back().kind == Level::Kind::vectorized;
+}
+
+bool has_update(const Stage& stage) {
+  return stage.kind == Stage::Kind::store || (stage.reduces() && !is_fold(stage));
+}
+
+// A stage whose value is rounded is kept in that type.
+std::optional<DType> storage_of(const Stage& stage) {
+  if (stage.kind != Stage::Kind::pure) return {};
+  const auto rounding = as_rounding(stage.value());
+  return rounding ? std::optional(rounding->dtype) : std::nullopt;
+}
+
+class Funcs {
+ public:
+  Funcs(const Nest& nest, const Buffers& buffers, const Halide::Target& target)
+      : nest_(nest), definition_(*nest.definition), buffers_(buffers), target_(target) {
+    for (const Stage& stage : nest.stages) define(stage);
+    for (const Stage& stage : nest.stages) schedule(stage);
+    for (const Stage& stage : nest.stages) {
+      if (stage.with) share_loops(stage, *stage.with);
+    }
+  }
+
+  std::vector<Func> outputs;
+
+ private:
+  // Expressions.
+
+  Expr translate(const Expr& e) const {
+    return rewrite(buffers_.bind_symbols(e), [&](const Expr& node) {
+      if (const auto rounding = as_rounding(node)) {
+        return cast(node.type(), widen(rounding->dtype,
+                                       narrow(rounding->dtype, rounding->value, target_), target_));
+      }
+      const auto read = as_read(node);
+      if (!read) return node;
+      if (const int t = definition_.readable(read->name); t >= 0)
+        return buffers_.load(t, read->index);
+      const Expr value = funcs_.at(read->name)(reversed(read->index));
+      const auto dtype = storage_of(nest_.stage(read->name));
+      return dtype ? cast(node.type(), widen(*dtype, value, target_)) : value;
+    });
+  }
+
+  Index translate(const Index& index) const {
+    Index result;
+    for (const Expr& e : index) result.push_back(translate(e));
+    return result;
+  }
+
+  // The value as `dtype` stores it. What is in that type already is copied, bit for bit.
+  Expr encode(DType dtype, const Expr& e) const {
+    if (const auto rounding = as_rounding(e); rounding && rounding->dtype == dtype)
+      return encode(dtype, rounding->value);
+    if (const auto read = as_read(e)) {
+      const int t = definition_.readable(read->name);
+      if (t >= 0 && definition_.operands[t].dtype == dtype &&
+          definition_.spec(t).present == runtime::kNone) {
+        return buffers_.load_stored(t, translate(read->index));
+      }
+      if (t < 0 && storage_of(nest_.stage(read->name)) == dtype) {
+        return funcs_.at(read->name)(reversed(translate(read->index)));
+      }
+    }
+    return narrow(dtype, translate(e), target_);
+  }
+
+  Expr with_prefetches(const Stage& stage, Expr value) const {
+    for (const Read& read : definition_.variant.strided ? std::vector<Read>{} : stage.prefetches) {
+      const int t = definition_.readable(read.name);
+      value = mark_prefetch(value, buffers_.input(t), buffers_.offset(t, translate(read.index)));
+    }
+    return value;
+  }
+
+  // Definitions.
+
+  void define(const Stage& stage) {
+    std::string name = (stage.kind == Stage::Kind::store ? "out_" : "stage_") + stage.name;
+    std::ranges::replace(name, '.', '_');
+    Func f(name);
+    const auto vars = pure_vars(stage.axes);
+    if (stage.kind == Stage::Kind::store) {
+      define_store(f, stage);
+    } else if (stage.kind == Stage::Kind::halide) {
+      f = define_halide(stage);
+    } else if (is_fold(stage)) {
+      define_fold(f, stage);
+    } else if (stage.reduces()) {
+      f(vars) = identity(stage);
+      const Expr term = with_prefetches(stage, translate(stage.value()));
+      define_update(f, stage, stage.reductions, reversed(stage.axis_variables()),
+                    combine(stage, f(vars), term));
+    } else {
+      const auto dtype = storage_of(stage);
+      f(vars) =
+          with_prefetches(stage, dtype ? encode(*dtype, stage.value()) : translate(stage.value()));
+    }
+    funcs_.emplace(stage.name, f);
+  }
+
+  void define_update(const Func& f, const Stage& stage, const std::vector<Axis>& loops, Index index,
+                     const Expr& value) const {
+    std::vector<ir::ReductionVariable> variables;
+    for (const Axis& axis : std::views::reverse(loops))
+      variables.push_back({axis.name, 0, translate(axis.extent)});
+    if (loops.empty()) variables.push_back({"$once", 0, 1});
+    ir::ReductionDomain domain(variables);
+    std::map<std::string, Expr> bound;
+    for (const auto& v : variables)
+      bound[v.var] = ir::Variable::make(Halide::Int(32), v.var, domain);
+
+    if (stage.condition.defined())
+      domain.where(substitute_loops(bound, translate(stage.condition)));
+    for (Expr& e : index) e = substitute_loops(bound, e);
+    f.function().define_update(index, {substitute_loops(bound, value)}, domain);
+    // Halide cannot tell which of these loops may be reordered or run at once. Our checks have.
+    for (ir::Dim& dim : f.function().update(0).schedule().dims()) {
+      if (dim.is_rvar()) dim.dim_type = ir::DimType::PureRVar;
+    }
+  }
+
+  // An update of an undefined Func, which may have any indices and leaves other elements alone.
+  void define_store(Func& f, const Stage& stage) {
+    const int t = stage.tensor;
+    const DType dtype = definition_.operands[t].dtype;
+    f(std::vector<Halide::Var>(buffers_.input(t).dimensions())) =
+        Halide::undef(storage_type(dtype));
+
+    Index values;
+    std::vector<Index> coordinates(f.dimensions());
+    for (const Write& write : stage.writes) {
+      values.push_back(encode(dtype, write.value));
+      const Index at = buffers_.coordinates(t, translate(write.index));
+      for (size_t d = 0; d < at.size(); ++d) coordinates[d].push_back(at[d]);
+    }
+    values[0] = with_prefetches(stage, values[0]);
+    const auto bundle = [](const Index& all) {
+      return all.size() == 1 ? all[0] : Halide::gather(all);
+    };
+    Index index;
+    std::ranges::transform(coordinates, std::back_inserter(index), bundle);
+    define_update(f, stage, stage.axes, index, bundle(values));
+    buffers_.constrain(f.output_buffer().parameter(), t);
+    outputs.push_back(f);
+  }
+
+  void define_fold(Func& f, const Stage& stage) {
+    const Level& level = stage.levels.back();
+    const Halide::Var lane(level.name);
+    auto vars = pure_vars(stage.axes);
+    vars.insert(vars.begin(), lane);
+    Expr value = translate(stage.value());
+    const auto at = [&](const Expr& position) {
+      return substitute_loops({{level.name, position}}, value);
+    };
+    for (int half = as_constant(level.extent).value_or(2) / 2; half > 1; half /= 2) {
+      Func folded(fmt::format("{}_by_{}", f.name(), half));
+      folded(vars) = combine(stage, at(lane), at(lane + half));
+      const size_t loops = stage.levels.size() - 1;
+      folded.compute_at(
+          f, loops > 0 ? Halide::Var(stage.levels[loops - 1].name) : Halide::Var::outermost());
+      if (!definition_.variant.strided) folded.vectorize(lane);
+      value = folded(vars);
+    }
+    f(pure_vars(stage.axes)) = combine(stage, at(0), at(1));
+  }
+
+  Func define_halide(const Stage& stage) const {
+    std::vector<Func> inputs;
+    for (const std::string& name : stage.inputs) {
+      const int t = definition_.readable(name);
+      const size_t rank =
+          t >= 0 ? definition_.operands[t].extents.size() : nest_.stage(name).axes.size();
+      const std::vector<Halide::Var> vars(rank);
+      Index index;
+      for (size_t i = 0; i < rank; ++i) {
+        const Expr extent =
+            t >= 0 ? definition_.operands[t].extents[i] : nest_.stage(name).axes[i].extent;
+        index.push_back(clamp(likely(vars[rank - 1 - i]), 0, max(extent - 1, 0)));
+      }
+      inputs.emplace_back()(vars) =
+          translate(make_read(t >= 0 ? definition_.real : nest_.stage(name).type, {name, index}));
+    }
+    Func f = stage.define(inputs);
+    if (!f.defined() || f.outputs() != 1 || f.type() != stage.type ||
+        f.dimensions() != std::ssize(stage.axes)) {
+      fail("{} must be one value of the type of its inputs, in {} dimensions", stage.name,
+           stage.axes.size());
+    }
+    return f.compute_root();
+  }
+
+  // Schedules.
+
+  static VarOrRVar variable(const Stage& stage, const std::string& name, bool reduces) {
+    return {name, reduces || stage.kind == Stage::Kind::store};
+  }
+
+  Halide::Stage main_definition(const Stage& stage) const {
+    Func f = funcs_.at(stage.name);
+    return has_update(stage) ? f.update() : Halide::Stage(f);
+  }
+
+  Halide::LoopLevel loop_level(const Place& place) const {
+    const Place loop = nest_.canonical(place);
+    const Stage& stage = nest_.stage(loop.stage);
+    return {funcs_.at(stage.name), variable(stage, loop.loop, nest_.level(loop).reduces)};
+  }
+
+  // A reduction's initial value has the same loops as its update, less those that reduce.
+  void arrange(Halide::Stage definition, const Stage& stage, bool with_reductions) const {
+    for (const Transform& t : stage.transforms) {
+      if (t.reduces && !with_reductions) continue;
+      const auto v = [&](const std::string& name) { return variable(stage, name, t.reduces); };
+      if (t.is_split) {
+        definition.split(v(t.whole), v(t.outer), v(t.inner), translate(t.factor), kTail);
+      } else {
+        definition.fuse(v(t.inner), v(t.outer), v(t.whole));
+      }
+    }
+    std::vector<VarOrRVar> order;
+    for (const Level& level : std::views::reverse(stage.levels)) {
+      if (!level.reduces || with_reductions)
+        order.push_back(variable(stage, level.name, level.reduces));
+    }
+    if (order.size() > 1) definition.reorder(order);
+
+    for (const Level& level : stage.levels) {
+      if (level.reduces && !with_reductions) continue;
+      const VarOrRVar v = variable(stage, level.name, level.reduces);
+      const Level::Kind kind = nest_.level(nest_.canonical({stage.name, level.name})).kind;
+      if (kind == Level::Kind::parallel) definition.parallel(v);
+      // Vectors gain nothing where each element is a load of its own.
+      if (kind < Level::Kind::vectorized || definition_.variant.strided) continue;
+      // Halide may have narrowed the loop to a region whose size it does not know to be constant.
+      if (!v.is_rvar && std::ranges::count(stage.transforms, level.name, &Transform::inner) == 0) {
+        definition.split(v, Halide::Var(level.name + "$once"), v, level.extent, kTail);
+      }
+      kind == Level::Kind::vectorized ? definition.vectorize(v) : definition.unroll(v);
+    }
+  }
+
+  void schedule(const Stage& stage) const {
+    if (stage.kind == Stage::Kind::halide) return;
+    Func f = funcs_.at(stage.name);
+    if (has_update(stage)) arrange(f.update(), stage, true);
+    if (stage.kind == Stage::Kind::store) return;
+    arrange(f, stage, false);
+    for (const Axis& axis : stage.axes) {
+      if (axis.bound.defined()) f.bound_storage(Halide::Var(axis.name), translate(axis.bound));
+    }
+    f.compute_at(stage.at ? loop_level(*stage.at) : Halide::LoopLevel::root());
+    if (stage.slides && stage.at) {
+      const std::vector<Place> path = nest_.path(stage);
+      const auto here = std::ranges::find(path, *stage.at);
+      f.store_at(here == path.begin() ? Halide::LoopLevel::root() : loop_level(*(here - 1)));
+    }
+  }
+
+  void share_loops(const Stage& stage, const Place& with) const {
+    const Stage& leader = nest_.stage(with.stage);
+    main_definition(stage).compute_with(main_definition(leader), loop_level(with).lock().var());
+    // Halide also wants the shared loops to be of one sort, though it treats the sorts alike.
+    const auto dims = [&](const Stage& of) -> std::vector<ir::Dim>& {
+      ir::Function f = funcs_.at(of.name).function();
+      return (has_update(of) ? f.update(0) : f.definition()).schedule().dims();
+    };
+    auto own = dims(stage).rbegin(), theirs = dims(leader).rbegin();
+    for (int d = 0; d <= nest_.depth(with); ++d) (++own)->dim_type = (++theirs)->dim_type;
+  }
+
+  const Nest& nest_;
+  const Definition& definition_;
+  const Buffers& buffers_;
+  Halide::Target target_;
+  std::map<std::string, Func> funcs_;
+};
+
+}  // namespace
+
+std::vector<Func> make_funcs(const Nest& nest, const Buffers& buffers,
+                             const Halide::Target& target) {
+  return Funcs(nest, buffers, target).outputs;
+}
+
+}  // namespace halyard::internal

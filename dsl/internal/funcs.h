@@ -1,0 +1,13 @@
+// A nest as scheduled Halide Funcs.
+#pragma once
+
+#include "dsl/internal/buffers.h"
+#include "dsl/internal/nest.h"
+
+namespace halyard::internal {
+
+// One Func for each store, in order. Each has its own buffer, even where two store to one tensor.
+std::vector<Halide::Func> make_funcs(const Nest& nest, const Buffers& buffers,
+                                     const Halide::Target& target);
+
+}  // namespace halyard::internal

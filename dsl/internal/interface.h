@@ -1,0 +1,52 @@
+// An operator as its callers see it: the runtime's table, and the words that go with it.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "dsl/dtype.h"
+
+namespace halyard::internal {
+
+struct Interface {
+  // These two lists are parallel to the signature's.
+  struct Tensor {
+    std::string name, shape;
+  };
+  struct Param {
+    std::string name, doc;
+    std::vector<std::string> choices;
+  };
+
+  std::string name, doc;
+  runtime::Signature signature{};
+  std::vector<Tensor> tensors;
+  std::vector<Param> params;
+
+  // The required tensors, in the order of the C function: what is read, then what is only written.
+  std::vector<int> arguments() const;
+  // Whether any tensor has this type variable.
+  bool uses_type(int variable) const;
+  // What a variable may be when T is `t`.
+  std::vector<DType> allowed_types(int variable, DType t) const;
+  double fallback(int param) const;
+  // "1e-06", "false", "default", "unset".
+  std::string fallback_text(int param) const;
+};
+
+// Which of an operator's kernels is meant.
+struct Variant {
+  DType dtype = f32;  // T
+  // Other type variables and `variant` parameters, by name. The rest have their defaults.
+  std::map<std::string, std::string> settings;
+  bool strided = false;
+};
+
+// Every kernel that calls with this T and these settings could need.
+std::vector<Variant> variants_of(const Interface& op, const Variant& fixed);
+Variant variant_of(const Interface& op, runtime::Key key);
+// "bf16, Table=f32, interleaved=true"
+std::string to_text(const Interface& op, const Variant& variant);
+
+}  // namespace halyard::internal

@@ -1,0 +1,36 @@
+// Runs an operator in this process, compiling each kernel when a call first needs it.
+#pragma once
+
+#include <mutex>
+
+#include "dsl/callable.h"
+#include "dsl/internal/catalog.h"
+#include "runtime/kernel.h"
+
+namespace halyard::internal {
+
+class Jit {
+ public:
+  using Scheduler = std::function<std::shared_ptr<Log>(const Variant&)>;
+  Jit(Interface op, Scheduler scheduler) : op_(std::move(op)), scheduler_(std::move(scheduler)) {}
+
+  // For every variant.
+  static std::shared_ptr<Jit> of_recipe(const Recipe& recipe, const Target& target);
+  // For the one variant that was scheduled, which is compiled at once.
+  static std::shared_ptr<Jit> of_schedule(const Log& log);
+
+  const Interface& interface() const { return op_; }
+  // Of each tensor that is written, by name.
+  std::map<std::string, halyard_shape> output_shapes(const std::vector<Argument>& arguments) const;
+  void call(const std::vector<Argument>& arguments, const halyard_context* context);
+
+ private:
+  runtime::Kernel kernel(runtime::Key key);
+
+  Interface op_;
+  Scheduler scheduler_;
+  std::mutex mutex_;
+  std::map<runtime::Key, runtime::Kernel> kernels_;
+};
+
+}  // namespace halyard::internal

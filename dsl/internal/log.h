@@ -1,0 +1,66 @@
+// The state behind a Schedule: the directives so far, and the nest that they have made.
+#pragma once
+
+#include "dsl/internal/nest.h"
+#include "dsl/internal/target.h"
+#include "dsl/schedule.h"
+
+namespace halyard::internal {
+
+struct Directive {
+  std::string name;
+  std::vector<std::string> names;  // of loops, stages, tensors or dimensions
+  std::vector<Size> sizes;
+};
+
+struct Knob {
+  std::string name;
+  std::vector<int> values;
+  int chosen;
+};
+
+class Log {
+ public:
+  Log(Definition definition, const Target& target, std::map<std::string, int> knob_settings = {});
+  // The same schedule, for a definition that differs only in being strided.
+  Log(Log other, Definition definition) : Log(std::move(other)) {
+    nest_.definition = std::make_shared<const Definition>(std::move(definition));
+  }
+
+  // Returns the names of what it made. A name is looked for under `scope` first.
+  std::vector<std::string> apply(Directive directive, const std::string& scope);
+  std::string resolve(const std::string& name, const std::string& scope) const;
+  Size lanes() const;
+  Size knob(const std::string& name, const std::vector<int>& values, const std::string& scope);
+
+  // The text form (schedule_text.cpp). Loading is all or nothing, and `any_operator` lets a
+  // callee's schedule through.
+  std::string text() const;
+  void load(const std::string& text, const std::string& source, const std::string& scope,
+            bool any_operator);
+
+  // Throws if the schedule as a whole is wrong.
+  void check() const;
+
+  const Definition& definition() const { return *nest_.definition; }
+  const Nest& nest() const { return nest_; }
+  const Target& target() const { return target_; }
+  const std::vector<Knob>& knobs() const { return knobs_; }
+
+ private:
+  Nest nest_;
+  Target target_;
+  std::map<std::string, int> knob_settings_;
+  std::vector<Knob> knobs_;
+  std::vector<Directive> directives_;
+};
+
+// split("rotate.head", 4)
+std::string to_text(const Directive& directive);
+
+// The operator that a schedule's text says that it is for.
+std::string scheduled_operator(const std::string& text, const std::string& source);
+
+constexpr size_t kMaxScheduleBytes = size_t{1} << 20;
+
+}  // namespace halyard::internal

@@ -1,0 +1,109 @@
+#include "dsl/internal/lower.h"
+
+#include "dsl/internal/funcs.h"
+#include "dsl/internal/passes.h"
+#include "dsl/internal/text.h"
+#include "runtime/kernel.h"
+
+namespace halyard::internal {
+namespace {
+
+using Halide::cast;
+using ir::Stmt;
+
+static_assert(sizeof(runtime::KernelBuffer) == sizeof(halide_buffer_t) &&
+              offsetof(runtime::KernelBuffer, host) == offsetof(halide_buffer_t, host) &&
+              offsetof(runtime::KernelBuffer, dim) == offsetof(halide_buffer_t, dim) &&
+              sizeof(runtime::KernelAxis) == sizeof(halide_dimension_t) &&
+              offsetof(runtime::KernelAxis, stride) == offsetof(halide_dimension_t, stride));
+
+// In floating point, which cannot overflow.
+Expr iterations(const Stage& stage) {
+  Expr count = static_cast<float>(std::max<size_t>(stage.writes.size(), 1));
+  for (const auto* axes : {&stage.axes, &stage.reductions}) {
+    for (const Axis& axis : *axes) count *= cast<float>(max(axis.extent, 0));
+  }
+  return count;
+}
+
+PlanInputs plan_inputs(const Nest& nest, const Buffers& buffers) {
+  const Definition& definition = *nest.definition;
+  std::vector<Precondition> preconditions = definition.preconditions;
+  for (const Stage& stage : nest.stages) {
+    for (const Transform& t : stage.transforms) {
+      if (t.is_split) continue;
+      preconditions.push_back(
+          {cast<int64_t>(t.extent) * cast<int64_t>(t.factor) <= Expr(runtime::kMaxExtent),
+           fmt::format("at these sizes, {}.{} would pass 2^31 iterations", stage.name, t.whole)});
+    }
+  }
+  Expr refusal(std::string{}), work = 0.0f, stored = 0.0f;
+  for (const Precondition& p : preconditions)
+    refusal = select(p.condition, refusal, Expr(p.refusal));
+  for (const Stage& stage : definition.stages) {
+    work += iterations(stage);
+    if (stage.tensor >= 0)
+      stored += iterations(stage) * runtime::bytes_of(definition.operands[stage.tensor].dtype);
+  }
+  const auto count = [&](const Expr& e) {
+    return buffers.bind_symbols(cast<int64_t>(min(e, 0x1p60f)));
+  };
+  return {buffers.bind_symbols(refusal), count(work), count(stored)};
+}
+
+class Finish : public ir::IRMutator {
+ public:
+  Finish(const Log& log, const Buffers& buffers, const std::vector<Halide::Func>& outputs)
+      : log_(log), buffers_(buffers) {
+    std::map<int, std::string> first_store;
+    auto output = outputs.begin();
+    for (const Stage& stage : log.nest().stages) {
+      if (stage.kind != Stage::Kind::store) continue;
+      const std::string name = (output++)->name();
+      if (stage.streams && log.target().arch == Arch::x86_64) streamed_.insert(name);
+      const std::string& first = first_store.emplace(stage.tensor, name).first->second;
+      if (name != first) aliases_[name] = first;
+      if (const int input = log.definition().aliased_input(stage.tensor); input >= 0) {
+        aliases_[buffers.input(input).name()] = first;
+      }
+    }
+  }
+
+  using IRMutator::mutate;
+
+  Stmt mutate(const Stmt& lowered) override {
+    const Target& target = log_.target();
+    Stmt general =
+        stream_stores(lowered, streamed_, Target{target.arch, target.isa}.vector_bytes());
+    general = alias_buffers(general, aliases_);
+    Stmt s = general;
+    for (const Specialization& special : log_.nest().specializations) {
+      const Expr symbol = buffers_.bind_symbols(make_symbol(special.symbol));
+      s = ir::IfThenElse::make(
+          symbol == special.value,
+          ir::simplify(ir::substitute(as_loop(symbol), special.value, general)), s);
+    }
+    return add_plan(lower_prefetches(s), plan_inputs(log_.nest(), buffers_));
+  }
+
+ private:
+  const Log& log_;
+  const Buffers& buffers_;
+  std::set<std::string> streamed_;
+  std::map<std::string, std::string> aliases_;
+};
+
+}  // namespace
+
+Halide::Module lower(const Log& log, const std::string& name) {
+  const Halide::Target target(log.target().halide_target());
+  const Buffers buffers(log.definition(), target);
+  const std::vector<Halide::Func> outputs = make_funcs(log.nest(), buffers, target);
+  Finish finish(log, buffers, outputs);
+  Halide::Pipeline pipeline(outputs);
+  pipeline.add_custom_lowering_pass(&finish, nullptr);
+  return pipeline.compile_to_module(buffers.arguments(), name, target,
+                                    Halide::LinkageType::ExternalPlusArgv);
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,94 @@
+#include "dsl/internal/nest.h"
+
+#include <utility>
+
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+
+const Stage& Nest::stage(const std::string& name) const {
+  const int s = index_of(stages, name);
+  if (s < 0) fail("{}\n{}", unknown("stage", name, names_of(stages)), print_tree(*this));
+  return stages[s];
+}
+
+Stage& Nest::stage(const std::string& name) {
+  return const_cast<Stage&>(std::as_const(*this).stage(name));
+}
+
+int Nest::depth(const Place& place) const {
+  const Stage& owner = stage(place.stage);
+  if (const int d = index_of(owner.levels, place.loop); d >= 0) return d;
+  const std::string problem =
+      fmt::format("{} has {}", owner.name, unknown("loop", place.loop, names_of(owner.levels)));
+  for (const Transform& t : owner.transforms) {
+    if (t.is_split && t.whole == place.loop) {
+      fail("{} was split into {} and {}\n{}", place.text(), t.outer, t.inner, print_tree(*this));
+    }
+    if (!t.is_split && (t.outer == place.loop || t.inner == place.loop)) {
+      fail("{} was fused into {}\n{}", place.text(), t.whole, print_tree(*this));
+    }
+  }
+  fail("{}\n{}", problem, print_tree(*this));
+}
+
+Place Nest::parse_place(const std::string& text) const {
+  const size_t dot = text.rfind('.');
+  if (dot == std::string::npos) {
+    fail("{} is not a loop: name one as \"stage.loop\"\n{}", quote(text), print_tree(*this));
+  }
+  Place place{text.substr(0, dot), text.substr(dot + 1)};
+  depth(place);
+  return place;
+}
+
+Place Nest::canonical(const Place& place) const {
+  const std::optional<Place>& with = stage(place.stage).with;
+  if (!with) return place;
+  const int d = depth(place);
+  return d <= depth(*with) ? Place{with->stage, stage(with->stage).levels[d].name} : place;
+}
+
+std::vector<Place> Nest::path(const Stage& of) const {
+  std::vector<Place> loops;
+  if (of.at) {
+    const Stage& host = stage(of.at->stage);
+    loops = path(host);
+    loops.resize(loops.size() - (host.levels.size() - 1 - depth(*of.at)));
+  }
+  for (const Level& level : of.levels) loops.push_back(canonical({of.name, level.name}));
+  return loops;
+}
+
+bool Nest::is_inside(const Stage& of, const Place& loop) const {
+  return std::ranges::count(path(of), canonical(loop)) > 0;
+}
+
+std::vector<const Stage*> Nest::consumers(const Stage& producer) const {
+  std::vector<const Stage*> found;
+  for (const Stage& other : stages) {
+    // A store may have the name of a tensor, which is then what a read means.
+    if (producer.kind != Stage::Kind::store && other.consumes(producer.name))
+      found.push_back(&other);
+  }
+  return found;
+}
+
+bool Nest::depends_on(const Stage& consumer, const Stage& producer) const {
+  std::set<const Stage*> reached = {&producer};
+  for (const Stage& other : stages) {
+    if (!reached.contains(&other)) continue;
+    for (const Stage* next : consumers(other)) reached.insert(next);
+  }
+  return &consumer != &producer && reached.contains(&consumer);
+}
+
+std::vector<const Stage*> Nest::group(const Stage& of) const {
+  std::vector<const Stage*> members = {of.with ? &stage(of.with->stage) : &of};
+  for (const Stage& other : stages) {
+    if (other.with && other.with->stage == members[0]->name) members.push_back(&other);
+  }
+  return members;
+}
+
+}  // namespace halyard::internal

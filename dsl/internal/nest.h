@@ -1,0 +1,52 @@
+// An operator's loops as a schedule has arranged them. Directives change this model, the checks and
+// the printer read it, and only then does lowering give it to Halide.
+#pragma once
+
+#include <memory>
+
+#include "dsl/internal/definition.h"
+
+namespace halyard::internal {
+
+struct Specialization {
+  std::string symbol;
+  int value;
+};
+
+struct Nest {
+  explicit Nest(std::shared_ptr<const Definition> d)
+      : definition(std::move(d)), stages(definition->stages) {}
+
+  std::shared_ptr<const Definition> definition;
+  std::vector<Stage> stages;  // each after those that it reads
+  std::vector<Specialization> specializations;
+
+  // These throw, with the nearest name and the tree, if there is no such thing.
+  const Stage& stage(const std::string& name) const;
+  Stage& stage(const std::string& name);
+  int depth(const Place& place) const;  // its position in the stage's levels
+  Level& level(const Place& place) { return stage(place.stage).levels[depth(place)]; }
+  const Level& level(const Place& place) const { return stage(place.stage).levels[depth(place)]; }
+  Place parse_place(const std::string& text) const;
+
+  // A loop that compute_with shares is named by the stage that leads.
+  Place canonical(const Place& place) const;
+  // The loops around a stage's body, outermost first, each canonical.
+  std::vector<Place> path(const Stage& stage) const;
+  bool is_inside(const Stage& stage, const Place& loop) const;
+
+  std::vector<const Stage*> consumers(const Stage& producer) const;
+  // Directly or not.
+  bool depends_on(const Stage& consumer, const Stage& producer) const;
+  // The stages that share their outer loops with this one, and itself; the leader comes first.
+  std::vector<const Stage*> group(const Stage& stage) const;
+};
+
+// The nest as Python-like loops (tree.cpp).
+std::string print_tree(const Nest& nest);
+
+// Throws if the nest as a whole could give a wrong result (checks.cpp, in_place.cpp).
+void check_nest(const Nest& nest);
+void check_in_place(const Nest& nest);
+
+}  // namespace halyard::internal

@@ -1,0 +1,65 @@
+#include "dsl/internal/numerics.h"
+
+namespace halyard::internal {
+namespace {
+
+using Halide::cast;
+using Halide::Expr;
+using Halide::reinterpret;
+
+Expr bits_of(const Expr& value) { return reinterpret<int32_t>(value); }
+Expr float_of(const Expr& bits) { return reinterpret<float>(bits); }
+
+bool converts_f16(const Halide::Target& target) { return target.has_feature(Halide::Target::F16C); }
+
+// The difference between the exponent biases of f32 and f16, where f32 keeps it.
+constexpr int kRebias = (127 - 15) << 23;
+
+Expr widen_f16(const Expr& stored) {
+  const Expr size = cast<int32_t>(stored) & 0x7fff;
+  const Expr normal = (size << 13) + select(size >= 0x7c00, 2 * kRebias, kRebias);
+  const Expr subnormal = bits_of(cast<float>(size) * 0x1p-24f);
+  const Expr sign = (cast<uint32_t>(stored) & 0x8000) << 16;
+  return float_of(cast<uint32_t>(select(size < 0x0400, subnormal, normal)) | sign);
+}
+
+Expr narrow_f16(const Expr& value) {
+  const Expr size = bits_of(value) & 0x7fffffff;
+  // Beside a half, the spacing of f32 is that of f16's subnormals, so the addition rounds.
+  const Expr subnormal = bits_of(float_of(size) + 0.5f) - 0x3f000000;
+  const Expr normal = (size - kRebias + 0xfff + ((size >> 13) & 1)) >> 13;
+  const Expr rounded =
+      select(size > 0x7f800000, 0x7e00, size < 0x38800000, subnormal, min(normal, 0x7c00));
+  return cast<uint16_t>(rounded | ((bits_of(value) >> 16) & 0x8000));
+}
+
+Expr narrow_bf16(const Expr& value) {
+  const Expr bits = reinterpret<uint32_t>(value);
+  const Expr rounded = bits + 0x7fff + ((bits >> 16) & 1);
+  return cast<uint16_t>(select(is_nan(value), Expr(0x7fc00000U), rounded) >> 16);
+}
+
+}  // namespace
+
+Halide::Type storage_type(DType dtype) {
+  const int bits = 8 * runtime::bytes_of(dtype);
+  return bits == 16 ? Halide::UInt(16) : Halide::Float(bits);
+}
+
+Expr widen(DType dtype, const Expr& stored, const Halide::Target& target) {
+  if (dtype == bf16) return float_of(cast<uint32_t>(stored) << 16);
+  if (dtype != f16) return stored;
+  return converts_f16(target) ? cast<float>(reinterpret(Halide::Float(16), stored))
+                              : widen_f16(stored);
+}
+
+Expr narrow(DType dtype, const Expr& value, const Halide::Target& target) {
+  if (dtype == f64) return cast<double>(value);
+  const Expr single = cast<float>(value);
+  if (dtype == bf16) return narrow_bf16(single);
+  if (dtype != f16) return single;
+  return converts_f16(target) ? reinterpret<uint16_t>(cast(Halide::Float(16), single))
+                              : narrow_f16(single);
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,19 @@
+// 16-bit floats travel as uint16, through these conversions. Halide's own lose NaN, and its 16-bit
+// float types do not reach every GPU back end.
+#pragma once
+
+#include <Halide.h>
+
+#include "dsl/dtype.h"
+
+namespace halyard::internal {
+
+Halide::Type storage_type(DType dtype);
+
+// Exact, to f32; f64 stays as it is.
+Halide::Expr widen(DType dtype, const Halide::Expr& stored, const Halide::Target& target);
+
+// Rounds to nearest, ties to even. Keeps subnormals, infinities and NaN.
+Halide::Expr narrow(DType dtype, const Halide::Expr& value, const Halide::Target& target);
+
+}  // namespace halyard::internal

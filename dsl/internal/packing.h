@@ -1,0 +1,16 @@
+// Named arguments, laid out as an operator's C function takes them.
+#pragma once
+
+#include "dsl/callable.h"
+#include "dsl/internal/interface.h"
+
+namespace halyard::internal {
+
+struct Packed {
+  std::vector<const DLTensor*> tensors;  // null where one was not given
+  std::vector<int64_t> params;           // the params struct, word by word
+};
+
+Packed pack(const Interface& op, const std::vector<Argument>& arguments);
+
+}  // namespace halyard::internal

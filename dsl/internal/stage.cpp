@@ -1,0 +1,55 @@
+#include "dsl/internal/stage.h"
+
+#include <algorithm>
+
+namespace halyard::internal {
+
+Index Stage::axis_variables() const {
+  Index index;
+  for (const Axis& axis : axes) index.push_back(loop_variable(axis.name));
+  return index;
+}
+
+std::map<std::string, Expr> Stage::axes_at(const Index& index) const {
+  std::map<std::string, Expr> values;
+  for (size_t i = 0; i < axes.size(); ++i) values[axes[i].name] = index[i];
+  return values;
+}
+
+std::vector<Expr> Stage::expressions() const {
+  std::vector<Expr> all;
+  for (const Write& write : writes) {
+    all.insert(all.end(), write.index.begin(), write.index.end());
+    all.push_back(write.value);
+  }
+  if (condition.defined()) all.push_back(condition);
+  return all;
+}
+
+void Stage::rewrite_expressions(const std::function<Expr(const Expr&)>& f) {
+  for (Write& write : writes) {
+    for (Expr& e : write.index) e = f(e);
+    write.value = f(write.value);
+  }
+  if (condition.defined()) condition = f(condition);
+}
+
+std::vector<Read> Stage::reads() const {
+  std::vector<Read> all;
+  for (const Expr& e : expressions()) std::ranges::move(reads_in(e), std::back_inserter(all));
+  return all;
+}
+
+bool Stage::consumes(const std::string& producer) const {
+  return std::ranges::count(inputs, producer) > 0 ||
+         std::ranges::any_of(reads(), [&](const Read& read) { return read.name == producer; });
+}
+
+void Stage::reset_levels() {
+  levels.clear();
+  transforms.clear();
+  for (const Axis& axis : axes) levels.push_back({axis.name, axis.extent, false, {axis.name}});
+  for (const Axis& axis : reductions) levels.push_back({axis.name, axis.extent, true, {axis.name}});
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,95 @@
+// One stage of an operator: what it computes, and how its loops are arranged.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "dsl/internal/expressions.h"
+
+namespace halyard::internal {
+
+// A loop as the algorithm has it.
+struct Axis {
+  std::string name;
+  Expr extent;
+  Expr min = 0;     // not 0 only where an intermediate stage is read at an offset
+  Expr bound = {};  // for storage: at least the extent, and never smaller for larger shapes
+};
+
+// A loop as it is scheduled.
+struct Level {
+  enum class Kind : uint8_t { serial, parallel, vectorized, unrolled };
+
+  std::string name;
+  Expr extent;
+  bool reduces = false;
+  std::set<std::string> origins;  // the axes that it is a piece of
+  Kind kind = Kind::serial;
+  Expr bound = {};  // as Axis::bound
+};
+
+// whole = outer * factor + inner: a split of `whole`, or a fusion into it.
+struct Transform {
+  bool is_split;
+  std::string whole, outer, inner;
+  Expr factor;
+  Expr extent;  // of `whole` in a split, and of `outer` in a fusion
+  bool reduces;
+};
+
+// Names a loop: "rotate.head".
+struct Place {
+  std::string stage, loop;
+
+  std::string text() const { return stage + "." + loop; }
+  bool operator==(const Place&) const = default;
+};
+
+struct Write {
+  Index index;
+  Expr value;
+};
+
+struct Stage {
+  enum class Kind : uint8_t { pure, sum, maximum, minimum, store, halide };
+
+  std::string name;
+  Kind kind = Kind::pure;
+  Halide::Type type;
+  std::vector<Axis> axes, reductions;
+  // One, whose index is the axes; except that a store may have any indices, and several at once.
+  std::vector<Write> writes;
+  Expr condition;   // where it writes, or which terms it reduces
+  int tensor = -1;  // of a store
+  // Of a stage in plain Halide.
+  std::vector<std::string> inputs;
+  std::function<Halide::Func(const std::vector<Halide::Func>&)> define;
+
+  std::vector<Level> levels;  // outermost first
+  std::vector<Transform> transforms;
+  std::optional<Place> at;    // computed inside this loop; otherwise before its consumers
+  std::optional<Place> with;  // shares the loops down to this one
+  bool slides = false;        // keeps its values from one iteration of `at` to the next
+  bool streams = false;
+  std::vector<Read> prefetches;
+
+  bool reduces() const {
+    return kind == Kind::sum || kind == Kind::maximum || kind == Kind::minimum;
+  }
+  const Expr& value() const { return writes[0].value; }
+  Index axis_variables() const;
+  // The values of the axes at an index.
+  std::map<std::string, Expr> axes_at(const Index& index) const;
+
+  std::vector<Expr> expressions() const;
+  void rewrite_expressions(const std::function<Expr(const Expr&)>& f);
+  std::vector<Read> reads() const;
+  bool consumes(const std::string& producer) const;
+
+  // One level for each axis and then each reduction.
+  void reset_levels();
+};
+
+}  // namespace halyard::internal

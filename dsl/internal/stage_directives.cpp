@@ -1,0 +1,270 @@
+#include <utility>
+
+#include "dsl/internal/directives.h"
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+constexpr size_t kMaxStages = 64;
+constexpr size_t kMaxSpecializations = 4;
+
+// A stage that directives may move.
+Stage& intermediate(Nest& nest, const std::string& name) {
+  Stage& stage = nest.stage(name);
+  if (stage.kind == Stage::Kind::store)
+    fail("{} stores an output: it can only share loops, by compute_with", name);
+  if (stage.kind == Stage::Kind::halide) fail("{} is plain Halide, and has its own schedule", name);
+  if (nest.group(stage).size() > 1) fail("{} shares its loops, by compute_with", name);
+  return stage;
+}
+
+// Replaces each read of one name in a stage.
+void replace_reads(Stage& stage, const std::string& name,
+                   const std::function<Expr(const Expr&, const Index&)>& f) {
+  stage.rewrite_expressions([&](const Expr& e) {
+    return rewrite(e, [&](const Expr& node) {
+      const auto read = as_read(node);
+      return read && read->name == name ? f(node, read->index) : node;
+    });
+  });
+}
+
+// The stage computes into a buffer inside one of its own loops, and then copies from there.
+std::string buffer_result(Nest& nest, const Place& loop) {
+  Stage& stage = nest.stage(loop.stage);
+  if (stage.writes.size() > 1)
+    fail("{} stores several elements at once, so it cannot be buffered", stage.name);
+  for (int d = 0; d <= nest.depth(loop); ++d) {
+    if (stage.levels[d].reduces)
+      fail("the reduction {} must be inside {}", stage.levels[d].name, loop.text());
+  }
+  Stage buffer;
+  buffer.name = stage.name + "_buffer";
+  buffer.kind = stage.reduces() ? stage.kind : Stage::Kind::pure;
+  buffer.type = stage.type;
+  buffer.axes = stage.axes;
+  buffer.writes = {{stage.axis_variables(), stage.value()}};
+  buffer.at = loop;
+  buffer.reset_levels();
+  buffer.prefetches = std::exchange(stage.prefetches, {});
+  if (stage.reduces()) {
+    // The reduction goes with it, as it is scheduled.
+    const auto reduces = [](const auto& item) { return item.reduces; };
+    buffer.reductions = std::exchange(stage.reductions, {});
+    buffer.condition = std::exchange(stage.condition, {});
+    std::ranges::copy_if(stage.levels, std::back_inserter(buffer.levels), reduces);
+    std::ranges::copy_if(stage.transforms, std::back_inserter(buffer.transforms), reduces);
+    std::erase_if(stage.levels, reduces);
+    std::erase_if(stage.transforms, reduces);
+    stage.kind = Stage::Kind::pure;
+  }
+  const Stage& added = insert_stage(nest, buffer, loop.stage);
+  for (const Level& level : added.levels) {
+    if (level.reduces) move_attachments(nest, {loop.stage, level.name}, {added.name, level.name});
+  }
+  nest.stage(loop.stage).writes[0].value =
+      make_read(added.type, {added.name, added.axis_variables()});
+  return added.name;
+}
+
+// The stages inside a loop read a copy of a tensor, which is made in that loop.
+std::string buffer_reads(Nest& nest, const std::string& name, const Place& loop) {
+  const Definition& definition = *nest.definition;
+  const int t = definition.readable(name);
+  if (t < 0 && index_of(nest.stages, name) < 0) {
+    std::vector<std::string> known = names_of(nest.stages);
+    std::ranges::copy_if(
+        names_of(definition.operands), std::back_inserter(known),
+        [&](const std::string& operand) { return definition.readable(operand) >= 0; });
+    throw Error(unknown("input or stage", name, known));
+  }
+  std::vector<std::string> readers;
+  Read sample;
+  for (const Stage& stage : nest.stages) {
+    for (const Read& read : stage.reads()) {
+      if (read.name != name || !nest.is_inside(stage, loop)) continue;
+      if (readers.empty() || readers.back() != stage.name) readers.push_back(stage.name);
+      sample = read;
+    }
+  }
+  if (readers.empty()) fail("nothing inside {} reads {}", loop.text(), name);
+
+  Stage buffer;
+  buffer.name = name + "_buffer";
+  buffer.type = t < 0                                        ? nest.stage(name).type
+                : definition.operands[t].dtype == DType::i64 ? Halide::Int(64)
+                                                             : definition.real;
+  for (size_t i = 0; i < sample.index.size(); ++i) {
+    Axis axis = t >= 0 ? Axis{as_loop(sample.index[i]), definition.operands[t].extents[i]}
+                       : nest.stage(name).axes[i];
+    if (axis.name.empty() || index_of(buffer.axes, axis.name) >= 0)
+      axis.name = fmt::format("i{}", i);
+    buffer.axes.push_back(axis);
+  }
+  buffer.writes = {
+      {buffer.axis_variables(), make_read(buffer.type, {name, buffer.axis_variables()})}};
+  buffer.at = loop;
+  buffer.reset_levels();
+  const std::string added = insert_stage(nest, buffer, readers[0]).name;
+  for (const std::string& reader : readers) {
+    replace_reads(nest.stage(reader), name, [&](const Expr& node, const Index& index) {
+      return make_read(node.type(), {added, index});
+    });
+  }
+  return added;
+}
+
+// The reads of an input that a stage makes at its own loops, itself or through pointwise stages.
+void find_reads(const Nest& nest, const Expr& e, const std::string& input,
+                std::vector<Read>& found) {
+  for (const Read& read : reads_in(e)) {
+    if (read.name == input) {
+      const auto same = [&](const Read& other) {
+        return std::ranges::equal(other.index, read.index, same_value);
+      };
+      if (std::ranges::none_of(found, same)) found.push_back(read);
+    } else if (nest.definition->readable(read.name) < 0 &&
+               nest.stage(read.name).kind == Stage::Kind::pure) {
+      const Stage& producer = nest.stage(read.name);
+      find_reads(nest, substitute_loops(producer.axes_at(read.index), producer.value()), input,
+                 found);
+    }
+  }
+}
+
+}  // namespace
+
+Stage& insert_stage(Nest& nest, Stage stage, const std::string& before) {
+  if (nest.stages.size() >= kMaxStages) fail("there are {} stages, which is the limit", kMaxStages);
+  while (index_of(nest.stages, stage.name) >= 0 ||
+         index_of(nest.definition->operands, stage.name) >= 0) {
+    stage.name += "_";
+  }
+  return *nest.stages.insert(nest.stages.begin() + index_of(nest.stages, before), std::move(stage));
+}
+
+void move_attachments(Nest& nest, const Place& from, const Place& to) {
+  for (Stage& stage : nest.stages) {
+    if (stage.at == from && stage.name != to.stage) stage.at = to;
+  }
+}
+
+void compute_at(Nest& nest, const std::string& name, const Place& loop) {
+  Stage& stage = intermediate(nest, name);
+  const auto group = nest.group(nest.stage(loop.stage));
+  if (std::ranges::none_of(group,
+                           [&](const Stage* host) { return nest.depends_on(*host, stage); })) {
+    fail("{} does not use {}", loop.stage, name);
+  }
+  for (const Stage* host = group[0]; host->at; host = &nest.stage(host->at->stage)) {
+    if (host->at->stage == name) fail("{} is inside {}", loop.text(), name);
+  }
+  stage.at = loop;
+  stage.slides = false;
+}
+
+void compute_with(Nest& nest, const std::string& name, const Place& loop) {
+  Stage& stage = nest.stage(name);
+  const Stage& leader = nest.stage(loop.stage);
+  if (&stage == &leader) fail("{} cannot share loops with itself", name);
+  if (nest.group(stage).size() > 1) fail("{} shares its loops already", name);
+  if (leader.with)
+    fail("{} follows {}: name a loop of that stage", leader.name, leader.with->stage);
+  for (const Stage* member : {&std::as_const(stage), &leader}) {
+    if (member->at)
+      fail("{} is computed at {}; only outermost stages can share loops", member->name,
+           member->at->text());
+    if (std::ranges::any_of(member->axes,
+                            [](const Axis& axis) { return !ir::is_const_zero(axis.min); })) {
+      fail("{} is read at an offset, so its loops line up with no others", member->name);
+    }
+  }
+  for (int d = 0; d <= nest.depth(loop); ++d) {
+    const Level& theirs = leader.levels[d];
+    if (d >= std::ssize(stage.levels) || stage.levels[d].name != theirs.name) {
+      fail("down to {}, {} must have the same loops as {}, and lacks {}\n{}", loop.loop, name,
+           leader.name, theirs.name, print_tree(nest));
+    }
+    if (theirs.kind > Level::Kind::parallel || stage.levels[d].kind > Level::Kind::parallel) {
+      fail("{} is vectorized or unrolled: share the loop around it", theirs.name);
+    }
+    if (stage.levels[d].kind == Level::Kind::parallel)
+      nest.level({leader.name, theirs.name}).kind = Level::Kind::parallel;
+    stage.levels[d].kind = Level::Kind::serial;
+  }
+  stage.with = loop;
+}
+
+void compute_inline(Nest& nest, const std::string& name) {
+  const Stage stage = intermediate(nest, name);
+  if (stage.reduces()) fail("{} is a reduction, which needs loops: use compute_at", name);
+  for (const Stage& other : nest.stages) {
+    if (other.at && other.at->stage == name)
+      fail("{} is computed at {}", other.name, other.at->text());
+    if (std::ranges::count(other.inputs, name) > 0) fail("{} is read by plain Halide", name);
+  }
+  nest.stages.erase(nest.stages.begin() + index_of(nest.stages, name));
+  for (Stage& other : nest.stages) {
+    replace_reads(other, name, [&](const Expr&, const Index& index) {
+      return substitute_loops(stage.axes_at(index), stage.value());
+    });
+  }
+}
+
+std::string buffer_at(Nest& nest, const std::string& name, const Place& loop) {
+  return name == loop.stage ? buffer_result(nest, loop) : buffer_reads(nest, name, loop);
+}
+
+std::string reuse_at(Nest& nest, const std::string& name, const Place& loop) {
+  std::string window = nest.definition->readable(name) >= 0 ? buffer_reads(nest, name, loop) : name;
+  compute_at(nest, window, loop);
+  if (nest.stage(window).reduces())
+    fail("{} is a reduction; only a pointwise stage can slide", window);
+  nest.stage(window).slides = true;
+  return window;
+}
+
+void prefetch(Nest& nest, const std::string& name, const Place& loop, int distance) {
+  Stage& stage = nest.stage(loop.stage);
+  const int t = nest.definition->readable(name);
+  if (t < 0 || nest.definition->spec(t).type == runtime::kNone)
+    fail("{} is not an input of real numbers", quote(name));
+  if (distance < 1 || distance > 1 << 16) fail("the distance is {}, expected 1 to 65536", distance);
+  if (!nest.level(loop).origins.contains(loop.loop))
+    fail("prefetch along a loop before it is split or fused");
+  std::vector<Read> reads;
+  for (const Write& write : stage.writes) find_reads(nest, write.value, name, reads);
+  if (reads.empty()) fail("{} does not read {}", stage.name, name);
+  for (Read& read : reads) {
+    for (Expr& e : read.index) {
+      if (!reads_in(e).empty())
+        fail("{} is read at an index from another tensor, which is not known ahead", name);
+      e = substitute_loops({{loop.loop, loop_variable(loop.loop) + distance}}, e);
+    }
+    stage.prefetches.push_back(read);
+  }
+}
+
+void stream(Nest& nest, const std::string& name) {
+  Stage& stage = nest.stage(name);
+  if (stage.kind != Stage::Kind::store) fail("{} does not store an output", name);
+  stage.streams = true;
+}
+
+void specialize(Nest& nest, const std::string& symbol, int value) {
+  const runtime::Signature& signature = nest.definition->interface.signature;
+  std::vector<std::string> known;
+  for (const runtime::Symbol& s : signature.symbols) {
+    const std::string name = signature.text(s.name);
+    if (s.is_real == 0 && name.find('.') == std::string::npos) known.push_back(name);
+  }
+  if (std::ranges::count(known, symbol) == 0) throw Error(unknown("dimension", symbol, known));
+  if (value < 0 || value > runtime::kMaxExtent) fail("{} is never {}", symbol, value);
+  if (nest.specializations.size() >= kMaxSpecializations) {
+    fail("there are {} specializations, which is the limit", kMaxSpecializations);
+  }
+  nest.specializations.push_back({symbol, value});
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,155 @@
+#include "dsl/internal/text.h"
+
+#include <charconv>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <utility>
+
+namespace halyard::internal {
+namespace {
+
+constexpr size_t kMaxName = 64;
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best =
+          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+std::string_view trimmed(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
+}
+
+template <class T>
+bool parse_number(std::string_view text, T& value) {
+  text = trimmed(text);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end();
+}
+
+}  // namespace
+
+std::string unknown(std::string_view kind, std::string_view name,
+                    const std::vector<std::string>& known) {
+  const std::string wanted = lower_case(name.substr(0, 4 * kMaxName));
+  std::map<size_t, std::vector<std::string>> by_distance;
+  for (const std::string& candidate : known) {
+    const std::string lower = lower_case(candidate);
+    // An abbreviation or its reverse ("eps", "epsilon") is as good as a slip of two letters.
+    const bool prefix = std::min(lower.size(), wanted.size()) >= 3 &&
+                        (lower.starts_with(wanted) || wanted.starts_with(lower));
+    const size_t distance = std::min(edit_distance(wanted, lower), prefix ? 2 : SIZE_MAX);
+    by_distance[distance].push_back(quote(candidate));
+  }
+  const std::string start = fmt::format("no {} {}", kind, quote(name));
+  if (known.empty()) return start + "; there are none";
+  const auto& [distance, nearest] = *by_distance.begin();
+  if (distance <= std::max<size_t>(2, wanted.size() / 3) && distance < wanted.size()) {
+    return fmt::format("{}; did you mean {}?", start, fmt::join(nearest, " or "));
+  }
+  return fmt::format("{}; expected one of: {}", start, fmt::join(known, ", "));
+}
+
+std::string quote(std::string_view text) {
+  constexpr size_t kMost = 200;
+  std::string result = "'";
+  for (const unsigned char c : text.substr(0, kMost)) {
+    result +=
+        c < 0x20 || c == 0x7f ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
+  }
+  return result + (text.size() > kMost ? "...'" : "'");
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return result;
+}
+
+std::string upper_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  return result;
+}
+
+void check_name(std::string_view kind, std::string_view name) {
+  const std::string lower = lower_case(name);
+  if (lower.empty() || lower.size() > kMaxName || lower[0] < 'a' || lower[0] > 'z' ||
+      lower.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
+    fail("{} name {} must be a letter followed by up to {} letters, digits or underscores", kind,
+         quote(name), kMaxName - 1);
+  }
+}
+
+void check_c_name(std::string_view kind, std::string_view name) {
+  constexpr std::string_view kReserved =
+      " bytes context params shapes size tensors"
+      " alignas alignof and asm auto bitand bitor bool break case catch char class compl concept"
+      " const consteval constexpr constinit continue decltype default delete do double else enum"
+      " explicit export extern false float for friend goto if inline int long mutable namespace new"
+      " noexcept not nullptr operator or private protected public register requires restrict return"
+      " short signed sizeof static struct switch template this throw true try typedef typeid"
+      " typename typeof union unsigned using virtual void volatile while xor ";
+  check_name(kind, name);
+  if (kReserved.find(fmt::format(" {} ", name)) != std::string_view::npos) {
+    fail("{} name {} is reserved in the generated C header", kind, quote(name));
+  }
+}
+
+int parse_choice(std::string_view kind, std::string_view text,
+                 const std::vector<std::string>& words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (lower_case(words[i]) == lower_case(trimmed(text))) return static_cast<int>(i);
+  }
+  throw Error(unknown(kind, text, words));
+}
+
+DType parse_dtype(std::string_view text) {
+  static const std::map<std::string, DType> kSpellings = {
+      {"f32", f32},  {"fp32", f32},    {"float32", f32}, {"float", f32}, {"f16", f16},
+      {"fp16", f16}, {"float16", f16}, {"half", f16},    {"bf16", bf16}, {"bfloat16", bf16},
+      {"f64", f64},  {"fp64", f64},    {"float64", f64}, {"double", f64}};
+  std::string word = lower_case(trimmed(text));
+  if (word.starts_with("torch.")) word.erase(0, 6);
+  const auto it = kSpellings.find(word);
+  if (it == kSpellings.end()) fail("no type {}; expected f32, f16, bf16 or f64", quote(text));
+  return it->second;
+}
+
+bool parse_bool(std::string_view name, std::string_view text) {
+  const std::string word = lower_case(trimmed(text));
+  if (word == "true" || word == "1") return true;
+  if (word == "false" || word == "0") return false;
+  fail("{} is {}, expected true or false", name, quote(text));
+}
+
+int64_t parse_int(std::string_view name, std::string_view text) {
+  // Configuration files write whole numbers as 8192.0 or 1e4 too.
+  double value = 0;
+  if (!parse_number(text, value) || value != std::trunc(value) || std::abs(value) > 0x1p53) {
+    fail("{} is {}, expected a whole number below 2^53", name, quote(text));
+  }
+  return static_cast<int64_t>(value);
+}
+
+double parse_real(std::string_view name, std::string_view text) {
+  double value = 0;
+  if (!parse_number(text, value) || !std::isfinite(value)) {
+    fail("{} is {}, expected a finite number", name, quote(text));
+  }
+  return value;
+}
+
+}  // namespace halyard::internal

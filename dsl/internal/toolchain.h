@@ -1,0 +1,34 @@
+// The system's compiler and binutils. Every result is a file in the cache.
+#pragma once
+
+#include "dsl/internal/files.h"
+#include "dsl/internal/target.h"
+
+namespace halyard::internal {
+
+class Toolchain {
+ public:
+  explicit Toolchain(Arch arch);
+
+  // A source that may include the runtime's headers.
+  Path compile(const std::string& source) const;
+  Path compile_runtime() const;
+
+  // A kernel as a shared object, for this process to load.
+  Path link_kernel(const Path& object) const;
+  // One object, in which only `exports` are visible: in an archive, or as a shared library.
+  Path link_static(const std::vector<Path>& objects, const std::vector<std::string>& exports,
+                   const std::string& name) const;
+  Path link_shared(const std::vector<Path>& objects, const std::vector<std::string>& exports,
+                   const std::string& name) const;
+
+ private:
+  std::string key(const std::string& job, const std::vector<Path>& inputs = {}) const;
+  void merge(const std::vector<Path>& objects, const std::vector<std::string>& exports,
+             const Path& merged) const;
+
+  Arch arch_;
+  std::string prefix_, compiler_;
+};
+
+}  // namespace halyard::internal

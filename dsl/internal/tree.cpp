@@ -1,0 +1,91 @@
+// Prints a nest.
+#include "dsl/internal/nest.h"
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+class Tree {
+ public:
+  explicit Tree(const Nest& nest) : nest_(nest) {
+    for (const Stage& stage : nest.stages) {
+      if (!stage.at && !stage.with) print(stage, 0, 0);
+    }
+  }
+
+  std::string text;
+
+ private:
+  void line(int indent, const std::string& content) {
+    text += fmt::format("{}{:{}}{}", text.empty() ? "" : "\n", "", 2 * indent, content);
+  }
+
+  // Whether one iteration of `loop` needs just one value of an axis of a stage inside it.
+  bool is_fixed(const Stage& stage, const std::string& axis, const Place& loop) const {
+    const std::vector<Place> path = nest_.path(stage);
+    const auto last = std::ranges::find(path, nest_.canonical(loop));
+    if (last == path.end()) return false;
+    const auto around = static_cast<int>(path.size() - stage.levels.size());
+    const int outside = static_cast<int>(last - path.begin()) + 1 - around;
+    if (outside > 0) {
+      return std::none_of(stage.levels.begin() + outside, stage.levels.end(),
+                          [&](const Level& level) { return level.origins.contains(axis); });
+    }
+    const int a = index_of(stage.axes, axis);
+    bool fixed = a >= 0;
+    for (const Stage* consumer : nest_.consumers(stage)) {
+      for (const Read& read : consumer->reads()) {
+        if (!fixed || read.name != stage.name) continue;
+        const std::string index = as_loop(read.index[a]);
+        fixed = !index.empty() && is_fixed(*consumer, index, loop);
+      }
+    }
+    return fixed;
+  }
+
+  std::string body(const Stage& stage) const {
+    if (stage.kind == Stage::Kind::halide) return stage.name + " = <Halide>";
+    std::vector<std::string> targets;
+    for (const Write& write : stage.writes) {
+      std::vector<std::string> index;
+      std::ranges::transform(write.index, std::back_inserter(index), [](const Expr& e) {
+        const std::vector<Read> reads = reads_in(e);
+        return reads.empty() ? to_text(e) : reads[0].name + "[...]";
+      });
+      const std::string& name =
+          stage.tensor >= 0 ? nest_.definition->operands[stage.tensor].name : stage.name;
+      targets.push_back(fmt::format("{}[{}]", name, fmt::join(index, ", ")));
+    }
+    const char* sign = stage.kind == Stage::Kind::sum       ? "+="
+                       : stage.kind == Stage::Kind::maximum ? "max="
+                       : stage.kind == Stage::Kind::minimum ? "min="
+                                                            : "=";
+    return fmt::format("{} {} ...", fmt::join(targets, ", "), sign);
+  }
+
+  void print(const Stage& stage, size_t depth, int indent) {
+    if (depth == stage.levels.size()) return line(indent, body(stage));
+    constexpr std::array kKinds = {"range", "parallel", "vectorized", "unrolled"};
+    const Level& level = stage.levels[depth];
+    const Place here{stage.name, level.name};
+    const bool single =
+        stage.at && level.origins.contains(level.name) && is_fixed(stage, level.name, *stage.at);
+    line(indent, fmt::format("for {} in {}({}):", here.text(), kKinds[static_cast<int>(level.kind)],
+                             single ? "1" : to_text(level.extent)));
+    for (const Stage& other : nest_.stages) {
+      if (other.at && nest_.canonical(*other.at) == here) print(other, 0, indent + 1);
+    }
+    print(stage, depth + 1, indent + 1);
+    for (const Stage& other : nest_.stages) {
+      if (other.with == here) print(other, depth + 1, indent + 1);
+    }
+  }
+
+  const Nest& nest_;
+};
+
+}  // namespace
+
+std::string print_tree(const Nest& nest) { return Tree(nest).text; }
+
+}  // namespace halyard::internal

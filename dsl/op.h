@@ -1,0 +1,238 @@
+// Defining an operator: its signature and its algorithm. See docs/operators.md.
+#pragma once
+
+#include <Halide.h>
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dsl/dtype.h"
+
+namespace halyard {
+
+namespace internal {
+class Builder;
+}
+
+// Expressions are Halide's, and so are select, clamp, sqrt, exp and the rest.
+using Expr = Halide::Expr;
+
+// Some of a tensor's indices, outermost first.
+using Index = std::vector<Expr>;
+
+// A named loop. Its name is part of the operator's interface, since schedules use it.
+class Loop : public Expr {
+  friend class Op;
+  explicit Loop(const Expr& variable) : Expr(variable) {}
+};
+
+// A value that the caller supplies. A real one has the type that the operator computes in.
+class Param : public Expr {
+ public:
+  // A real parameter in f64, as it was given.
+  Expr exact() const { return exact_; }
+  // Whether a choice has this value.
+  Expr is(const std::string& choice) const;
+
+ private:
+  friend class Op;
+  Param(const Expr& value, Expr exact, std::vector<std::string> choices = {})
+      : Expr(value), exact_(std::move(exact)), choices_(std::move(choices)) {}
+
+  Expr exact_;
+  std::vector<std::string> choices_;
+};
+
+// A size: an expression, or text such as "R/2".
+class Extent {
+ public:
+  Extent() = default;
+  Extent(Expr value) : value_(std::move(value)) {}
+  Extent(int value) : value_(value) {}
+  Extent(const char* text) : text_(text) {}
+
+ private:
+  friend class Op;
+  Expr value_;
+  std::string text_;
+};
+
+// What `tensor(i, j)` gives. Use it as a value, or assign to it to define a stage.
+class Element : public Expr {
+ public:
+  Element(const Element&) = default;
+
+  // NOLINTBEGIN(misc-unconventional-assign-operator, bugprone-unhandled-self-assignment)
+  void operator=(const Expr& value) const;
+  void operator=(const Element& value) const { *this = static_cast<const Expr&>(value); }
+  // NOLINTEND(misc-unconventional-assign-operator, bugprone-unhandled-self-assignment)
+
+  // Each reduces over the reduction loops in `value`.
+  void operator+=(const Expr& value) const;
+  void maximize(const Expr& value) const;
+  void minimize(const Expr& value) const;
+
+  // Leaves out the stores, or the terms of a reduction, for which the condition is false.
+  Element where(const Expr& condition) const;
+
+ private:
+  friend class Tensor;
+  Element(std::shared_ptr<internal::Builder> builder, std::string name, std::string stage,
+          Index index);
+
+  std::shared_ptr<internal::Builder> builder_;
+  std::string name_, stage_;
+  Index index_;
+  Expr condition_;
+};
+
+// An input, an output or a stage. Loads widen and stores round, so values are always f32 or f64.
+class Tensor {
+ public:
+  // Each argument is an expression or an Index. All of `...` is one index.
+  template <class... Indices>
+  Element operator()(const Indices&... indices) const {
+    Index index;
+    (append(index, indices), ...);
+    return {builder_, name_, stage_, std::move(index)};
+  }
+
+  // Whether the caller gave an optional input.
+  Expr present() const;
+  // The value as this input or output would store it.
+  Expr rounded(const Expr& value) const;
+
+ private:
+  friend class Op;
+  Tensor(std::shared_ptr<internal::Builder> builder, std::string name, std::string stage)
+      : builder_(std::move(builder)), name_(std::move(name)), stage_(std::move(stage)) {}
+
+  static void append(Index& index, const Expr& one) { index.push_back(one); }
+  static void append(Index& index, const Index& some) {
+    index.insert(index.end(), some.begin(), some.end());
+  }
+
+  std::shared_ptr<internal::Builder> builder_;
+  std::string name_;   // what a read refers to
+  std::string stage_;  // what an assignment defines
+};
+
+// A type that is fixed, or a variable that the caller's tensors decide.
+class Type {
+ public:
+  Type() = default;  // T
+  Type(DType fixed) : fixed_(fixed) {}
+
+ private:
+  friend class Op;
+  std::optional<DType> fixed_;
+  int variable_ = 0;
+};
+
+// The type variable that tensors have unless they say otherwise.
+inline const Type T;  // NOLINT(readability-identifier-naming)
+
+struct TensorOptions {
+  Type type = {};
+  // An input that may be left out, and the value that it then reads as.
+  std::optional<double> absent = {};
+  // An input that broadcasts to its shape by NumPy's rules.
+  bool broadcast = false;
+  // An integer parameter that says which of the caller's axes is the last one here.
+  Expr last_axis = {};
+  // An integer parameter: if not 0, the last two axes arrive as one, and this is the inner's size.
+  Expr inner_size = {};
+  // An output that may be this very input. It has the input's type and views.
+  std::optional<Tensor> in_place = {};
+};
+
+struct IndexOptions {
+  // Values are in [0, below), and read as int32. Without it they are anything, and read as int64.
+  Extent below = {};
+  // With `below`: negative values are allowed too, and read as -1.
+  bool negative = false;
+  bool optional = false;
+};
+
+// The default of an integer parameter that the caller must set.
+struct Required {};
+inline constexpr Required required;  // NOLINT(readability-identifier-naming)
+
+// The operator being defined. The order of declarations is the order of the C function's tensors
+// and of its params struct, so a released operator only ever appends.
+class Op {
+ public:
+  explicit Op(std::shared_ptr<internal::Builder> builder, std::string scope = "")
+      : builder_(std::move(builder)), scope_(std::move(scope)) {}
+
+  // For the generated header and `halyard list`.
+  void describe(const std::string& text);
+
+  // The types that T may be: f32, f16 and bf16 unless this is called first.
+  void types(const std::vector<DType>& allowed);
+  // Another type variable. The first allowed type is the default.
+  Type type(const std::string& name, const std::vector<Type>& allowed);
+
+  // A shape is like "[B?, S, H, D]", "[..., N]" or "[P, R/2]". The first input to mention a
+  // dimension decides it.
+  Tensor input(const std::string& name, const std::string& shape, const TensorOptions& = {});
+  Tensor output(const std::string& name, const std::string& shape, const TensorOptions& = {});
+  // Read and written in place. Elements that no stage stores keep their values.
+  Tensor inout(const std::string& name, const std::string& shape, const TensorOptions& = {});
+  // An input of int32 or int64.
+  Tensor indices(const std::string& name, const std::string& shape, const IndexOptions& = {});
+
+  Param param(const std::string& name, double fallback, const std::string& doc = "");
+  Param param(const std::string& name, int fallback, const std::string& doc = "");
+  Param param(const std::string& name, bool fallback, const std::string& doc = "");
+  Param param(const std::string& name, Required, const std::string& doc = "");
+  // A real whose default is computed from sizes and earlier parameters.
+  Param param(const std::string& name, const Expr& fallback, const std::string& doc = "");
+  // One of several words. The first is the default.
+  Param choice(const std::string& name, const std::vector<std::string>& words,
+               const std::string& doc = "");
+  // A boolean that changes the loops. The definition runs, and a kernel is built, for each value.
+  bool variant(const std::string& name, bool fallback, const std::string& doc = "");
+
+  // The value of a dimension, or of an expression in several: "N", "R/2".
+  Expr dim(const std::string& text) const;
+  // Refuses calls for which a condition on dimensions and parameters is false.
+  void require(const Expr& condition, const std::string& message);
+
+  // Loops whose extents come from the axes that they index.
+  template <class... Names>
+  std::array<Loop, sizeof...(Names)> loops(const Names&... names) {
+    return {loop(names)...};
+  }
+  Loop loop(const std::string& name, const Extent& extent = {});
+  Loop reduce(const std::string& name, const Extent& extent);
+
+  // An intermediate result.
+  Tensor stage(const std::string& name);
+  // Names a stage that stores to an output. Several may, to different elements. Assigning to the
+  // output itself makes a stage of the output's name.
+  Tensor stage(const std::string& name, const Tensor& output);
+
+  // A stage written and scheduled in plain Halide, with Halide's order of indices. Reads of the
+  // inputs are clamped to their shapes. `define` runs when the kernel is compiled.
+  using Define = std::function<Halide::Func(const std::vector<Halide::Func>& inputs)>;
+  Tensor halide(const std::string& name, const std::string& shape,
+                const std::vector<Tensor>& inputs, Define define);
+
+  // The same operator, with "name." before the names of new stages: pass it to a function that is
+  // used twice.
+  Op scope(const std::string& name) const;
+
+ private:
+  Tensor declare(const std::string& name, const std::string& shape, runtime::Role, TensorOptions);
+  Expr resolve(const Extent& extent) const;
+
+  std::shared_ptr<internal::Builder> builder_;
+  std::string scope_;
+};
+
+}  // namespace halyard

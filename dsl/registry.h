@@ -1,0 +1,23 @@
+// Makes operators and their schedules known by name, to customize() and to the program.
+#pragma once
+
+namespace halyard {
+
+class Op;
+class Schedule;
+
+namespace internal {
+bool register_operator(const char* name, void (*algorithm)(Op&)) noexcept;
+bool register_schedule(const char* name, void (*schedule)(Schedule&)) noexcept;
+}  // namespace internal
+
+}  // namespace halyard
+
+// At namespace scope, after `void name(Op&)`.
+#define HALYARD_OPERATOR(name)                                 \
+  [[maybe_unused]] static const bool halyard_operator_##name = \
+      ::halyard::internal::register_operator(#name, name)
+
+#define HALYARD_CPU_SCHEDULE(name, schedule)                       \
+  [[maybe_unused]] static const bool halyard_cpu_schedule_##name = \
+      ::halyard::internal::register_schedule(#name, schedule)

@@ -1,0 +1,175 @@
+// Fitting an operator to a machine. See docs/schedules.md.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <iosfwd>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "dsl/callable.h"
+#include "dsl/dtype.h"
+
+namespace halyard {
+
+class Op;
+
+namespace internal {
+class Log;
+}
+
+// A factor or a width. It remembers how it was made, so that a schedule prints as `4 * lanes`.
+class Size {
+ public:
+  Size(int value) : value_(value), text_(std::to_string(value)) {}
+  int value() const { return value_; }
+  const std::string& text() const { return text_; }
+
+  friend Size operator+(const Size& a, const Size& b);
+  friend Size operator-(const Size& a, const Size& b);
+  friend Size operator*(const Size& a, const Size& b);
+  friend Size operator/(const Size& a, const Size& b);
+
+ private:
+  friend class internal::Log;
+  Size(int64_t value, std::string text);
+
+  int value_;
+  std::string text_;
+};
+
+// A loop ("rotate.head"), a stage or a tensor, by name.
+class Name {
+ public:
+  Name(std::string text) : text_(std::move(text)) {}
+  Name(const char* text) : text_(text) {}
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+// One stage's loops. It follows the schedule, so loops made later are found too.
+class StageLoops : public Name {
+ public:
+  Name operator[](const std::string& loop) const;
+  // Outermost first.
+  std::vector<Name> loops() const;
+
+ private:
+  friend class Loops;
+  friend class Schedule;
+  StageLoops(std::shared_ptr<internal::Log> log, std::string stage)
+      : Name(std::move(stage)), log_(std::move(log)) {}
+
+  std::shared_ptr<internal::Log> log_;
+};
+
+// Every loop of every stage. Prints as a tree.
+class Loops {
+ public:
+  StageLoops operator[](const Name& stage) const;
+  // Producers first.
+  std::vector<StageLoops> stages() const;
+  friend std::ostream& operator<<(std::ostream& out, const Loops& loops);
+
+ private:
+  friend class Schedule;
+  Loops(std::shared_ptr<internal::Log> log, std::string scope)
+      : log_(std::move(log)), scope_(std::move(scope)) {}
+
+  std::shared_ptr<internal::Log> log_;
+  std::string scope_;
+};
+
+// A log of directives for one kernel. A directive that throws changes nothing. Copies of a Schedule
+// refer to the same one.
+class Schedule {
+ public:
+  explicit Schedule(std::shared_ptr<internal::Log> log, std::string scope = "")
+      : log_(std::move(log)), scope_(std::move(scope)) {}
+
+  Loops get_loops() const;
+  // How many values one of the target's vectors holds, in the type that the operator computes in.
+  Size lanes() const;
+  // A size for the tuner to choose. The first value is the default.
+  Size knob(const std::string& name, const std::vector<int>& values);
+
+  // Each returns the new loops, outermost first.
+  std::array<Name, 2> split(const Name& loop, const Size& factor);
+  std::array<Name, 2> split_into(const Name& loop, const Size& parts);
+  std::array<Name, 4> tile(const Name& a, const Name& b, const Size& a_size, const Size& b_size);
+  Name fuse(const std::vector<Name>& loops);
+  void reorder(const std::vector<Name>& loops);
+
+  template <class... More>
+  Name fuse(const Name& a, const Name& b, const More&... more) {
+    return fuse(std::vector<Name>{a, b, more...});
+  }
+  template <class... More>
+  void reorder(const Name& a, const Name& b, const More&... more) {
+    reorder(std::vector<Name>{a, b, more...});
+  }
+
+  // With a size, each splits the loop first, and returns the outer part.
+  void unroll(const Name& loop);
+  Name unroll(const Name& loop, const Size& count);
+  void vectorize(const Name& loop);
+  Name vectorize(const Name& loop, const Size& lanes);
+  // A CPU overlaps the iterations of a loop by itself. This unrolls, so that more are in flight.
+  Name pipeline(const Name& loop, const Size& depth = 2);
+  void parallel(const Name& loop);
+
+  void compute_at(const Name& stage, const Name& loop);
+  void compute_with(const Name& stage, const Name& loop);
+  void compute_inline(const Name& stage);
+  // Each returns the stage that it makes or moves.
+  StageLoops buffer_at(const Name& tensor, const Name& loop);
+  StageLoops reuse_at(const Name& tensor, const Name& loop);
+  StageLoops rfactor(const Name& loop);
+
+  void prefetch(const Name& input, const Name& loop, const Size& distance = 1);
+  void stream(const Name& stage);
+  void specialize(const std::string& dimension, const Size& value);
+
+  // Applies the schedule of a callee to its stages in this operator, which are under `scope`.
+  void compose(const std::function<void(Schedule&)>& callee, const std::string& scope = "");
+  void compose(const Schedule& callee, const std::string& scope = "");
+
+  // The log as Python-like text, and back. `source` names the text in messages.
+  std::string text() const;
+  void load(const std::string& text, const std::string& source = "schedule");
+  friend std::ostream& operator<<(std::ostream& out, const Schedule& s);
+
+  // Each checks the schedule as a whole first.
+  Callable build() const;
+  std::string lowered() const;
+  std::string assembly() const;
+
+ private:
+  std::vector<std::string> apply(const char* directive, const std::vector<Name>& names,
+                                 const std::vector<Size>& sizes = {});
+
+  std::shared_ptr<internal::Log> log_;
+  std::string scope_;
+};
+
+struct CustomizeOptions {
+  DType dtype = f32;
+  std::string target = "cpu";
+  // "baseline", "avx2" or "avx512"; by default the best that this machine has.
+  std::string isa = {};
+  // The operator's other type variables and its `variant` parameters: {{"interleaved", "true"}}.
+  std::map<std::string, std::string> variant = {};
+  std::map<std::string, int> knobs = {};
+};
+
+// An empty schedule for a registered operator, or for any function that defines one.
+Schedule customize(const std::string& name, const CustomizeOptions& options = {});
+Schedule customize(const std::string& name, const std::function<void(Op&)>& algorithm,
+                   const CustomizeOptions& options = {});
+
+}  // namespace halyard

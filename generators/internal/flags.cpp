@@ -1,0 +1,65 @@
+// The flags that several commands share.
+#include <set>
+
+#include "dsl/internal/files.h"
+#include "dsl/internal/log.h"
+#include "dsl/internal/text.h"
+#include "generators/internal/commands.h"
+
+namespace halyard::internal {
+
+std::pair<std::string, std::string> split_setting(const std::string& text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos) fail("{} is not NAME=VALUE", quote(text));
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+Variant parse_variant(const std::string& dtype, const std::vector<std::string>& settings) {
+  std::vector<std::string> all = settings;
+  for (size_t at = dtype.find(':'); at != std::string::npos; at = dtype.find(':', at + 1)) {
+    all.push_back(dtype.substr(at + 1, dtype.find(':', at + 1) - at - 1));
+  }
+  Variant variant{parse_dtype(dtype.substr(0, dtype.find(':'))), {}};
+  for (const std::string& setting : all) {
+    const auto [it, fresh] = variant.settings.insert(split_setting(setting));
+    if (!fresh) fail("{} is given twice", quote(it->first));
+  }
+  return variant;
+}
+
+std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const ScheduleFlags& flags) {
+  for (const std::string& target : flags.targets) check_backend(target);
+  std::vector<Recipe> recipes;
+  for (const std::string& op : ops) {
+    if (index_of(recipes, op) < 0) recipes.push_back(find_operator(op));
+  }
+
+  std::set<std::string> replaced;
+  for (const std::string& file : flags.files) {
+    const std::string text = read_file(file, kMaxScheduleBytes);
+    const std::string op = scheduled_operator(text, file);
+    const int r = index_of(recipes, op);
+    if (r < 0) fail("{}: the schedule is for {}, not {}", file, quote(op), fmt::join(ops, " or "));
+    if (!replaced.insert(op).second) fail("{}: {} has a schedule file already", file, op);
+    recipes[r].schedule = [=](Schedule& s) { s.load(text, file); };
+  }
+
+  // A knob is set in each schedule that has it.
+  for (const std::string& flag : flags.knobs) {
+    const auto [name, text] = split_setting(flag);
+    std::set<std::string> known;
+    for (Recipe& recipe : recipes) {
+      const Interface op = recipe.interface();
+      const Variant any{op.allowed_types(0, f32).at(0), {}};
+      const auto knobs = names_of(recipe.scheduled(any, host_target())->knobs());
+      known.insert(knobs.begin(), knobs.end());
+      if (std::ranges::count(knobs, name) == 0) continue;
+      recipe.knobs[name] =
+          static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
+    }
+    if (!known.contains(name)) throw Error(unknown("knob", name, {known.begin(), known.end()}));
+  }
+  return recipes;
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,34 @@
+// `halyard generate`.
+#include "dsl/internal/text.h"
+#include "generators/internal/commands.h"
+#include "generators/internal/library.h"
+
+namespace halyard::internal {
+
+void execute(const GenerateCommand& command) {
+  LibraryRequest request{
+      command.name, find_recipes(command.ops, command.schedule), {}, {}, command.shared,
+      command.jobs};
+  for (const std::string& dtype : command.dtypes)
+    request.variants.push_back(parse_variant(dtype, command.variant));
+  const Arch arch = command.arch.empty() ? host_arch() : parse_arch(command.arch);
+  for (const std::string& isa : command.isas)
+    request.targets.push_back({arch, parse_isa(isa, arch)});
+  for (const Isa isa : command.isas.empty() ? isas_of(arch) : std::vector<Isa>{})
+    request.targets.push_back({arch, isa});
+  if (request.ops.empty() || request.variants.empty()) fail("there is nothing to generate");
+  if (!command.quiet) {
+    request.progress = [](size_t done, size_t total, const std::string& kernel) {
+      fmt::print(stderr, "[{}/{}] {}\n", done, total, kernel);
+    };
+  }
+
+  const LibraryReport report = generate_library(request, command.directory);
+  if (command.quiet) return;
+  fmt::print(stderr, "{} kernels, {} of them from the cache\n", report.kernels,
+             report.kernels - report.compiled);
+  for (const Path& file : report.files)
+    fmt::print(stderr, "{} ({} KB)\n", file.string(), (file_size(file) + 999) / 1000);
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,157 @@
+#include "generators/internal/library.h"
+
+#include <atomic>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "dsl/internal/compiler.h"
+#include "dsl/internal/log.h"
+#include "dsl/internal/text.h"
+#include "dsl/internal/toolchain.h"
+#include "generators/internal/c_api.h"
+#include "generators/internal/signatures.h"
+
+namespace halyard::internal {
+namespace {
+
+struct Kernel {
+  std::shared_ptr<Log> log;
+  KernelObject object;
+};
+
+// Works out which kernels a request needs, and refuses any part of it that would have no effect.
+class Contents {
+ public:
+  explicit Contents(const LibraryRequest& request) : request_(request) {
+    for (const Recipe& recipe : request.ops) add(recipe);
+    for (const Variant& variant : request.variants) {
+      if (!types_.empty() && !types_.contains(variant.dtype))
+        fail("none of these operators takes {}", name_of(variant.dtype));
+      for (const auto& setting : variant.settings) {
+        if (settings_.contains(setting.first)) continue;
+        throw Error(unknown("variant or type variable", setting.first,
+                            {settings_.begin(), settings_.end()}));
+      }
+    }
+  }
+
+  std::vector<LibraryOperator> ops;
+  std::vector<Kernel> kernels;
+
+ private:
+  void add(const Recipe& recipe) {
+    LibraryOperator op{recipe.interface(), {}, {}};
+    const Interface& interface = op.interface;
+    for (Variant wanted : request_.variants) {
+      if (!interface.uses_type(0)) {
+        wanted.dtype = f32;
+      } else if (std::ranges::count(interface.allowed_types(0, wanted.dtype), wanted.dtype) > 0) {
+        types_.insert(wanted.dtype);
+      } else {
+        continue;
+      }
+      for (const Variant& variant : variants_of(interface, wanted)) {
+        for (const Target& target : request_.targets) add(op, recipe.scheduled(variant, target));
+      }
+    }
+    if (op.kernels.empty())
+      fail("{} takes none of these types: {}", recipe.name, type_notes(interface));
+    ops.push_back(std::move(op));
+  }
+
+  void add(LibraryOperator& op, const std::shared_ptr<Log>& log) {
+    const Definition& definition = log->definition();
+    for (const auto& setting : definition.variant.settings) settings_.insert(setting.first);
+    if (!op.kernels.contains(definition.key) && !definition.variant.strided) {
+      op.contents.push_back(to_text(op.interface, definition.variant));
+    }
+    std::string& symbol = op.kernels[definition.key][static_cast<int>(log->target().isa)];
+    if (!symbol.empty()) return;
+    kernels.push_back({log, KernelObject(*log)});
+    symbol = kernels.back().object.symbol();
+  }
+
+  const LibraryRequest& request_;
+  std::set<DType> types_;
+  std::set<std::string> settings_;
+};
+
+// Stops at the first failure, and throws it.
+void run_jobs(const std::vector<std::function<void()>>& jobs, int threads) {
+  std::atomic<size_t> next = 0;
+  std::mutex mutex;
+  std::exception_ptr failure;
+  const auto work = [&] {
+    try {
+      for (size_t i = next++; i < jobs.size(); i = next++) jobs[i]();
+    } catch (...) {
+      next = jobs.size();
+      const std::scoped_lock lock(mutex);
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> workers;
+    for (int i = 1; i < threads; ++i) workers.emplace_back(work);
+    work();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace
+
+LibraryReport generate_library(const LibraryRequest& request, const Path& directory) {
+  check_name("library", request.name);
+  std::error_code error;
+  if (directory.empty() || (exists(directory, error) && !is_directory(directory, error))) {
+    fail("{} is not a directory", quote(directory.string()));
+  }
+  const Contents contents(request);
+  const LibraryText text = write_c_api(request.name, contents.ops);
+  const Toolchain toolchain(request.targets.at(0).arch);
+
+  std::vector<Path> objects(2 + contents.kernels.size());
+  std::vector<std::function<void()>> jobs = {[&] { objects[0] = toolchain.compile_runtime(); },
+                                             [&] { objects[1] = toolchain.compile(text.source); }};
+  LibraryReport report{contents.kernels.size(), 0, {}};
+  std::mutex mutex;
+  size_t done = 0;
+  for (size_t i = 0; i < contents.kernels.size(); ++i) {
+    const Kernel& kernel = contents.kernels[i];
+    const bool fresh = !kernel.object.is_cached();
+    report.compiled += fresh ? 1 : 0;
+    jobs.emplace_back([&, i, fresh] {
+      objects[2 + i] = kernel.object.compile();
+      if (!fresh || !request.progress) return;
+      const Definition& d = kernel.log->definition();
+      const std::string what =
+          fmt::format("{} {} ({})", d.interface.name, name_of(kernel.log->target().isa),
+                      to_text(d.interface, d.variant));
+      const std::scoped_lock lock(mutex);
+      request.progress(++done, report.compiled, what);
+    });
+  }
+  run_jobs(jobs, request.jobs > 0 ? request.jobs : runtime::this_cpu().threads);
+
+  std::vector<std::pair<Path, std::string>> results = {
+      {directory / (request.name + ".h"), text.header},
+      {directory / ("lib" + request.name + ".a"),
+       read_file(toolchain.link_static(objects, text.exports, request.name))}};
+  if (request.shared) {
+    results.emplace_back(directory / ("lib" + request.name + ".so"),
+                         read_file(toolchain.link_shared(objects, text.exports, request.name)));
+  }
+  create_directories(directory, error);
+  if (error) fail("cannot create {}: {}", quote(directory.string()), error.message());
+  std::vector<OutputFile> changed;
+  for (const auto& [path, content] : results) {
+    report.files.push_back(path);
+    if (!is_regular_file(path, error) || read_file(path) != content)
+      changed.push_back({path, {content}});
+  }
+  replace_files(changed);
+  return report;
+}
+
+}  // namespace halyard::internal

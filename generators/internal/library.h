@@ -1,0 +1,29 @@
+// Builds a library from operators.
+#pragma once
+
+#include "dsl/internal/catalog.h"
+#include "dsl/internal/files.h"
+
+namespace halyard::internal {
+
+struct LibraryRequest {
+  std::string name;
+  std::vector<Recipe> ops;
+  // Each operator gets those of the types that it takes. A setting narrows those that have it.
+  std::vector<Variant> variants;
+  std::vector<Target> targets;  // of one architecture
+  bool shared = false;
+  int jobs = 0;
+  // Called as each kernel that was not in the cache is finished.
+  std::function<void(size_t done, size_t total, const std::string& kernel)> progress = {};
+};
+
+struct LibraryReport {
+  size_t kernels, compiled;
+  std::vector<Path> files;
+};
+
+// Writes all of its files or none, and leaves alone those that are up to date.
+LibraryReport generate_library(const LibraryRequest& request, const Path& directory);
+
+}  // namespace halyard::internal

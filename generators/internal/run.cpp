@@ -1,0 +1,59 @@
+// `halyard run`.
+#include "dsl/internal/jit.h"
+#include "dsl/internal/text.h"
+#include "generators/internal/commands.h"
+#include "generators/internal/safetensors.h"
+
+namespace halyard::internal {
+namespace {
+
+using runtime::Role;
+
+std::map<std::string, Array> read_inputs(const Interface& op, const std::string& path) {
+  std::vector<std::string> wanted;
+  for (int t = 0; t < op.signature.tensors.count; ++t) {
+    if (op.signature.tensors[t].role != Role::output) wanted.push_back(op.tensors[t].name);
+  }
+  if (path.empty() && !wanted.empty())
+    fail("{} needs an input file, with {}", op.name, fmt::join(wanted, ", "));
+  if (path.empty()) return {};
+  const std::string file = read_file(path);
+  return within(path, [&] { return parse_safetensors(file, wanted); });
+}
+
+}  // namespace
+
+void execute(const RunCommand& command) {
+  const auto jit = Jit::of_recipe(find_recipes({command.op}, command.schedule)[0], host_target());
+  const Interface& op = jit->interface();
+  const auto can_be_in_place = [](const auto& t) {
+    return t.role == Role::inout || t.like != runtime::kNone;
+  };
+  if (command.in_place && std::ranges::none_of(op.signature.tensors, can_be_in_place))
+    fail("{} cannot run in place", op.name);
+
+  std::map<std::string, Array> arrays = read_inputs(op, command.input);
+  std::vector<Argument> arguments;
+  for (const std::string& setting : command.settings) {
+    const auto [name, value] = split_setting(setting);
+    arguments.emplace_back(name, value);
+  }
+  for (const auto& [name, array] : arrays) arguments.emplace_back(name, array.tensor());
+
+  std::map<std::string, const Array*> outputs;
+  for (const auto& [name, shape] : jit->output_shapes(arguments)) {
+    const runtime::TensorSpec& spec = op.signature.tensors[index_of(op.tensors, name)];
+    const std::string& home =
+        command.in_place && spec.like != runtime::kNone ? op.tensors[spec.like].name : name;
+    outputs[name] =
+        &arrays.try_emplace(home, shape.dtype, std::vector(shape.shape, shape.shape + shape.ndim))
+             .first->second;
+    if (spec.role == Role::output) arguments.emplace_back(name, outputs[name]->tensor());
+  }
+  halyard_context context = HALYARD_CONTEXT_INIT;
+  context.threads = command.threads;
+  jit->call(arguments, &context);
+  write_safetensors(command.output, outputs);
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,118 @@
+#include "generators/internal/signatures.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using runtime::kNone;
+using runtime::Role;
+
+std::vector<std::string> type_names(const Interface& op, int variable) {
+  if (variable == kNone) return {"i32", "i64"};
+  const runtime::TypeVariable& spec = op.signature.types[variable];
+  std::vector<std::string> names;
+  for (const DType dtype : {f32, f16, bf16, f64}) {
+    if ((spec.allowed & bit(dtype)) != 0) names.push_back(name_of(dtype));
+  }
+  if (spec.or_t != 0) names.emplace_back("T");
+  return names;
+}
+
+std::string either(std::vector<std::string> words) {
+  const std::string last = words.back();
+  words.pop_back();
+  return words.empty() ? last : fmt::format("{} or {}", fmt::join(words, ", "), last);
+}
+
+Json tensor_json(const Interface& op, int t) {
+  constexpr std::array kRoles = {"input", "output", "inout"};
+  const runtime::TensorSpec& spec = op.signature.tensors[t];
+  Json tensor = {{"name", op.tensors[t].name},
+                 {"role", kRoles[static_cast<int>(spec.role)]},
+                 {"shape", op.tensors[t].shape},
+                 {"types", type_names(op, spec.type)}};
+  if (spec.type != kNone && *op.signature.text(op.signature.types[spec.type].name) != '\0') {
+    tensor["type_variable"] = op.signature.text(op.signature.types[spec.type].name);
+  }
+  if (spec.field != kNone) tensor["offset"] = 8 * (1 + spec.field);
+  if (spec.argument != kNone) tensor["argument"] = spec.argument;
+  if (spec.like != kNone) tensor["in_place"] = op.tensors[spec.like].name;
+  return tensor;
+}
+
+Json param_json(const Interface& op, int p) {
+  constexpr std::array kKinds = {"real", "integer", "boolean", "choice"};
+  const runtime::ParamSpec& spec = op.signature.params[p];
+  const double fallback = op.fallback(p);
+  Json param = {{"name", op.params[p].name},
+                {"kind", kKinds[static_cast<int>(spec.kind)]},
+                {"offset", 8 * (1 + spec.field)},
+                {"default", nullptr},
+                {"doc", op.params[p].doc}};
+  if (!std::isnan(fallback)) {
+    param["default"] = spec.kind == runtime::ParamKind::real ? Json(fallback)
+                                                             : Json(static_cast<int64_t>(fallback));
+  }
+  if (!op.params[p].choices.empty()) param["choices"] = op.params[p].choices;
+  return param;
+}
+
+}  // namespace
+
+std::string signature_line(const Interface& op) {
+  std::vector<std::string> inputs, outputs, params;
+  for (int t = 0; t < op.signature.tensors.count; ++t) {
+    const runtime::TensorSpec& spec = op.signature.tensors[t];
+    const std::string& name = op.tensors[t].name;
+    const std::string full = name + (spec.field != kNone ? "?" : "") + op.tensors[t].shape;
+    (spec.role == Role::output ? outputs : inputs).push_back(full);
+    if (spec.role == Role::inout) outputs.push_back(name);
+  }
+  for (int p = 0; p < op.signature.params.count; ++p) {
+    const bool required =
+        std::isnan(op.fallback(p)) && op.signature.params[p].kind != runtime::ParamKind::real;
+    params.push_back(op.params[p].name + (required ? "" : "=" + op.fallback_text(p)));
+  }
+  return fmt::format("{}({}{}{}) -> {}", op.name, fmt::join(inputs, ", "),
+                     inputs.empty() || params.empty() ? "" : "; ", fmt::join(params, ", "),
+                     fmt::join(outputs, ", "));
+}
+
+std::string tensor_notes(const Interface& op, int t) {
+  const runtime::TensorSpec& spec = op.signature.tensors[t];
+  std::string notes =
+      op.tensors[t].shape + ", " + (spec.type == 0 ? "T" : either(type_names(op, spec.type)));
+  if (spec.field != kNone) notes += "; optional";
+  if (spec.broadcasts != 0) notes += "; broadcasts";
+  if (spec.role == Role::output) notes += "; output";
+  if (spec.role == Role::inout) notes += "; updated in place";
+  if (spec.like != kNone) notes += ", which may be " + op.tensors[spec.like].name + " itself";
+  return notes;
+}
+
+std::string type_notes(const Interface& op) {
+  return op.uses_type(0) ? "T is " + either(type_names(op, 0)) : "";
+}
+
+std::string signatures_json(const std::vector<Interface>& ops) {
+  Json list = Json::array();
+  for (const Interface& op : ops) {
+    Json tensors = Json::array(), params = Json::array();
+    for (int t = 0; t < op.signature.tensors.count; ++t) tensors.push_back(tensor_json(op, t));
+    for (int p = 0; p < op.signature.params.count; ++p) params.push_back(param_json(op, p));
+    list.push_back({{"name", op.name},
+                    {"doc", op.doc},
+                    {"tensors", tensors},
+                    {"params", params},
+                    {"params_size", 8 * (1 + op.signature.fields)}});
+  }
+  return Json{{"version", 1}, {"operators", list}}.dump(-1, ' ', true,
+                                                        Json::error_handler_t::replace);
+}
+
+}  // namespace halyard::internal

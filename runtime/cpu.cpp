@@ -1,0 +1,81 @@
+#include "runtime/cpu.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace halyard::runtime {
+namespace {
+
+Isa detect_isa() {
+#ifdef __x86_64__
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  __get_cpuid(1, &a, &b, &c, &d);
+  if (!has(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_MOVBE)) return Isa::baseline;
+  // The system must save the wide registers too.
+  unsigned saved = 0;
+  asm("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  if (__get_cpuid_count(7, 0, &a, &b, &c, &d) == 0) return Isa::baseline;
+  if (!has(saved, 0x06) || !has(b, bit_AVX2 | bit_BMI | bit_BMI2)) return Isa::baseline;
+  const unsigned skylake = bit_AVX512F | bit_AVX512CD | bit_AVX512VL | bit_AVX512BW | bit_AVX512DQ;
+  return has(saved, 0xe6) && has(b, skylake) ? Isa::avx512 : Isa::avx2;
+#else
+  return Isa::baseline;
+#endif
+}
+
+Cpu cpu;
+
+void detect() {
+  cpu.isa = detect_isa();
+  const char* cap = getenv("HALYARD_ISA");
+  for (size_t i = 0; cap != nullptr && i < kIsaNames.size(); ++i) {
+    if (strcasecmp(cap, kIsaNames[i]) == 0) cpu.isa = std::min(cpu.isa, static_cast<Isa>(i));
+  }
+
+  // The process's mask, not this thread's: the first caller may be pinned to one CPU.
+  cpu_set_t set;
+  const bool known = sched_getaffinity(getpid(), sizeof set, &set) == 0;
+  cpu.threads =
+      std::max(1, known ? CPU_COUNT(&set) : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
+
+  // Servers report a cache that many others share.
+  cpu.cache_bytes = int64_t{32} << 20;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  const int64_t reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  if (reported > 0) cpu.cache_bytes = std::min(cpu.cache_bytes, reported);
+#endif
+}
+
+}  // namespace
+
+const Cpu& this_cpu() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, detect);
+  return cpu;
+}
+
+void fence_streaming_stores() {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
+}
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace halyard::runtime

@@ -1,0 +1,28 @@
+// What the machine can do.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace halyard::runtime {
+
+// Each includes the one before. AArch64 has only the baseline.
+enum class Isa : uint8_t { baseline, avx2, avx512 };
+inline constexpr std::array kIsaNames = {"baseline", "avx2", "avx512"};
+
+struct Cpu {
+  Isa isa;              // the best that CPU and system support, capped by $HALYARD_ISA
+  int threads;          // the CPUs that this process may run on
+  int64_t cache_bytes;  // how much of the last-level cache a call can hope to use
+};
+
+// Found once, on first use.
+const Cpu& this_cpu();
+
+// Makes this thread's streaming stores visible to the others.
+void fence_streaming_stores();
+
+// For spinning.
+void relax();
+
+}  // namespace halyard::runtime

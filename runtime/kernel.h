@@ -1,0 +1,62 @@
+// The interface between the runtime and a compiled kernel. Kernels are built without Halide's
+// runtime; hooks.cpp has the few functions that they call instead.
+#pragma once
+
+#include <cstdint>
+
+namespace halyard::runtime {
+
+// Halide's argv form. The arguments are a Frame, every symbol, every tensor, and then the tensor
+// of every store.
+using Kernel = int (*)(void** arguments);
+
+// halide_dimension_t and halide_buffer_t, so that the runtime builds without Halide's headers.
+struct KernelAxis {
+  int32_t min, extent, stride;
+  uint32_t flags;
+};
+
+struct KernelBuffer {
+  uint64_t device;
+  const void* device_interface;
+  char* host;
+  uint64_t flags;
+  uint32_t type;
+  int32_t dimensions;
+  KernelAxis* dim;  // innermost first
+  void* padding;
+};
+
+// What a kernel says of itself before it touches any memory.
+struct Plan {
+  const char* refusal;   // why it cannot run on these sizes, or an empty string
+  int64_t shared_bytes;  // scratch outside its parallel loops
+  int64_t task_bytes;    // scratch for each thread inside one
+  int64_t work;          // how many values it computes
+  int64_t stored_bytes;  // to its outputs
+};
+
+// The runtime's answer.
+enum class Verdict : int32_t { stop, run, run_streaming };
+
+struct Frame;
+using LoopBody = int (*)(Frame* frame, int index, void* closure);
+
+class Host {
+ public:
+  virtual Verdict plan(Frame& frame, const Plan& plan) = 0;
+  virtual void parallel_for(LoopBody body, int min, int extent, void* closure) = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+// Halide's user context. Each thread has its own.
+struct Frame {
+  Host* host;
+  char* scratch;
+};
+
+constexpr int kScratchAlignment = 64;
+
+}  // namespace halyard::runtime

@@ -1,0 +1,113 @@
+// The checks that concern where tensors lie and what index tensors hold.
+#include <cinttypes>
+#include <limits>
+
+#include "runtime/call.h"
+#include "runtime/overlap.h"
+
+namespace halyard::runtime {
+namespace {
+
+halyard_status locate(Call& call, int t, Span& span) {
+  View& view = call.views[t];
+  view.data = nullptr;
+  span = {0, 0};
+  if (view.tensor == nullptr) return HALYARD_OK;
+  const DLTensor& tensor = *view.tensor;
+  // Read as an integer: the caller's DLPack may know more devices than ours.
+  const int32_t device = std::bit_cast<std::array<int32_t, 2>>(tensor.device)[0];
+  if (device != kDLCPU) {
+    return call.error()
+        .add("%s is on DLPack device type %d, and this library runs on the CPU (type %d)",
+             call.name(t), device, kDLCPU)
+        .unsupported();
+  }
+  if (view.empty()) return HALYARD_OK;
+  if (tensor.data == nullptr) return call.error().add("%s has null data", call.name(t)).invalid();
+  view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  const int size = bytes_of(view.element);
+  if ((reinterpret_cast<uintptr_t>(view.data) & (size - 1)) != 0) {
+    return call.error().add("%s is not aligned to its %d-byte type", call.name(t), size).invalid();
+  }
+  span = span_of(view);
+  if (span.end - span.begin >= int64_t{1} << 55) {
+    return call.error().add("%s has strides that reach past any memory", call.name(t)).invalid();
+  }
+  return HALYARD_OK;
+}
+
+bool same_elements(const View& a, const View& b) {
+  bool same = a.data == b.data && a.rank == b.rank;
+  for (int i = 0; same && i < a.rank; ++i) same = a.stride[i] == b.stride[i];
+  return same;
+}
+
+halyard_status check_overlaps(Call& call, int t, const std::array<Span, kMaxTensors>& spans) {
+  const auto& specs = call.signature.tensors;
+  const View& view = call.views[t];
+  if (overlaps_itself(view)) {
+    return call.error()
+        .add("%s has strides that make its own elements overlap", call.name(t))
+        .invalid();
+  }
+  for (int other = 0; other < specs.count; ++other) {
+    if (other == t || (other > t && specs[other].role != Role::input)) continue;
+    if (spans[t].begin >= spans[other].end || spans[other].begin >= spans[t].end) continue;
+    const bool may_be = specs[t].like == other;
+    if (may_be && same_elements(view, call.views[other])) {
+      call.in_place = true;
+    } else if (overlaps(view, call.views[other])) {
+      return call.error()
+          .add("%s overlaps %s%s", call.name(t), call.name(other),
+               may_be ? " without being the same view of it" : "")
+          .invalid();
+    }
+  }
+  return HALYARD_OK;
+}
+
+// The first element outside [low, high), or null.
+template <class T>
+const T* find_outside(const View& view, const T* data, int axis, int64_t low, int64_t high) {
+  if (axis == view.rank) return *data < low || *data >= high ? data : nullptr;
+  const int64_t count = view.stride[axis] == 0 ? 1 : view.extent[axis];
+  for (int64_t i = 0; i < count; ++i) {
+    const T* element = data + (i * view.stride[axis]);
+    if (const T* found = find_outside(view, element, axis + 1, low, high)) return found;
+  }
+  return nullptr;
+}
+
+template <class T>
+halyard_status check_indices(const Call& call, int t) {
+  const TensorSpec& spec = call.signature.tensors[t];
+  const View& view = call.views[t];
+  const int64_t low = spec.low == kNone ? std::numeric_limits<int64_t>::min()
+                                        : static_cast<int64_t>(call.evaluate(spec.low));
+  const auto high = static_cast<int64_t>(call.evaluate(spec.high));
+  const T* found = find_outside(view, reinterpret_cast<const T*>(view.data), 0, low, high);
+  if (found == nullptr) return HALYARD_OK;
+  Message message = call.error();
+  message.add("%s holds %" PRId64 ", expected ", call.name(t), int64_t{*found});
+  if (spec.low != kNone) message.add("at least %" PRId64 " and ", low);
+  return call.add_symbols(message.add("less than %" PRId64, high), spec.high).invalid();
+}
+
+}  // namespace
+
+halyard_status check_memory(Call& call) {
+  const auto& specs = call.signature.tensors;
+  std::array<Span, kMaxTensors> spans;
+  for (int t = 0; t < specs.count; ++t) HALYARD_TRY(locate(call, t, spans[t]));
+  for (int t = 0; t < specs.count; ++t) {
+    if (call.views[t].data == nullptr) continue;
+    if (specs[t].role != Role::input) HALYARD_TRY(check_overlaps(call, t, spans));
+    call.in_place |= specs[t].role == Role::inout;
+    if (specs[t].high == kNone) continue;
+    HALYARD_TRY(call.views[t].element == Element::i64 ? check_indices<int64_t>(call, t)
+                                                      : check_indices<int32_t>(call, t));
+  }
+  return HALYARD_OK;
+}
+
+}  // namespace halyard::runtime

@@ -1,0 +1,153 @@
+#include "runtime/pool.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <ctime>
+
+#include "runtime/cpu.h"
+
+namespace halyard::runtime {
+namespace {
+
+// A number that threads can wait on. Waking a sleeper takes tens of microseconds, as long as many
+// calls last, so a waiter spins for about that time first.
+class Signal {
+ public:
+  std::atomic<int32_t> value{0};
+
+  void wait_while(int32_t old) {
+    const int64_t deadline = nanoseconds() + kSpinNanoseconds;
+    do {
+      for (int i = 0; i < 32; ++i, relax()) {
+        if (value.load() != old) return;
+      }
+    } while (nanoseconds() < deadline);
+    ++sleepers_;
+    while (value.load() == old) syscall(SYS_futex, &value, FUTEX_WAIT_PRIVATE, old, nullptr);
+    --sleepers_;
+  }
+
+  void wake(int count) {
+    if (sleepers_.load() > 0) syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, count);
+  }
+
+  void reset() {
+    value = 0;
+    sleepers_ = 0;
+  }
+
+ private:
+  static constexpr int64_t kSpinNanoseconds = 100'000;
+
+  static int64_t nanoseconds() {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
+  }
+
+  std::atomic<int32_t> sleepers_{0};
+};
+
+class Pool {
+ public:
+  bool try_run(int32_t count, void (*task)(void*, int32_t), void* closure) {
+    // Before the pool is first taken, so that no child inherits it taken.
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { instance.forget(); }); });
+    if (taken_.exchange(true)) return false;
+    grow(count - 1);
+    task_ = task;
+    closure_ = closure;
+    unfinished_.value = count;
+    unclaimed_.value = count;
+    unclaimed_.wake(count - 1);
+    // A worker that is slow to wake delays nothing: its task is done here instead.
+    while (run_one()) {
+    }
+    while (const int32_t left = unfinished_.value.load()) unfinished_.wait_while(left);
+    taken_ = false;
+    return true;
+  }
+
+  // Leaves the pool taken, so that any later call runs on its own thread.
+  void stop() {
+    if (taken_.exchange(true)) return;
+    unclaimed_.value = kStop;
+    unclaimed_.wake(kMaxThreads);
+    for (int i = 0; i < started_; ++i) pthread_join(workers_[i], nullptr);
+  }
+
+  static Pool instance;
+
+ private:
+  static constexpr int32_t kStop = -1;
+
+  bool run_one() {
+    int32_t left = unclaimed_.value.load();
+    do {
+      if (left <= 0) return false;
+    } while (!unclaimed_.value.compare_exchange_weak(left, left - 1));
+    task_(closure_, left - 1);
+    if (--unfinished_.value == 0) unfinished_.wake(1);
+    return true;
+  }
+
+  static void* work(void*) {
+    // Undo any pinning of the thread that started this one.
+    cpu_set_t set;
+    if (sched_getaffinity(getpid(), sizeof set, &set) == 0) sched_setaffinity(0, sizeof set, &set);
+    while (instance.unclaimed_.value.load() != kStop) {
+      if (!instance.run_one()) instance.unclaimed_.wait_while(0);
+    }
+    return nullptr;
+  }
+
+  // Workers take no signals. If one cannot be started, the others do its share.
+  void grow(int wanted) {
+    if (started_ >= wanted) return;
+    sigset_t all, old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    while (started_ < wanted && pthread_create(&workers_[started_], nullptr, work, nullptr) == 0) {
+      ++started_;
+    }
+    pthread_sigmask(SIG_SETMASK, &old, nullptr);
+  }
+
+  // After fork(), the child has none of the threads.
+  void forget() {
+    started_ = 0;
+    unclaimed_.reset();
+    unfinished_.reset();
+    taken_ = false;
+  }
+
+  std::atomic<bool> taken_{false};
+  int started_ = 0;
+  std::array<pthread_t, kMaxThreads> workers_{};
+  alignas(64) Signal unclaimed_;
+  void (*task_)(void*, int32_t) = nullptr;
+  void* closure_ = nullptr;
+  alignas(64) Signal unfinished_;
+};
+
+constinit Pool Pool::instance;
+
+// The workers must not outlive the code of a library that is unloaded.
+[[gnu::destructor]] void stop_pool() { Pool::instance.stop(); }
+
+}  // namespace
+
+void pool_parallel_for(void*, int32_t count, void (*task)(void*, int32_t), void* closure) {
+  if (Pool::instance.try_run(count, task, closure)) return;
+  for (int32_t i = 0; i < count; ++i) task(closure, i);
+}
+
+}  // namespace halyard::runtime

@@ -1,0 +1,180 @@
+// All that the runtime knows of an operator. The DSL fills it in, and a generated library holds it
+// as plain bytes: hence no pointers, and no padding that could make two builds differ.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+#include "runtime/api.h"
+
+namespace halyard::runtime {
+
+constexpr int kMaxRank = HALYARD_MAX_RANK;
+constexpr int kMaxTensors = 16;
+constexpr int kMaxParams = 24;
+constexpr int kMaxSymbols = 64;
+constexpr int kMaxTypeVariables = 6;
+constexpr int kMaxSelectors = 8;
+constexpr int kMaxChoices = 16;
+// Halide's extents are 32-bit, and a split rounds them up.
+constexpr int64_t kMaxExtent = INT32_MAX - (1 << 20);
+// How many of the axes behind `...` a kernel takes, once the runtime has merged those it can.
+constexpr int kRowAxes = 3;
+
+// An index into one of Signature's lists.
+using Id = int16_t;
+constexpr Id kNone = -1;
+
+template <class T, int N>
+struct List {
+  static constexpr int kCapacity = N;
+  std::array<T, N> items;
+  int16_t count;
+
+  const T& operator[](int i) const { return items[i]; }
+  T& operator[](int i) { return items[i]; }
+  const T* begin() const { return items.data(); }
+  const T* end() const { return items.data() + count; }
+};
+
+enum class Element : int16_t { f32, f16, bf16, f64, i32, i64 };
+
+struct ElementInfo {
+  const char* name;
+  DLDataType dtype;
+};
+
+inline constexpr std::array<ElementInfo, 6> kElements = {{{"f32", {kDLFloat, 32, 1}},
+                                                          {"f16", {kDLFloat, 16, 1}},
+                                                          {"bf16", {kDLBfloat, 16, 1}},
+                                                          {"f64", {kDLFloat, 64, 1}},
+                                                          {"i32", {kDLInt, 32, 1}},
+                                                          {"i64", {kDLInt, 64, 1}}}};
+
+constexpr const ElementInfo& info(Element e) { return kElements[static_cast<int>(e)]; }
+constexpr int bytes_of(Element e) { return info(e).dtype.bits / 8; }
+constexpr int16_t bit(Element e) { return static_cast<int16_t>(1 << static_cast<int>(e)); }
+
+// A symbol is a number known at the call: a size, a parameter, or a fact about a tensor. Every
+// symbol is an argument of the kernel. The first few are the same for all operators.
+enum : Id {
+  kRows,         // the product of the axes behind `...`
+  kMiddleRows,   // the extents of the inner two of the kRowAxes
+  kInnerRows,    //
+  kExtent,       // the extent of the axis being matched
+  kFirstSymbol,  //
+};
+
+struct Symbol {
+  Id name;
+  int16_t is_real;  // otherwise it is an int32
+};
+
+enum class Opcode : int16_t {
+  constant,
+  symbol,  // `a` is the index of one
+  add,
+  subtract,
+  multiply,
+  divide,
+  floor_divide,
+  modulo,
+  min,
+  max,
+  equal,
+  less,
+  less_equal,
+  both,
+  either,
+  negate,
+  select,
+};
+
+// A node of an expression over the symbols. Integers below 2^53 are exact.
+struct Node {
+  Opcode opcode;
+  Id a, b, c;
+};
+
+// The bits of a double.
+using Constant = std::array<int16_t, 4>;
+
+enum class ParamKind : int16_t { real, integer, boolean, choice };
+
+struct ParamSpec {
+  ParamKind kind;
+  Id symbol;
+  Id field;         // which 8-byte field of the params struct, after `size`
+  Id fallback;      // a constant; NaN if the default is "unset"
+  int16_t choices;  // how many values a boolean or a choice has
+  Id selector;      // if each value has a kernel of its own: its place in the Key
+};
+
+struct TypeVariable {
+  Id name;
+  int16_t allowed;  // a bit for each Element
+  int16_t or_t;     // T's type is allowed too
+};
+
+struct AxisSpec {
+  Id text;           // as the definition spells it
+  Id extent;         // a node
+  Id binds;          // the symbol that this axis is the first to determine, if any
+  Id solution;       // that symbol's value, as a node over kExtent
+  int16_t optional;  // `B?`, only ever the first axis
+};
+
+enum class Role : int16_t { input, output, inout };
+
+struct TensorSpec {
+  Id name;
+  Role role;
+  Id argument;  // its place among the function's tensors, or
+  Id field;     // if it is optional, in the params struct
+  Id type;      // a type variable; kNone for an index tensor
+  int16_t has_rows, broadcasts;
+  List<AxisSpec, kMaxRank> axes;
+  Id like;           // an output: the input that it may be, and whose form it takes
+  Id moved_axis;     // a symbol: which axis to treat as the last
+  Id split_axis;     // a symbol: if positive, the last axis stands for two, the inner of this size
+  Id present, wide;  // symbols: it was given; it is int64
+  Id low, high;      // nodes: the range of an index tensor's values
+};
+
+struct Rule {
+  Id condition, message;
+};
+
+struct Signature {
+  Id name;
+  int16_t arguments, fields;
+  int16_t rows_independent;  // the kernel may be called on any subset of the rows
+  List<TensorSpec, kMaxTensors> tensors;
+  List<Id, kMaxTensors> stores;  // the tensor behind each of the kernel's outputs
+  List<ParamSpec, kMaxParams> params;
+  List<TypeVariable, kMaxTypeVariables> types;  // T is the first
+  List<Symbol, kMaxSymbols> symbols;
+  List<Rule, 24> rules;
+  List<Node, 256> nodes;
+  List<Constant, 64> constants;
+  List<char, 2048> texts;
+
+  const char* text(Id id) const { return &texts[id]; }
+};
+static_assert(std::has_unique_object_representations_v<Signature>);
+
+// Names one of an operator's kernels: four bits for each type variable and selector, and a flag.
+using Key = uint64_t;
+constexpr Key type_key(int variable, Element e) { return static_cast<Key>(e) << (4 * variable); }
+constexpr Key selector_key(int selector, int value) {
+  return static_cast<Key>(value) << (4 * (kMaxTypeVariables + selector));
+}
+// The last axis of some tensor is broadcast or moved, so its elements are not adjacent.
+constexpr Key kStridedKey = Key{1} << 63;
+
+constexpr bool may_be_strided(const TensorSpec& t) {
+  return t.axes.count > 0 && (t.broadcasts != 0 || t.moved_axis != kNone);
+}
+
+}  // namespace halyard::runtime

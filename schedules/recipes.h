@@ -1,0 +1,26 @@
+// Schedules that whole families of operators share. They are ordinary functions of directives.
+#pragma once
+
+#include "dsl/schedule.h"
+
+namespace halyard {
+
+// Vectorises the innermost loop of a stage that stores an output, and lets it stream.
+void vectorize_store(Schedule& s, const Name& output);
+
+// Shares out the loops of a stage from its outermost down to `last`, which is returned as it then
+// is.
+Name parallel_through(Schedule& s, const Name& stage, const Name& last);
+
+// Computes stages inside a loop, once for each iteration, and vectorises those that have a loop to
+// spare: any that is not among the first `rank`.
+void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& row, int rank = 1);
+
+// The whole schedule, for an operator with one output and no reductions.
+void schedule_pointwise(Schedule& s, const Name& output);
+
+// The whole schedule, for an operator with one output whose other stages each work along a row.
+// Each row of `input` comes from memory once, while the row before is being stored.
+void schedule_rows(Schedule& s, const Name& output, const Name& input);
+
+}  // namespace halyard

@@ -1,0 +1,14 @@
+#include "dsl/registry.h"
+#include "schedules/schedules.h"
+
+namespace halyard {
+
+// The time goes to the C library's sin and cos, one element at a time.
+void schedule_rope_table_cpu(Schedule& s) {
+  s.compute_with("sin", "cos.pair");
+  s.parallel("cos.position");
+}
+
+HALYARD_CPU_SCHEDULE(rope_table, schedule_rope_table_cpu);
+
+}  // namespace halyard

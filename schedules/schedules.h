@@ -1,0 +1,21 @@
+// The CPU schedule of each built-in operator.
+#pragma once
+
+#include "dsl/schedule.h"
+
+namespace halyard {
+
+void schedule_rope_cpu(Schedule& s);
+void schedule_rope_qk_cpu(Schedule& s);
+void schedule_rope_2d_cpu(Schedule& s);
+void schedule_rope_table_cpu(Schedule& s);
+void schedule_cache_write_cpu(Schedule& s);
+void schedule_modulate_fused_cpu(Schedule& s);
+void schedule_gate_add_cpu(Schedule& s);
+void schedule_rmsnorm_cpu(Schedule& s);
+void schedule_add_rmsnorm_cpu(Schedule& s);
+void schedule_rmsnorm_bwd_cpu(Schedule& s);
+void schedule_layernorm_cpu(Schedule& s);
+void schedule_layernorm_modulate_cpu(Schedule& s);
+
+}  // namespace halyard
