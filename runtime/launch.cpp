@@ -75,8 +75,14 @@ class Arguments {
       *next++ = &scalars_[i];
     }
     scalars_[kRows].integer = static_cast<int32_t>(rows.rows);
-    scalars_[kInnerRows].integer = rows.kernel_extent(0);
-    scalars_[kMiddleRows].integer = rows.kernel_extent(1);
+    // A multiplier of 0 serves the outermost axis that there is.
+    for (int i = 0; i + 1 < rows.taken; ++i) {
+      const auto extent = static_cast<uint32_t>(rows.kernel_extent(i));
+      const int shift = 31 + static_cast<int>(std::bit_width(extent - 1));
+      scalars_[kRowDivisors[i].extent].integer = static_cast<int32_t>(extent);
+      scalars_[kRowDivisors[i].multiplier].integer = static_cast<int32_t>(((uint64_t{1} << shift) / extent) + 1);
+      scalars_[kRowDivisors[i].shift].integer = shift;
+    }
     for (int t = 0; t < signature.tensors.count; ++t) {
       describe_buffer(signature.tensors[t], call.views[t], rows, t);
       buffers_[t].host = with_data ? call.views[t].data : nullptr;

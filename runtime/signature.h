@@ -58,13 +58,16 @@ constexpr int16_t bit(Element e) { return static_cast<int16_t>(1 << static_cast<
 
 // A symbol is a number known at the call: a size, a parameter, or a fact about a tensor. Every
 // symbol is an argument of the kernel. The first few are the same for all operators.
-enum : Id {
-  kRows,         // the product of the axes behind `...`
-  kMiddleRows,   // the extents of the inner two of the kRowAxes
-  kInnerRows,    //
-  kExtent,       // the extent of the axis being matched
-  kFirstSymbol,  //
+constexpr Id kRows = 0;    // the product of the axes behind `...`
+constexpr Id kExtent = 1;  // the extent of the axis being matched
+// A kernel takes a row's number apart by dividing it by the extents of all but the outermost of the
+// kRowAxes, innermost first. Each has three symbols, so that this costs no division:
+// n / extent = n * multiplier >> shift, where the multiplier is unsigned.
+struct RowDivisor {
+  Id extent, multiplier, shift;
 };
+inline constexpr std::array<RowDivisor, kRowAxes - 1> kRowDivisors = {{{2, 3, 4}, {5, 6, 7}}};
+constexpr Id kFirstSymbol = 8;
 
 struct Symbol {
   Id name;

@@ -69,13 +69,15 @@ Index Buffers::coordinates(int t, const Index& index) const {
   if (definition_.spec(t).has_rows == 0) return result;
   Expr rest = result.back();
   result.pop_back();
-  for (const runtime::Id id : {runtime::kInnerRows, runtime::kMiddleRows}) {
-    // Rows are never negative, so the plain instruction will do. Halide cannot bound its result.
-    const Expr extent = symbol(id), quotient = Halide::div_round_to_zero(rest, extent);
-    result.push_back(Halide::unsafe_promise_clamped(rest - (quotient * extent), 0, extent - 1));
+  // Halide wants bounds on every coordinate, though nothing here is sized by them.
+  const auto bounded = [&](const Expr& e) { return ir::promise_clamped(e, 0, symbol(runtime::kRows)); };
+  for (const runtime::RowDivisor& divisor : runtime::kRowDivisors) {
+    const auto unsigned64 = [](const Expr& e) { return cast<uint64_t>(cast<uint32_t>(e)); };
+    const Expr quotient = cast<int>((unsigned64(rest) * unsigned64(symbol(divisor.multiplier))) >> unsigned64(symbol(divisor.shift)));
+    result.push_back(bounded(rest - (quotient * symbol(divisor.extent))));
     rest = quotient;
   }
-  result.push_back(Halide::unsafe_promise_clamped(rest, 0, symbol(runtime::kRows)));
+  result.push_back(bounded(rest));
   return result;
 }
 

@@ -42,10 +42,9 @@ std::string spelling(const Expr& e) {
 SignatureWriter::SignatureWriter(runtime::Signature& signature, const std::string& name)
     : signature_(signature) {
   signature_.name = text(name);
-  // In the order of the runtime's kRows and those after it.
-  for (const std::string& fixed :
-       {kRowsName, kRowsName + ".middle", kRowsName + ".inner", std::string(".extent")}) {
-    symbol(fixed, false);
+  // Users cannot name a symbol that has a dot.
+  for (Id id = 0; id < runtime::kFirstSymbol; ++id) {
+    symbol(id == runtime::kRows ? kRowsName : fmt::format("{}.{}", kRowsName, id), false);
   }
 }
 

@@ -1,0 +1,1 @@
+"""Measures Halyard beside its peers. docs/performance.md has the method."""

@@ -1,0 +1,89 @@
+"""The benchmark's results, as Markdown."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean, median
+
+from bench.cases import Case, Contender
+
+PEERS = ["eager", "compile", "onnxruntime", "ggml"]
+LARGE = 128 * 10**6
+HEADER = (
+    "| operator | shape | type | MB | Halyard µs | GB/s | eager | compile | ONNX Runtime | ggml "
+    "| of memcpy | of streaming |\n|---|---|---|" + "--:|" * 9
+)
+
+
+@dataclass
+class Row:
+    op: str
+    shape: list[int]
+    dtype: str
+    bytes: int
+    # For each library's fastest form: its median, the type that it ran in, its page faults a call.
+    seconds: dict[str, float]
+    dtypes: dict[str, str]
+    faults: dict[str, float]
+
+    @staticmethod
+    def of(case: Case, contenders: list[Contender]) -> "Row":
+        best = {c.library: c for c in sorted(contenders, key=lambda c: -median(c.seconds))}
+        return Row(
+            case.op,
+            list(case.shape),
+            case.dtype,
+            case.bytes,
+            {name: median(c.seconds) for name, c in best.items()},
+            {name: c.dtype for name, c in best.items()},
+            {name: c.faults for name, c in best.items()},
+        )
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.shape} {self.dtype}"
+
+    def gain(self, library: str) -> float:
+        return self.seconds[library] / self.seconds["halyard"]
+
+    def gain_on_fastest(self) -> float:
+        return min(self.gain(peer) for peer in PEERS if peer in self.seconds)
+
+    def line(self) -> str:
+        def cell(peer: str) -> str:
+            if peer not in self.seconds:
+                return "-"
+            other = f" ({self.dtypes[peer]})" if self.dtypes[peer] != self.dtype else ""
+            return f"{self.gain(peer):.{2 if self.gain(peer) < 10 else 0}f}x{other}"
+
+        ours = self.seconds["halyard"]
+        cells = [self.op, str(self.shape), self.dtype, f"{self.bytes / 1e6:.{2 if self.bytes < 1e6 else 0}f}"]
+        cells += [f"{ours * 1e6:.{2 if ours < 1e-4 else 0}f}", f"{self.bytes / ours / 1e9:.0f}"]
+        cells += [*map(cell, PEERS), f"{self.gain('memcpy'):.0%}", f"{self.gain('stream'):.0%}"]
+        return f"| {' | '.join(cells)} |"
+
+
+def spread(rows: list[Row], values: list[float], spec: str) -> str:
+    least = min(range(len(rows)), key=values.__getitem__)
+    return f"geometric mean {geometric_mean(values):{spec}}, least {values[least]:{spec}} ({rows[least].label})"
+
+
+def summary(rows: list[Row], overheads: dict[str, float]) -> str:
+    lines = []
+    raced = [r for r in rows if any(peer in r.seconds for peer in PEERS)]
+    single = [r for r in raced if r.shape[0] == 1]
+    large = [r for r in rows if r.bytes >= LARGE]
+    if raced:
+        slower = [r.label for r in raced if r.gain_on_fastest() < 1]
+        gains = spread(raced, [r.gain_on_fastest() for r in raced], ".2f")
+        lines += [f"Against the fastest peer, {len(raced)} rows: {gains}. Slower: {', '.join(slower) or 'none'}."]
+    if single:
+        gains = spread(single, [r.gain_on_fastest() for r in single], ".2f")
+        lines += [f"The {len(single)} single-token rows: {gains}."]
+    for copy, name in (("memcpy", "memcpy"), ("stream", "the streaming copy")) if large else ():
+        shares = spread(large, [r.gain(copy) for r in large], ".0%")
+        short = sum(r.gain(copy) < 0.85 for r in large)
+        lines += [f"The {len(large)} rows of 128 MB or more, as a share of {name}: {shares}; {short} under 85%."]
+    calls = ", ".join(f"{op} {seconds * 1e9:.0f}" for op, seconds in overheads.items())
+    lines += [f"A whole call on one row of 64 elements, kernel included, in ns: {calls}."]
+    worst = max((r.faults[k] * 4096 / max(r.bytes, 1 << 20) for r in rows for k in r.faults), default=0)
+    lines += [f"Page faults while timing touched at most {worst:.1%} of any row's bytes."]
+    return "\n".join(f"- {line}" for line in lines)

@@ -1,0 +1,72 @@
+"""Checks contenders, and times them in turn."""
+
+import ctypes
+import resource
+import sys
+import time
+
+import torch
+
+from bench.cases import OUTPUTS, Case, Contender
+from bench.peer_torch import formula
+
+SAMPLE_SECONDS = 0.01
+
+
+def keep_freed_memory() -> None:
+    """Makes malloc reuse its pages, so that a peer's temporaries cost it no page faults."""
+    trim_threshold, mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def check(case: Case, contenders: list[Contender]) -> None:
+    """Stops the run unless all compute the same thing. The tests say how accurately we do."""
+    for dtype in {c.dtype for c in contenders}:
+        data = case.data(dtype)
+        exact = {k: t.double() if t.is_floating_point() else t for k, t in data.items()}
+        expected = dict(zip(OUTPUTS[case.op], formula(case.op, exact), strict=True))
+        for c in contenders:
+            if c.dtype != dtype or c.results is None:
+                continue
+            for name in OUTPUTS[case.op]:
+                data[name].copy_(exact[name])
+            c.repeat(1)
+            for name, result in c.results().items():
+                error = torch.dist(result.double().flatten(), expected[name].flatten()) / expected[name].norm()
+                if not error < 0.01:
+                    sys.exit(f"{case.label}: {c.library} has a relative error of {error:.2g} in {name}")
+
+
+def wait_until_idle() -> None:
+    """The threads of the library before may still be spinning."""
+    for _ in range(500):
+        before = time.process_time()
+        time.sleep(0.002)
+        if time.process_time() - before < 0.0005:
+            return
+
+
+def timed(contender: Contender, count: int) -> float:
+    start = time.perf_counter()
+    contender.repeat(count)
+    return (time.perf_counter() - start) / count
+
+
+def measure(contenders: list[Contender], rounds: int) -> None:
+    counts = []
+    for c in contenders:
+        c.repeat(2)
+        count = 1
+        while timed(c, count) * count < SAMPLE_SECONDS:
+            count *= 2
+        counts.append(count)
+    for _ in range(rounds):
+        for c, count in zip(contenders, counts, strict=True):
+            wait_until_idle()
+            # This wakes its threads, and leaves the caches as it would.
+            c.repeat(count // 2 + 1)
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            c.seconds.append(timed(c, count))
+            c.faults += (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) / count / rounds
