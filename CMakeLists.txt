@@ -30,7 +30,7 @@ halyard_glob(runtime_files runtime/*.h runtime/*.cpp)
 add_library(halyard_runtime STATIC ${runtime_files})
 target_include_directories(halyard_runtime PUBLIC "${PROJECT_SOURCE_DIR}" "${DLPACK_INCLUDE_DIR}")
 target_link_libraries(halyard_runtime PUBLIC Threads::Threads)
-target_compile_options(halyard_runtime PRIVATE -O2)
+target_compile_options(halyard_runtime PRIVATE -O3)
 
 halyard_glob(dsl_files dsl/*.h dsl/*.cpp)
 add_custom_command(
@@ -63,6 +63,9 @@ target_precompile_headers(halyard_generator REUSE_FROM halyard_dsl)
 
 add_executable(halyard generators/main.cpp)
 target_link_libraries(halyard PRIVATE halyard_ops halyard_generator)
+
+add_executable(halyard_overhead EXCLUDE_FROM_ALL bench/overhead.cpp)
+target_link_libraries(halyard_overhead PRIVATE halyard_ops halyard_generator)
 
 if(HALYARD_BUILD_TESTS)
   enable_testing()

@@ -6,8 +6,8 @@ import json
 import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
-from statistics import median
 
 import onnxruntime
 import torch
@@ -39,12 +39,13 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def call_overhead(halyard: native.Halyard, op: str, threads: int) -> float:
-    shape = (1, 1, 1, 64) if op == "rope_2d" else (1, 1, 64) if "rope" in op else (1, 64)
-    case = Case(op, shape, "f32")
-    contender = halyard.contender(case, threads)
-    timing.measure([contender], 9)
-    return median(contender.seconds)
+def call_overhead(op: str) -> list[int]:
+    """In nanoseconds: for a shape that repeats, and for a new one."""
+    shape = (1, 1, 16, 64) if op == "rope_2d" else (1, 32, 128) if "rope" in op else (1, 4096)
+    data = Case(op, shape, "f32").data("f32")
+    tensors = [f"{name}={','.join(map(str, t.shape))}" for name, t in data.items()]
+    printed = subprocess.check_output([native.ROOT / "build" / "halyard_overhead", op, *tensors])
+    return [*map(int, printed.split())]
 
 
 def main() -> None:
@@ -73,7 +74,7 @@ def main() -> None:
         rows.append(report.Row.of(case, contenders))
         print(rows[-1].line(), flush=True)
 
-    overheads = {op: call_overhead(halyard, op, arguments.threads) for op in ops}
+    overheads = {op: call_overhead(op) for op in ops}
     print(f"\n{report.summary(rows, overheads)}")
     if arguments.json:
         results = {"rows": [dataclasses.asdict(row) for row in rows], "calls": overheads}

@@ -21,7 +21,8 @@ void copy_streaming(char* to, const char* from, int64_t bytes) {
   _mm_sfence();
 #elif defined(__AVX__)
   for (int64_t i = 0; i < bytes; i += 32) {
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i), _mm256_load_si256(reinterpret_cast<const __m256i*>(from + i)));
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i),
+                        _mm256_load_si256(reinterpret_cast<const __m256i*>(from + i)));
   }
   _mm_sfence();
 #else
@@ -48,7 +49,8 @@ int32_t repeat_call(int64_t count, Function function, void* const* a) {
   return status;
 }
 
-void repeat_copy(int64_t count, char* to, const char* from, int64_t bytes, int threads, bool streaming) {
+void repeat_copy(int64_t count, char* to, const char* from, int64_t bytes, int threads,
+                 bool streaming) {
   const int64_t share = bytes / threads / 64 * 64;
   const auto copy = [&](int t) {
     if (streaming) return copy_streaming(to + (t * share), from + (t * share), share);
@@ -71,10 +73,12 @@ void set_ggml_data(ggml_tensor* tensor, void* data) { tensor->data = data; }
 Graph* plan_ggml(ggml_cgraph* graph, int threads) {
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     ggml_tensor* node = ggml_graph_node(graph, i);
-    if (node->view_src != nullptr) node->data = static_cast<char*>(node->view_src->data) + node->view_offs;
+    if (node->view_src != nullptr)
+      node->data = static_cast<char*>(node->view_src->data) + node->view_offs;
   }
   ggml_threadpool_params params = ggml_threadpool_params_default(threads);
-  auto* planned = new Graph{graph, ggml_graph_plan(graph, threads, ggml_threadpool_new(&params)), {}};
+  auto* planned =
+      new Graph{graph, ggml_graph_plan(graph, threads, ggml_threadpool_new(&params)), {}};
   planned->work.resize(planned->plan.work_size);
   planned->plan.work_data = planned->work.data();
   return planned;

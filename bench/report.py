@@ -66,7 +66,7 @@ def spread(rows: list[Row], values: list[float], spec: str) -> str:
     return f"geometric mean {geometric_mean(values):{spec}}, least {values[least]:{spec}} ({rows[least].label})"
 
 
-def summary(rows: list[Row], overheads: dict[str, float]) -> str:
+def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
     lines = []
     raced = [r for r in rows if any(peer in r.seconds for peer in PEERS)]
     single = [r for r in raced if r.shape[0] == 1]
@@ -82,8 +82,8 @@ def summary(rows: list[Row], overheads: dict[str, float]) -> str:
         shares = spread(large, [r.gain(copy) for r in large], ".0%")
         short = sum(r.gain(copy) < 0.85 for r in large)
         lines += [f"The {len(large)} rows of 128 MB or more, as a share of {name}: {shares}; {short} under 85%."]
-    calls = ", ".join(f"{op} {seconds * 1e9:.0f}" for op, seconds in overheads.items())
-    lines += [f"A whole call on one row of 64 elements, kernel included, in ns: {calls}."]
+    calls = ", ".join(f"{op} {repeated} ({new})" for op, (repeated, new) in overheads.items())
+    lines += [f"A call beyond its kernel in ns, and in brackets for a shape not seen lately: {calls}."]
     worst = max((r.faults[k] * 4096 / max(r.bytes, 1 << 20) for r in rows for k in r.faults), default=0)
     lines += [f"Page faults while timing touched at most {worst:.1%} of any row's bytes."]
     return "\n".join(f"- {line}" for line in lines)

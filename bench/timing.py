@@ -4,6 +4,8 @@ import ctypes
 import resource
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 
@@ -39,13 +41,19 @@ def check(case: Case, contenders: list[Contender]) -> None:
                     sys.exit(f"{case.label}: {c.library} has a relative error of {error:.2g} in {name}")
 
 
+def running_threads() -> int:
+    count = 0
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # it has just ended
+            count += (task / "stat").read_text().rpartition(") ")[2].startswith("R")
+    return count
+
+
 def wait_until_idle() -> None:
     """The threads of the library before may still be spinning."""
-    for _ in range(500):
-        before = time.process_time()
-        time.sleep(0.002)
-        if time.process_time() - before < 0.0005:
-            return
+    deadline = time.monotonic() + 2
+    while running_threads() > 1 and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def timed(contender: Contender, count: int) -> float:

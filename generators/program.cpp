@@ -59,6 +59,9 @@ void add_generate(CLI::App& app, internal::GenerateCommand& c) {
       .add_option("-j,--jobs", c.jobs, "Kernels to compile at once (default: one for each CPU)")
       ->check(CLI::Range(1, 256));
   generate.add_flag("-q,--quiet", c.quiet, "Show no progress");
+  // For the tests of an instruction set that the machine lacks. Not listed, and not to be relied
+  // on.
+  generate.add_option("--internal-schedule-as", c.scheduled_as)->group("");
   generate.callback([&] { execute(c); });
 }
 

@@ -17,14 +17,10 @@ struct View {
   char* data;
   Element element;
   int rank;
+  bool empty;
+  bool nested;            // each stride is larger than all that the axes inside it span
+  int64_t lowest, count;  // the offset of the lowest element, and how many from it to the highest
   std::array<int64_t, kMaxRank + 2> extent, stride;
-
-  bool empty() const {
-    for (int i = 0; i < rank; ++i) {
-      if (extent[i] == 0) return true;
-    }
-    return false;
-  }
 };
 
 // Left uninitialised on purpose: clearing it would cost more than the checks do.
@@ -46,7 +42,8 @@ struct Call {
   double constant(Id id) const { return std::bit_cast<double>(signature.constants[id]); }
   double evaluate(Id id) const {
     const Node& node = signature.nodes[id];
-    return node.opcode == Opcode::symbol ? symbols[node.a] : evaluate(node);
+    if (node.opcode == Opcode::symbol) return symbols[node.a];
+    return node.opcode == Opcode::constant ? constant(node.a) : evaluate(node);
   }
   double evaluate(const Node& node) const;
   // Appends " (S=9, P=4)": the symbols that an expression depends on.

@@ -43,10 +43,9 @@ void detect() {
   }
 
   // The process's mask, not this thread's: the first caller may be pinned to one CPU.
-  cpu_set_t set;
-  const bool known = sched_getaffinity(getpid(), sizeof set, &set) == 0;
-  cpu.threads =
-      std::max(1, known ? CPU_COUNT(&set) : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
+  const bool known = sched_getaffinity(getpid(), sizeof cpu.allowed, &cpu.allowed) == 0;
+  cpu.threads = std::max(
+      1, known ? CPU_COUNT(&cpu.allowed) : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
 
   // Servers report a cache that many others share.
   cpu.cache_bytes = int64_t{32} << 20;

@@ -1,6 +1,8 @@
 // What the machine can do.
 #pragma once
 
+#include <sched.h>
+
 #include <array>
 #include <cstdint>
 
@@ -12,7 +14,8 @@ inline constexpr std::array kIsaNames = {"baseline", "avx2", "avx512"};
 
 struct Cpu {
   Isa isa;              // the best that CPU and system support, capped by $HALYARD_ISA
-  int threads;          // the CPUs that this process may run on
+  cpu_set_t allowed;    // the CPUs that this process may run on
+  int threads;          // how many those are
   int64_t cache_bytes;  // how much of the last-level cache a call can hope to use
 };
 

@@ -9,8 +9,10 @@ namespace {
 
 // Halide's division: it rounds towards minus infinity for positive b, and x / 0 is 0.
 double floor_divide(double a, double b) {
-  if (b == 0 || !(std::fabs(a / b) < 0x1p53)) return b == 0 ? 0 : a / b;
-  const auto quotient = static_cast<double>(static_cast<int64_t>(a / b));
+  if (b == 0) return 0;
+  const double exact = a / b;
+  if (!(std::fabs(exact) < 0x1p53)) return exact;
+  const auto quotient = static_cast<double>(static_cast<int64_t>(exact));
   return quotient * b > a ? quotient - std::copysign(1.0, b) : quotient;
 }
 
@@ -26,7 +28,6 @@ uint64_t symbols_in(const Signature& signature, Id id) {
 }  // namespace
 
 double Call::evaluate(const Node& node) const {
-  if (node.opcode == Opcode::constant) return constant(node.a);
   const double a = evaluate(node.a);
   const auto b = [&] { return evaluate(node.b); };
   switch (node.opcode) {

@@ -64,13 +64,15 @@ class Arguments {
     const Signature& signature = call.signature;
     void** next = pointers_.data();
     *next++ = static_cast<void*>(&frame_pointer_);
-    for (int i = 0; i < signature.symbols.count; ++i) {
+    for (int i = 0; i < kFirstSymbol; ++i) {
+      scalars_[i].integer = 0;
+      *next++ = &scalars_[i];
+    }
+    for (int i = kFirstSymbol; i < signature.symbols.count; ++i) {
       if (signature.symbols[i].is_real != 0) {
         scalars_[i].real = call.symbols[i];
       } else {
-        scalars_[i].integer =
-            i < kFirstSymbol ? 0
-                             : static_cast<int32_t>(std::min<double>(call.symbols[i], INT32_MAX));
+        scalars_[i].integer = static_cast<int32_t>(call.symbols[i]);
       }
       *next++ = &scalars_[i];
     }
@@ -80,7 +82,8 @@ class Arguments {
       const auto extent = static_cast<uint32_t>(rows.kernel_extent(i));
       const int shift = 31 + static_cast<int>(std::bit_width(extent - 1));
       scalars_[kRowDivisors[i].extent].integer = static_cast<int32_t>(extent);
-      scalars_[kRowDivisors[i].multiplier].integer = static_cast<int32_t>(((uint64_t{1} << shift) / extent) + 1);
+      scalars_[kRowDivisors[i].multiplier].integer =
+          static_cast<int32_t>(((uint64_t{1} << shift) / extent) + 1);
       scalars_[kRowDivisors[i].shift].integer = shift;
     }
     for (int t = 0; t < signature.tensors.count; ++t) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/call.h"
+#include "runtime/recent.h"
 
 namespace halyard::runtime {
 namespace {
@@ -43,8 +43,9 @@ halyard_status find_kernel(const Operator& op, const Call& call, Key key, Kernel
 
 halyard_status invoke(const Operator& op, const halyard_context* context,
                       const DLTensor* const* tensors, const void* params) {
-  Call call(*op.signature);
-  HALYARD_TRY(describe(call, tensors, params, Outputs::given));
+  RecentCall recent(*op.signature, tensors, params);
+  HALYARD_TRY(recent.status());
+  Call& call = recent.call();
   HALYARD_TRY(check_memory(call));
   if (is_empty(call)) return HALYARD_OK;
   Kernel kernel = nullptr;

@@ -8,6 +8,11 @@
 namespace halyard::runtime {
 namespace {
 
+// The addresses of a view's first byte, and of the byte after its last.
+struct Span {
+  int64_t begin, end;
+};
+
 halyard_status locate(Call& call, int t, Span& span) {
   View& view = call.views[t];
   view.data = nullptr;
@@ -22,17 +27,15 @@ halyard_status locate(Call& call, int t, Span& span) {
              call.name(t), device, kDLCPU)
         .unsupported();
   }
-  if (view.empty()) return HALYARD_OK;
+  if (view.empty) return HALYARD_OK;
   if (tensor.data == nullptr) return call.error().add("%s has null data", call.name(t)).invalid();
   view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   const int size = bytes_of(view.element);
   if ((reinterpret_cast<uintptr_t>(view.data) & (size - 1)) != 0) {
     return call.error().add("%s is not aligned to its %d-byte type", call.name(t), size).invalid();
   }
-  span = span_of(view);
-  if (span.end - span.begin >= int64_t{1} << 55) {
-    return call.error().add("%s has strides that reach past any memory", call.name(t)).invalid();
-  }
+  span.begin = reinterpret_cast<intptr_t>(view.data) + (view.lowest * size);
+  span.end = span.begin + (view.count * size);
   return HALYARD_OK;
 }
 
@@ -45,7 +48,7 @@ bool same_elements(const View& a, const View& b) {
 halyard_status check_overlaps(Call& call, int t, const std::array<Span, kMaxTensors>& spans) {
   const auto& specs = call.signature.tensors;
   const View& view = call.views[t];
-  if (overlaps_itself(view)) {
+  if (!view.nested && overlaps_itself(view)) {
     return call.error()
         .add("%s has strides that make its own elements overlap", call.name(t))
         .invalid();
@@ -98,6 +101,7 @@ halyard_status check_indices(const Call& call, int t) {
 halyard_status check_memory(Call& call) {
   const auto& specs = call.signature.tensors;
   std::array<Span, kMaxTensors> spans;
+  call.in_place = false;
   for (int t = 0; t < specs.count; ++t) HALYARD_TRY(locate(call, t, spans[t]));
   for (int t = 0; t < specs.count; ++t) {
     if (call.views[t].data == nullptr) continue;

@@ -73,18 +73,6 @@ int64_t address(const View& view) { return reinterpret_cast<intptr_t>(view.data)
 
 }  // namespace
 
-Span span_of(const View& view) {
-  // Clamped so that no sum overflows; check_memory() refuses anything that comes near.
-  constexpr int64_t kFar = int64_t{1} << 55;
-  const int size = bytes_of(view.element);
-  Span span{address(view), address(view) + size};
-  for (int i = 0; i < view.rank; ++i) {
-    const int64_t reach = std::clamp(view.stride[i] * (view.extent[i] - 1), -kFar, kFar);
-    (reach < 0 ? span.begin : span.end) += reach * size;
-  }
-  return span;
-}
-
 bool overlaps(const View& a, const View& b) {
   // A byte of a, less a byte of b, is zero.
   Sums sums;

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -18,7 +19,7 @@ namespace {
 
 // A number that threads can wait on. Waking a sleeper takes tens of microseconds, as long as many
 // calls last, so a waiter spins for about that time first.
-class Signal {
+class alignas(64) Signal {
  public:
   std::atomic<int32_t> value{0};
 
@@ -34,8 +35,8 @@ class Signal {
     --sleepers_;
   }
 
-  void wake(int count) {
-    if (sleepers_.load() > 0) syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, count);
+  void wake() {
+    if (sleepers_.load() > 0) syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, 1);
   }
 
   void reset() {
@@ -62,15 +63,18 @@ class Pool {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { instance.forget(); }); });
     if (taken_.exchange(true)) return false;
-    grow(count - 1);
+    grow(count);
     task_ = task;
     closure_ = closure;
-    unfinished_.value = count;
-    unclaimed_.value = count;
-    unclaimed_.wake(count - 1);
-    // A worker that is slow to wake delays nothing: its task is done here instead.
-    while (run_one()) {
+    unfinished_.value = count - 1;
+    // Task i goes to worker i each time, whose cache may still hold its data.
+    for (int i = 1; i < count; ++i) {
+      orders_[i].value = kRun;
+      orders_[i].wake();
     }
+    task(closure, 0);
+    // A worker that is slow to wake delays nothing: its task is done here instead.
+    for (int i = 1; i < count; ++i) claim(i);
     while (const int32_t left = unfinished_.value.load()) unfinished_.wait_while(left);
     taken_ = false;
     return true;
@@ -79,32 +83,31 @@ class Pool {
   // Leaves the pool taken, so that any later call runs on its own thread.
   void stop() {
     if (taken_.exchange(true)) return;
-    unclaimed_.value = kStop;
-    unclaimed_.wake(kMaxThreads);
-    for (int i = 0; i < started_; ++i) pthread_join(workers_[i], nullptr);
+    for (int i = 1; i < started_; ++i) {
+      orders_[i].value = kStop;
+      orders_[i].wake();
+      pthread_join(workers_[i], nullptr);
+    }
   }
 
   static Pool instance;
 
  private:
-  static constexpr int32_t kStop = -1;
+  static constexpr int32_t kIdle = 0, kRun = 1, kStop = 2;
 
-  bool run_one() {
-    int32_t left = unclaimed_.value.load();
-    do {
-      if (left <= 0) return false;
-    } while (!unclaimed_.value.compare_exchange_weak(left, left - 1));
-    task_(closure_, left - 1);
-    if (--unfinished_.value == 0) unfinished_.wake(1);
-    return true;
+  void claim(int i) {
+    int32_t expected = kRun;
+    if (!orders_[i].value.compare_exchange_strong(expected, kIdle)) return;
+    task_(closure_, i);
+    if (--unfinished_.value == 0) unfinished_.wake();
   }
 
-  static void* work(void*) {
+  static void* work(void* argument) {
+    Signal& order = *static_cast<Signal*>(argument);
     // Undo any pinning of the thread that started this one.
-    cpu_set_t set;
-    if (sched_getaffinity(getpid(), sizeof set, &set) == 0) sched_setaffinity(0, sizeof set, &set);
-    while (instance.unclaimed_.value.load() != kStop) {
-      if (!instance.run_one()) instance.unclaimed_.wait_while(0);
+    sched_setaffinity(0, sizeof(cpu_set_t), &this_cpu().allowed);
+    for (order.wait_while(kIdle); order.value.load() != kStop; order.wait_while(kIdle)) {
+      instance.claim(static_cast<int>(&order - instance.orders_.data()));
     }
     return nullptr;
   }
@@ -115,7 +118,9 @@ class Pool {
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);
-    while (started_ < wanted && pthread_create(&workers_[started_], nullptr, work, nullptr) == 0) {
+    started_ = std::max(started_, 1);
+    while (started_ < wanted &&
+           pthread_create(&workers_[started_], nullptr, work, &orders_[started_]) == 0) {
       ++started_;
     }
     pthread_sigmask(SIG_SETMASK, &old, nullptr);
@@ -124,18 +129,19 @@ class Pool {
   // After fork(), the child has none of the threads.
   void forget() {
     started_ = 0;
-    unclaimed_.reset();
+    for (Signal& order : orders_) order.reset();
     unfinished_.reset();
     taken_ = false;
   }
 
   std::atomic<bool> taken_{false};
-  int started_ = 0;
+  int started_ = 0;  // counting the caller, which is thread 0
   std::array<pthread_t, kMaxThreads> workers_{};
-  alignas(64) Signal unclaimed_;
+
+  std::array<Signal, kMaxThreads> orders_;
   void (*task_)(void*, int32_t) = nullptr;
   void* closure_ = nullptr;
-  alignas(64) Signal unfinished_;
+  Signal unfinished_;
 };
 
 constinit Pool Pool::instance;

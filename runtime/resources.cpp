@@ -17,29 +17,37 @@ constexpr double kWorkPerThread = 65536;
 // The smallest halyard_context that was ever released.
 constexpr size_t kFirstContextSize = offsetof(halyard_context, workspace_size) + sizeof(size_t);
 
-// One parallel loop. Each task takes a share of the iterations that are left, until none are: long
-// runs at first, for the hardware's prefetchers, and short ones at the end, for balance.
+// One parallel loop. Each task has its own part of the iterations, the same from call to call, and
+// takes half of what is left of it at a time. Then it helps with the others' parts.
 struct SharedLoop {
+  struct alignas(64) Part {
+    int next, end;
+  };
+
   Host* host;
   LoopBody body;
   void* closure;
-  int end, threads;
+  int threads;
   char* scratch;
   int64_t task_bytes;
   bool streaming;
+  Part* parts;
   std::fenv_t environment;  // the caller's rounding and flushing, so that any thread gives its bits
-  alignas(64) std::atomic<int> next;
 
   static void run_task(void* self, int32_t task) {
-    auto& loop = *static_cast<SharedLoop*>(self);
+    const auto& loop = *static_cast<SharedLoop*>(self);
     Frame frame{loop.host, loop.scratch + (task * loop.task_bytes)};
     std::fenv_t own;
     std::fegetenv(&own);
     std::fesetenv(&loop.environment);
-    for (int begin = loop.next.load(); begin < loop.end;) {
-      const int stop = begin + std::max((loop.end - begin) / (2 * loop.threads), 1);
-      if (!loop.next.compare_exchange_weak(begin, stop)) continue;
-      for (; begin < stop; ++begin) loop.body(&frame, begin, loop.closure);
+    for (int i = 0; i < loop.threads; ++i) {
+      Part& part = loop.parts[(task + i) % loop.threads];
+      const std::atomic_ref next(part.next);
+      for (int begin = next.load(); begin < part.end;) {
+        const int stop = begin + ((part.end - begin + 1) / 2);
+        if (!next.compare_exchange_weak(begin, stop)) continue;
+        for (; begin < stop; ++begin) loop.body(&frame, begin, loop.closure);
+      }
     }
     if (loop.streaming) fence_streaming_stores();
     std::fesetenv(&own);
@@ -115,8 +123,10 @@ void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) 
     for (int i = min; i < min + extent; ++i) body(&frame, i, closure);
     return;
   }
-  SharedLoop loop{this,   body,        closure,     min + extent, threads,
-                  tasks_, task_bytes_, streaming(), {},           min};
+  std::array<SharedLoop::Part, kMaxThreads> parts;
+  const auto boundary = [&](int64_t i) { return min + static_cast<int>(i * extent / threads); };
+  for (int i = 0; i < threads; ++i) parts[i] = {boundary(i), boundary(i + 1)};
+  SharedLoop loop{this, body, closure, threads, tasks_, task_bytes_, streaming(), parts.data(), {}};
   std::fegetenv(&loop.environment);
   const auto run = context_.parallel_for != nullptr ? context_.parallel_for : pool_parallel_for;
   run(context_.parallel_for_user, threads, SharedLoop::run_task, &loop);

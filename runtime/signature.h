@@ -124,7 +124,7 @@ struct AxisSpec {
   Id text;           // as the definition spells it
   Id extent;         // a node
   Id binds;          // the symbol that this axis is the first to determine, if any
-  Id solution;       // that symbol's value, as a node over kExtent
+  Id solution;       // that symbol's value, as a node over kExtent; kNone if it is just the extent
   int16_t optional;  // `B?`, only ever the first axis
 };
 

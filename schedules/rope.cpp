@@ -5,30 +5,40 @@
 namespace halyard {
 namespace {
 
-// Two stages go through the tokens together. A token's angles are widened once for all its heads.
+// Two stages go through the tokens together.
 void share_tokens(Schedule& s, const std::string& first, const std::string& second) {
   s.fuse(second + ".batch", second + ".token");
-  const Name token = parallel_through(s, first, first + ".token");
-  s.compute_with(second, token);
-  for (const std::string table : {"cosine", "sine"}) {
-    s.compute_at(table, token);
-    s.vectorize(table + ".pair", s.lanes());
+  s.compute_with(second, parallel_through(s, first, first + ".token"));
+}
+
+// A token's angles are looked up and widened once for many heads.
+void stage_angles(Schedule& s, const std::vector<std::string>& rotations) {
+  for (const std::string& rotation : rotations) {
+    const auto [group, head] = s.split(rotation + ".head", s.knob("heads_per_group", {128, 32, 8}));
+    for (const char* table : {"cosine", "sine"})
+      s.vectorize(s.buffer_at(table, group)["pair"], s.lanes());
   }
+  s.compute_inline("cosine");
+  s.compute_inline("sine");
 }
 
 }  // namespace
 
 void schedule_rope_cpu(Schedule& s) {
+  s.prefetch("x", "rotate.head", s.knob("heads_ahead", {16, 8, 32}));
   share_tokens(s, "rotate", "rest");
+  stage_angles(s, {"rotate"});
   vectorize_store(s, "rotate");
   vectorize_store(s, "rest");
 }
 
 void schedule_rope_qk_cpu(Schedule& s) {
+  s.prefetch("q", "q.head", s.knob("heads_ahead", {16, 8, 32}));
+  s.prefetch("k", "k.token");
   share_tokens(s, "q", "k");
-  const Size width = s.knob("vectors", {2, 1, 4}) * s.lanes();
-  s.vectorize("q.pair", width);
-  s.vectorize("k.pair", width);
+  stage_angles(s, {"q", "k"});
+  vectorize_store(s, "q");
+  vectorize_store(s, "k");
 }
 
 void schedule_rope_2d_cpu(Schedule& s) {

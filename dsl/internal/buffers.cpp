@@ -70,10 +70,13 @@ Index Buffers::coordinates(int t, const Index& index) const {
   Expr rest = result.back();
   result.pop_back();
   // Halide wants bounds on every coordinate, though nothing here is sized by them.
-  const auto bounded = [&](const Expr& e) { return ir::promise_clamped(e, 0, symbol(runtime::kRows)); };
+  const auto bounded = [&](const Expr& e) {
+    return ir::promise_clamped(e, 0, symbol(runtime::kRows));
+  };
   for (const runtime::RowDivisor& divisor : runtime::kRowDivisors) {
     const auto unsigned64 = [](const Expr& e) { return cast<uint64_t>(cast<uint32_t>(e)); };
-    const Expr quotient = cast<int>((unsigned64(rest) * unsigned64(symbol(divisor.multiplier))) >> unsigned64(symbol(divisor.shift)));
+    const Expr quotient = cast<int>((unsigned64(rest) * unsigned64(symbol(divisor.multiplier))) >>
+                                    unsigned64(symbol(divisor.shift)));
     result.push_back(bounded(rest - (quotient * symbol(divisor.extent))));
     rest = quotient;
   }

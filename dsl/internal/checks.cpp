@@ -42,16 +42,24 @@ void check_placement(const Nest& nest, const Stage& stage, const Place& at) {
 
 void check_sharing(const Nest& nest, const Stage& stage, const Place& with) {
   const Stage& leader = nest.stage(with.stage);
-  // Halide runs a shared loop over the longer range, and would compute the producers of the shorter
-  // stage for all of it.
+  bool differ = false, fused = false;
   for (int d = 0; d <= nest.depth(with); ++d) {
-    if (same_value(stage.levels[d].extent, leader.levels[d].extent)) continue;
+    differ |= !same_value(stage.levels[d].extent, leader.levels[d].extent);
+    fused |= stage.levels[d].origins.size() > 1;
     for (const Stage& other : nest.stages) {
-      const bool shared = other.at && nest.canonical(*other.at).stage == leader.name &&
-                          nest.depth(*other.at) >= d && nest.depth(*other.at) <= nest.depth(with);
-      if (shared) {
-        fail("{} cannot be computed at {}: {} and {} share {}, but differ in its extent",
-             other.name, other.at->text(), stage.name, leader.name, stage.levels[d].name);
+      if (!other.at || nest.canonical(*other.at) != Place{leader.name, leader.levels[d].name})
+        continue;
+      // Halide would compute it for the whole of the longer range, and read outside the inputs.
+      if (differ) {
+        fail("{} cannot be computed at {}: {} and {} share that loop, but differ in extent",
+             other.name, other.at->text(), stage.name, leader.name);
+      }
+      // Halide would lose track of the follower's position, and compute far too much each time.
+      if (fused && nest.depends_on(stage, other)) {
+        fail(
+            "{} cannot be computed for {} at the fused loop {}, which {} leads: use a loop of {}'s "
+            "own",
+            other.name, stage.name, other.at->text(), leader.name, stage.name);
       }
     }
   }

@@ -6,6 +6,7 @@
 #include "dsl/internal/lower.h"
 #include "dsl/internal/process.h"
 #include "dsl/internal/text.h"
+#include "dsl/internal/toolchain.h"
 
 namespace halyard::internal {
 namespace {
@@ -35,6 +36,21 @@ void emit(const Log& log, const std::string& function, Halide::OutputFileType ty
                },
                path.parent_path());
          });
+}
+
+// Halide's only prefetch is the kind for data that is used at once and never again, and a row
+// fetched that way is gone before it is read. Nothing in its IR can ask for the other kind.
+std::string assembly_of(const Log& log, const std::string& function) {
+  const TemporaryDirectory directory(cache_directory());
+  emit(log, function, Halide::OutputFileType::assembly, directory.path() / "kernel.s");
+  std::string text = read_file(directory.path() / "kernel.s");
+  using Change = std::pair<std::string_view, std::string_view>;
+  const auto [from, to] = log.target().arch == Arch::x86_64
+                              ? Change("\tprefetchnta\t", "\tprefetcht0\t")
+                              : Change("\tpldl1strm,", "\tpldl1keep,");
+  for (size_t at = 0; (at = text.find(from, at)) != std::string::npos;)
+    text.replace(at, from.size(), to);
+  return text;
 }
 
 // Everything that a kernel's code depends on.
@@ -68,12 +84,8 @@ std::string identity(const Log& log) {
     }
     opaque |= stage.kind == Stage::Kind::halide;
   }
-  if (opaque) {
-    // Only compiling it shows what plain Halide does.
-    const TemporaryDirectory directory(cache_directory());
-    emit(log, "kernel", Halide::OutputFileType::object, directory.path() / "kernel.o");
-    out << read_file(directory.path() / "kernel.o");
-  }
+  // Only compiling it shows what plain Halide does.
+  if (opaque) out << assembly_of(log, "kernel");
   return out.str();
 }
 
@@ -89,19 +101,17 @@ bool KernelObject::is_cached() const { return exists(cache_directory() / (functi
 Path KernelObject::compile() const {
   const std::string name = function_ + ".o";
   return cached(name, [&](const Path& directory) {
-    emit(log_, function_, Halide::OutputFileType::object, directory / name);
+    Toolchain(log_.target().arch).assemble(assembly_of(log_, function_), directory / name);
   });
 }
 
 std::string listing(const Log& log, Listing kind) {
   log.check();
+  const std::string& name = log.definition().interface.name;
+  if (kind == Listing::assembly) return assembly_of(log, name);
   const TemporaryDirectory directory(cache_directory());
-  const Path path = directory.path() / "listing";
-  emit(log, log.definition().interface.name,
-       kind == Listing::lowered ? Halide::OutputFileType::conceptual_stmt
-                                : Halide::OutputFileType::assembly,
-       path);
-  return read_file(path);
+  emit(log, name, Halide::OutputFileType::conceptual_stmt, directory.path() / "kernel.stmt");
+  return read_file(directory.path() / "kernel.stmt");
 }
 
 }  // namespace halyard::internal

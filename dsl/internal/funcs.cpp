@@ -44,6 +44,14 @@ bool has_update(const Stage& stage) {
   return stage.kind == Stage::Kind::store || (stage.reduces() && !is_fold(stage));
 }
 
+// Whether another piece of the same axis is vectorized or unrolled.
+bool surrounds_copies(const Stage& stage, const Level& level) {
+  return std::ranges::any_of(stage.levels, [&](const Level& other) {
+    return other.kind >= Level::Kind::vectorized &&
+           std::ranges::find_first_of(other.origins, level.origins) != other.origins.end();
+  });
+}
+
 // A stage whose value is rounded is kept in that type.
 std::optional<DType> storage_of(const Stage& stage) {
   if (stage.kind != Stage::Kind::pure) return {};
@@ -272,6 +280,9 @@ class Funcs {
       const VarOrRVar v = variable(stage, level.name, level.reduces);
       const Level::Kind kind = nest_.level(nest_.canonical({stage.name, level.name})).kind;
       if (kind == Level::Kind::parallel) definition.parallel(v);
+      // Halide gives a loop's last iteration its own copy of the body, in which no loop gets one.
+      // So keep that for the loops around vectors, where it takes a test out of the body.
+      if (!surrounds_copies(stage, level)) definition.partition(v, Halide::Partition::Never);
       // Vectors gain nothing where each element is a load of its own.
       if (kind < Level::Kind::vectorized || definition_.variant.strided) continue;
       // Halide may have narrowed the loop to a region whose size it does not know to be constant.

@@ -60,7 +60,9 @@ class Finish : public ir::IRMutator {
     for (const Stage& stage : log.nest().stages) {
       if (stage.kind != Stage::Kind::store) continue;
       const std::string name = (output++)->name();
-      if (stage.streams && log.target().arch == Arch::x86_64) streamed_.insert(name);
+      const bool always_in_place = log.definition().spec(stage.tensor).role == runtime::Role::inout;
+      if (stage.streams && !always_in_place && log.target().arch == Arch::x86_64)
+        streamed_.insert(name);
       const std::string& first = first_store.emplace(stage.tensor, name).first->second;
       if (name != first) aliases_[name] = first;
       if (const int input = log.definition().aliased_input(stage.tensor); input >= 0) {
@@ -83,6 +85,7 @@ class Finish : public ir::IRMutator {
           symbol == special.value,
           ir::simplify(ir::substitute(as_loop(symbol), special.value, general)), s);
     }
+    if (target.isa == Isa::avx512) s = shuffle_halves(s);
     return add_plan(lower_prefetches(s), plan_inputs(log_.nest(), buffers_));
   }
 

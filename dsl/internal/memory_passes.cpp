@@ -190,7 +190,8 @@ class AliasBuffers : public ir::IRMutator {
   // A ramp must stay a ramp to be loaded as a vector.
   static Expr moved(const Expr& index, const Expr& distance) {
     const Halide::Type wide = Halide::Int(64, index.type().lanes());
-if (const auto* let = index.as<ir::Let>()) return ir::Let::make(let->name, let->value, moved(let->body, distance));
+    if (const auto* let = index.as<ir::Let>())
+      return ir::Let::make(let->name, let->value, moved(let->body, distance));
     if (const auto* ramp = index.as<ir::Ramp>(); ramp != nullptr && ramp->base.type().is_scalar()) {
       return ir::Ramp::make(moved(ramp->base, distance), cast<int64_t>(ramp->stride), ramp->lanes);
     }

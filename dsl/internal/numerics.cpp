@@ -33,10 +33,25 @@ Expr narrow_f16(const Expr& value) {
   return cast<uint16_t>(rounded | ((bits_of(value) >> 16) & 0x8000));
 }
 
+// The NaN that arithmetic gives is quiet, so its upper half is a NaN too.
+bool is_arithmetic(const Expr& e) {
+  namespace ir = Halide::Internal;
+  const auto of_variables = [](const auto* op) {
+    return op != nullptr && !ir::is_const(op->a) && !ir::is_const(op->b);
+  };
+  return of_variables(e.as<ir::Add>()) || of_variables(e.as<ir::Sub>()) ||
+         of_variables(e.as<ir::Mul>());
+}
+
+// In 16-bit lanes, of which a vector has twice as many.
 Expr narrow_bf16(const Expr& value) {
   const Expr bits = reinterpret<uint32_t>(value);
-  const Expr rounded = bits + 0x7fff + ((bits >> 16) & 1);
-  return cast<uint16_t>(select(is_nan(value), Expr(0x7fc00000U), rounded) >> 16);
+  const Expr high = cast<uint16_t>(bits >> 16), low = cast<uint16_t>(bits);
+  // Only a NaN has nothing above it: saturating keeps 0x7fff, and max keeps 0xffff.
+  const Expr above =
+      reinterpret<uint16_t>(Halide::saturating_add(reinterpret<int16_t>(high), cast<int16_t>(1)));
+  const Expr rounded = max(high, select((low | (high & 1)) > 0x8000, above, high));
+  return is_arithmetic(value) ? rounded : select(is_nan(value), high | 0x40, rounded);
 }
 
 }  // namespace

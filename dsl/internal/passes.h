@@ -18,6 +18,10 @@ ir::Stmt stream_stores(const ir::Stmt& s, const std::set<std::string>& buffers, 
 // through the one that it maps to, so that accesses which may be in place keep their order.
 ir::Stmt alias_buffers(const ir::Stmt& s, const std::map<std::string, std::string>& aliases);
 
+// Takes the 16-bit halves of 32-bit lanes with one shuffle each, where LLVM would use five
+// instructions.
+ir::Stmt shuffle_halves(const ir::Stmt& s);
+
 // Moves every allocation that is not small into the runtime's scratch memory, and starts the kernel
 // with a call of halyard_plan(), which may stop it.
 struct PlanInputs {

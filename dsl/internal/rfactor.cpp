@@ -18,13 +18,11 @@ void absorb_transforms(Stage& stage) {
       values[t.whole] = exact ? whole : ir::promise_clamped(whole, whole, t.extent - 1);
       if (!exact) guard = likely(whole < t.extent);
     } else {
-      values[t.outer] = loop_variable(t.whole) / t.factor;
-      values[t.inner] = loop_variable(t.whole) % t.factor;
+      values = t.parts();
     }
     const auto substitute = [&](const Expr& e) { return substitute_loops(values, e); };
     stage.rewrite_expressions(substitute);
-    for (Read& read : stage.prefetches)
-      std::ranges::transform(read.index, read.index.begin(), substitute);
+    stage.rewrite_prefetches(substitute);
     if (guard.defined())
       stage.condition = stage.condition.defined() ? guard && stage.condition : guard;
   }

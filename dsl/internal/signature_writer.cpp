@@ -172,7 +172,7 @@ void SignatureWriter::set_axes(runtime::TensorSpec& spec, const Shape& shape) {
         fail("the axis {} has more than one new dimension", spelling(extent));
       axis.binds = symbol(name, false);
     }
-    if (axis.binds != kNone) {
+    if (axis.binds != kNone && as_symbol(extent).empty()) {
       const auto name = [&](Id id) { return signature_.text(signature_.symbols[id].name); };
       axis.solution = node(solve(extent, name(axis.binds), make_symbol(name(runtime::kExtent))));
     }

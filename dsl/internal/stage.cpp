@@ -4,6 +4,12 @@
 
 namespace halyard::internal {
 
+std::map<std::string, Expr> Transform::parts() const {
+  const Expr fused = loop_variable(whole);
+  return {{outer, ir::promise_clamped(fused / factor, 0, extent - 1)},
+          {inner, ir::promise_clamped(fused % factor, 0, factor - 1)}};
+}
+
 Index Stage::axis_variables() const {
   Index index;
   for (const Axis& axis : axes) index.push_back(loop_variable(axis.name));
@@ -32,6 +38,10 @@ void Stage::rewrite_expressions(const std::function<Expr(const Expr&)>& f) {
     write.value = f(write.value);
   }
   if (condition.defined()) condition = f(condition);
+}
+
+void Stage::rewrite_prefetches(const std::function<Expr(const Expr&)>& f) {
+  for (Read& read : prefetches) std::ranges::transform(read.index, read.index.begin(), f);
 }
 
 std::vector<Read> Stage::reads() const {

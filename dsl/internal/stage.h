@@ -37,6 +37,9 @@ struct Transform {
   Expr factor;
   Expr extent;  // of `whole` in a split, and of `outer` in a fusion
   bool reduces;
+
+  // The two loops of a fusion, in terms of the whole.
+  std::map<std::string, Expr> parts() const;
 };
 
 // Names a loop: "rotate.head".
@@ -85,6 +88,7 @@ struct Stage {
 
   std::vector<Expr> expressions() const;
   void rewrite_expressions(const std::function<Expr(const Expr&)>& f);
+  void rewrite_prefetches(const std::function<Expr(const Expr&)>& f);
   std::vector<Read> reads() const;
   bool consumes(const std::string& producer) const;
 

@@ -137,9 +137,11 @@ void find_reads(const Nest& nest, const Expr& e, const std::string& input,
 
 Stage& insert_stage(Nest& nest, Stage stage, const std::string& before) {
   if (nest.stages.size() >= kMaxStages) fail("there are {} stages, which is the limit", kMaxStages);
-  while (index_of(nest.stages, stage.name) >= 0 ||
-         index_of(nest.definition->operands, stage.name) >= 0) {
-    stage.name += "_";
+  const std::string wanted = stage.name;
+  for (int n = 2; index_of(nest.stages, stage.name) >= 0 ||
+                  index_of(nest.definition->operands, stage.name) >= 0;
+       ++n) {
+    stage.name = fmt::format("{}{}", wanted, n);
   }
   return *nest.stages.insert(nest.stages.begin() + index_of(nest.stages, before), std::move(stage));
 }

@@ -22,6 +22,11 @@ std::string Toolchain::key(const std::string& job, const std::vector<Path>& inpu
   return digest(text);
 }
 
+void Toolchain::assemble(const std::string& text, const Path& object) const {
+  write_file(object.parent_path() / "kernel.s", {text});
+  run_program({prefix_ + "as", "kernel.s", "-o", object}, object.parent_path());
+}
+
 Path Toolchain::compile(const std::string& source) const {
   const std::string name = key(source) + ".o";
   return cached(name, [&](const Path& directory) {
@@ -33,7 +38,7 @@ Path Toolchain::compile(const std::string& source) const {
     // Nothing may call into the C++ library, so that a C compiler can link the result.
     std::vector<std::string> command = {compiler_,
                                         "-std=c++20",
-                                        "-O2",
+                                        "-O3",
                                         "-fPIC",
                                         "-fno-exceptions",
                                         "-fno-rtti",

@@ -1,4 +1,4 @@
-// The system's compiler and binutils. Every result is a file in the cache.
+// The system's compiler and binutils. Every path returned is a file in the cache.
 #pragma once
 
 #include "dsl/internal/files.h"
@@ -9,6 +9,9 @@ namespace halyard::internal {
 class Toolchain {
  public:
   explicit Toolchain(Arch arch);
+
+  // Not cached; it leaves other files beside the object.
+  void assemble(const std::string& text, const Path& object) const;
 
   // A source that may include the runtime's headers.
   Path compile(const std::string& source) const;

@@ -30,7 +30,7 @@ struct ShowCommand {
 
 struct GenerateCommand {
   std::vector<std::string> ops, dtypes = {"f32"}, isas, variant;
-  std::string name = "ops", directory, arch;
+  std::string name = "ops", directory, arch, scheduled_as;
   ScheduleFlags schedule;
   bool shared = false, quiet = false;
   int jobs = 0;

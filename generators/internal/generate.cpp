@@ -16,6 +16,9 @@ void execute(const GenerateCommand& command) {
     request.targets.push_back({arch, parse_isa(isa, arch)});
   for (const Isa isa : command.isas.empty() ? isas_of(arch) : std::vector<Isa>{})
     request.targets.push_back({arch, isa});
+  for (Target& target : request.targets) {
+    if (!command.scheduled_as.empty()) target.scheduled_as = parse_isa(command.scheduled_as, arch);
+  }
   if (request.ops.empty() || request.variants.empty()) fail("there is nothing to generate");
   if (!command.quiet) {
     request.progress = [](size_t done, size_t total, const std::string& kernel) {
