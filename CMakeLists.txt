@@ -69,5 +69,6 @@ target_link_libraries(halyard_overhead PRIVATE halyard_ops halyard_generator)
 
 if(HALYARD_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples/qk_norm)
   add_subdirectory(tests)
 endif()

@@ -1,0 +1,64 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+set(cache "HALYARD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache")
+
+# These tests reach Halyard only through its program and the libraries that it generates.
+function(add_library_tests suffix)
+  add_library(support${suffix} STATIC support/library.cpp support/memory.cpp support/problems.cpp
+                                      support/reference.cpp support/shell.cpp support/values.cpp)
+  target_compile_definitions(
+    support${suffix} PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"
+                             HALYARD_TEST_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
+  target_link_libraries(support${suffix} PUBLIC halyard_runtime fmt::fmt nlohmann_json::nlohmann_json
+                                                GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+  target_compile_options(support${suffix} PUBLIC ${ARGN})
+  target_link_options(support${suffix} PUBLIC ${ARGN})
+  add_executable(library_tests${suffix} arguments_test.cpp operators_test.cpp threads_test.cpp)
+  target_link_libraries(library_tests${suffix} PRIVATE support${suffix})
+  add_dependencies(library_tests${suffix} halyard)
+endfunction()
+
+add_library_tests("")
+
+add_executable(dsl_tests definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
+                         random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
+                         support/callable.cpp "${PROJECT_SOURCE_DIR}/examples/qk_norm/qk_norm.cpp")
+target_link_libraries(dsl_tests PRIVATE support halyard_ops halyard_generator)
+target_precompile_headers(dsl_tests PRIVATE <Halide.h> <gmock/gmock.h> <gtest/gtest.h>)
+add_dependencies(dsl_tests halyard qk_norm_generator)
+target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>")
+
+# Which tests there are depends on the machine and on $HALYARD_TEST_ALL, so they are listed afresh.
+file(GENERATE OUTPUT forget.cmake CONTENT
+     "file(GLOB lists \"${CMAKE_CURRENT_BINARY_DIR}/*_tests.cmake\")\nfile(REMOVE \"\" \${lists})\n")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINARY_DIR}/forget.cmake")
+foreach(tests IN ITEMS library_tests dsl_tests)
+  gtest_discover_tests(${tests} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES ENVIRONMENT "${cache}" TIMEOUT 600)
+endforeach()
+
+# The runtime is compiled into each library, so a sanitizer needs its own compiler command. Without
+# address randomisation, because older sanitizers cannot map their shadow on newer kernels.
+set(sanitized_address "Arguments.*:Threads.*:*/Operator.*_f32:*/Operator.*_f64")
+set(sanitized_thread "Threads.*:*/Operator.*AnyThreads*_f32")
+foreach(kinds IN ITEMS address,undefined thread)
+  string(REGEX REPLACE ",.*" "" name ${kinds})
+  set(flags -fsanitize=${kinds} -fno-sanitize-recover=all)
+  add_library_tests(_${name} ${flags})
+  list(JOIN flags " " words)
+  file(GENERATE OUTPUT cxx_${name} CONTENT "#!/bin/sh\nexec '${CMAKE_CXX_COMPILER}' ${words} \"$@\"\n"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+  add_test(NAME sanitizer.${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/without_randomisation.sh"
+           $<TARGET_FILE:library_tests_${name}> --gtest_filter=${sanitized_${name}})
+  set_tests_properties(sanitizer.${name} PROPERTIES TIMEOUT 1200 ENVIRONMENT
+                       "${cache};HALYARD_CXX=${CMAKE_CURRENT_BINARY_DIR}/cxx_${name}")
+endforeach()
+
+# A library of all instruction sets, on an emulated CPU that has nothing past SSE3.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_test(NAME qemu.baseline COMMAND sh -c "command -v qemu-x86_64 || exit 77; exec \"$@\"" sh
+           qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*)
+  set_tests_properties(qemu.baseline PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT
+                       "${cache};HALYARD_TEST_DISPATCH=1")
+endif()

@@ -38,9 +38,12 @@ Expr Builder::add_loop(const std::string& name, const Expr& extent, bool reduces
   }
   const std::string variable = fmt::format("{}#{}", name, loops_.size());
   // Dimensions are never negative, but what is computed from them may be.
-  const bool plain =
-      !extent.defined() ||
-      (!as_symbol(extent).empty() && index_of(definition.interface.params, as_symbol(extent)) < 0);
+  ir::Scope<ir::Interval> dimensions;
+  for (const std::string& symbol : symbols_in(extent)) {
+    if (index_of(definition.interface.params, symbol) >= 0) continue;
+    dimensions.push(make_symbol(symbol).as<ir::Variable>()->name, {0, static_cast<int>(runtime::kMaxExtent)});
+  }
+  const bool plain = !extent.defined() || ir::can_prove(extent >= 0, dimensions);
   loops_[variable] = {name, plain ? extent : ir::simplify(max(extent, 0)), reduces};
   return loop_variable(variable);
 }

@@ -59,6 +59,17 @@ std::optional<DType> storage_of(const Stage& stage) {
   return rounding ? std::optional(rounding->dtype) : std::nullopt;
 }
 
+class BindSymbols : public ir::IRMutator {
+ public:
+  explicit BindSymbols(const Buffers& buffers) : buffers_(buffers) {}
+
+ private:
+  using IRMutator::visit;
+  Expr visit(const ir::Variable* op) override { return buffers_.bind_symbols(op); }
+
+  const Buffers& buffers_;
+};
+
 class Funcs {
  public:
   Funcs(const Nest& nest, const Buffers& buffers, const Halide::Target& target)
@@ -237,7 +248,9 @@ class Funcs {
       fail("{} must be one value of the type of its inputs, in {} dimensions", stage.name,
            stage.axes.size());
     }
-    return f.compute_root();
+    BindSymbols bind(buffers_);
+for (auto& entry : ir::find_transitive_calls(f.function())) entry.second.mutate(&bind);
+return f.compute_root();
   }
 
   // Schedules.

@@ -59,14 +59,15 @@ class PlaceAllocations : public ir::IRMutator {
   }
 
   Stmt visit(const ir::Allocate* op) override {
-    const int64_t constant = int64_t{op->constant_allocation_size()} * op->type.bytes();
-    if (constant > 0 && constant <= kMaxStackBytes) {
-      return ir::Allocate::make(op->name, op->type, Halide::MemoryType::Stack, op->extents,
-                                op->condition, mutate(op->body), {}, {}, op->padding);
-    }
+    Index extents;
     Expr size = Expr(static_cast<double>(op->type.bytes()));
-    for (const Expr& extent : op->extents)
-      size *= cast<double>(max(upper_bound(extent, op->name), 0));
+    for (const Expr& extent : op->extents) {
+      extents.push_back(ir::simplify(max(upper_bound(extent, op->name), 1)));
+      size *= cast<double>(extents.back());
+    }
+    if (ir::as_const_float(ir::simplify(size)).value_or(kMaxStackBytes + 1) <= kMaxStackBytes) {
+      return ir::Allocate::make(op->name, op->type, Halide::MemoryType::Stack, extents, op->condition, mutate(op->body), {}, {}, op->padding);
+    }
     const Expr bytes = cast<int64_t>(min(size, Expr(static_cast<double>(kTooManyBytes)))) +
                        (op->padding * op->type.bytes());
     const int align = runtime::kScratchAlignment;
@@ -96,8 +97,9 @@ class PlaceAllocations : public ir::IRMutator {
       }
       ir::Scope<ir::Interval> scope;
       scope.push(binding.name, {binding.value, binding.last});
-      const ir::Interval bounds =
-          ir::bounds_of_expr_in_scope(ir::simplify(ir::lower_intrinsics(e)), scope);
+      // Without this, min(i, n) - i would seem as large as n.
+e = ir::bound_correlated_differences(ir::simplify(ir::lower_intrinsics(e)));
+const ir::Interval bounds = ir::bounds_of_expr_in_scope(e, scope);
       e = bounds.has_upper_bound() ? bounds.max : Expr();
     }
     bool known = e.defined();

@@ -1,0 +1,140 @@
+// Every operator, through its generated C function, on each type and instruction set.
+#include <gtest/gtest.h>
+
+#include "tests/support/library.h"
+
+namespace halyard::test {
+namespace {
+
+using Bits = std::map<std::string, std::vector<uint64_t>>;
+
+struct Subject {
+  std::string op;
+  Config config;
+
+  friend std::ostream& operator<<(std::ostream& out, const Subject& s) { return out << s.op << '_' << s.config.name; }
+};
+
+std::vector<Subject> subjects(const std::vector<std::string>& ops) {
+  std::vector<Subject> all;
+  for (const std::string& op : ops) {
+    const bool rotation = op.starts_with("rope") && op != "rope_table";
+    for (const Config& config : configs()) {
+      if (rotation || config.dtype != f64) all.push_back({op, config});
+    }
+  }
+  return all;
+}
+
+class Operator : public testing::TestWithParam<Subject> {
+ protected:
+  const std::string op = GetParam().op;
+  const DType dtype = GetParam().config.dtype;
+  const Library& library = Library::of(op, GetParam().config);
+
+  Bits run(const Arguments& arguments) const {
+    EXPECT_EQ(library.call(arguments), HALYARD_OK) << library.last_error();
+    Bits bits;
+    for (const std::string& name : library.outputs()) bits[name] = arguments.tensors.at(name)->bits();
+    return bits;
+  }
+
+  void expect_right(const Problem& problem, const Arguments& arguments) const {
+    for (const auto& [name, expected] : reference(problem)) {
+      EXPECT_EQ(mismatch(arguments.tensors.at(name)->values(), expected), "") << "in " << name;
+    }
+  }
+};
+
+TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
+  for (const Problem& problem : problems_for(op, dtype)) {
+    SCOPED_TRACE(problem.label());
+    Bits first;
+    for (const Layout layout : kLayouts) {
+      SCOPED_TRACE(static_cast<int>(layout));
+      const Arguments arguments = library.prepare(problem, layout);
+      const Bits bits = run(arguments);
+      if (first.empty()) first = bits;
+      EXPECT_TRUE(bits == first);
+      expect_right(problem, arguments);
+      for (const auto& [name, stored] : arguments.tensors) {
+        EXPECT_TRUE(stored->surroundings_intact()) << name;
+        EXPECT_TRUE(bits.contains(name) || stored->bits() == Stored(problem.inputs.at(name)).bits()) << name;
+      }
+    }
+  }
+}
+
+TEST_P(Operator, GivesTheSameBitsInPlace) {
+  for (const Problem& problem : problems_for(op, dtype)) {
+    EXPECT_TRUE(run(library.prepare(problem, Layout::padded, true)) == run(library.prepare(problem))) << problem.label();
+  }
+}
+
+TEST_P(Operator, GivesTheSameBitsOnAnyThreadsInTheWorkspaceThatItAsksFor) {
+  const Problem problem = problem_of_size(op, dtype, 301, 1290);
+  Bits first;
+  for (const int threads : {1, 2, 5}) {
+    Arguments arguments = library.prepare(problem);
+    arguments.context.threads = threads;
+    arguments.context.workspace_size = library.workspace(arguments);
+    const Pages workspace(arguments.context.workspace_size);
+    arguments.context.workspace = workspace.end() - arguments.context.workspace_size;
+    const Bits bits = run(arguments);
+    if (first.empty()) expect_right(problem, arguments), first = bits;
+    EXPECT_TRUE(bits == first) << threads << " threads";
+  }
+}
+
+TEST_P(Operator, AsksForNoLessWorkspaceAsShapesGrow) {
+  size_t before = 0;
+  for (const int64_t size : {1, 2, 15, 16, 17, 31, 32, 33, 65, 129}) {
+    Arguments arguments = library.prepare(problem_of_size(op, dtype, size, 2 * size));
+    arguments.context.threads = 4;
+    for (const auto& entry : arguments.tensors) entry.second->tensor.data = nullptr;
+    EXPECT_GE(library.workspace(arguments), before) << size;
+    before = library.workspace(arguments);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Operator, testing::ValuesIn(subjects(kOperators)), testing::PrintToStringParamName());
+
+class RowOperator : public Operator {};
+
+// The batch is large enough for threads and for streaming stores, and a row alone is neither.
+TEST_P(RowOperator, GivesARowTheSameBitsWhateverTheBatch) {
+  constexpr int64_t kDistinct = 7, kWidth = 1290;
+  const int64_t rows = (int64_t{13} << 20) / kWidth / runtime::bytes_of(dtype);
+  const Problem few = problem_of_size(op, dtype, kDistinct, kWidth);
+  const auto repeated = [&](int64_t first, int64_t count) {
+    Problem problem = few;
+    for (auto& [name, values] : problem.inputs) {
+      if (values.shape[0] != kDistinct) continue;
+      const Values& source = few.inputs.at(name);
+      const int64_t width = source.size() / kDistinct;
+      values.shape[0] = count;
+      values.data.resize(count * width);
+      for (int64_t i = 0; i < values.size(); ++i) values[i] = source[((first * width) + i) % source.size()];
+    }
+    return problem;
+  };
+  Bits alone;
+  for (int64_t row = 0; row < kDistinct; ++row) {
+    for (const auto& [name, bits] : run(library.prepare(repeated(row, 1)))) alone[name].insert(alone[name].end(), bits.begin(), bits.end());
+  }
+  for (const auto& [name, bits] : run(library.prepare(repeated(0, rows), Layout::against_start))) {
+    if (name == "dweight") continue;
+    const std::vector<uint64_t>& period = alone[name];
+    size_t wrong = 0;
+    for (size_t i = 0; i < bits.size(); ++i) wrong += bits[i] != period[i % period.size()] ? 1 : 0;
+    EXPECT_EQ(wrong, 0) << name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, RowOperator,
+                         testing::ValuesIn(subjects({"rope", "rope_qk", "rope_2d", "modulate_fused", "gate_add", "rmsnorm", "rmsnorm_bwd",
+                                                     "add_rmsnorm", "layernorm", "layernorm_modulate"})),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace halyard::test

@@ -1,0 +1,100 @@
+// Random directives: each is refused in our own words, or leaves the result right.
+// $HALYARD_TEST_SCHEDULES says how many schedules to try for each operator.
+#include <gtest/gtest.h>
+
+#include "dsl/internal/catalog.h"
+#include "dsl/internal/log.h"
+#include "dsl/internal/text.h"
+#include "tests/support/callable.h"
+
+namespace halyard::test {
+namespace {
+
+using internal::Log;
+
+class Dice {
+ public:
+  explicit Dice(int seed) : rng_(seed) {}
+
+  size_t below(size_t n) { return rng_() % n; }
+  template <class T>
+  T one_of(const std::vector<T>& items) { return items[below(items.size())]; }
+
+  internal::Directive directive(const Log& log) {
+    const auto& stages = log.nest().stages;
+    const internal::Stage &stage = stages[below(stages.size())], &other = stages[below(stages.size())];
+    const size_t depth = below(stage.levels.size());
+    const auto level = [&](size_t d) { return stage.name + "." + stage.levels[d % stage.levels.size()].name; };
+    const std::string loop = level(depth), next = level(depth + 1), any = level(below(16));
+    const std::string tensor = below(3) == 0 ? other.name : one_of(log.definition().operands).name;
+    const Size size = one_of<int>({1, 2, 3, 4, 7, 8, 16});
+    return one_of<internal::Directive>({{"split", {loop}, {size}}, {"split_into", {loop}, {size}}, {"tile", {loop, any}, {size, 2}},
+                                        {"fuse", {loop, next}, {}}, {"reorder", {loop, any}, {}}, {"unroll", {loop}, {2}},
+                                        {"unroll", {loop}, {}}, {"pipeline", {loop}, {}}, {"vectorize", {loop}, {size}},
+                                        {"vectorize", {loop}, {}}, {"parallel", {loop}, {}}, {"compute_at", {other.name, loop}, {}},
+                                        {"compute_at", {other.name, any}, {}}, {"compute_at", {other.name, next}, {}},
+                                        {"compute_with", {other.name, loop}, {}}, {"compute_with", {other.name, any}, {}},
+                                        {"compute_inline", {stage.name}, {}}, {"buffer_at", {tensor, loop}, {}},
+                                        {"buffer_at", {stage.name, loop}, {}}, {"reuse_at", {tensor, loop}, {}}, {"rfactor", {loop}, {}},
+                                        {"rfactor", {any}, {}}, {"prefetch", {tensor, loop}, {size}}, {"stream", {stage.name}, {}},
+                                        {"specialize", {one_of<std::string>({"N", "D", "rows"})}, {one_of<int>({1, 211, 150})}}});
+  }
+
+ private:
+  std::mt19937 rng_;
+};
+
+// From nothing or from the built-in schedule, with as many directives as leave it valid.
+std::shared_ptr<Log> random_schedule(const internal::Recipe& recipe, int seed, int& refused) {
+  Dice dice(seed);
+  const internal::Target target = internal::host_target();
+  auto log = seed % 3 == 2 ? recipe.scheduled({}, target) : recipe.unscheduled({}, target);
+  for (size_t wanted = 3 + dice.below(8), tries = 0; wanted > 0 && tries < 200; ++tries) {
+    Log changed = *log;
+    try {
+      changed.apply(dice.directive(changed), "");
+      changed.check();
+      *log = changed;
+      --wanted;
+    } catch (const Error& e) {
+      EXPECT_THAT(e.what(), testing::Not(testing::HasSubstr("Error")));
+      ++refused;
+    }
+  }
+  return log;
+}
+
+class RandomSchedule : public testing::TestWithParam<std::string> {};
+
+TEST_P(RandomSchedule, IsRefusedOrRight) {
+  const std::string& op = GetParam();
+  const internal::Recipe recipe = internal::find_operator(op);
+  const internal::Interface interface = recipe.interface();
+  InPlace in_place;
+  for (int t = 0; t < interface.signature.tensors.count; ++t) {
+    const int like = interface.signature.tensors[t].like;
+    if (like != runtime::kNone) in_place[interface.tensors[t].name] = interface.tensors[like].name;
+  }
+  const std::vector<Problem> all = problems_for(op, f32);
+  const std::vector<Problem> problems = {all[0], all[1], all[2], problem_of_size(op, f32, 0, 4), problem_of_size(op, f32, 700, 100)};
+
+  const char* wanted = getenv("HALYARD_TEST_SCHEDULES");
+  int refused = 0;
+  for (int seed = 0; seed < (wanted != nullptr ? std::stoi(wanted) : 6); ++seed) {
+    const Schedule s(random_schedule(recipe, seed, refused));
+    SCOPED_TRACE(fmt::format("seed {}\n{}", seed, s.text()));
+    EXPECT_NO_THROW({
+      const Callable f = s.build();
+      for (const Problem& problem : problems) {
+        const Tensors expected = reference(problem);
+        EXPECT_EQ(fault_in(f, problem, expected) + fault_in(f, problem, expected, in_place), "");
+      }
+    });
+  }
+  EXPECT_GT(refused, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, RandomSchedule, testing::ValuesIn(kOperators), [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace halyard::test

@@ -1,0 +1,208 @@
+// The directives.
+#include <gtest/gtest.h>
+
+#include <sstream>
+
+#include "dsl/halyard.h"
+#include "schedules/schedules.h"
+#include "tests/support/callable.h"
+
+namespace halyard::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+std::string tree(const Schedule& s) {
+  std::ostringstream out;
+  out << s.get_loops();
+  return out.str();
+}
+
+Schedule loaded(const std::string& op, const std::string& directives) {
+  Schedule s = customize(op);
+  s.load("schedule('" + op + "', version=1)\n" + directives);
+  return s;
+}
+
+void expect_right(const Schedule& s, const std::string& op) {
+  const Callable f = s.build();
+  EXPECT_EQ(fault_in(f, problems_for(op, f32)[0]), "");
+  EXPECT_EQ(fault_in(f, problem_of_size(op, f32, 300, 512)), "");
+}
+
+TEST(Schedule, RopesLoopsUnderItsHeadLoopAreReachedByName) {
+  Schedule s = customize("rope", {.dtype = bf16, .target = "cpu"});
+  const auto rotate = s.get_loops()["rotate"];
+  const auto [group, head] = s.split(rotate["head"], s.knob("heads_per_task", {2, 1, 8}));
+  s.reorder(group, rotate["token"], head, rotate["pair"]);
+  s.parallel(s.fuse(group, rotate["token"]));
+  s.unroll(head);
+  s.vectorize(rotate["pair"], 8);
+  EXPECT_THAT(tree(s), HasSubstr("for rotate.batch in range(B):\n"
+                                 "  for rotate.head_outer_token in parallel(((H + 1)//2)*S):\n"
+                                 "    for rotate.head_inner in unrolled(2):\n"
+                                 "      for rotate.pair_outer in range((R//2 + 7)//8):\n"
+                                 "        for rotate.pair_inner in vectorized(8):\n"));
+  EXPECT_EQ(fault_in(s.build(), problems_for("rope", bf16)[0]), "");
+}
+
+TEST(Schedule, AMisspeltNameGetsTheNearestAndTheTree) {
+  Schedule s = customize("rope");
+  EXPECT_THAT([&] { s.get_loops()["rotate"]["haed"]; }, refuses("rotate has no loop 'haed'; did you mean 'head'?\n" + tree(s).substr(0, 200)));
+  EXPECT_THAT([&] { s.split("rotat.head", 2); }, refuses("no stage 'rotat'; did you mean 'rotate'?"));
+  EXPECT_THAT([&] { s.parallel("head"); }, refuses("name one as \"stage.loop\""));
+  s.split("rotate.head", 2);
+  EXPECT_THAT([&] { s.parallel("rotate.head"); }, refuses("rotate.head was split into head_outer and head_inner"));
+  EXPECT_THAT([] { customize("rmsnrom"); }, refuses("did you mean 'rmsnorm'?"));
+}
+
+TEST(Schedule, ARefusedDirectiveChangesNothing) {
+  Schedule s = customize("rmsnorm");
+  const std::string before = tree(s) + s.text();
+  EXPECT_THAT([&] { s.tile("y.row", "y.col", 4, -1); }, refuses("the factor is -1"));
+  EXPECT_THAT([&] { s.load("schedule('rmsnorm', version=1)\nsplit('y.row', 2)\nparallel('squares.k')"); }, refuses("would race"));
+  EXPECT_EQ(tree(s) + s.text(), before);
+}
+
+TEST(Schedule, TilesAndPipelines) {
+  Schedule s = customize("gate_add");
+  const auto [rows, cols, row, col] = s.tile("y.row", "y.col", 3, 16);
+  s.parallel(s.fuse(rows, cols));
+  s.vectorize(col);
+  EXPECT_EQ(s.pipeline(row).text(), "y.row_inner_outer");
+  EXPECT_THAT(tree(s), HasSubstr("for y.row_inner_inner in unrolled(2):"));
+  expect_right(s, "gate_add");
+}
+
+TEST(Schedule, BuffersStageAnInputOrAResult) {
+  Schedule s = customize("rmsnorm");
+  s.compute_at("squares", "y.row");
+  s.compute_at("inverse_rms", "y.row");
+  s.vectorize(s.buffer_at("x", "y.row").loops().back(), s.lanes());
+  EXPECT_EQ(s.buffer_at("y", s.split("y.col", 32)[0]).text(), "y_buffer");
+  s.buffer_at("squares", "squares.row");
+  EXPECT_THAT(tree(s), HasSubstr("for y.row in range(rows):\n  for x_buffer.row in range(1):"));
+  EXPECT_THAT(tree(s), HasSubstr("for squares_buffer.k in range(N):"));
+  expect_right(s, "rmsnorm");
+}
+
+TEST(Schedule, RfactorLetsAReductionRunInParallel) {
+  Schedule s = customize("rmsnorm_bwd");
+  const auto [block, row] = s.split("gradient.row", 7);
+  EXPECT_THAT([&] { s.parallel("gradient.row_outer"); }, refuses("rfactor it first"));
+  s.parallel(s.rfactor(block)["row_outer"]);
+  expect_right(s, "rmsnorm_bwd");
+}
+
+TEST(Schedule, OutputsOfDifferentSizesShareLoops) {
+  const Schedule s = loaded("rope_qk", "compute_with('k', 'q.head'); parallel('k.token')");
+  EXPECT_THAT(tree(s), HasSubstr("  for q.token in parallel(S):\n    for q.head in range(Hq):\n"));
+  EXPECT_THAT(tree(s), HasSubstr("      for k.pair in"));
+  expect_right(s, "rope_qk");
+}
+
+void blur(Op& op) {
+  auto x = op.input("x", "[M + 2, N]"), y = op.output("y", "[M, N]");
+  auto [row, col] = op.loops("row", "col");
+  auto square = op.stage("square");
+  square(row, col) = x(row, col) * x(row, col);
+  y(row, col) = square(row, col) + square(row + 1, col) + square(row + 2, col);
+}
+
+TEST(Schedule, ReuseKeepsASlidingWindow) {
+  std::mt19937 rng(3);  // NOLINT(cert-msc51-cpp)
+  const Values x = random_values({12, 21}, f32, rng);
+  Values y({10, 21}, f32);
+  for (int i = 0; i < 3 * y.size(); ++i) y[i / 3] += std::pow(x[(i / 3) + (i % 3 * 21)], 2);
+  for (const bool of_input : {false, true}) {
+    Schedule s = customize("blur", blur);
+    if (of_input) s.compute_inline("square");
+    s.reuse_at(of_input ? "x" : "square", "y.row");
+    EXPECT_EQ(fault_in(s.build(), {"blur", {{"x", x}}}, {{"y", y}}), "");
+    // Its rows are a ring, and only one is computed in each iteration.
+    EXPECT_THAT(s.lowered(), testing::ContainsRegex("% 4|bitwise_and"));
+    EXPECT_THAT(s.lowered(), Not(testing::ContainsRegex("for \\(stage_[a-z_]*.s0.row")));
+    s.parallel("y.row");
+    EXPECT_THAT([&] { s.build(); }, refuses("slides along y.row, which must then be serial"));
+  }
+}
+
+TEST(Schedule, SpecializingAddsAPathForOneSize) {
+  Schedule s = customize("rmsnorm");
+  schedule_rmsnorm_cpu(s);
+  s.specialize("N", 512);
+  EXPECT_THAT(s.lowered(), HasSubstr("if (the_N == 512)"));
+  expect_right(s, "rmsnorm");
+}
+
+TEST(Schedule, KnobsHaveDefaultsAndCanBeSet) {
+  const auto width = [](const CustomizeOptions& options) {
+    Schedule s = customize("gate_add", options);
+    schedule_gate_add_cpu(s);
+    s.lowered();
+    return tree(s);
+  };
+  EXPECT_THAT(width({.isa = "baseline"}), HasSubstr("vectorized(8)"));
+  EXPECT_THAT(width({.isa = "baseline", .knobs = {{"vectors", 4}}}), HasSubstr("vectorized(16)"));
+  EXPECT_THAT([&] { width({.knobs = {{"vectors", 3}}}); }, refuses("expected one of 2, 1, 4"));
+  EXPECT_THAT([&] { width({.knobs = {{"vector", 1}}}); }, refuses("did you mean 'vectors'"));
+}
+
+#ifdef __x86_64__
+// These are what the speed rests on, and a wrong result would not show their loss.
+TEST(Schedule, TheDefaultsPrefetchStreamAndKeepTheirTailsInVectors) {
+  const std::map<std::string, void (*)(Schedule&)> schedules = {
+      {"rmsnorm", schedule_rmsnorm_cpu}, {"rope", schedule_rope_cpu}, {"rmsnorm_bwd", schedule_rmsnorm_bwd_cpu}};
+  for (const auto& [op, schedule] : schedules) {
+    SCOPED_TRACE(op);
+    Schedule s = customize(op, {.dtype = bf16, .isa = "avx512"});
+    schedule(s);
+    const std::string assembly = s.assembly();
+    for (const char* wanted : {"prefetcht0", "halyard_stream_64", "vpermt2w"}) EXPECT_NE(assembly.find(wanted), std::string::npos) << wanted;
+    for (const char* unwanted : {"prefetchnta", "vpinsrw", "vpextrw", "halide_error", "halide_malloc"}) {
+      EXPECT_EQ(assembly.find(unwanted), std::string::npos) << unwanted;
+    }
+  }
+}
+#endif
+
+void expect_refusal(const std::string& op, const std::string& directives, const std::string& message) {
+  EXPECT_THAT([&] { loaded(op, directives).build(); }, refuses(message));
+}
+
+TEST(Schedule, WhatWouldGoWrongInPlaceIsRefused) {
+  expect_refusal("rmsnorm", "compute_at('inverse_rms', 'y.col'); compute_at('squares', 'y.col')",
+                 "in place, squares would read elements of x that y overwrites in another iteration of y.col");
+  expect_refusal("layernorm", "compute_inline('pivot')", "in place, y would read elements of x");
+  expect_refusal("add_rmsnorm", "compute_inline('added')", "in place, sum could read x after y has overwritten it");
+  expect_refusal("add_rmsnorm", "compute_with('sum', 'y.col'); compute_inline('added')", "in place");
+}
+
+TEST(Schedule, WhatCannotBeDoneIsRefused) {
+  expect_refusal("rmsnorm", "compute_at('squares', 'y.row')", "inverse_rms reads it outside that loop");
+  expect_refusal("rmsnorm", "compute_at('inverse_rms', 'squares.k')", "squares does not use inverse_rms");
+  expect_refusal("rmsnorm", "compute_at('y', 'squares.k')", "y stores an output");
+  expect_refusal("rmsnorm", "compute_inline('squares')", "squares is a reduction");
+  expect_refusal("rmsnorm", "compute_with('squares', 'y.row')", "one has to finish first");
+  expect_refusal("rmsnorm", "parallel('y.row'); parallel('y.col')", "y.col is parallel inside y.row");
+  expect_refusal("rmsnorm", "vectorize('y.col')", "runs N times, which is not a constant");
+  expect_refusal("rmsnorm", "vectorize('y.col', 6)", "power of two");
+  expect_refusal("rmsnorm", "vectorize('y.col', 4); reorder('y.col_inner', 'y.row')", "must stay innermost");
+  expect_refusal("rmsnorm", "vectorize('y.row', 4); compute_at('inverse_rms', 'y.row_inner')", "which is vectorized");
+  expect_refusal("rmsnorm", "unroll('y.col', 64); unroll('y.row', 64)", "the limits are");
+  expect_refusal("rmsnorm", "fuse('y.col', 'y.row')", "reorder them first");
+  expect_refusal("rmsnorm", "fuse('squares.row', 'squares.k')", "only one of");
+  expect_refusal("rmsnorm", "reorder('y.row', 'squares.k')", "different stages");
+  expect_refusal("rmsnorm", "rfactor('y.row')", "not a reduction");
+  expect_refusal("rmsnorm", "buffer_at('wieght', 'y.row')", "did you mean 'weight'");
+  expect_refusal("rmsnorm", "prefetch('weight', 'squares.k')", "squares does not read weight");
+  expect_refusal("rmsnorm", "specialize('M', 4)", "no dimension 'M'");
+  expect_refusal("rope_qk", "compute_with('k', 'q.head'); compute_at('sine', 'q.head')", "differ in extent");
+  expect_refusal("rope_qk", "compute_with('k', 'q.token'); split('k.token', 2)", "arrange it before compute_with");
+  expect_refusal("rope_qk", "fuse('q.batch', 'q.token'); fuse('k.batch', 'k.token'); compute_with('k', 'q.batch_token');"
+                 "compute_at('sine', 'q.batch_token')", "use a loop of k's own");
+}
+
+}  // namespace
+}  // namespace halyard::test

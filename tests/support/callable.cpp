@@ -1,0 +1,37 @@
+#include "tests/support/callable.h"
+
+#include <cmath>
+
+#include "tests/support/memory.h"
+
+namespace halyard::test {
+
+std::string fault_in(const Callable& callable, const Problem& problem, const Tensors& expected, const InPlace& in_place) {
+  std::map<std::string, std::shared_ptr<Stored>> tensors;
+  // Out of place, an overrun faults at one end; in place, at the other.
+  const Layout layout = in_place.empty() ? Layout::against_end : Layout::against_start;
+  for (const auto& [name, values] : problem.inputs) tensors[name] = std::make_shared<Stored>(values, layout);
+  for (const auto& [output, input] : in_place) tensors[output] = tensors.at(input);
+  for (auto [name, blank] : expected) {
+    std::ranges::fill(blank.data, NAN);
+    if (!tensors.contains(name)) tensors[name] = std::make_shared<Stored>(blank, layout);
+  }
+  std::vector<Argument> arguments;
+  arguments.reserve(tensors.size() + problem.params.size());
+  for (const auto& [name, stored] : tensors) arguments.emplace_back(name, &stored->tensor);
+  for (const auto& [name, value] : problem.params) arguments.emplace_back(name, value);
+
+  halyard_context context = HALYARD_CONTEXT_INIT;
+  context.threads = 3;
+  context.parallel_for = [](void*, int32_t count, void (*task)(void*, int32_t), void* closure) {
+    while (count-- > 0) task(closure, count);
+  };
+  callable(arguments, &context);
+  for (const auto& [name, values] : expected) {
+    const std::string wrong = tensors[name]->surroundings_intact() ? mismatch(tensors[name]->values(), values) : "wrote outside";
+    if (!wrong.empty()) return (testing::Message() << problem.label() << ": " << name << ": " << wrong).GetString();
+  }
+  return "";
+}
+
+}  // namespace halyard::test

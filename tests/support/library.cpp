@@ -1,0 +1,158 @@
+#include "tests/support/library.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "runtime/cpu.h"
+#include "tests/support/shell.h"
+
+namespace halyard::test {
+namespace {
+
+using runtime::Isa;
+
+Config config_of(Isa isa, DType dtype) {
+  const auto name = [](Isa i) { return runtime::kIsaNames[static_cast<int>(i)]; };
+  const Isa best = runtime::this_cpu().isa;
+  if (isa <= best) return {dtype, fmt::format("{}_{}", name(isa), info(dtype).name), fmt::format("--isa {}", name(isa))};
+  return {dtype, fmt::format("{}_schedule_on_{}_{}", name(isa), name(best), info(dtype).name),
+          fmt::format("--isa {} --internal-schedule-as {}", name(best), name(isa))};
+}
+
+DType dtype_of(DLDataType type) {
+  const auto* found = std::ranges::find_if(runtime::kElements, [&](const auto& e) { return e.dtype.code == type.code && e.dtype.bits == type.bits; });
+  return static_cast<DType>(found - runtime::kElements.begin());
+}
+
+}  // namespace
+
+Config best_config(DType dtype) { return config_of(runtime::this_cpu().isa, dtype); }
+
+std::vector<Config> configs() {
+  if (getenv("HALYARD_TEST_DISPATCH") != nullptr) return {{f16, "dispatch_f16", ""}};
+#ifdef __x86_64__
+  const std::vector isas = {Isa::baseline, Isa::avx2, Isa::avx512};
+#else
+  const std::vector isas = {Isa::baseline};
+#endif
+  std::vector<Config> all;
+  for (const Isa isa : isas) {
+    // The baseline converts f16 in software.
+    const bool every_type = isa == runtime::this_cpu().isa || getenv("HALYARD_TEST_ALL") != nullptr;
+    for (const DType dtype : every_type ? std::vector{f32, f16, bf16, f64} : std::vector{isa == Isa::baseline ? f16 : bf16}) {
+      all.push_back(config_of(isa, dtype));
+    }
+  }
+  return all;
+}
+
+const Library& Library::of(const std::string& op, const Config& config) {
+  static std::map<std::string, Library> libraries;
+  const std::string key = op + " " + config.name;
+  if (!libraries.contains(key)) libraries.emplace(key, Library(op, config));
+  return libraries.at(key);
+}
+
+Library::Library(const std::string& op, const Config& config) : op_(op) {
+  const Scratch scratch;
+  const Outcome made = scratch.run(fmt::format("\"$halyard\" generate {} --dtype {} {} --name t --shared -o .", op, info(config.dtype).name, config.flags));
+  if (made.status != 0) throw std::runtime_error(made.output);
+  handle_ = dlopen((scratch.path / "libt.so").c_str(), RTLD_NOW);
+  if (handle_ == nullptr) throw std::runtime_error(dlerror());
+  const char* table = reinterpret_cast<const char* (*)()>(dlsym(handle_, "t_signatures"))();
+  signature_ = std::make_shared<nlohmann::json>(nlohmann::json::parse(table)["operators"][0]);
+}
+
+std::string Library::last_error() const { return reinterpret_cast<const char* (*)()>(dlsym(handle_, "t_last_error"))(); }
+
+Library::Function Library::function(const std::string& name) const {
+  return reinterpret_cast<Function>(dlsym(handle_, ("t_" + name).c_str()));
+}
+
+halyard_status Library::call_function(const std::string& name, std::vector<const void*> words) const {
+  words.resize(8);
+  return function(name)(words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7]);
+}
+
+std::vector<int64_t> Library::pack_params(const Arguments& arguments) const {
+  const int64_t size = signature_->at("params_size");
+  std::vector<int64_t> words(size / 8);
+  words[0] = size;
+  size_t used = 0;
+  for (const auto& param : signature_->at("params")) {
+    const auto given = arguments.params.find(param["name"]);
+    used += given != arguments.params.end() ? 1 : 0;
+    const double value = given != arguments.params.end() ? given->second : param["default"].is_null() ? NAN : param["default"].get<double>();
+    words[param["offset"].get<int>() / 8] = param["kind"] == "real" ? std::bit_cast<int64_t>(value) : std::isnan(value) ? HALYARD_UNSET_INT : static_cast<int64_t>(value);
+  }
+  if (used != arguments.params.size()) throw std::runtime_error("the test sets a parameter that " + op_ + " lacks");
+  for (const auto& tensor : signature_->at("tensors")) {
+    if (!tensor.contains("offset") || !arguments.tensors.contains(tensor["name"])) continue;
+    words[tensor["offset"].get<int>() / 8] = reinterpret_cast<intptr_t>(&arguments[tensor["name"]]);
+  }
+  return words;
+}
+
+std::vector<const void*> Library::pack_tensors(const Arguments& arguments, bool with_outputs) const {
+  std::vector<const void*> pointers;
+  for (const auto& tensor : signature_->at("tensors")) {
+    if (!tensor.contains("argument") || (!with_outputs && tensor["role"] == "output")) continue;
+    const size_t position = tensor["argument"];
+    pointers.resize(std::max(pointers.size(), position + 1));
+    pointers[position] = arguments.tensors.contains(tensor["name"]) ? &arguments[tensor["name"]] : nullptr;
+  }
+  return pointers;
+}
+
+std::vector<std::string> Library::outputs() const {
+  std::vector<std::string> names;
+  for (const auto& tensor : signature_->at("tensors")) {
+    if (tensor["role"] != "input") names.push_back(tensor["name"]);
+  }
+  return names;
+}
+
+Arguments Library::prepare(const Problem& problem, Layout layout, bool in_place) const {
+  Arguments arguments;
+  arguments.params = problem.params;
+  for (const auto& [name, values] : problem.inputs) arguments.tensors[name] = std::make_shared<Stored>(values, layout);
+
+  std::vector<nlohmann::json> outputs;
+  std::ranges::copy_if(signature_->at("tensors"), std::back_inserter(outputs), [](const auto& t) { return t["role"] == "output"; });
+  std::vector<halyard_shape> shapes(outputs.size());
+  std::vector<const void*> words = pack_tensors(arguments, false);
+  for (const halyard_shape& shape : shapes) words.push_back(&shape);
+  const std::vector<int64_t> params = pack_params(arguments);
+  words.push_back(params.data());
+  if (call_function(op_ + "_shapes", words) != HALYARD_OK) throw std::runtime_error(last_error());
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Values blank({shapes[i].shape, shapes[i].shape + shapes[i].ndim}, dtype_of(shapes[i].dtype));
+    std::ranges::fill(blank.data, NAN);
+    arguments.tensors[outputs[i]["name"]] = in_place && outputs[i].contains("in_place") ? arguments.tensors.at(outputs[i]["in_place"]) : std::make_shared<Stored>(blank, layout);
+  }
+  return arguments;
+}
+
+halyard_status Library::call(const Arguments& arguments) const {
+  const std::vector<int64_t> params = pack_params(arguments);
+  std::vector<const void*> words = pack_tensors(arguments, true);
+  words.insert(words.begin(), &arguments.context);
+  words.push_back(params.data());
+  return call_function(op_, words);
+}
+
+size_t Library::workspace(const Arguments& arguments) const {
+  const std::vector<int64_t> params = pack_params(arguments);
+  size_t bytes = SIZE_MAX;
+  std::vector<const void*> words = pack_tensors(arguments, false);
+  words.insert(words.begin(), &arguments.context);
+  words.insert(words.end(), {&bytes, params.data()});
+  if (call_function(op_ + "_workspace", words) != HALYARD_OK) throw std::runtime_error(last_error());
+  return bytes;
+}
+
+}  // namespace halyard::test

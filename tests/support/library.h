@@ -1,0 +1,63 @@
+// Libraries from `halyard generate`, called through their C functions. Nothing here needs Halide.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "tests/support/memory.h"
+#include "tests/support/problems.h"
+
+namespace halyard::test {
+
+// A type on an instruction set.
+struct Config {
+  DType dtype;
+  std::string name;   // "avx2_bf16"
+  std::string flags;  // for `generate`
+};
+
+// Every type on the machine's best instruction set, and one type on each of the others; with
+// $HALYARD_TEST_ALL, every type on each. One that the machine lacks has its schedule compiled for
+// the best one instead. With $HALYARD_TEST_DISPATCH, f16 in a library of all instruction sets.
+std::vector<Config> configs();
+Config best_config(DType dtype);
+
+// The arguments of one call. A test may change them before it makes the call.
+struct Arguments {
+  std::map<std::string, std::shared_ptr<Stored>> tensors;
+  Params params;
+  halyard_context context = HALYARD_CONTEXT_INIT;
+
+  DLTensor& operator[](const std::string& name) const { return tensors.at(name)->tensor; }
+};
+
+class Library {
+ public:
+  // Generated on first use.
+  static const Library& of(const std::string& op, const Config& config);
+
+  // The outputs have the shapes that the library asks for, and are full of NaN.
+  Arguments prepare(const Problem& problem, Layout layout = Layout::against_end, bool in_place = false) const;
+  std::vector<std::string> outputs() const;
+
+  halyard_status call(const Arguments& arguments) const;
+  size_t workspace(const Arguments& arguments) const;
+  std::string last_error() const;
+
+  // For calls that the above cannot express.
+  std::vector<int64_t> pack_params(const Arguments& arguments) const;
+  std::vector<const void*> pack_tensors(const Arguments& arguments, bool with_outputs) const;
+  // Every argument fits a register or a stack slot, and a function ignores those past its last.
+using Word = const void*;
+using Function = halyard_status (*)(Word, Word, Word, Word, Word, Word, Word, Word);
+Function function(const std::string& name) const;
+halyard_status call_function(const std::string& name, std::vector<const void*> words) const;
+
+ private:
+  Library(const std::string& op, const Config& config);
+
+  std::string op_;
+  void* handle_;
+  std::shared_ptr<nlohmann::json> signature_;
+};
+
+}  // namespace halyard::test
