@@ -13,10 +13,14 @@ namespace {
 
 using internal::fail;
 
-// In brackets, if it has any of these operators.
-std::string operand(const Size& size, const char* operators) {
-  return size.text().find_first_of(operators) == std::string::npos ? size.text()
-                                                                   : "(" + size.text() + ")";
+// In brackets, if it has any of these operators outside brackets.
+std::string operand(const Size& size, std::string_view operators) {
+  int depth = 0;
+  for (const char c : size.text()) {
+    depth += (c == '(' ? 1 : 0) - (c == ')' ? 1 : 0);
+    if (depth == 0 && operators.find(c) != std::string_view::npos) return "(" + size.text() + ")";
+  }
+  return size.text();
 }
 
 }  // namespace

@@ -63,18 +63,21 @@ static double worse(double so_far, double got, double expected) {
   return error <= so_far || isnan(so_far) ? so_far : error;
 }
 
-static double rmsnorm_error(const DLTensor* x, const DLTensor* weight, const DLTensor* y, double eps) {
+static double rmsnorm_error(const DLTensor* x, const DLTensor* weight, const DLTensor* y,
+                            double eps) {
   double error = 0;
   for (int64_t row = 0; row < x->shape[0] * HIDDEN; row += HIDDEN) {
     double squares = 0;
     for (int i = 0; i < HIDDEN; ++i) squares += at(x, row + i) * at(x, row + i);
     const double rms = sqrt((squares / HIDDEN) + eps);
-    for (int i = 0; i < HIDDEN; ++i) error = worse(error, at(y, row + i), at(x, row + i) / rms * at(weight, i));
+    for (int i = 0; i < HIDDEN; ++i)
+      error = worse(error, at(y, row + i), at(x, row + i) / rms * at(weight, i));
   }
   return error;
 }
 
-static double rope_error(const DLTensor* x, const float* cosines, const float* sines, const DLTensor* y) {
+static double rope_error(const DLTensor* x, const float* cosines, const float* sines,
+                         const DLTensor* y) {
   double error = 0;
   for (int64_t head = 0; head < x->shape[0] * HIDDEN; head += HEAD) {
     for (int i = 0; i < PAIRS; ++i) {
@@ -99,7 +102,8 @@ int main(int argc, char** argv) {
   const int64_t tokens = argc > 1 ? strtol(argv[1], NULL, 10) : 2048;
   if (tokens < 1 || tokens > 131072) return fputs("TOKENS must be from 1 to 131072\n", stderr), 2;
   int64_t shape[] = {tokens, HIDDEN}, table_shape[] = {tokens, PAIRS};
-  DLTensor x = tensor(BF16, 2, shape), y = tensor(BF16, 2, shape), weight = tensor(BF16, 1, shape + 1);
+  DLTensor x = tensor(BF16, 2, shape), y = tensor(BF16, 2, shape),
+           weight = tensor(BF16, 1, shape + 1);
   DLTensor cosines = tensor(F32, 2, table_shape), sines = tensor(F32, 2, table_shape);
   double seconds[REPEATS];
   fill(&x, tokens * HIDDEN);

@@ -10,7 +10,7 @@ namespace halyard::runtime {
 
 // Each includes the one before. AArch64 has only the baseline.
 enum class Isa : uint8_t { baseline, avx2, avx512 };
-inline constexpr std::array kIsaNames = {"baseline", "avx2", "avx512"};
+[[maybe_unused]] constexpr std::array kIsaNames = {"baseline", "avx2", "avx512"};
 
 struct Cpu {
   Isa isa;              // the best that CPU and system support, capped by $HALYARD_ISA

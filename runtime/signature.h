@@ -45,12 +45,13 @@ struct ElementInfo {
   DLDataType dtype;
 };
 
-inline constexpr std::array<ElementInfo, 6> kElements = {{{"f32", {kDLFloat, 32, 1}},
-                                                          {"f16", {kDLFloat, 16, 1}},
-                                                          {"bf16", {kDLBfloat, 16, 1}},
-                                                          {"f64", {kDLFloat, 64, 1}},
-                                                          {"i32", {kDLInt, 32, 1}},
-                                                          {"i64", {kDLInt, 64, 1}}}};
+// No variable of the runtime is `inline`: GCC would make it a symbol that cannot be localised.
+[[maybe_unused]] constexpr std::array<ElementInfo, 6> kElements = {{{"f32", {kDLFloat, 32, 1}},
+                                                                    {"f16", {kDLFloat, 16, 1}},
+                                                                    {"bf16", {kDLBfloat, 16, 1}},
+                                                                    {"f64", {kDLFloat, 64, 1}},
+                                                                    {"i32", {kDLInt, 32, 1}},
+                                                                    {"i64", {kDLInt, 64, 1}}}};
 
 constexpr const ElementInfo& info(Element e) { return kElements[static_cast<int>(e)]; }
 constexpr int bytes_of(Element e) { return info(e).dtype.bits / 8; }
@@ -66,7 +67,8 @@ constexpr Id kExtent = 1;  // the extent of the axis being matched
 struct RowDivisor {
   Id extent, multiplier, shift;
 };
-inline constexpr std::array<RowDivisor, kRowAxes - 1> kRowDivisors = {{{2, 3, 4}, {5, 6, 7}}};
+[[maybe_unused]] constexpr std::array<RowDivisor, kRowAxes - 1> kRowDivisors = {
+    {{2, 3, 4}, {5, 6, 7}}};
 constexpr Id kFirstSymbol = 8;
 
 struct Symbol {

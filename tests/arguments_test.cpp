@@ -16,11 +16,13 @@ using testing::HasSubstr;
 
 const Library& library_of(const std::string& op) { return Library::of(op, best_config(f32)); }
 
-void replace(Arguments& a, const std::string& name, const Values& values) { a.tensors[name] = std::make_shared<Stored>(values); }
+void replace(Arguments& a, const std::string& name, const Values& values) {
+  a.tensors[name] = std::make_shared<Stored>(values);
+}
 
 // Spoils a call that has just succeeded, so that what the library remembers is tested too.
-void expect_refusal(const std::string& op, const std::function<void(Arguments&)>& spoil, const std::string& message,
-                    halyard_status status = HALYARD_INVALID) {
+void expect_refusal(const std::string& op, const std::function<void(Arguments&)>& spoil,
+                    const std::string& message, halyard_status status = HALYARD_INVALID) {
   SCOPED_TRACE(message);
   const Library& library = library_of(op);
   const Problem problem = problems_for(op, f32)[0];
@@ -41,20 +43,27 @@ void expect_refusal(const std::string& op, const std::function<void(Arguments&)>
 }
 
 TEST(Arguments, WrongShapesAreRefused) {
-  const auto shaped = [](const char* name, const Shape& shape) { return [=](Arguments& a) { replace(a, name, Values(shape, f32)); }; };
+  const auto shaped = [](const char* name, const Shape& shape) {
+    return [=](Arguments& a) { replace(a, name, Values(shape, f32)); };
+  };
   expect_refusal("rmsnorm", shaped("weight", {7}), "weight has shape [7], expected [N=211]");
   expect_refusal("rmsnorm", shaped("weight", {1}), "weight has shape [1], expected [N=211]");
   expect_refusal("rmsnorm", shaped("weight", {1, 211}), "weight has shape [1, 211]");
   expect_refusal("rmsnorm", shaped("y", {4, 211}), "y has shape [4, 211], expected [5, N=211]");
   expect_refusal("rmsnorm", shaped("x", {}), "x has shape [], expected [..., N]");
-  expect_refusal("modulate_fused", shaped("scale", {2, 211}), "scale has shape [2, 211], which does not broadcast to [5, D=211]");
+  expect_refusal("modulate_fused", shaped("scale", {2, 211}),
+                 "scale has shape [2, 211], which does not broadcast to [5, D=211]");
   expect_refusal("gate_add", shaped("branch", {211}), "branch has shape [211]");
-  expect_refusal("rope", shaped("sin", {11, 70}), "sin has shape [11, 70], expected [P=11, R/2=71]");
+  expect_refusal("rope", shaped("sin", {11, 70}),
+                 "sin has shape [11, 70], expected [P=11, R/2=71]");
   expect_refusal("rope", shaped("y", {5, 3, 150}), "y has shape [5, 3, 150]");
-  expect_refusal("rope", shaped("x", {2, 5, 3, 140}), "more elements than a head has (D=140, R=142)");
+  expect_refusal("rope", shaped("x", {2, 5, 3, 140}),
+                 "more elements than a head has (D=140, R=142)");
   expect_refusal("rope_qk", shaped("k", {5, 1, 150}), "k has shape [5, 1, 150]");
   expect_refusal("rope_2d", shaped("x", {2, 5, 3, 74}), "multiple of 4 (D=74)");
-  expect_refusal("rope", [&](Arguments& a) { shaped("x", {12, 3, 150})(a), a.tensors.erase("positions"); }, "a row for each token (S=12, P=11)");
+  expect_refusal(
+      "rope", [&](Arguments& a) { shaped("x", {12, 3, 150})(a), a.tensors.erase("positions"); },
+      "a row for each token (S=12, P=11)");
 }
 
 TEST(Arguments, MalformedTensorsAreRefused) {
@@ -65,30 +74,53 @@ TEST(Arguments, MalformedTensorsAreRefused) {
   expect_refusal("rmsnorm", [](Arguments& a) { a["x"].ndim = 9; }, "x has 9 axes");
   expect_refusal("rmsnorm", [](Arguments& a) { a["x"].ndim = -1; }, "x has -1 axes");
   expect_refusal("rmsnorm", [](Arguments& a) { a["x"].shape[0] = -5; }, "x has shape [-5, 211]");
-  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].shape[0] = INT64_MAX; }, "sizes must be from 0");
+  expect_refusal(
+      "rmsnorm", [](Arguments& a) { a["x"].shape[0] = INT64_MAX; }, "sizes must be from 0");
   expect_refusal("rmsnorm", [](Arguments& a) { a["y"].byte_offset = 2; }, "y is not aligned");
-  expect_refusal("rmsnorm", [](Arguments& a) { a["weight"].dtype.bits = 16; }, "weight has type f16, expected f32");
-  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].dtype.bits = 64; }, "x has type f64, expected f32 or f16 or bf16");
+  expect_refusal(
+      "rmsnorm", [](Arguments& a) { a["weight"].dtype.bits = 16; },
+      "weight has type f16, expected f32");
+  expect_refusal(
+      "rmsnorm", [](Arguments& a) { a["x"].dtype.bits = 64; },
+      "x has type f64, expected f32 or f16 or bf16");
   expect_refusal("rmsnorm", [](Arguments& a) { a["x"].dtype.lanes = 4; }, "x has type f32x4");
-  expect_refusal("rope", [](Arguments& a) { a["positions"].dtype.code = kDLUInt; }, "positions has type u64, expected i32 or i64");
+  expect_refusal(
+      "rope", [](Arguments& a) { a["positions"].dtype.code = kDLUInt; },
+      "positions has type u64, expected i32 or i64");
 }
 
 TEST(Arguments, WhatCannotBeDoneIsRefused) {
-  const auto unsupported = [](const char* op, const std::function<void(Arguments&)>& spoil, const char* message) {
+  const auto unsupported = [](const char* op, const std::function<void(Arguments&)>& spoil,
+                              const char* message) {
     expect_refusal(op, spoil, message, HALYARD_UNSUPPORTED);
   };
-  unsupported("rmsnorm", [](Arguments& a) { a["x"].device.device_type = kDLCUDA; }, "x is on DLPack device type 2");
-  unsupported("rmsnorm", [](Arguments& a) { a["x"].strides[0] = (int64_t{1} << 32) + 211; }, "x has a stride of 4294967507");
+  unsupported(
+      "rmsnorm", [](Arguments& a) { a["x"].device.device_type = kDLCUDA; },
+      "x is on DLPack device type 2");
+  unsupported(
+      "rmsnorm", [](Arguments& a) { a["x"].strides[0] = (int64_t{1} << 32) + 211; },
+      "x has a stride of 4294967507");
   unsupported("rmsnorm", [](Arguments& a) { a["x"].strides[0] = INT64_MIN; }, "x has a stride of");
-  unsupported("layernorm", [](Arguments& a) { a["x"].strides[1] = 2; }, "x has an innermost stride of 2");
-  unsupported("rmsnorm", [](Arguments& a) { a["x"].dtype = a["weight"].dtype = a["y"].dtype = info(bf16).dtype; }, "not generated for x of type bf16");
-  unsupported("rmsnorm_bwd", [](Arguments& a) {
-    for (const char* name : {"x", "dy", "dx"}) a.tensors[name] = std::make_shared<Stored>(Values({2, 2, 2, 2, 211}, f32), Layout::padded);
-  }, "leading axes must merge into at most 3");
+  unsupported(
+      "layernorm", [](Arguments& a) { a["x"].strides[1] = 2; }, "x has an innermost stride of 2");
+  unsupported(
+      "rmsnorm",
+      [](Arguments& a) { a["x"].dtype = a["weight"].dtype = a["y"].dtype = info(bf16).dtype; },
+      "not generated for x of type bf16");
+  unsupported(
+      "rmsnorm_bwd",
+      [](Arguments& a) {
+        for (const char* name : {"x", "dy", "dx"})
+          a.tensors[name] =
+              std::make_shared<Stored>(Values({2, 2, 2, 2, 211}, f32), Layout::padded);
+      },
+      "leading axes must merge into at most 3");
 }
 
 TEST(Arguments, WrongParametersAreRefused) {
-  const auto set = [](const char* name, double value) { return [=](Arguments& a) { a.params[name] = value; }; };
+  const auto set = [](const char* name, double value) {
+    return [=](Arguments& a) { a.params[name] = value; };
+  };
   expect_refusal("rmsnorm", set("eps", NAN), "eps is nan");
   expect_refusal("rmsnorm", set("eps", -1), "eps must not be negative (eps=-1)");
   expect_refusal("rmsnorm", set("dim", 2), "dim=2 is not one of its axes");
@@ -104,7 +136,9 @@ TEST(Arguments, WrongParametersAreRefused) {
   expect_refusal("rope_table", set("rope_type", 4), "rope_type is 4");
   expect_refusal("rmsnorm", [](Arguments& a) { a.context.size = 0; }, "context.size is 0");
   expect_refusal("rmsnorm", [](Arguments& a) { a.context.threads = -1; }, "context.threads is -1");
-  expect_refusal("rmsnorm_bwd", [](Arguments& a) { a.context.workspace = &a, a.context.workspace_size = 8; }, "the workspace has 8 bytes");
+  expect_refusal(
+      "rmsnorm_bwd", [](Arguments& a) { a.context.workspace = &a, a.context.workspace_size = 8; },
+      "the workspace has 8 bytes");
 }
 
 TEST(Arguments, IndicesOutOfRangeAreRefused) {
@@ -116,10 +150,12 @@ TEST(Arguments, IndicesOutOfRangeAreRefused) {
       replace(a, name, indices);
     };
   };
-  expect_refusal("rope", last_is("positions", 11, DType::i32), "positions holds 11, expected at least 0 and less than 11 (P=11)");
+  expect_refusal("rope", last_is("positions", 11, DType::i32),
+                 "positions holds 11, expected at least 0 and less than 11 (P=11)");
   expect_refusal("rope", last_is("positions", -1, DType::i64), "positions holds -1");
   expect_refusal("rope_qk", last_is("positions", 0x1p32, DType::i64), "positions holds 4294967296");
-  expect_refusal("cache_write", last_is("slots", 9, DType::i64), "slots holds 9, expected less than 9");
+  expect_refusal("cache_write", last_is("slots", 9, DType::i64),
+                 "slots holds 9, expected less than 9");
 }
 
 TEST(Arguments, OverlapsAreRefused) {
@@ -128,7 +164,9 @@ TEST(Arguments, OverlapsAreRefused) {
   };
   expect_refusal("rmsnorm", at("y", "x", 4), "y overlaps x without being the same view");
   expect_refusal("rmsnorm", at("weight", "y", 16), "y overlaps weight");
-  expect_refusal("rmsnorm", [](Arguments& a) { a["y"].strides[0] = 210; }, "y has strides that make its own elements overlap");
+  expect_refusal(
+      "rmsnorm", [](Arguments& a) { a["y"].strides[0] = 210; },
+      "y has strides that make its own elements overlap");
   expect_refusal("rmsnorm", [](Arguments& a) { a["y"].strides[0] = 0; }, "own elements overlap");
   expect_refusal("add_rmsnorm", at("sum", "x", 0), "sum overlaps x");
   expect_refusal("add_rmsnorm", at("sum", "y", 0), "sum overlaps y");
@@ -139,17 +177,21 @@ TEST(Arguments, OverlapsAreRefused) {
 TEST(Arguments, OverlapIsExactForRandomViews) {
   std::mt19937 rng(1);  // NOLINT(cert-msc51-cpp)
   std::array<char, 1> base{};
-  const auto pick = [&](int low, int high) { return std::uniform_int_distribution(low, high)(rng); };
+  const auto pick = [&](int low, int high) {
+    return std::uniform_int_distribution(low, high)(rng);
+  };
   const auto random_view = [&](std::multiset<int64_t>& bytes) {
     runtime::View view{};
     view.element = pick(0, 1) == 0 ? f16 : f32;
     const int64_t size = runtime::bytes_of(view.element);
     std::vector<int64_t> starts = {size * pick(0, 40)};
-    view.data = reinterpret_cast<char*>(reinterpret_cast<intptr_t>(base.data()) + starts[0]);  // NOLINT(performance-no-int-to-ptr)
+    view.data = reinterpret_cast<char*>(reinterpret_cast<intptr_t>(base.data()) +
+                                        starts[0]);  // NOLINT(performance-no-int-to-ptr)
     for (const int rank = pick(0, 3); view.rank < rank; ++view.rank) {
       view.extent[view.rank] = pick(1, 4);
       view.stride[view.rank] = pick(-20, 20);
-      for (size_t i = 0, n = starts.size(); i < n * (view.extent[view.rank] - 1); ++i) starts.push_back(starts[i] + (view.stride[view.rank] * size));
+      for (size_t i = 0, n = starts.size(); i < n * (view.extent[view.rank] - 1); ++i)
+        starts.push_back(starts[i] + (view.stride[view.rank] * size));
     }
     for (const int64_t start : starts) {
       for (int b = 0; b < size; ++b) bytes.insert(start + b);
@@ -159,7 +201,9 @@ TEST(Arguments, OverlapIsExactForRandomViews) {
   for (int trial = 0; trial < 5000; ++trial) {
     std::multiset<int64_t> in_a, in_b;
     const runtime::View a = random_view(in_a), b = random_view(in_b);
-    ASSERT_EQ(overlaps(a, b), std::ranges::any_of(in_a, [&](int64_t byte) { return in_b.contains(byte); })) << trial;
+    ASSERT_EQ(overlaps(a, b),
+              std::ranges::any_of(in_a, [&](int64_t byte) { return in_b.contains(byte); }))
+        << trial;
     ASSERT_EQ(overlaps_itself(a), std::ranges::adjacent_find(in_a) != in_a.end()) << trial;
   }
 }
@@ -172,10 +216,12 @@ TEST(Arguments, SlicesOfAFusedBufferAreUsedWhereTheyLie) {
   const Shape strides = {kToken, kHead, 1};
   Arguments arguments = library.prepare(problem);
   arguments.tensors["q"] = std::make_shared<Stored>(problem.inputs.at("q"), strides, qkv, 0);
-  arguments.tensors["k"] = std::make_shared<Stored>(problem.inputs.at("k"), strides, qkv, 4 * kHead);
+  arguments.tensors["k"] =
+      std::make_shared<Stored>(problem.inputs.at("k"), strides, qkv, 4 * kHead);
   const Stored v(problem.inputs.at("k"), strides, qkv, 6 * kHead);
   ASSERT_EQ(library.call(arguments), HALYARD_OK) << library.last_error();
-  for (const auto& [name, expected] : reference(problem)) EXPECT_EQ(mismatch(arguments.tensors[name]->values(), expected), "");
+  for (const auto& [name, expected] : reference(problem))
+    EXPECT_EQ(mismatch(arguments.tensors[name]->values(), expected), "");
   EXPECT_EQ(v.values().data, problem.inputs.at("k").data);
 }
 
@@ -191,10 +237,12 @@ TEST(Arguments, OffsetsMayPassTwoToThe31) {
       Shape strides(stored->tensor.ndim, 1);
       for (size_t i = strides.size() - 1; i > 0; --i) strides[i - 1] = strides[i] * values.shape[i];
       strides[0] = (int64_t{3} << 30) / (values.shape[0] - 1);
-      stored = std::make_shared<Stored>(values, strides, std::make_shared<Pages>(size_t{13} << 30), 0);
+      stored =
+          std::make_shared<Stored>(values, strides, std::make_shared<Pages>(size_t{13} << 30), 0);
     }
     ASSERT_EQ(library.call(arguments), HALYARD_OK) << library.last_error();
-    for (const auto& [name, expected] : reference(problem)) EXPECT_EQ(mismatch(arguments.tensors[name]->values(), expected), "");
+    for (const auto& [name, expected] : reference(problem))
+      EXPECT_EQ(mismatch(arguments.tensors[name]->values(), expected), "");
   }
 }
 
@@ -210,8 +258,12 @@ TEST(Arguments, ParamsMayBeNullOrFromAnOlderHeader) {
   const Library& library = library_of("rmsnorm");
   Problem problem = problems_for("rmsnorm", f32)[0];
   Arguments a = library.prepare(problem);
-  const auto call = [&](const void* params) { return library.call_function("rmsnorm", {nullptr, &a["x"], &a["weight"], &a["y"], params}); };
-  const auto result = [&] { return mismatch(a.tensors["y"]->values(), reference(problem).at("y")); };
+  const auto call = [&](const void* params) {
+    return library.call_function("rmsnorm", {nullptr, &a["x"], &a["weight"], &a["y"], params});
+  };
+  const auto result = [&] {
+    return mismatch(a.tensors["y"]->values(), reference(problem).at("y"));
+  };
   ASSERT_EQ(call(nullptr), HALYARD_OK);
   EXPECT_EQ(result(), "");
 
@@ -241,13 +293,17 @@ TEST(Arguments, TheGenericEntryPointDoesTheSame) {
 
   halyard_shape shape{};
   const std::array shapes = {&shape};
-  ASSERT_EQ(library.call_function("shapes", {nullptr, list, static_cast<const void*>(shapes.data()), params.data()}), HALYARD_OK);
+  ASSERT_EQ(library.call_function(
+                "shapes", {nullptr, list, static_cast<const void*>(shapes.data()), params.data()}),
+            HALYARD_OK);
   EXPECT_EQ(Shape(shape.shape, shape.shape + shape.ndim), problem.inputs.at("x").shape);
   size_t bytes = 0;
-  ASSERT_EQ(library.call_function("workspace", {nullptr, nullptr, list, &bytes, params.data()}), HALYARD_OK);
+  ASSERT_EQ(library.call_function("workspace", {nullptr, nullptr, list, &bytes, params.data()}),
+            HALYARD_OK);
   EXPECT_EQ(bytes, library.workspace(arguments));
 
-  EXPECT_EQ(library.call_function("call", {reinterpret_cast<const void*>(1), nullptr, list}), HALYARD_INVALID);
+  EXPECT_EQ(library.call_function("call", {reinterpret_cast<const void*>(1), nullptr, list}),
+            HALYARD_INVALID);
   EXPECT_THAT(library.last_error(), HasSubstr("there is no operator 1"));
 }
 

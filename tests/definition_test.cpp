@@ -17,7 +17,9 @@ Values random(const Shape& shape) {
   return random_values(shape, f32, rng);
 }
 
-Values rmsnorm_of(const Values& x, const Values& weight) { return reference({"rmsnorm", {{"x", x}, {"weight", weight}}}).at("y"); }
+Values rmsnorm_of(const Values& x, const Values& weight) {
+  return reference({"rmsnorm", {{"x", x}, {"weight", weight}}}).at("y");
+}
 
 void softmax(Op& op) {
   auto x = op.input("x", "[..., N]"), y = op.output("y", "[..., N]", {.in_place = x});
@@ -62,11 +64,19 @@ TEST(Definition, AReductionMayEndAtALengthFromATensor) {
 TEST(Definition, AFunctionMayBeUsedTwiceInScopes) {
   Schedule s = customize("qk_norm");
   for (const char* scope : {"q_norm", "k_norm"}) {
-    s.compose([](Schedule& callee) { callee.vectorize(callee.get_loops()["squares"]["k"], callee.knob("width", {8, 4})); }, scope);
+    s.compose(
+        [](Schedule& callee) {
+          callee.vectorize(callee.get_loops()["squares"]["k"], callee.knob("width", {8, 4}));
+        },
+        scope);
   }
   EXPECT_THAT(s.text(), testing::HasSubstr("vectorize(\"k_norm.squares.k\", k_norm_width)"));
-  const Tensors in = {{"q", random({3, 4, 40})}, {"k", random({3, 2, 40})}, {"q_weight", random({40})}, {"k_weight", random({40})}};
-  const Tensors out = {{"q", rmsnorm_of(in.at("q"), in.at("q_weight"))}, {"k", rmsnorm_of(in.at("k"), in.at("k_weight"))}};
+  const Tensors in = {{"q", random({3, 4, 40})},
+                      {"k", random({3, 2, 40})},
+                      {"q_weight", random({40})},
+                      {"k_weight", random({40})}};
+  const Tensors out = {{"q", rmsnorm_of(in.at("q"), in.at("q_weight"))},
+                       {"k", rmsnorm_of(in.at("k"), in.at("k_weight"))}};
   EXPECT_EQ(fault_in(s.build(), {"qk_norm", in}, out), "");
 }
 
@@ -74,14 +84,17 @@ TEST(Definition, AnotherOperatorsScheduleComposes) {
   const auto doubled = [](Op& op) {
     auto x = op.input("x", "[..., N]"), y = op.output("y", "[..., N]");
     auto [row, col] = op.loops("row", "col");
-    y(row, col) = 2 * x(row, col) * inverse_rms(op.scope("norm"), x, {row}, op.dim("N"), 1e-6f)(row);
+    y(row, col) =
+        2 * x(row, col) * inverse_rms(op.scope("norm"), x, {row}, op.dim("N"), 1e-6f)(row);
   };
   Schedule callee = customize("rmsnorm"), s = customize("doubled", doubled);
   schedule_rmsnorm_cpu(callee);
   s.compose(callee, "norm");
   EXPECT_THAT(s.text(), testing::HasSubstr("compute_at(\"norm.squares\", \"y.row\")"));
   const Values x = random({3, 70});
-  EXPECT_EQ(fault_in(s.build(), {"doubled", {{"x", x}}}, {{"y", rmsnorm_of(x, {{70}, f32, std::vector(70, 2.0)})}}), "");
+  EXPECT_EQ(fault_in(s.build(), {"doubled", {{"x", x}}},
+                     {{"y", rmsnorm_of(x, {{70}, f32, std::vector(70, 2.0)})}}),
+            "");
 }
 
 TEST(Definition, AStageMayBePlainHalide) {
@@ -89,22 +102,25 @@ TEST(Definition, AStageMayBePlainHalide) {
   for (const float gain : {1.0f, 3.0f}) {
     const auto cumulative = [&](Op& op) {
       auto x = op.input("x", "[M, N]"), y = op.output("y", "[M, N]", {.in_place = x});
-      auto sums = op.halide("sums", "[M, N]", {x}, [=, n = op.dim("N")](const std::vector<Halide::Func>& in) {
-        const Halide::Var col, row;
-        const Halide::RDom r(1, n - 1);
-        Halide::Func f;
-        f(col, row) = in[0](col, row) * gain;
-        f(r, row) += f(r - 1, row);
-        f.update().parallel(row);
-        return f;
-      });
+      auto sums = op.halide("sums", "[M, N]", {x},
+                            [=, n = op.dim("N")](const std::vector<Halide::Func>& in) {
+                              const Halide::Var col, row;
+                              const Halide::RDom r(1, n - 1);
+                              Halide::Func f;
+                              f(col, row) = in[0](col, row) * gain;
+                              f(r, row) += f(r - 1, row);
+                              f.update().parallel(row);
+                              return f;
+                            });
       auto [row, col] = op.loops("row", "col");
       y(row, col) = sums(row, col);
     };
     const Values x = random({3, 9});
     Values y = x;
     for (int i = 0; i < y.size(); ++i) y[i] = (gain * x[i]) + (i % 9 > 0 ? y[i - 1] : 0);
-    EXPECT_EQ(fault_in(customize("cumulative", cumulative).build(), {"cumulative", {{"x", x}}}, {{"y", y}}, {{"y", "x"}}), "");
+    EXPECT_EQ(fault_in(customize("cumulative", cumulative).build(), {"cumulative", {{"x", x}}},
+                       {{"y", y}}, {{"y", "x"}}),
+              "");
   }
 }
 
@@ -114,7 +130,9 @@ TEST(Definition, ConstantsThatPrintAlikeAreDifferentKernels) {
       auto x = op.input("x", "[]");
       op.output("y", "[]")() = x() * constant;
     };
-    EXPECT_EQ(fault_in(customize("scaled", scaled).build(), {"scaled", {{"x", {{}, f32, {1}}}}}, {{"y", {{}, f32, {constant}}}}), "");
+    EXPECT_EQ(fault_in(customize("scaled", scaled).build(), {"scaled", {{"x", {{}, f32, {1}}}}},
+                       {{"y", {{}, f32, {constant}}}}),
+              "");
   }
 }
 
@@ -126,7 +144,9 @@ TEST(Definition, AnAccessThatOnlySomeSizesAllowIsCheckedAtTheCall) {
   };
   const Callable f = customize("lookup", lookup).build();
   const Values x({2}, f32, {1, 2});
-  EXPECT_EQ(fault_in(f, {"lookup", {{"x", x}, {"table", {{3}, f32, {10, 20, 30}}}}}, {{"y", {{2}, f32, {11, 32}}}}), "");
+  EXPECT_EQ(fault_in(f, {"lookup", {{"x", x}, {"table", {{3}, f32, {10, 20, 30}}}}},
+                     {{"y", {{2}, f32, {11, 32}}}}),
+            "");
   const auto too_short = [&] { fault_in(f, {"lookup", {{"x", x}, {"table", x}}}, {{"y", x}}); };
   EXPECT_THAT(too_short, refuses("index 0 of table would go outside it"));
 }
@@ -135,11 +155,13 @@ TEST(Definition, ACallableServesOnlyTheVariantThatWasBuilt) {
   const Callable rope = customize("rope", {.dtype = f16}).build();
   Problem problem = problems_for("rope", f16)[0];
   problem.params["interleaved"] = 1;
-  EXPECT_THAT([&] { fault_in(rope, problem); }, refuses("is called with (f16, Table=f16, interleaved=true)"));
+  EXPECT_THAT([&] { fault_in(rope, problem); },
+              refuses("is called with (f16, Table=f16, interleaved=true)"));
   problem.params = {{"invers", 1}};
   EXPECT_THAT([&] { fault_in(rope, problem); }, refuses("did you mean 'inverse'"));
   EXPECT_THAT([] { customize("rmsnorm", {.dtype = f64}); }, refuses("rmsnorm does not take f64"));
-  EXPECT_THAT([] { customize("rope", {.variant = {{"Table", "f16"}}}); }, refuses("Table cannot be f16 when T is f32"));
+  EXPECT_THAT([] { customize("rope", {.variant = {{"Table", "f16"}}}); },
+              refuses("Table cannot be f16 when T is f32"));
   EXPECT_THAT([] { customize("rope", {.target = "tpu"}); }, refuses("no target 'tpu'"));
 }
 
@@ -165,8 +187,10 @@ TEST(Definition, WrongSignaturesAreRefused) {
   expect_refusal("'N' already names", [](Parts& p) { p.op.param("N", 1); });
   expect_refusal("'default' is reserved", [](Parts& p) { p.op.param("default", 1); });
   expect_refusal("must be a letter followed by", [](Parts& p) { p.op.input("a); evil(", "[M]"); });
-  expect_refusal("their shapes differ", [](Parts& p) { p.op.output("z", "[N, M]", {.in_place = p.x}); });
-  expect_refusal("cannot be checked before a call", [](Parts& p) { p.op.require(p.x(0, 0) > 0, "positive"); });
+  expect_refusal("their shapes differ",
+                 [](Parts& p) { p.op.output("z", "[N, M]", {.in_place = p.x}); });
+  expect_refusal("cannot be checked before a call",
+                 [](Parts& p) { p.op.require(p.x(0, 0) > 0, "positive"); });
   expect_refusal("too many tensors: the limit is 16", [](Parts& p) {
     for (int n = 0; n < 20; ++n) p.op.input("t" + std::to_string(n), "[M]");
   });
@@ -176,18 +200,24 @@ TEST(Definition, WrongAlgorithmsAreRefused) {
   expect_refusal("nothing is stored", [](Parts&) {});
   expect_refusal("x takes 2 indices, and was given 1", [](Parts& p) { p.y(p.i, p.j) = p.x(p.i); });
   expect_refusal("k is a reduction loop: use +=", [](Parts& p) { p.y(p.i, p.j) = p.x(p.i, p.k); });
-  expect_refusal("j is on the right but not on the left", [](Parts& p) { p.y(p.i, 0) = p.x(p.i, p.j); });
+  expect_refusal("j is on the right but not on the left",
+                 [](Parts& p) { p.y(p.i, 0) = p.x(p.i, p.j); });
   expect_refusal("an input cannot be assigned to", [](Parts& p) { p.x(p.i, p.j) = 0; });
   expect_refusal("an output is stored once", [](Parts& p) { p.y(p.i, p.j) += p.x(p.i, p.k); });
-  expect_refusal("the output y cannot be read", [](Parts& p) { p.y(p.i, p.j) = p.y(p.i, p.j) + 1; });
-  expect_refusal("later is read before it is defined", [](Parts& p) { p.y(p.i, p.j) = p.op.stage("later")(p.i); });
-  expect_refusal("index 1 of x goes outside it", [](Parts& p) { p.y(p.i, p.j) = p.x(p.i, p.j + 1); });
-  expect_refusal("index 1 of x could be anything", [](Parts& p) { p.y(p.i, p.j) = p.x(p.i, Halide::cast<int>(p.x(p.i, p.j))); });
+  expect_refusal("the output y cannot be read",
+                 [](Parts& p) { p.y(p.i, p.j) = p.y(p.i, p.j) + 1; });
+  expect_refusal("later is read before it is defined",
+                 [](Parts& p) { p.y(p.i, p.j) = p.op.stage("later")(p.i); });
+  expect_refusal("index 1 of x goes outside it",
+                 [](Parts& p) { p.y(p.i, p.j) = p.x(p.i, p.j + 1); });
+  expect_refusal("index 1 of x could be anything",
+                 [](Parts& p) { p.y(p.i, p.j) = p.x(p.i, Halide::cast<int>(p.x(p.i, p.j))); });
   expect_refusal("j indexes no axis by itself", [](Parts& p) { p.y(p.i, p.j / 2) = 0; });
   expect_refusal("op.scope", [](Parts& p) {
     for (int twice = 0; twice < 2; ++twice) inverse_rms(p.op, p.x, {p.i}, p.op.dim("N"), 0);
   });
-  expect_refusal("an expression is malformed", [](Parts& p) { p.y(p.i, p.j) = select(p.x(p.i, p.j), 1, 2); });
+  expect_refusal("an expression is malformed",
+                 [](Parts& p) { p.y(p.i, p.j) = select(p.x(p.i, p.j), 1, 2); });
 }
 
 }  // namespace

@@ -23,7 +23,9 @@ class Generate : public testing::Test {
     return outcome.output;
   }
 
-  std::string generate(const std::string& arguments) const { return succeed("\"$halyard\" generate " + arguments); }
+  std::string generate(const std::string& arguments) const {
+    return succeed("\"$halyard\" generate " + arguments);
+  }
 
   Scratch scratch;
 };
@@ -31,8 +33,11 @@ class Generate : public testing::Test {
 TEST_F(Generate, TheDemosLibraryIsSmallAndPlainC) {
   generate("rmsnorm rope modulate_fused rope_table --dtype bf16 --name llm -o out");
   EXPECT_LT(file_size(scratch.path / "out/libllm.a"), 1'000'000);
-  succeed("cc -std=c99 -O2" + kStrict + "-Iout \"$source/examples/llama_ops.c\" -Lout -lllm -lm -pthread -o demo && ./demo 16");
-  EXPECT_EQ(succeed("nm -g --defined-only out/libllm.a | grep ' [A-Za-z] ' | grep -v ' llm_' || true"), "");
+  succeed("cc -std=c99 -O2" + kStrict +
+          "-Iout \"$source/examples/llama_ops.c\" -Lout -lllm -lm -pthread -o demo && ./demo 16");
+  EXPECT_EQ(
+      succeed("nm -g --defined-only out/libllm.a | grep ' [A-Za-z] ' | grep -v ' llm_' || true"),
+      "");
   EXPECT_EQ(succeed("nm -u out/libllm.a | grep -E '_Z|__cxa|__gxx|halide|halyard' || true"), "");
   EXPECT_THAT(scratch.read("out/llm.h"), Not(HasSubstr("alide")));
 }
@@ -40,7 +45,8 @@ TEST_F(Generate, TheDemosLibraryIsSmallAndPlainC) {
 TEST_F(Generate, TheReadmesProgramRuns) {
   generate("rmsnorm --name llm -o out --isa baseline");
   succeed("sed -n '/^```c$/,/^```$/p' \"$source/README.md\" | grep -v '```' > app.c");
-  EXPECT_EQ(succeed("cc -std=c99" + kStrict + "app.c -Iout -Lout -lllm -lm -pthread && ./a.out"), "0.849 1.131\n");
+  EXPECT_EQ(succeed("cc -std=c99" + kStrict + "app.c -Iout -Lout -lllm -lm -pthread && ./a.out"),
+            "0.849 1.131\n");
 }
 
 TEST_F(Generate, TwoLibrariesLinkBesideEachOtherHalideAndDlpack) {
@@ -69,11 +75,16 @@ int main(void) {
   return one_rmsnorm(NULL, &x, &w, &x, NULL);
 })");
   for (const std::string compiler : {"cc -std=c99", "c++ -std=c++11 -x c++"}) {
-    EXPECT_EQ(succeed(compiler + kStrict + "main.c -Ia -Ib -La -Lb -lone -ltwo -lm -pthread && ./a.out"), "1.75 2 rmsnorm: weight is missing\n");
+    EXPECT_EQ(
+        succeed(compiler + kStrict + "main.c -Ia -Ib -La -Lb -lone -ltwo -lm -pthread && ./a.out"),
+        "1.75 2 rmsnorm: weight is missing\n");
   }
   // As on a machine that has no dlpack.h.
-  succeed("sed -i 's/__has_include(<dlpack/__has_include(<absent/' a/one.h b/two.h && sed -i /dlpack/d main.c");
-  succeed("cc -std=c99" + kStrict + "-fsyntax-only -H main.c -Ia -Ib 2>headers && ! grep dlpack headers");
+  succeed(
+      "sed -i 's/__has_include(<dlpack/__has_include(<absent/' a/one.h b/two.h && sed -i /dlpack/d "
+      "main.c");
+  succeed("cc -std=c99" + kStrict +
+          "-fsyntax-only -H main.c -Ia -Ib 2>headers && ! grep dlpack headers");
 }
 
 TEST_F(Generate, GivenAWorkspaceAndAParallelForALibraryAllocatesNothing) {
@@ -105,12 +116,15 @@ TEST_F(Generate, IsReproducibleIncrementalAndSafeInParallel) {
   const std::string job = "\"$halyard\" generate --isa baseline --dtype f16 ";
   // One cache has its kernels from another command, and one is filled by two processes at once.
   succeed("HALYARD_CACHE=c1 " + job + "rope_2d layernorm -j1 -o other");
-  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "layernorm add_rmsnorm -o a"), HasSubstr("[1/1] add_rmsnorm baseline (f16)\n2 kernels, 1 of them"));
-  succeed("export HALYARD_CACHE=c2; " + job + "layernorm add_rmsnorm -o b & " + job + "layernorm add_rmsnorm -o c && wait $!");
+  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "layernorm add_rmsnorm -o a"),
+              HasSubstr("[1/1] add_rmsnorm baseline (f16)\n2 kernels, 1 of them"));
+  succeed("export HALYARD_CACHE=c2; " + job + "layernorm add_rmsnorm -o b & " + job +
+          "layernorm add_rmsnorm -o c && wait $!");
   succeed("diff -r a b && diff -r a c");
 
   const auto written = last_write_time(scratch.path / "a/libops.a");
-  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "layernorm add_rmsnorm -o a"), HasSubstr("2 kernels, 2 of them"));
+  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "layernorm add_rmsnorm -o a"),
+              HasSubstr("2 kernels, 2 of them"));
   EXPECT_EQ(last_write_time(scratch.path / "a/libops.a"), written);
 }
 
@@ -122,7 +136,8 @@ TEST_F(Generate, EmitsOnlyWhatIsAskedFor) {
   EXPECT_EQ(kernels("--dtype float16"), "4\n");
   EXPECT_EQ(kernels("--dtype f16:Table=f32"), "2\n");
   EXPECT_EQ(kernels("--dtype f16:Table=f32,F16:Table=float32 --variant interleaved=False"), "1\n");
-  EXPECT_THAT(scratch.read("ops.h"), HasSubstr("Generated for: f16, Table=f32, interleaved=false."));
+  EXPECT_THAT(scratch.read("ops.h"),
+              HasSubstr("Generated for: f16, Table=f32, interleaved=false."));
   EXPECT_THAT(scratch.read("ops.h"), Not(HasSubstr("rmsnorm")));
 }
 
@@ -146,8 +161,11 @@ TEST_F(Generate, RefusesWrongRequestsAndWritesNothing) {
     EXPECT_EQ(outcome.status, 1) << arguments;
     EXPECT_THAT(outcome.output, HasSubstr(message));
   }
-  EXPECT_THAT(scratch.run("HALYARD_CXX=no-such-compiler \"$halyard\" generate gate_add --isa baseline -o out").output,
-              HasSubstr("no-such-compiler: cannot run it"));
+  EXPECT_THAT(
+      scratch
+          .run("HALYARD_CXX=no-such-compiler \"$halyard\" generate gate_add --isa baseline -o out")
+          .output,
+      HasSubstr("no-such-compiler: cannot run it"));
   EXPECT_FALSE(scratch.has("out"));
 }
 
@@ -158,31 +176,42 @@ TEST_F(Generate, AUsersTextStaysTextInTheHeader) {
     op.require(gain > 0, "100%s \"); four");
     op.output("y", "[]")() = gain;
   };
-  internal::generate_library({"mine", {{"odd", define, nullptr}}, {{}}, {internal::host_target()}}, scratch.path);
-  scratch.write("main.c", "#include <stdio.h>\n#include \"mine.h\"\nint main(void) { mine_odd_params p = mine_odd_defaults();"
-                          "p.gain = 0; mine_odd(0, 0, &p); return puts(mine_last_error()) < 0; }\n");
-  EXPECT_EQ(succeed("cc -std=c99" + kStrict + "main.c -L. -lmine -lm -pthread && ./a.out"), "odd: 100%s \"); four (gain=0)\n");
+  internal::generate_library({"mine", {{"odd", define, nullptr}}, {{}}, {internal::host_target()}},
+                             scratch.path);
+  scratch.write("main.c",
+                "#include <stdio.h>\n#include \"mine.h\"\nint main(void) { mine_odd_params p = "
+                "mine_odd_defaults();"
+                "p.gain = 0; mine_odd(0, 0, &p); return puts(mine_last_error()) < 0; }\n");
+  EXPECT_EQ(succeed("cc -std=c99" + kStrict + "main.c -L. -lmine -lm -pthread && ./a.out"),
+            "odd: 100%s \"); four (gain=0)\n");
 }
 
 TEST_F(Generate, AUsersGeneratorHasEveryCommand) {
   const std::string generator = shell_word(QK_NORM_GENERATOR);
   EXPECT_THAT(succeed(generator + " list"), HasSubstr("qk_norm(q[S, Hq, D], k[S, Hk, D]"));
-  EXPECT_THAT(succeed(generator + " show qk_norm"), HasSubstr("for k_norm.squares_lanes.k_inner in vectorized"));
-  succeed(generator + " generate qk_norm --isa baseline -o . && nm libops.a | grep ' T ops_qk_norm$'");
+  EXPECT_THAT(succeed(generator + " show qk_norm"),
+              HasSubstr("for k_norm.squares_lanes.k_inner in vectorized"));
+  succeed(generator +
+          " generate qk_norm --isa baseline -o . && nm libops.a | grep ' T ops_qk_norm$'");
 }
 
 #ifdef __x86_64__
 TEST_F(Generate, ALibraryWithoutThisCpusKernelsSaysSo) {
   generate("rmsnorm rope rope_table --dtype bf16 --isa avx2 --name llm -o .");
-  const Outcome outcome = scratch.run("cc -I. \"$source/examples/llama_ops.c\" -L. -lllm -lm -pthread && HALYARD_ISA=baseline ./a.out 1");
+  const Outcome outcome = scratch.run(
+      "cc -I. \"$source/examples/llama_ops.c\" -L. -lllm -lm -pthread && HALYARD_ISA=baseline "
+      "./a.out 1");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.output, HasSubstr("no kernel for this CPU"));
 }
 
 TEST_F(Generate, CrossCompilesForAArch64) {
-  if (!has_program("aarch64-linux-gnu-g++") || !has_program("qemu-aarch64")) GTEST_SKIP() << "needs aarch64-linux-gnu-g++ and qemu-aarch64";
+  if (!has_program("aarch64-linux-gnu-g++") || !has_program("qemu-aarch64"))
+    GTEST_SKIP() << "needs aarch64-linux-gnu-g++ and qemu-aarch64";
   generate("rmsnorm rope rope_table --dtype bf16 --arch aarch64 --name llm -o .");
-  succeed("aarch64-linux-gnu-gcc -O2 -static -I. \"$source/examples/llama_ops.c\" -L. -lllm -lm -pthread && qemu-aarch64 ./a.out 40");
+  succeed(
+      "aarch64-linux-gnu-gcc -O2 -static -I. \"$source/examples/llama_ops.c\" -L. -lllm -lm "
+      "-pthread && qemu-aarch64 ./a.out 40");
 }
 #endif
 

@@ -13,7 +13,8 @@ namespace halyard::test {
 namespace {
 
 template <class To, class From>
-std::vector<To> apply(const std::string& isa, DType from, DType to, std::vector<From> input, const std::function<Expr(Expr, Expr)>& f) {
+std::vector<To> apply(const std::string& isa, DType from, DType to, std::vector<From> input,
+                      const std::function<Expr(Expr, Expr)>& f) {
   const auto define = [&](Op& op) {
     auto one = op.param("one", 1.0);
     auto x = op.input("x", "[N]", {.type = from}), y = op.output("y", "[N]", {.type = to});
@@ -36,7 +37,8 @@ Expr times(const Expr& x, const Expr& one) { return x * one; }
 class Conversion : public testing::TestWithParam<std::tuple<int, DType>> {
  protected:
   void SetUp() override {
-    if (std::get<0>(GetParam()) > static_cast<int>(runtime::this_cpu().isa)) GTEST_SKIP() << "this CPU lacks " << isa;
+    if (std::get<0>(GetParam()) > static_cast<int>(runtime::this_cpu().isa))
+      GTEST_SKIP() << "this CPU lacks " << isa;
   }
 
   const std::string isa = runtime::kIsaNames[std::get<0>(GetParam())];
@@ -49,7 +51,10 @@ TEST_P(Conversion, WidensEveryValueExactly) {
   const auto wide = apply<float>(isa, dtype, f32, all, copy);
   for (const uint16_t bits : all) {
     const auto expected = static_cast<float>(decode(dtype, bits));
-    ASSERT_TRUE(std::isnan(expected) ? std::isnan(wide[bits]) : std::bit_cast<uint32_t>(wide[bits]) == std::bit_cast<uint32_t>(expected)) << bits;
+    ASSERT_TRUE(std::isnan(expected)
+                    ? std::isnan(wide[bits])
+                    : std::bit_cast<uint32_t>(wide[bits]) == std::bit_cast<uint32_t>(expected))
+        << bits;
   }
 }
 
@@ -58,24 +63,31 @@ TEST_P(Conversion, RoundsEveryValueAndEveryTieToNearestEven) {
   for (uint32_t bits = 0; bits < 65536; ++bits) {
     const double value = decode(dtype, bits), next = decode(dtype, bits + 1);
     // Past the largest number, the tie is where the next would be.
-    const auto tie = static_cast<float>(std::isinf(next) ? value + ((value - decode(dtype, bits - 1)) / 2) : (value + next) / 2);
-    values.insert(values.end(), {static_cast<float>(value), tie, std::nextafter(tie, 0.0f), std::nextafter(tie, 2 * tie)});
+    const auto tie = static_cast<float>(
+        std::isinf(next) ? value + ((value - decode(dtype, bits - 1)) / 2) : (value + next) / 2);
+    values.insert(values.end(), {static_cast<float>(value), tie, std::nextafter(tie, 0.0f),
+                                 std::nextafter(tie, 2 * tie)});
     // Every exponent of f32, and NaNs whose payload is all in the bits that are dropped.
-    for (const uint32_t low : {0x0001, 0xffff}) values.push_back(std::bit_cast<float>((bits << 16) | low));
+    for (const uint32_t low : {0x0001, 0xffff})
+      values.push_back(std::bit_cast<float>((bits << 16) | low));
   }
   // The result of arithmetic takes a shorter way.
   for (const auto& f : {copy, times}) {
     const auto narrow = apply<uint16_t>(isa, f32, dtype, values, f);
     for (size_t i = 0; i < values.size(); ++i) {
-      ASSERT_TRUE(std::isnan(values[i]) ? std::isnan(decode(dtype, narrow[i])) : narrow[i] == encode(dtype, values[i]))
+      ASSERT_TRUE(std::isnan(values[i]) ? std::isnan(decode(dtype, narrow[i]))
+                                        : narrow[i] == encode(dtype, values[i]))
           << std::hex << std::bit_cast<uint32_t>(values[i]) << " became " << narrow[i];
     }
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Conversion, testing::Combine(testing::Range(0, 3), testing::Values(f16, bf16)), [](const auto& test) {
-  return std::string(runtime::kIsaNames[std::get<0>(test.param)]) + "_" + runtime::info(std::get<1>(test.param)).name;
-});
+INSTANTIATE_TEST_SUITE_P(All, Conversion,
+                         testing::Combine(testing::Range(0, 3), testing::Values(f16, bf16)),
+                         [](const auto& test) {
+                           return std::string(runtime::kIsaNames[std::get<0>(test.param)]) + "_" +
+                                  runtime::info(std::get<1>(test.param)).name;
+                         });
 
 TEST(Formats, TheTestsOwnAgreeWithKnownValues) {
   EXPECT_EQ(decode(f16, 0x7bff), 65504);
@@ -89,8 +101,10 @@ TEST(Formats, TheTestsOwnAgreeWithKnownValues) {
 TEST(Math, SineAndCosineOfTurnsAreWithinTheirBound) {
   std::vector<float> turns;
   for (int i = -50000; i <= 50000; ++i) turns.push_back(static_cast<float>(i) / 100000);
-  const auto sine = apply<float>("", f32, f32, turns, [](const Expr& x, const Expr&) { return sin_turns(x); });
-  const auto cosine = apply<float>("", f32, f32, turns, [](const Expr& x, const Expr&) { return cos_turns(x); });
+  const auto sine =
+      apply<float>("", f32, f32, turns, [](const Expr& x, const Expr&) { return sin_turns(x); });
+  const auto cosine =
+      apply<float>("", f32, f32, turns, [](const Expr& x, const Expr&) { return cos_turns(x); });
   for (size_t i = 0; i < turns.size(); ++i) {
     ASSERT_NEAR(sine[i], std::sin(2 * std::numbers::pi * turns[i]), 2e-7) << turns[i];
     ASSERT_NEAR(cosine[i], std::cos(2 * std::numbers::pi * turns[i]), 2e-7) << turns[i];

@@ -12,7 +12,9 @@ struct Subject {
   std::string op;
   Config config;
 
-  friend std::ostream& operator<<(std::ostream& out, const Subject& s) { return out << s.op << '_' << s.config.name; }
+  friend std::ostream& operator<<(std::ostream& out, const Subject& s) {
+    return out << s.op << '_' << s.config.name;
+  }
 };
 
 std::vector<Subject> subjects(const std::vector<std::string>& ops) {
@@ -35,7 +37,8 @@ class Operator : public testing::TestWithParam<Subject> {
   Bits run(const Arguments& arguments) const {
     EXPECT_EQ(library.call(arguments), HALYARD_OK) << library.last_error();
     Bits bits;
-    for (const std::string& name : library.outputs()) bits[name] = arguments.tensors.at(name)->bits();
+    for (const std::string& name : library.outputs())
+      bits[name] = arguments.tensors.at(name)->bits();
     return bits;
   }
 
@@ -59,7 +62,8 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
       expect_right(problem, arguments);
       for (const auto& [name, stored] : arguments.tensors) {
         EXPECT_TRUE(stored->surroundings_intact()) << name;
-        EXPECT_TRUE(bits.contains(name) || stored->bits() == Stored(problem.inputs.at(name)).bits()) << name;
+        EXPECT_TRUE(bits.contains(name) || stored->bits() == Stored(problem.inputs.at(name)).bits())
+            << name;
       }
     }
   }
@@ -67,7 +71,9 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
 
 TEST_P(Operator, GivesTheSameBitsInPlace) {
   for (const Problem& problem : problems_for(op, dtype)) {
-    EXPECT_TRUE(run(library.prepare(problem, Layout::padded, true)) == run(library.prepare(problem))) << problem.label();
+    EXPECT_TRUE(run(library.prepare(problem, Layout::padded, true)) ==
+                run(library.prepare(problem)))
+        << problem.label();
   }
 }
 
@@ -97,7 +103,8 @@ TEST_P(Operator, AsksForNoLessWorkspaceAsShapesGrow) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Operator, testing::ValuesIn(subjects(kOperators)), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(All, Operator, testing::ValuesIn(subjects(kOperators)),
+                         testing::PrintToStringParamName());
 
 class RowOperator : public Operator {};
 
@@ -114,13 +121,15 @@ TEST_P(RowOperator, GivesARowTheSameBitsWhateverTheBatch) {
       const int64_t width = source.size() / kDistinct;
       values.shape[0] = count;
       values.data.resize(count * width);
-      for (int64_t i = 0; i < values.size(); ++i) values[i] = source[((first * width) + i) % source.size()];
+      for (int64_t i = 0; i < values.size(); ++i)
+        values[i] = source[((first * width) + i) % source.size()];
     }
     return problem;
   };
   Bits alone;
   for (int64_t row = 0; row < kDistinct; ++row) {
-    for (const auto& [name, bits] : run(library.prepare(repeated(row, 1)))) alone[name].insert(alone[name].end(), bits.begin(), bits.end());
+    for (const auto& [name, bits] : run(library.prepare(repeated(row, 1))))
+      alone[name].insert(alone[name].end(), bits.begin(), bits.end());
   }
   for (const auto& [name, bits] : run(library.prepare(repeated(0, rows), Layout::against_start))) {
     if (name == "dweight") continue;
@@ -132,8 +141,9 @@ TEST_P(RowOperator, GivesARowTheSameBitsWhateverTheBatch) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, RowOperator,
-                         testing::ValuesIn(subjects({"rope", "rope_qk", "rope_2d", "modulate_fused", "gate_add", "rmsnorm", "rmsnorm_bwd",
-                                                     "add_rmsnorm", "layernorm", "layernorm_modulate"})),
+                         testing::ValuesIn(subjects(
+                             {"rope", "rope_qk", "rope_2d", "modulate_fused", "gate_add", "rmsnorm",
+                              "rmsnorm_bwd", "add_rmsnorm", "layernorm", "layernorm_modulate"})),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -15,7 +15,8 @@ using testing::HasSubstr;
 
 std::string safetensors(const std::string& header, const std::vector<float>& data) {
   const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), 8) + header + std::string(reinterpret_cast<const char*>(data.data()), 4 * data.size());
+  return std::string(reinterpret_cast<const char*>(&length), 8) + header +
+         std::string(reinterpret_cast<const char*>(data.data()), 4 * data.size());
 }
 
 // x is [[3, 4]] and weight is [1, 2]. The header's length leaves the data unaligned.
@@ -34,7 +35,8 @@ class Program : public testing::Test {
     return values;
   }
 
-  void expect_refusal(const std::string& arguments, const std::string& message, int status = 1) const {
+  void expect_refusal(const std::string& arguments, const std::string& message,
+                      int status = 1) const {
     scratch.write("out", "before");
     const std::string files = scratch.run("ls -A").output;
     const Outcome outcome = scratch.run("\"$halyard\" " + arguments);
@@ -55,13 +57,18 @@ class Program : public testing::Test {
 TEST_F(Program, ListsEveryOperator) {
   const Outcome outcome = scratch.run("\"$halyard\" list");
   EXPECT_EQ(outcome.status, 0);
-  for (const std::string& op : kOperators) EXPECT_THAT("\n" + outcome.output, HasSubstr("\n" + op + "("));
-  EXPECT_THAT(outcome.output, HasSubstr("layernorm(x[..., N], weight?[N], bias?[N]; eps=1e-05) -> y[..., N]"));
+  for (const std::string& op : kOperators)
+    EXPECT_THAT("\n" + outcome.output, HasSubstr("\n" + op + "("));
+  EXPECT_THAT(outcome.output,
+              HasSubstr("layernorm(x[..., N], weight?[N], bias?[N]; eps=1e-05) -> y[..., N]"));
 }
 
 TEST_F(Program, ShowsLoopsBeforeAndAfterAndLoweredCode) {
-  const auto show = [&](const std::string& flags) { return scratch.run("\"$halyard\" show rmsnorm " + flags).output; };
-  EXPECT_THAT(show("--unscheduled"), HasSubstr("for y.row in range(rows):\n  for y.col in range(N):"));
+  const auto show = [&](const std::string& flags) {
+    return scratch.run("\"$halyard\" show rmsnorm " + flags).output;
+  };
+  EXPECT_THAT(show("--unscheduled"),
+              HasSubstr("for y.row in range(rows):\n  for y.col in range(N):"));
   EXPECT_THAT(show("--dtype BFloat16 --target CPU"), HasSubstr("for y.row in parallel(rows):"));
   EXPECT_THAT(show("--print lowered"), HasSubstr("produce out_y"));
   EXPECT_THAT(show("--arch aarch64 --print assembly"), HasSubstr("pldl1keep"));
@@ -69,17 +76,25 @@ TEST_F(Program, ShowsLoopsBeforeAndAfterAndLoweredCode) {
 
 TEST_F(Program, RunsInPlaceOrNotAndWithAScheduleFile) {
   scratch.write("mine.py", "schedule('rmsnorm', version=1)\r\nunroll('y.col', 2)\r\n");
-  for (const std::string flags : {"", "--in-place", "--schedule mine.py", "--knob vectors=1 --threads 1"}) {
-    const Outcome outcome = scratch.run("rm -f out; \"$halyard\" run rmsnorm --set eps=3.5 in -o out --set weight_offset=+1 " + flags);
+  for (const std::string flags :
+       {"", "--in-place", "--schedule mine.py", "--knob vectors=1 --threads 1"}) {
+    const Outcome outcome = scratch.run(
+        "rm -f out; \"$halyard\" run rmsnorm --set eps=3.5 in -o out --set weight_offset=+1 " +
+        flags);
     ASSERT_EQ(outcome.status, 0) << outcome.output;
     EXPECT_THAT(output("y"), testing::ElementsAre(1.5, 3));
   }
 }
 
 TEST_F(Program, RunsWithoutAnInputFileAndIgnoresOtherTensors) {
-  ASSERT_EQ(scratch.run("\"$halyard\" run rope_table -o out --set rotary_dim=2 --set max_position=2.0 --set rope_type=Linear --set factor=2").status, 0);
+  ASSERT_EQ(scratch
+                .run("\"$halyard\" run rope_table -o out --set rotary_dim=2 --set max_position=2.0 "
+                     "--set rope_type=Linear --set factor=2")
+                .status,
+            0);
   EXPECT_THAT(output("sin"), testing::ElementsAre(0, testing::FloatEq(std::sin(0.5f))));
-  const std::string other = R"("z":{"dtype":"F8_E4M3","shape":[4],"data_offsets":[16,20]},"__metadata__":{"a":"b"})";
+  const std::string other =
+      R"("z":{"dtype":"F8_E4M3","shape":[4],"data_offsets":[16,20]},"__metadata__":{"a":"b"})";
   scratch.write("in", safetensors("{" + kX + "," + kWeight + "," + other + "}  ", {3, 4, 1, 2, 0}));
   EXPECT_EQ(scratch.run("\"$halyard\" run rmsnorm in -o out").status, 0);
 }
@@ -113,11 +128,14 @@ TEST_F(Program, WrongUsageHasItsOwnStatus) {
 }
 
 TEST_F(Program, RefusesAFileThatIsCutShortAnywhere) {
-  for (size_t length = 0; length < kGood.size(); length += 5) expect_bad_file(kGood.substr(0, length), "truncated");
+  for (size_t length = 0; length < kGood.size(); length += 5)
+    expect_bad_file(kGood.substr(0, length), "truncated");
 }
 
 TEST_F(Program, RefusesInconsistentFiles) {
-  const auto with_x = [](const std::string& entry) { return safetensors("{\"x\":" + entry + "," + kWeight + "}", {3, 4, 1, 2}); };
+  const auto with_x = [](const std::string& entry) {
+    return safetensors("{\"x\":" + entry + "," + kWeight + "}", {3, 4, 1, 2});
+  };
   expect_bad_file("This is some text, and no more.", "not a safetensors file");
   expect_bad_file(kGood + "more", "4 bytes at the end belong to no tensor");
   expect_bad_file(safetensors("{\"x\":", {}), "not valid JSON");
@@ -126,14 +144,20 @@ TEST_F(Program, RefusesInconsistentFiles) {
   expect_bad_file(safetensors(std::string(1000000, '['), {}), "nested more than 8 deep");
   expect_bad_file(safetensors("{" + kX + "," + kX + "}", {3, 4}), "'x' twice");
   expect_bad_file(with_x("7"), "tensor 'x': it has no \"dtype\"");
-  expect_bad_file(with_x(R"({"dtype":"F32","shape":[1,3],"data_offsets":[0,8]})"), "F32[1, 3] takes 12 bytes");
-  expect_bad_file(with_x(R"({"dtype":"F32","shape":[-1,-2],"data_offsets":[0,8]})"), "none negative");
-  expect_bad_file(with_x(R"({"dtype":"F32","shape":[4611686018427387905,2],"data_offsets":[0,8]})"), "too large");
-  expect_bad_file(with_x(R"({"dtype":"F32","shape":[1,2],"data_offsets":[8,0]})"), "a beginning and an end");
+  expect_bad_file(with_x(R"({"dtype":"F32","shape":[1,3],"data_offsets":[0,8]})"),
+                  "F32[1, 3] takes 12 bytes");
+  expect_bad_file(with_x(R"({"dtype":"F32","shape":[-1,-2],"data_offsets":[0,8]})"),
+                  "none negative");
+  expect_bad_file(with_x(R"({"dtype":"F32","shape":[4611686018427387905,2],"data_offsets":[0,8]})"),
+                  "too large");
+  expect_bad_file(with_x(R"({"dtype":"F32","shape":[1,2],"data_offsets":[8,0]})"),
+                  "a beginning and an end");
   expect_bad_file(with_x(R"({"dtype":"F32","shape":[1,2],"data_offsets":[4,12]})"), "a gap before");
   expect_bad_file(with_x(R"({"dtype":"F32","shape":[1,3],"data_offsets":[0,12]})"), "overlaps");
-  expect_bad_file(with_x(R"({"dtype":"Q4","shape":[1,2],"data_offsets":[0,8]})"), "has the type 'Q4'");
-  expect_bad_file(with_x(R"({"dtype":"I32","shape":[1,2],"data_offsets":[0,8]})"), "x has type i32");
+  expect_bad_file(with_x(R"({"dtype":"Q4","shape":[1,2],"data_offsets":[0,8]})"),
+                  "has the type 'Q4'");
+  expect_bad_file(with_x(R"({"dtype":"I32","shape":[1,2],"data_offsets":[0,8]})"),
+                  "x has type i32");
 }
 
 }  // namespace

@@ -18,26 +18,47 @@ class Dice {
 
   size_t below(size_t n) { return rng_() % n; }
   template <class T>
-  T one_of(const std::vector<T>& items) { return items[below(items.size())]; }
+  T one_of(const std::vector<T>& items) {
+    return items[below(items.size())];
+  }
 
   internal::Directive directive(const Log& log) {
     const auto& stages = log.nest().stages;
-    const internal::Stage &stage = stages[below(stages.size())], &other = stages[below(stages.size())];
+    const internal::Stage &stage = stages[below(stages.size())],
+                          &other = stages[below(stages.size())];
     const size_t depth = below(stage.levels.size());
-    const auto level = [&](size_t d) { return stage.name + "." + stage.levels[d % stage.levels.size()].name; };
+    const auto level = [&](size_t d) {
+      return stage.name + "." + stage.levels[d % stage.levels.size()].name;
+    };
     const std::string loop = level(depth), next = level(depth + 1), any = level(below(16));
     const std::string tensor = below(3) == 0 ? other.name : one_of(log.definition().operands).name;
     const Size size = one_of<int>({1, 2, 3, 4, 7, 8, 16});
-    return one_of<internal::Directive>({{"split", {loop}, {size}}, {"split_into", {loop}, {size}}, {"tile", {loop, any}, {size, 2}},
-                                        {"fuse", {loop, next}, {}}, {"reorder", {loop, any}, {}}, {"unroll", {loop}, {2}},
-                                        {"unroll", {loop}, {}}, {"pipeline", {loop}, {}}, {"vectorize", {loop}, {size}},
-                                        {"vectorize", {loop}, {}}, {"parallel", {loop}, {}}, {"compute_at", {other.name, loop}, {}},
-                                        {"compute_at", {other.name, any}, {}}, {"compute_at", {other.name, next}, {}},
-                                        {"compute_with", {other.name, loop}, {}}, {"compute_with", {other.name, any}, {}},
-                                        {"compute_inline", {stage.name}, {}}, {"buffer_at", {tensor, loop}, {}},
-                                        {"buffer_at", {stage.name, loop}, {}}, {"reuse_at", {tensor, loop}, {}}, {"rfactor", {loop}, {}},
-                                        {"rfactor", {any}, {}}, {"prefetch", {tensor, loop}, {size}}, {"stream", {stage.name}, {}},
-                                        {"specialize", {one_of<std::string>({"N", "D", "rows"})}, {one_of<int>({1, 211, 150})}}});
+    return one_of<internal::Directive>(
+        {{"split", {loop}, {size}},
+         {"split_into", {loop}, {size}},
+         {"tile", {loop, any}, {size, 2}},
+         {"fuse", {loop, next}, {}},
+         {"reorder", {loop, any}, {}},
+         {"unroll", {loop}, {2}},
+         {"unroll", {loop}, {}},
+         {"pipeline", {loop}, {}},
+         {"vectorize", {loop}, {size}},
+         {"vectorize", {loop}, {}},
+         {"parallel", {loop}, {}},
+         {"compute_at", {other.name, loop}, {}},
+         {"compute_at", {other.name, any}, {}},
+         {"compute_at", {other.name, next}, {}},
+         {"compute_with", {other.name, loop}, {}},
+         {"compute_with", {other.name, any}, {}},
+         {"compute_inline", {stage.name}, {}},
+         {"buffer_at", {tensor, loop}, {}},
+         {"buffer_at", {stage.name, loop}, {}},
+         {"reuse_at", {tensor, loop}, {}},
+         {"rfactor", {loop}, {}},
+         {"rfactor", {any}, {}},
+         {"prefetch", {tensor, loop}, {size}},
+         {"stream", {stage.name}, {}},
+         {"specialize", {one_of<std::string>({"N", "D", "rows"})}, {one_of<int>({1, 211, 150})}}});
   }
 
  private:
@@ -76,7 +97,8 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
     if (like != runtime::kNone) in_place[interface.tensors[t].name] = interface.tensors[like].name;
   }
   const std::vector<Problem> all = problems_for(op, f32);
-  const std::vector<Problem> problems = {all[0], all[1], all[2], problem_of_size(op, f32, 0, 4), problem_of_size(op, f32, 700, 100)};
+  const std::vector<Problem> problems = {all[0], all[1], all[2], problem_of_size(op, f32, 0, 4),
+                                         problem_of_size(op, f32, 700, 100)};
 
   const char* wanted = getenv("HALYARD_TEST_SCHEDULES");
   int refused = 0;
@@ -94,7 +116,8 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
   EXPECT_GT(refused, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(All, RandomSchedule, testing::ValuesIn(kOperators), [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(All, RandomSchedule, testing::ValuesIn(kOperators),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace halyard::test

@@ -42,18 +42,22 @@ TEST(Schedule, RopesLoopsUnderItsHeadLoopAreReachedByName) {
   EXPECT_THAT(tree(s), HasSubstr("for rotate.batch in range(B):\n"
                                  "  for rotate.head_outer_token in parallel(((H + 1)//2)*S):\n"
                                  "    for rotate.head_inner in unrolled(2):\n"
-                                 "      for rotate.pair_outer in range((R//2 + 7)//8):\n"
+                                 "      for rotate.pair_outer in range((R + 14)//16):\n"
                                  "        for rotate.pair_inner in vectorized(8):\n"));
   EXPECT_EQ(fault_in(s.build(), problems_for("rope", bf16)[0]), "");
 }
 
 TEST(Schedule, AMisspeltNameGetsTheNearestAndTheTree) {
   Schedule s = customize("rope");
-  EXPECT_THAT([&] { s.get_loops()["rotate"]["haed"]; }, refuses("rotate has no loop 'haed'; did you mean 'head'?\n" + tree(s).substr(0, 200)));
-  EXPECT_THAT([&] { s.split("rotat.head", 2); }, refuses("no stage 'rotat'; did you mean 'rotate'?"));
+  EXPECT_THAT(
+      [&] { s.get_loops()["rotate"]["haed"]; },
+      refuses("rotate has no loop 'haed'; did you mean 'head'?\n" + tree(s).substr(0, 200)));
+  EXPECT_THAT([&] { s.split("rotat.head", 2); },
+              refuses("no stage 'rotat'; did you mean 'rotate'?"));
   EXPECT_THAT([&] { s.parallel("head"); }, refuses("name one as \"stage.loop\""));
   s.split("rotate.head", 2);
-  EXPECT_THAT([&] { s.parallel("rotate.head"); }, refuses("rotate.head was split into head_outer and head_inner"));
+  EXPECT_THAT([&] { s.parallel("rotate.head"); },
+              refuses("rotate.head was split into head_outer and head_inner"));
   EXPECT_THAT([] { customize("rmsnrom"); }, refuses("did you mean 'rmsnorm'?"));
 }
 
@@ -61,7 +65,9 @@ TEST(Schedule, ARefusedDirectiveChangesNothing) {
   Schedule s = customize("rmsnorm");
   const std::string before = tree(s) + s.text();
   EXPECT_THAT([&] { s.tile("y.row", "y.col", 4, -1); }, refuses("the factor is -1"));
-  EXPECT_THAT([&] { s.load("schedule('rmsnorm', version=1)\nsplit('y.row', 2)\nparallel('squares.k')"); }, refuses("would race"));
+  EXPECT_THAT(
+      [&] { s.load("schedule('rmsnorm', version=1)\nsplit('y.row', 2)\nparallel('squares.k')"); },
+      refuses("would race"));
   EXPECT_EQ(tree(s) + s.text(), before);
 }
 
@@ -153,43 +159,56 @@ TEST(Schedule, KnobsHaveDefaultsAndCanBeSet) {
 // These are what the speed rests on, and a wrong result would not show their loss.
 TEST(Schedule, TheDefaultsPrefetchStreamAndKeepTheirTailsInVectors) {
   const std::map<std::string, void (*)(Schedule&)> schedules = {
-      {"rmsnorm", schedule_rmsnorm_cpu}, {"rope", schedule_rope_cpu}, {"rmsnorm_bwd", schedule_rmsnorm_bwd_cpu}};
+      {"rmsnorm", schedule_rmsnorm_cpu},
+      {"rope", schedule_rope_cpu},
+      {"rmsnorm_bwd", schedule_rmsnorm_bwd_cpu}};
   for (const auto& [op, schedule] : schedules) {
     SCOPED_TRACE(op);
     Schedule s = customize(op, {.dtype = bf16, .isa = "avx512"});
     schedule(s);
     const std::string assembly = s.assembly();
-    for (const char* wanted : {"prefetcht0", "halyard_stream_64", "vpermt2w"}) EXPECT_NE(assembly.find(wanted), std::string::npos) << wanted;
-    for (const char* unwanted : {"prefetchnta", "vpinsrw", "vpextrw", "halide_error", "halide_malloc"}) {
+    for (const char* wanted : {"prefetcht0", "halyard_stream_64", "vpermt2w"})
+      EXPECT_NE(assembly.find(wanted), std::string::npos) << wanted;
+    for (const char* unwanted :
+         {"prefetchnta", "vpinsrw", "vpextrw", "halide_error", "halide_malloc"}) {
       EXPECT_EQ(assembly.find(unwanted), std::string::npos) << unwanted;
     }
   }
 }
 #endif
 
-void expect_refusal(const std::string& op, const std::string& directives, const std::string& message) {
+void expect_refusal(const std::string& op, const std::string& directives,
+                    const std::string& message) {
   EXPECT_THAT([&] { loaded(op, directives).build(); }, refuses(message));
 }
 
 TEST(Schedule, WhatWouldGoWrongInPlaceIsRefused) {
-  expect_refusal("rmsnorm", "compute_at('inverse_rms', 'y.col'); compute_at('squares', 'y.col')",
-                 "in place, squares would read elements of x that y overwrites in another iteration of y.col");
+  expect_refusal(
+      "rmsnorm", "compute_at('inverse_rms', 'y.col'); compute_at('squares', 'y.col')",
+      "in place, squares would read elements of x that y overwrites in another iteration of y.col");
   expect_refusal("layernorm", "compute_inline('pivot')", "in place, y would read elements of x");
-  expect_refusal("add_rmsnorm", "compute_inline('added')", "in place, sum could read x after y has overwritten it");
-  expect_refusal("add_rmsnorm", "compute_with('sum', 'y.col'); compute_inline('added')", "in place");
+  expect_refusal("add_rmsnorm", "compute_inline('added')",
+                 "in place, sum could read x after y has overwritten it");
+  expect_refusal("add_rmsnorm", "compute_with('sum', 'y.col'); compute_inline('added')",
+                 "in place");
 }
 
 TEST(Schedule, WhatCannotBeDoneIsRefused) {
-  expect_refusal("rmsnorm", "compute_at('squares', 'y.row')", "inverse_rms reads it outside that loop");
-  expect_refusal("rmsnorm", "compute_at('inverse_rms', 'squares.k')", "squares does not use inverse_rms");
+  expect_refusal("rmsnorm", "compute_at('squares', 'y.row')",
+                 "inverse_rms reads it outside that loop");
+  expect_refusal("rmsnorm", "compute_at('inverse_rms', 'squares.k')",
+                 "squares does not use inverse_rms");
   expect_refusal("rmsnorm", "compute_at('y', 'squares.k')", "y stores an output");
   expect_refusal("rmsnorm", "compute_inline('squares')", "squares is a reduction");
   expect_refusal("rmsnorm", "compute_with('squares', 'y.row')", "one has to finish first");
-  expect_refusal("rmsnorm", "parallel('y.row'); parallel('y.col')", "y.col is parallel inside y.row");
+  expect_refusal("rmsnorm", "parallel('y.row'); parallel('y.col')",
+                 "y.col is parallel inside y.row");
   expect_refusal("rmsnorm", "vectorize('y.col')", "runs N times, which is not a constant");
   expect_refusal("rmsnorm", "vectorize('y.col', 6)", "power of two");
-  expect_refusal("rmsnorm", "vectorize('y.col', 4); reorder('y.col_inner', 'y.row')", "must stay innermost");
-  expect_refusal("rmsnorm", "vectorize('y.row', 4); compute_at('inverse_rms', 'y.row_inner')", "which is vectorized");
+  expect_refusal("rmsnorm", "vectorize('y.col', 4); reorder('y.col_inner', 'y.row')",
+                 "must stay innermost");
+  expect_refusal("rmsnorm", "vectorize('y.row', 4); compute_at('inverse_rms', 'y.row_inner')",
+                 "which is vectorized");
   expect_refusal("rmsnorm", "unroll('y.col', 64); unroll('y.row', 64)", "the limits are");
   expect_refusal("rmsnorm", "fuse('y.col', 'y.row')", "reorder them first");
   expect_refusal("rmsnorm", "fuse('squares.row', 'squares.k')", "only one of");
@@ -198,10 +217,15 @@ TEST(Schedule, WhatCannotBeDoneIsRefused) {
   expect_refusal("rmsnorm", "buffer_at('wieght', 'y.row')", "did you mean 'weight'");
   expect_refusal("rmsnorm", "prefetch('weight', 'squares.k')", "squares does not read weight");
   expect_refusal("rmsnorm", "specialize('M', 4)", "no dimension 'M'");
-  expect_refusal("rope_qk", "compute_with('k', 'q.head'); compute_at('sine', 'q.head')", "differ in extent");
-  expect_refusal("rope_qk", "compute_with('k', 'q.token'); split('k.token', 2)", "arrange it before compute_with");
-  expect_refusal("rope_qk", "fuse('q.batch', 'q.token'); fuse('k.batch', 'k.token'); compute_with('k', 'q.batch_token');"
-                 "compute_at('sine', 'q.batch_token')", "use a loop of k's own");
+  expect_refusal("rope_qk", "compute_with('k', 'q.head'); compute_at('sine', 'q.head')",
+                 "differ in extent");
+  expect_refusal("rope_qk", "compute_with('k', 'q.token'); split('k.token', 2)",
+                 "arrange it before compute_with");
+  expect_refusal(
+      "rope_qk",
+      "fuse('q.batch', 'q.token'); fuse('k.batch', 'k.token'); compute_with('k', 'q.batch_token');"
+      "compute_at('sine', 'q.batch_token')",
+      "use a loop of k's own");
 }
 
 }  // namespace

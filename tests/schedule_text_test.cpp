@@ -14,7 +14,7 @@ namespace {
 const std::string kClean = R"(schedule("rmsnorm", version=1)
 rows = knob("rows", [4, 1, 2])
 split("y.row", rows)
-vectorize("y.col", (rows + 4) * lanes // 4)
+split("y.col", (rows + 4) * lanes // 4)
 )";
 
 std::string reprinted(const std::string& text) {
@@ -42,12 +42,16 @@ TEST(ScheduleText, AChosenKnobIsKept) {
 }
 
 TEST(ScheduleText, FilesAsPeopleSaveThemReadLikeCleanOnes) {
-  const auto with = [](const char* pattern, const char* replacement) { return std::regex_replace(kClean, std::regex(pattern), replacement); };
+  const auto with = [](const char* pattern, const char* replacement) {
+    return std::regex_replace(kClean, std::regex(pattern), replacement);
+  };
   std::string utf16 = "\xff\xfe";
   for (const char c : with("\n", "\r\n")) utf16 += {c, '\0'};
   for (const std::string& text :
-       {kClean, "\xef\xbb\xbf" + kClean, utf16, with("\n", "\r\n"), with("\n", "\r"), with("\n$", ""), with("\"", "'"), with(", ", ",\n\t"),
-        with("\n", "  # caf\xc3\xa9 (\n\n"), with("\n", ";"), with("split", "SPLIT"), with(" ", "\xc2\xa0"), with("2\\]", "2,]"), with("//", "/")}) {
+       {kClean, "\xef\xbb\xbf" + kClean, utf16, with("\n", "\r\n"), with("\n", "\r"),
+        with("\n$", ""), with("\"", "'"), with(", ", ",\n\t"), with("\n", "  # caf\xc3\xa9 (\n\n"),
+        with("\n", ";"), with("split", "SPLIT"), with(" ", "\xc2\xa0"), with("2\\]", "2,]"),
+        with("//", "/")}) {
     EXPECT_EQ(reprinted(text), kClean) << text;
   }
 }
@@ -58,7 +62,8 @@ TEST(ScheduleText, FaultsAreNamedWithTheirLine) {
       {"", "mine.py:1: a schedule starts with"},
       {"schedule('rmsnorm', version=2)", "has version 2, and this release reads version 1"},
       {"schedule('rope', version=1)", "is for 'rope', not rmsnorm"},
-      {start + "\r\n\r\nspilt('y.row', 2)", "mine.py:4: no directive 'spilt'; did you mean 'split'?"},
+      {start + "\r\n\r\nspilt('y.row', 2)",
+       "mine.py:4: no directive 'spilt'; did you mean 'split'?"},
       {start + "split('y.row')", "mine.py:2: expected split(loop, factor)"},
       {start + "split(y.row, 2)", "go in quotes"},
       {start + "split('y.row, 2)", "a closing quote"},
@@ -74,7 +79,8 @@ TEST(ScheduleText, FaultsAreNamedWithTheirLine) {
       {start + "import os", "expected '('"},
       {start + std::string("parallel('y\0\x1b.row')", 19), "no stage 'y\\x00\\x1b'"},
       {start + std::string(2 << 20, ' '), "larger than 1048576 bytes"}};
-  for (const auto& fault : faults) EXPECT_THAT([&] { reprinted(fault.first); }, refuses(fault.second));
+  for (const auto& fault : faults)
+    EXPECT_THAT([&] { reprinted(fault.first); }, refuses(fault.second));
 }
 
 TEST(ScheduleText, DamagedTextIsLoadedOrRefused) {
@@ -82,7 +88,8 @@ TEST(ScheduleText, DamagedTextIsLoadedOrRefused) {
   int refused = 0;
   for (int trial = 0; trial < 1000; ++trial) {
     std::string text = kClean;
-    text.replace(rng() % text.size(), rng() % 3, rng() % 2, rng() % 2 == 0 ? kClean[rng() % kClean.size()] : static_cast<char>(rng()));
+    text.replace(rng() % text.size(), rng() % 3, rng() % 2,
+                 rng() % 2 == 0 ? kClean[rng() % kClean.size()] : static_cast<char>(rng()));
     try {
       const std::string once = reprinted(text);
       EXPECT_EQ(reprinted(once), once);

@@ -16,7 +16,9 @@ namespace {
 // It has scratch memory, shared and for each thread, and more than one parallel loop.
 const std::string kOp = "rmsnorm_bwd";
 
-ptrdiff_t threads_in_process() { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); }
+ptrdiff_t threads_in_process() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
 
 class Threads : public testing::Test {
  protected:
@@ -116,10 +118,12 @@ TEST_F(Threads, CallsWorkAfterAForkInTheMiddleOfAnother) {
   busy.context.workspace_size = library.workspace(busy);
   // Only the library runs on this thread: a sanitizer's malloc does not survive a fork.
   const auto function = library.function(kOp);
-  const std::array<const void*, 5> t = {&busy["dy"], &busy["x"], &busy["weight"], &busy["dx"], &busy["dweight"]};
+  const std::array<const void*, 5> t = {&busy["dy"], &busy["x"], &busy["weight"], &busy["dx"],
+                                        &busy["dweight"]};
   std::atomic<int> calls = 0;
   const std::jthread other([&](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); ++calls) function(&busy.context, t[0], t[1], t[2], t[3], t[4], params.data(), nullptr);
+    for (; !stop.stop_requested(); ++calls)
+      function(&busy.context, t[0], t[1], t[2], t[3], t[4], params.data(), nullptr);
   });
   while (calls == 0) std::this_thread::yield();
 
@@ -127,7 +131,8 @@ TEST_F(Threads, CallsWorkAfterAForkInTheMiddleOfAnother) {
     const pid_t pid = fork();
     if (pid == 0) {
       alarm(60);
-      const bool right = library.call(child) == HALYARD_OK && mismatch(child.tensors["dx"]->values(), expected.at("dx")).empty();
+      const bool right = library.call(child) == HALYARD_OK &&
+                         mismatch(child.tensors["dx"]->values(), expected.at("dx")).empty();
       _exit(!right ? 1 : threads_in_process() < 3 ? 2 : 0);
     }
     int status = -1;

@@ -41,7 +41,8 @@ Expr Builder::add_loop(const std::string& name, const Expr& extent, bool reduces
   ir::Scope<ir::Interval> dimensions;
   for (const std::string& symbol : symbols_in(extent)) {
     if (index_of(definition.interface.params, symbol) >= 0) continue;
-    dimensions.push(make_symbol(symbol).as<ir::Variable>()->name, {0, static_cast<int>(runtime::kMaxExtent)});
+    dimensions.push(make_symbol(symbol).as<ir::Variable>()->name,
+                    {0, static_cast<int>(runtime::kMaxExtent)});
   }
   const bool plain = !extent.defined() || ir::can_prove(extent >= 0, dimensions);
   loops_[variable] = {name, plain ? extent : ir::simplify(max(extent, 0)), reduces};

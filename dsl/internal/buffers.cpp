@@ -99,16 +99,23 @@ Expr Buffers::load_stored(int t, const Index& index) const {
 }
 
 Expr Buffers::load(int t, const Index& index) const {
-  const Operand& operand = definition_.operands[t];
-  Expr value = load_stored(t, index);
-  if (operand.dtype != DType::i64)
-    value = cast(definition_.real, widen(operand.dtype, value, target_));
-  const runtime::Id present = definition_.spec(t).present;
-  if (present == kNone) return value;
-  // Unlike select, this does not load unless it has to.
-  return ir::Call::make(value.type(), ir::Call::if_then_else,
-                        {symbol(present) != 0, value, ir::make_const(value.type(), operand.absent)},
-                        ir::Call::PureIntrinsic);
+  const DType dtype = definition_.operands[t].dtype;
+  const Expr stored = load_stored(t, index);
+  return dtype == DType::i64 ? stored : cast(definition_.real, widen(dtype, stored, target_));
+}
+
+std::map<std::string, OptionalBuffer> Buffers::optional_inputs() const {
+  std::map<std::string, OptionalBuffer> buffers;
+  for (int t = 0; t < std::ssize(inputs_); ++t) {
+    const runtime::Id present = definition_.spec(t).present;
+    if (present == kNone) continue;
+    const Operand& operand = definition_.operands[t];
+    const Expr absent = operand.dtype == DType::i64
+                            ? Expr(0)
+                            : narrow(operand.dtype, Expr(operand.absent), target_);
+    buffers[inputs_[t].name()] = {symbol(present) != 0, absent};
+  }
+  return buffers;
 }
 
 Expr Buffers::offset(int t, const Index& index) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dsl/internal/definition.h"
+#include "dsl/internal/passes.h"
 
 namespace halyard::internal {
 
@@ -21,8 +22,9 @@ class Buffers {
   Index coordinates(int t, const Index& index) const;
 
   Expr load_stored(int t, const Index& index) const;
-  // Widened, or the value that stands for an absent tensor.
+  // Widened. An optional input is loaded like any other, until guard_loads().
   Expr load(int t, const Index& index) const;
+  std::map<std::string, OptionalBuffer> optional_inputs() const;
   // From the start of the tensor, in elements.
   Expr offset(int t, const Index& index) const;
 

@@ -21,7 +21,7 @@ class Builder {
   bool add_selector(const Interface::Param& param, bool fallback);
 
   // The algorithm (algorithm.cpp).
-  Expr add_loop(const std::string& name, const Expr& extent, bool reduces);  
+  Expr add_loop(const std::string& name, const Expr& extent, bool reduces);
   void claim_stage_name(const std::string& name);
   Expr read(const std::string& name, const Index& index) const;
   void add_stage(Stage stage, const std::string& target, const Index& index, const Expr& value);

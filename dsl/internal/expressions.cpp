@@ -41,7 +41,8 @@ std::string as_loop(const Expr& e) {
 
 Expr make_symbol(const std::string& name, Halide::Type type) {
   // With a parameter, so that plain Halide does not take it for a loop that is not there.
-return ir::Variable::make(type, kSymbolMark + name, Halide::Parameter(type, false, 0, kSymbolMark + name));
+  return ir::Variable::make(type, kSymbolMark + name,
+                            Halide::Parameter(type, false, 0, kSymbolMark + name));
 }
 
 std::string as_symbol(const Expr& e) {

@@ -114,8 +114,7 @@ class Funcs {
       return encode(dtype, rounding->value);
     if (const auto read = as_read(e)) {
       const int t = definition_.readable(read->name);
-      if (t >= 0 && definition_.operands[t].dtype == dtype &&
-          definition_.spec(t).present == runtime::kNone) {
+      if (t >= 0 && definition_.operands[t].dtype == dtype) {
         return buffers_.load_stored(t, translate(read->index));
       }
       if (t < 0 && storage_of(nest_.stage(read->name)) == dtype) {
@@ -249,8 +248,8 @@ class Funcs {
            stage.axes.size());
     }
     BindSymbols bind(buffers_);
-for (auto& entry : ir::find_transitive_calls(f.function())) entry.second.mutate(&bind);
-return f.compute_root();
+    for (auto& entry : ir::find_transitive_calls(f.function())) entry.second.mutate(&bind);
+    return f.compute_root();
   }
 
   // Schedules.

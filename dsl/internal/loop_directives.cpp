@@ -135,8 +135,8 @@ Places split(Nest& nest, const Place& loop, int factor) {
 Places split_into(Nest& nest, const Place& loop, int parts) {
   check_factor("number of parts", parts, kMaxFactor);
   const Expr extent = nest.level(loop).extent;
-  return split_by(nest, loop, ir::simplify(max((extent + (parts - 1)) / parts, 1)),
-                  min(extent, parts));
+  // Never 0, and with no max() in it, which Halide would simplify differently in different places.
+  return split_by(nest, loop, (extent / parts) + 1, min(extent, parts));
 }
 
 Place fuse(Nest& nest, const Places& loops) {

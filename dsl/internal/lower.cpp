@@ -86,7 +86,8 @@ class Finish : public ir::IRMutator {
           ir::simplify(ir::substitute(as_loop(symbol), special.value, general)), s);
     }
     if (target.isa == Isa::avx512) s = shuffle_halves(s);
-    return add_plan(lower_prefetches(s), plan_inputs(log_.nest(), buffers_));
+    s = guard_loads(lower_prefetches(s), buffers_.optional_inputs());
+    return add_plan(s, plan_inputs(log_.nest(), buffers_));
   }
 
  private:

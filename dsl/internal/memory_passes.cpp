@@ -1,4 +1,4 @@
-// Prefetching, streaming stores and aliasing.
+// The passes that change how a kernel loads and stores.
 #include <bit>
 
 #include "dsl/internal/passes.h"
@@ -201,7 +201,32 @@ class AliasBuffers : public ir::IRMutator {
   const std::map<std::string, std::string>& aliases_;
 };
 
+class GuardLoads : public ir::IRMutator {
+ public:
+  explicit GuardLoads(const std::map<std::string, OptionalBuffer>& buffers) : buffers_(buffers) {}
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const ir::Load* op) override {
+    Expr load = IRMutator::visit(op);
+    const auto buffer = buffers_.find(op->name);
+    if (buffer == buffers_.end()) return load;
+    const auto& [present, absent] = buffer->second;
+    const Expr otherwise =
+        op->type.is_vector() ? ir::Broadcast::make(absent, op->type.lanes()) : absent;
+    return ir::Call::make(op->type, ir::Call::if_then_else, {present, load, otherwise},
+                          ir::Call::PureIntrinsic);
+  }
+
+  const std::map<std::string, OptionalBuffer>& buffers_;
+};
+
 }  // namespace
+
+Stmt guard_loads(const Stmt& s, const std::map<std::string, OptionalBuffer>& buffers) {
+  return GuardLoads(buffers).mutate(s);
+}
 
 Expr mark_prefetch(const Expr& value, const Halide::Parameter& buffer, const Expr& offset) {
   return ir::Call::make(value.type(), std::string(kPrefetchMark) + buffer.name(),

@@ -11,6 +11,8 @@ namespace halyard::internal {
 struct Specialization {
   std::string symbol;
   int value;
+
+  bool operator==(const Specialization&) const = default;
 };
 
 struct Nest {

@@ -18,6 +18,13 @@ ir::Stmt stream_stores(const ir::Stmt& s, const std::set<std::string>& buffers, 
 // through the one that it maps to, so that accesses which may be in place keep their order.
 ir::Stmt alias_buffers(const ir::Stmt& s, const std::map<std::string, std::string>& aliases);
 
+// Loads from a buffer only if it is there. This must come last: Halide lifts a load that is used
+// twice out of any condition around it.
+struct OptionalBuffer {
+  Expr present, absent_value;
+};
+ir::Stmt guard_loads(const ir::Stmt& s, const std::map<std::string, OptionalBuffer>& buffers);
+
 // Takes the 16-bit halves of 32-bit lanes with one shuffle each, where LLVM would use five
 // instructions.
 ir::Stmt shuffle_halves(const ir::Stmt& s);

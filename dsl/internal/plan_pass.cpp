@@ -23,6 +23,38 @@ Expr call_runtime(Halide::Type type, const std::string& name, Index arguments) {
   return ir::Call::make(type, name, arguments, ir::Call::Extern);
 }
 
+// An extent is a difference of two ends, such as min(i, n) - i, which interval arithmetic takes to
+// be as large as n. This gives an upper bound whose sums are inside every min and max, where they
+// cancel.
+class Cancelled {
+ public:
+  Expr of(const Expr& e, bool negated = false) {
+    if (const auto* op = e.as<ir::Add>()) return sum(of(op->a, negated), of(op->b, negated));
+    if (const auto* op = e.as<ir::Sub>()) return sum(of(op->a, negated), of(op->b, !negated));
+    if (const auto* op = e.as<ir::Min>())
+      return pick(negated, of(op->a, negated), of(op->b, negated));
+    if (const auto* op = e.as<ir::Max>())
+      return pick(!negated, of(op->a, negated), of(op->b, negated));
+    if (const auto* op = e.as<ir::Select>())
+      return max(of(op->true_value, negated), of(op->false_value, negated));
+    return negated ? 0 - e : e;
+  }
+
+ private:
+  static Expr pick(bool larger, const Expr& a, const Expr& b) {
+    return larger ? max(a, b) : min(a, b);
+  }
+
+  Expr sum(const Expr& a, const Expr& b) {
+    if (--budget_ < 0) return a + b;
+    if (const auto* op = a.as<ir::Min>()) return min(sum(op->a, b), sum(op->b, b));
+    if (const auto* op = a.as<ir::Max>()) return max(sum(op->a, b), sum(op->b, b));
+    return b.as<ir::Min>() != nullptr || b.as<ir::Max>() != nullptr ? sum(b, a) : a + b;
+  }
+
+  int budget_ = 512;
+};
+
 class PlaceAllocations : public ir::IRMutator {
  public:
   // Each allocation lies after those around it. Its end is a let at the top of the kernel.
@@ -59,14 +91,21 @@ class PlaceAllocations : public ir::IRMutator {
   }
 
   Stmt visit(const ir::Allocate* op) override {
-    Index extents;
-    Expr size = Expr(static_cast<double>(op->type.bytes()));
+    Index constants;
+    double most_bytes = op->type.bytes();
+    Expr size = Expr(most_bytes);
     for (const Expr& extent : op->extents) {
-      extents.push_back(ir::simplify(max(upper_bound(extent, op->name), 1)));
-      size *= cast<double>(extents.back());
+      const int constant = std::max(constant_bound(extent), 1);
+      constants.emplace_back(constant);
+      most_bytes *= constant;
+      const std::optional<Expr> bound = upper_bound(extent);
+      if (!bound && constant == INT32_MAX)
+        fail("the size of {} depends on the data: compute it further out", op->name);
+      size *= cast<double>(clamp(bound.value_or(constant), 1, constant));
     }
-    if (ir::as_const_float(ir::simplify(size)).value_or(kMaxStackBytes + 1) <= kMaxStackBytes) {
-      return ir::Allocate::make(op->name, op->type, Halide::MemoryType::Stack, extents, op->condition, mutate(op->body), {}, {}, op->padding);
+    if (most_bytes <= kMaxStackBytes) {
+      return ir::Allocate::make(op->name, op->type, Halide::MemoryType::Stack, constants,
+                                op->condition, mutate(op->body), {}, {}, op->padding);
     }
     const Expr bytes = cast<int64_t>(min(size, Expr(static_cast<double>(kTooManyBytes)))) +
                        (op->padding * op->type.bytes());
@@ -87,24 +126,32 @@ class PlaceAllocations : public ir::IRMutator {
     return placed_.contains(op->name) ? ir::Evaluate::make(0) : Stmt(op);
   }
 
-  // In terms of the kernel's arguments alone.
-  Expr upper_bound(Expr e, const std::string& name) const {
+  int constant_bound(Expr e) const {
     for (const Binding& binding : std::views::reverse(bindings_)) {
-      if (!e.defined() || !ir::expr_uses_var(e, binding.name)) continue;
+      if (!binding.last.defined()) e = ir::graph_substitute(binding.name, binding.value, e);
+    }
+    e = Cancelled().of(ir::substitute_in_all_lets(ir::lower_intrinsics(e)));
+    return as_constant(ir::find_constant_bound(e, ir::Direction::Upper)).value_or(INT32_MAX);
+  }
+
+  // In terms of the kernel's arguments alone, and so not of what any tensor holds.
+  std::optional<Expr> upper_bound(Expr e) const {
+    for (const Binding& binding : std::views::reverse(bindings_)) {
+      if (!ir::expr_uses_var(e, binding.name)) continue;
       if (!binding.last.defined()) {
         e = ir::substitute(binding.name, binding.value, e);
         continue;
       }
       ir::Scope<ir::Interval> scope;
       scope.push(binding.name, {binding.value, binding.last});
-      // Without this, min(i, n) - i would seem as large as n.
-e = ir::bound_correlated_differences(ir::simplify(ir::lower_intrinsics(e)));
-const ir::Interval bounds = ir::bounds_of_expr_in_scope(e, scope);
-      e = bounds.has_upper_bound() ? bounds.max : Expr();
+      const ir::Interval bounds =
+          ir::bounds_of_expr_in_scope(ir::simplify(ir::lower_intrinsics(e)), scope);
+      if (!bounds.has_upper_bound()) return {};
+      e = bounds.max;
     }
-    bool known = e.defined();
-    for_each_node(e, [&](const Expr& node) { known &= node.as<ir::Load>() == nullptr; });
-    if (!known) fail("the size of {} depends on the data: compute it further out", name);
+    bool loads = false;
+    for_each_node(e, [&](const Expr& node) { loads |= node.as<ir::Load>() != nullptr; });
+    if (loads) return {};
     return ir::simplify(e);
   }
 

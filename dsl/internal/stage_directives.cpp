@@ -263,6 +263,8 @@ void specialize(Nest& nest, const std::string& symbol, int value) {
   }
   if (std::ranges::count(known, symbol) == 0) throw Error(unknown("dimension", symbol, known));
   if (value < 0 || value > runtime::kMaxExtent) fail("{} is never {}", symbol, value);
+  if (std::ranges::count(nest.specializations, Specialization{symbol, value}) > 0)
+    fail("there is a path for {} = {} already", symbol, value);
   if (nest.specializations.size() >= kMaxSpecializations) {
     fail("there are {} specializations, which is the limit", kMaxSpecializations);
   }

@@ -6,11 +6,13 @@
 
 namespace halyard::test {
 
-std::string fault_in(const Callable& callable, const Problem& problem, const Tensors& expected, const InPlace& in_place) {
+std::string fault_in(const Callable& callable, const Problem& problem, const Tensors& expected,
+                     const InPlace& in_place) {
   std::map<std::string, std::shared_ptr<Stored>> tensors;
   // Out of place, an overrun faults at one end; in place, at the other.
   const Layout layout = in_place.empty() ? Layout::against_end : Layout::against_start;
-  for (const auto& [name, values] : problem.inputs) tensors[name] = std::make_shared<Stored>(values, layout);
+  for (const auto& [name, values] : problem.inputs)
+    tensors[name] = std::make_shared<Stored>(values, layout);
   for (const auto& [output, input] : in_place) tensors[output] = tensors.at(input);
   for (auto [name, blank] : expected) {
     std::ranges::fill(blank.data, NAN);
@@ -28,8 +30,11 @@ std::string fault_in(const Callable& callable, const Problem& problem, const Ten
   };
   callable(arguments, &context);
   for (const auto& [name, values] : expected) {
-    const std::string wrong = tensors[name]->surroundings_intact() ? mismatch(tensors[name]->values(), values) : "wrote outside";
-    if (!wrong.empty()) return (testing::Message() << problem.label() << ": " << name << ": " << wrong).GetString();
+    const std::string wrong = tensors[name]->surroundings_intact()
+                                  ? mismatch(tensors[name]->values(), values)
+                                  : "wrote outside";
+    if (!wrong.empty())
+      return (testing::Message() << problem.label() << ": " << name << ": " << wrong).GetString();
   }
   return "";
 }

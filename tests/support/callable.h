@@ -13,9 +13,14 @@ namespace halyard::test {
 using InPlace = std::map<std::string, std::string>;
 
 // Calls it on guarded memory, with tasks in reverse order. "" if the outputs are as expected.
-std::string fault_in(const Callable& callable, const Problem& problem, const Tensors& expected, const InPlace& in_place = {});
-inline std::string fault_in(const Callable& callable, const Problem& problem) { return fault_in(callable, problem, reference(problem)); }
+std::string fault_in(const Callable& callable, const Problem& problem, const Tensors& expected,
+                     const InPlace& in_place = {});
+inline std::string fault_in(const Callable& callable, const Problem& problem) {
+  return fault_in(callable, problem, reference(problem));
+}
 
-inline auto refuses(const std::string& text) { return testing::ThrowsMessage<Error>(testing::HasSubstr(text)); }
+inline auto refuses(const std::string& text) {
+  return testing::ThrowsMessage<Error>(testing::HasSubstr(text));
+}
 
 }  // namespace halyard::test

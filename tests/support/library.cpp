@@ -17,13 +17,17 @@ using runtime::Isa;
 Config config_of(Isa isa, DType dtype) {
   const auto name = [](Isa i) { return runtime::kIsaNames[static_cast<int>(i)]; };
   const Isa best = runtime::this_cpu().isa;
-  if (isa <= best) return {dtype, fmt::format("{}_{}", name(isa), info(dtype).name), fmt::format("--isa {}", name(isa))};
+  if (isa <= best)
+    return {dtype, fmt::format("{}_{}", name(isa), info(dtype).name),
+            fmt::format("--isa {}", name(isa))};
   return {dtype, fmt::format("{}_schedule_on_{}_{}", name(isa), name(best), info(dtype).name),
           fmt::format("--isa {} --internal-schedule-as {}", name(best), name(isa))};
 }
 
 DType dtype_of(DLDataType type) {
-  const auto* found = std::ranges::find_if(runtime::kElements, [&](const auto& e) { return e.dtype.code == type.code && e.dtype.bits == type.bits; });
+  const auto* found = std::ranges::find_if(runtime::kElements, [&](const auto& e) {
+    return e.dtype.code == type.code && e.dtype.bits == type.bits;
+  });
   return static_cast<DType>(found - runtime::kElements.begin());
 }
 
@@ -42,7 +46,8 @@ std::vector<Config> configs() {
   for (const Isa isa : isas) {
     // The baseline converts f16 in software.
     const bool every_type = isa == runtime::this_cpu().isa || getenv("HALYARD_TEST_ALL") != nullptr;
-    for (const DType dtype : every_type ? std::vector{f32, f16, bf16, f64} : std::vector{isa == Isa::baseline ? f16 : bf16}) {
+    for (const DType dtype : every_type ? std::vector{f32, f16, bf16, f64}
+                                        : std::vector{isa == Isa::baseline ? f16 : bf16}) {
       all.push_back(config_of(isa, dtype));
     }
   }
@@ -58,7 +63,9 @@ const Library& Library::of(const std::string& op, const Config& config) {
 
 Library::Library(const std::string& op, const Config& config) : op_(op) {
   const Scratch scratch;
-  const Outcome made = scratch.run(fmt::format("\"$halyard\" generate {} --dtype {} {} --name t --shared -o .", op, info(config.dtype).name, config.flags));
+  const Outcome made =
+      scratch.run(fmt::format("\"$halyard\" generate {} --dtype {} {} --name t --shared -o .", op,
+                              info(config.dtype).name, config.flags));
   if (made.status != 0) throw std::runtime_error(made.output);
   handle_ = dlopen((scratch.path / "libt.so").c_str(), RTLD_NOW);
   if (handle_ == nullptr) throw std::runtime_error(dlerror());
@@ -66,15 +73,19 @@ Library::Library(const std::string& op, const Config& config) : op_(op) {
   signature_ = std::make_shared<nlohmann::json>(nlohmann::json::parse(table)["operators"][0]);
 }
 
-std::string Library::last_error() const { return reinterpret_cast<const char* (*)()>(dlsym(handle_, "t_last_error"))(); }
+std::string Library::last_error() const {
+  return reinterpret_cast<const char* (*)()>(dlsym(handle_, "t_last_error"))();
+}
 
 Library::Function Library::function(const std::string& name) const {
   return reinterpret_cast<Function>(dlsym(handle_, ("t_" + name).c_str()));
 }
 
-halyard_status Library::call_function(const std::string& name, std::vector<const void*> words) const {
+halyard_status Library::call_function(const std::string& name,
+                                      std::vector<const void*> words) const {
   words.resize(8);
-  return function(name)(words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7]);
+  return function(name)(words[0], words[1], words[2], words[3], words[4], words[5], words[6],
+                        words[7]);
 }
 
 std::vector<int64_t> Library::pack_params(const Arguments& arguments) const {
@@ -85,10 +96,15 @@ std::vector<int64_t> Library::pack_params(const Arguments& arguments) const {
   for (const auto& param : signature_->at("params")) {
     const auto given = arguments.params.find(param["name"]);
     used += given != arguments.params.end() ? 1 : 0;
-    const double value = given != arguments.params.end() ? given->second : param["default"].is_null() ? NAN : param["default"].get<double>();
-    words[param["offset"].get<int>() / 8] = param["kind"] == "real" ? std::bit_cast<int64_t>(value) : std::isnan(value) ? HALYARD_UNSET_INT : static_cast<int64_t>(value);
+    const double value = given != arguments.params.end() ? given->second
+                         : param["default"].is_null()    ? NAN
+                                                         : param["default"].get<double>();
+    words[param["offset"].get<int>() / 8] = param["kind"] == "real" ? std::bit_cast<int64_t>(value)
+                                            : std::isnan(value)     ? HALYARD_UNSET_INT
+                                                                    : static_cast<int64_t>(value);
   }
-  if (used != arguments.params.size()) throw std::runtime_error("the test sets a parameter that " + op_ + " lacks");
+  if (used != arguments.params.size())
+    throw std::runtime_error("the test sets a parameter that " + op_ + " lacks");
   for (const auto& tensor : signature_->at("tensors")) {
     if (!tensor.contains("offset") || !arguments.tensors.contains(tensor["name"])) continue;
     words[tensor["offset"].get<int>() / 8] = reinterpret_cast<intptr_t>(&arguments[tensor["name"]]);
@@ -96,13 +112,15 @@ std::vector<int64_t> Library::pack_params(const Arguments& arguments) const {
   return words;
 }
 
-std::vector<const void*> Library::pack_tensors(const Arguments& arguments, bool with_outputs) const {
+std::vector<const void*> Library::pack_tensors(const Arguments& arguments,
+                                               bool with_outputs) const {
   std::vector<const void*> pointers;
   for (const auto& tensor : signature_->at("tensors")) {
     if (!tensor.contains("argument") || (!with_outputs && tensor["role"] == "output")) continue;
     const size_t position = tensor["argument"];
     pointers.resize(std::max(pointers.size(), position + 1));
-    pointers[position] = arguments.tensors.contains(tensor["name"]) ? &arguments[tensor["name"]] : nullptr;
+    pointers[position] =
+        arguments.tensors.contains(tensor["name"]) ? &arguments[tensor["name"]] : nullptr;
   }
   return pointers;
 }
@@ -118,10 +136,12 @@ std::vector<std::string> Library::outputs() const {
 Arguments Library::prepare(const Problem& problem, Layout layout, bool in_place) const {
   Arguments arguments;
   arguments.params = problem.params;
-  for (const auto& [name, values] : problem.inputs) arguments.tensors[name] = std::make_shared<Stored>(values, layout);
+  for (const auto& [name, values] : problem.inputs)
+    arguments.tensors[name] = std::make_shared<Stored>(values, layout);
 
   std::vector<nlohmann::json> outputs;
-  std::ranges::copy_if(signature_->at("tensors"), std::back_inserter(outputs), [](const auto& t) { return t["role"] == "output"; });
+  std::ranges::copy_if(signature_->at("tensors"), std::back_inserter(outputs),
+                       [](const auto& t) { return t["role"] == "output"; });
   std::vector<halyard_shape> shapes(outputs.size());
   std::vector<const void*> words = pack_tensors(arguments, false);
   for (const halyard_shape& shape : shapes) words.push_back(&shape);
@@ -132,7 +152,9 @@ Arguments Library::prepare(const Problem& problem, Layout layout, bool in_place)
   for (size_t i = 0; i < outputs.size(); ++i) {
     Values blank({shapes[i].shape, shapes[i].shape + shapes[i].ndim}, dtype_of(shapes[i].dtype));
     std::ranges::fill(blank.data, NAN);
-    arguments.tensors[outputs[i]["name"]] = in_place && outputs[i].contains("in_place") ? arguments.tensors.at(outputs[i]["in_place"]) : std::make_shared<Stored>(blank, layout);
+    arguments.tensors[outputs[i]["name"]] = in_place && outputs[i].contains("in_place")
+                                                ? arguments.tensors.at(outputs[i]["in_place"])
+                                                : std::make_shared<Stored>(blank, layout);
   }
   return arguments;
 }
@@ -151,7 +173,8 @@ size_t Library::workspace(const Arguments& arguments) const {
   std::vector<const void*> words = pack_tensors(arguments, false);
   words.insert(words.begin(), &arguments.context);
   words.insert(words.end(), {&bytes, params.data()});
-  if (call_function(op_ + "_workspace", words) != HALYARD_OK) throw std::runtime_error(last_error());
+  if (call_function(op_ + "_workspace", words) != HALYARD_OK)
+    throw std::runtime_error(last_error());
   return bytes;
 }
 

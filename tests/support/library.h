@@ -36,7 +36,8 @@ class Library {
   static const Library& of(const std::string& op, const Config& config);
 
   // The outputs have the shapes that the library asks for, and are full of NaN.
-  Arguments prepare(const Problem& problem, Layout layout = Layout::against_end, bool in_place = false) const;
+  Arguments prepare(const Problem& problem, Layout layout = Layout::against_end,
+                    bool in_place = false) const;
   std::vector<std::string> outputs() const;
 
   halyard_status call(const Arguments& arguments) const;
@@ -47,10 +48,10 @@ class Library {
   std::vector<int64_t> pack_params(const Arguments& arguments) const;
   std::vector<const void*> pack_tensors(const Arguments& arguments, bool with_outputs) const;
   // Every argument fits a register or a stack slot, and a function ignores those past its last.
-using Word = const void*;
-using Function = halyard_status (*)(Word, Word, Word, Word, Word, Word, Word, Word);
-Function function(const std::string& name) const;
-halyard_status call_function(const std::string& name, std::vector<const void*> words) const;
+  using Word = const void*;
+  using Function = halyard_status (*)(Word, Word, Word, Word, Word, Word, Word, Word);
+  Function function(const std::string& name) const;
+  halyard_status call_function(const std::string& name, std::vector<const void*> words) const;
 
  private:
   Library(const std::string& op, const Config& config);

@@ -19,16 +19,19 @@ size_t page_size() { return sysconf(_SC_PAGESIZE); }
 
 Pages::Pages(size_t bytes) {
   bytes = (bytes + page_size() - 1) / page_size() * page_size();
-  void* all = mmap(nullptr, bytes + (2 * page_size()), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* all = mmap(nullptr, bytes + (2 * page_size()), PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (all == MAP_FAILED) throw std::runtime_error("mmap failed");
   begin_ = static_cast<char*>(all) + page_size();
   end_ = begin_ + bytes;
-  if (mprotect(begin_, bytes, PROT_READ | PROT_WRITE) != 0) throw std::runtime_error("mprotect failed");
+  if (mprotect(begin_, bytes, PROT_READ | PROT_WRITE) != 0)
+    throw std::runtime_error("mprotect failed");
 }
 
 Pages::~Pages() { munmap(begin_ - page_size(), end_ - begin_ + (2 * page_size())); }
 
-Stored::Stored(const Values& values, Layout layout) : dtype_(values.dtype), shape_(values.shape), strides_(shape_.size()) {
+Stored::Stored(const Values& values, Layout layout)
+    : dtype_(values.dtype), shape_(values.shape), strides_(shape_.size()) {
   const int rank = static_cast<int>(shape_.size());
   int64_t span = 1, offset = layout == Layout::misaligned ? 1 : 0;
   for (int n = 0; n < rank; ++n) {
@@ -42,20 +45,25 @@ Stored::Stored(const Values& values, Layout layout) : dtype_(values.dtype), shap
   const int size = runtime::bytes_of(dtype_);
   pages_ = std::make_shared<Pages>((span + 1) * size);
   std::fill(pages_->begin(), pages_->end(), kPoison);
-  place(values, layout == Layout::against_end ? ((pages_->end() - pages_->begin()) / size) - span : offset);
+  place(values,
+        layout == Layout::against_end ? ((pages_->end() - pages_->begin()) / size) - span : offset);
   if (layout == Layout::against_end) tensor.strides = nullptr;
 }
 
 Stored::Stored(const Values& values, Shape strides, std::shared_ptr<Pages> pages, int64_t offset)
-    : dtype_(values.dtype), shape_(values.shape), strides_(std::move(strides)), pages_(std::move(pages)) {
+    : dtype_(values.dtype),
+      shape_(values.shape),
+      strides_(std::move(strides)),
+      pages_(std::move(pages)) {
   place(values, offset);
 }
 
 void Stored::place(const Values& values, int64_t offset) {
   const int size = runtime::bytes_of(dtype_);
   first_ = pages_->begin() + (offset * size);
-  tensor = {pages_->begin(), {kDLCPU, 0}, static_cast<int>(shape_.size()), info(dtype_).dtype,
-            shape_.data(), strides_.data(), static_cast<uint64_t>(offset * size)};
+  tensor = {
+      pages_->begin(), {kDLCPU, 0},     static_cast<int>(shape_.size()),     info(dtype_).dtype,
+      shape_.data(),   strides_.data(), static_cast<uint64_t>(offset * size)};
   for (int64_t i = 0; i < values.size(); ++i) {
     const uint64_t bits = encode(dtype_, values[i]);
     std::memcpy(address(i), &bits, size);
@@ -64,19 +72,22 @@ void Stored::place(const Values& values, int64_t offset) {
 
 char* Stored::address(int64_t element) const {
   int64_t offset = 0;
-  for (size_t axis = shape_.size(); axis-- > 0; element /= shape_[axis]) offset += element % shape_[axis] * strides_[axis];
+  for (size_t axis = shape_.size(); axis-- > 0; element /= shape_[axis])
+    offset += element % shape_[axis] * strides_[axis];
   return first_ + (offset * runtime::bytes_of(dtype_));
 }
 
 std::vector<uint64_t> Stored::bits() const {
   std::vector<uint64_t> all(count_of(shape_));
-  for (int64_t i = 0; i < std::ssize(all); ++i) std::memcpy(&all[i], address(i), runtime::bytes_of(dtype_));
+  for (int64_t i = 0; i < std::ssize(all); ++i)
+    std::memcpy(&all[i], address(i), runtime::bytes_of(dtype_));
   return all;
 }
 
 Values Stored::values() const {
   Values values(shape_, dtype_);
-  std::ranges::transform(bits(), values.data.begin(), [&](uint64_t b) { return decode(dtype_, b); });
+  std::ranges::transform(bits(), values.data.begin(),
+                         [&](uint64_t b) { return decode(dtype_, b); });
   return values;
 }
 

@@ -30,8 +30,9 @@ enum class Layout : uint8_t {
   permuted,       // the outer axes are in the reverse order in memory
   reversed,       // the outer strides are negative
 };
-inline constexpr std::array kLayouts = {Layout::against_end, Layout::against_start, Layout::misaligned,
-                                 Layout::padded,      Layout::permuted,      Layout::reversed};
+inline constexpr std::array kLayouts = {Layout::against_end, Layout::against_start,
+                                        Layout::misaligned,  Layout::padded,
+                                        Layout::permuted,    Layout::reversed};
 
 class Stored {
  public:

@@ -29,10 +29,22 @@ class Maker {
     if (op_ == "rope_table") return tables();
     if (op_.starts_with("rope")) return op_ == "rope_2d" ? rotations_2d() : rotations();
     if (op_ == "cache_write") {
-      return {cache(9, {5, 3, 41}, kI32), cache(1, {1, 1, 1}, kI64), cache(40, {33, 2, 128}, kI64), cache(4, {0, 2, 8}, kI32), cache(4, {2, 0, 8}, kI32)};
+      return {cache(9, {5, 3, 41}, kI32), cache(1, {1, 1, 1}, kI64), cache(40, {33, 2, 128}, kI64),
+              cache(4, {0, 2, 8}, kI32), cache(4, {2, 0, 8}, kI32)};
     }
     std::vector<Problem> list;
-    for (const Shape& shape : {Shape{5, 211}, {1}, {3, 1}, {2, 2}, {2, 3, 15}, {67, 33}, {2, 64}, {1, 4097}, {2, 3, 2, 17}, {0, 8}, {2, 0, 8}, {3, 0}}) {
+    for (const Shape& shape : {Shape{5, 211},
+                               {1},
+                               {3, 1},
+                               {2, 2},
+                               {2, 3, 15},
+                               {67, 33},
+                               {2, 64},
+                               {1, 4097},
+                               {2, 3, 2, 17},
+                               {0, 8},
+                               {2, 0, 8},
+                               {3, 0}}) {
       list.push_back(rowwise(shape));
     }
     if (op_ != "rmsnorm_bwd") list.push_back(rowwise({2, 3, 2, 2, 3, 9}));
@@ -42,12 +54,16 @@ class Maker {
   }
 
  private:
-  Values random(const Shape& shape, double mean = 0) { return random_values(shape, dtype_, rng_, mean); }
+  Values random(const Shape& shape, double mean = 0) {
+    return random_values(shape, dtype_, rng_, mean);
+  }
 
   Values indices(const Shape& shape, DType dtype, int64_t low, int64_t high) {
     Values values(shape, dtype);
-    for (double& value : values.data) value = static_cast<double>(std::uniform_int_distribution(low, high)(rng_));
-    if (values.size() > 1) values[0] = static_cast<double>(high), values[1] = static_cast<double>(low);
+    for (double& value : values.data)
+      value = static_cast<double>(std::uniform_int_distribution(low, high)(rng_));
+    if (values.size() > 1)
+      values[0] = static_cast<double>(high), values[1] = static_cast<double>(low);
     return values;
   }
 
@@ -77,25 +93,33 @@ class Maker {
   }
 
   void add_options(std::vector<Problem>& list) {
-    if (op_.find("norm") != std::string::npos) list.emplace_back(rowwise({3, 50})).params = {{"eps", 0.5}};
-    if (op_.ends_with("rmsnorm")) list.emplace_back(rowwise({3, 50})).params = {{"weight_offset", 1}};
+    if (op_.find("norm") != std::string::npos)
+      list.emplace_back(rowwise({3, 50})).params = {{"eps", 0.5}};
+    if (op_.ends_with("rmsnorm"))
+      list.emplace_back(rowwise({3, 50})).params = {{"weight_offset", 1}};
     if (op_.starts_with("layernorm")) list.push_back(rowwise({3, 777}, dtype_ == f32 ? 1e5 : 100));
     for (const int dim : op_ == "rmsnorm" ? std::vector{0, 1, -2, 2} : std::vector<int>{}) {
       const Shape shape = {3, 70, 5};
-      list.push_back({op_, {{"x", random(shape)}, {"weight", random({shape[(dim + 3) % 3]})}}, {{"dim", dim}}});
+      list.push_back({op_,
+                      {{"x", random(shape)}, {"weight", random({shape[(dim + 3) % 3]})}},
+                      {{"dim", dim}}});
     }
     for (const int absent : op_ == "layernorm" ? std::vector{1, 2, 3} : std::vector<int>{}) {
       Tensors& inputs = list.emplace_back(rowwise({3, 70})).inputs;
       if ((absent & 1) != 0) inputs.erase("weight");
       if ((absent & 2) != 0) inputs.erase("bias");
     }
-    const char* broadcast = op_ == "gate_add" ? "gate" : op_.find("modulate") != std::string::npos ? "scale" : nullptr;
+    const char* broadcast = op_ == "gate_add"                           ? "gate"
+                            : op_.find("modulate") != std::string::npos ? "scale"
+                                                                        : nullptr;
     for (const Shape& shape : {Shape{2, 1, 37}, {2, 5, 37}, {5, 37}, {2, 5, 1}, {1}, {}}) {
-      if (broadcast != nullptr) list.emplace_back(rowwise({2, 5, 37})).inputs[broadcast] = random(shape);
+      if (broadcast != nullptr)
+        list.emplace_back(rowwise({2, 5, 37})).inputs[broadcast] = random(shape);
     }
   }
 
-  Problem rope(Shape shape, int64_t turned, const Shape& positions, Params params = {}, DType index = kI64, bool f32_tables = false) {
+  Problem rope(Shape shape, int64_t turned, const Shape& positions, Params params = {},
+               DType index = kI64, bool f32_tables = false) {
     constexpr int64_t kRows = 11;
     const bool flat = params.contains("head_dim");
     const auto heads = [&](int64_t count) {
@@ -107,7 +131,8 @@ class Maker {
     Problem problem{op_, {}, std::move(params)};
     problem.inputs[op_ == "rope" ? "x" : "q"] = heads(shape[shape.size() - 2]);
     if (op_ == "rope_qk") problem.inputs["k"] = heads(shape[shape.size() - 2] / 2);
-    for (const char* table : {"cos", "sin"}) problem.inputs[table] = random_values({kRows, turned / 2}, f32_tables ? f32 : dtype_, rng_);
+    for (const char* table : {"cos", "sin"})
+      problem.inputs[table] = random_values({kRows, turned / 2}, f32_tables ? f32 : dtype_, rng_);
     if (!positions.empty()) problem.inputs["positions"] = indices(positions, index, 0, kRows - 1);
     return problem;
   }
@@ -120,8 +145,10 @@ class Maker {
       list.push_back(rope({11, 4, 128}, 128, {}, style));
       list.push_back(rope({1, 1, 2}, 2, {1}, style, kI32));
       list.push_back(rope({3, 2, 2, 33}, 10, {2}, style, kI32, true));
-      list.push_back(rope({3, 2, 131, 8}, 8, {1, 2}, {{"interleaved", interleaved}, {"inverse", 1}}));
-      list.push_back(rope({2, 3, 4, 24}, 16, {2, 3}, {{"interleaved", interleaved}, {"head_dim", 24}}));
+      list.push_back(
+          rope({3, 2, 131, 8}, 8, {1, 2}, {{"interleaved", interleaved}, {"inverse", 1}}));
+      list.push_back(
+          rope({2, 3, 4, 24}, 16, {2, 3}, {{"interleaved", interleaved}, {"head_dim", 24}}));
     }
     list.push_back(rope({2, 2, 7}, 0, {}));
     list.push_back(rope({2, 0, 4, 8}, 8, {2, 0}));
@@ -129,14 +156,19 @@ class Maker {
   }
 
   Problem rope_2d(const Shape& shape, DType index, int64_t reach, Params params = {}) {
-    return {op_, {{"x", random(shape)}, {"positions", indices({shape[0], shape[1], 2}, index, -reach, reach)}}, std::move(params)};
+    return {op_,
+            {{"x", random(shape)},
+             {"positions", indices({shape[0], shape[1], 2}, index, -reach, reach)}},
+            std::move(params)};
   }
 
   std::vector<Problem> rotations_2d() {
     // In f64, the error of an angle grows with it, in the reference too.
     const int64_t far = dtype_ == f64 ? 50 : 1'000'000;
-    std::vector<Problem> list = {rope_2d({2, 5, 3, 76}, kI64, 30), rope_2d({1, 1, 1, 4}, kI32, 3), rope_2d({1, 7, 2, 64}, kI32, far),
-                                 rope_2d({2, 3, 2, 20}, kI64, 9, {{"fwd", -1}, {"base", 10000}}), rope_2d({2, 0, 2, 8}, kI64, 1)};
+    std::vector<Problem> list = {rope_2d({2, 5, 3, 76}, kI64, 30), rope_2d({1, 1, 1, 4}, kI32, 3),
+                                 rope_2d({1, 7, 2, 64}, kI32, far),
+                                 rope_2d({2, 3, 2, 20}, kI64, 9, {{"fwd", -1}, {"base", 10000}}),
+                                 rope_2d({2, 0, 2, 8}, kI64, 1)};
     if (dtype_ != f64) list.push_back(rope_2d({1, 3, 2, 8}, kI64, 3'000'000'000, {{"fwd", 0.001}}));
     return list;
   }
@@ -149,7 +181,9 @@ class Maker {
     // The second has no bits set in its lower half.
     const double skipped = index == kI32 ? -1 : -0x1p32;
     for (int64_t i = 0; i < slots.size(); ++i) slots[i] = i % 4 == 3 ? skipped : order[i];
-    return {op_, {{"cache", random({rows, shape[1], shape[2]})}, {"x", random(shape)}, {"slots", slots}}};
+    return {
+        op_,
+        {{"cache", random({rows, shape[1], shape[2]})}, {"x", random(shape)}, {"slots", slots}}};
   }
 
   Problem table(Params params) const {
@@ -163,10 +197,19 @@ class Maker {
             table({{"rotary_dim", 2}, {"max_position", 30000}, {"rope_theta", 5e5}}),
             table({{"max_position", 0}}),
             table({{"rope_type", 1}, {"factor", 4}}),
-            table({{"rope_type", 2}, {"factor", 8}, {"low_freq_factor", 1}, {"high_freq_factor", 4}, {original, 512}}),
+            table({{"rope_type", 2},
+                   {"factor", 8},
+                   {"low_freq_factor", 1},
+                   {"high_freq_factor", 4},
+                   {original, 512}}),
             table({{"rope_type", 3}, {"factor", 16}, {original, 4096}}),
             table({{"rope_type", 3}, {"factor", 0.5}, {original, 64}}),
-            table({{"rope_type", 3}, {"factor", 4}, {original, 2048}, {"beta_fast", 16}, {"beta_slow", 2}, {"attention_factor", 1.5}})};
+            table({{"rope_type", 3},
+                   {"factor", 4},
+                   {original, 2048},
+                   {"beta_fast", 16},
+                   {"beta_slow", 2},
+                   {"attention_factor", 1.5}})};
   }
 
   std::string op_;
@@ -178,12 +221,15 @@ class Maker {
 
 std::string Problem::label() const {
   std::string text = op;
-  for (const auto& [name, values] : inputs) text += fmt::format(" {}:{}{}", name, info(values.dtype).name, values.shape);
+  for (const auto& [name, values] : inputs)
+    text += fmt::format(" {}:{}{}", name, info(values.dtype).name, values.shape);
   for (const auto& [name, value] : params) text += fmt::format(" {}={}", name, value);
   return text;
 }
 
-std::vector<Problem> problems_for(const std::string& op, DType dtype) { return Maker(op, dtype).all(); }
+std::vector<Problem> problems_for(const std::string& op, DType dtype) {
+  return Maker(op, dtype).all();
+}
 
 Problem problem_of_size(const std::string& op, DType dtype, int64_t rows, int64_t width) {
   return Maker(op, dtype).of_size(rows, width);

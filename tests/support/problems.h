@@ -6,8 +6,8 @@
 namespace halyard::test {
 
 inline const std::vector<std::string> kOperators = {
-    "rope", "rope_qk", "rope_2d", "rope_table", "cache_write", "modulate_fused", "gate_add",
-    "rmsnorm", "rmsnorm_bwd", "add_rmsnorm", "layernorm", "layernorm_modulate"};
+    "rope",     "rope_qk", "rope_2d",     "rope_table",  "cache_write", "modulate_fused",
+    "gate_add", "rmsnorm", "rmsnorm_bwd", "add_rmsnorm", "layernorm",   "layernorm_modulate"};
 
 struct Problem {
   std::string op;

@@ -8,7 +8,8 @@ namespace {
 
 class Reference {
  public:
-  explicit Reference(const Problem& problem) : op_(problem.op), in_(problem.inputs), params_(problem.params) {}
+  explicit Reference(const Problem& problem)
+      : op_(problem.op), in_(problem.inputs), params_(problem.params) {}
 
   Tensors outputs() const {
     if (op_ == "rope") return {{"y", rope(in_.at("x"))}};
@@ -23,9 +24,12 @@ class Reference {
       for (int64_t i = 0; i < x.size(); ++i) x[i] = rounded(x.dtype, x[i] + in_.at("residual")[i]);
       return {{"y", rmsnorm(x)}, {"sum", x}};
     }
-    if (op_.starts_with("layernorm")) x = standardized(x, param("eps", op_ == "layernorm" ? 1e-5 : 1e-6));
+    if (op_.starts_with("layernorm"))
+      x = standardized(x, param("eps", op_ == "layernorm" ? 1e-5 : 1e-6));
     for (int64_t i = 0; i < x.size(); ++i) {
-      const auto at = [&](const char* name, double absent = 0) { return broadcast(name, x.shape, i, absent); };
+      const auto at = [&](const char* name, double absent = 0) {
+        return broadcast(name, x.shape, i, absent);
+      };
       x[i] = op_ == "gate_add"    ? x[i] + (at("gate") * at("branch"))
              : op_ == "layernorm" ? (x[i] * at("weight", 1)) + at("bias")
                                   : (x[i] * (1 + at("scale"))) + at("shift");
@@ -61,7 +65,8 @@ class Reference {
       double squares = 0;
       for (int64_t k = 0; k < n; ++k) squares += std::pow(x[first + (k * step)], 2);
       const double rms = std::sqrt((squares / static_cast<double>(n)) + param("eps", 1e-6));
-      for (int64_t k = 0; k < n; ++k) y[first + (k * step)] *= (in_.at("weight")[k] + param("weight_offset")) / rms;
+      for (int64_t k = 0; k < n; ++k)
+        y[first + (k * step)] *= (in_.at("weight")[k] + param("weight_offset")) / rms;
     }
     return y;
   }
@@ -77,7 +82,8 @@ class Reference {
         dot += dy[row + k] * w[k] * x[row + k];
       }
       for (int64_t k = 0; k < w.size(); ++k) {
-        dx[row + k] = (dy[row + k] * w[k] / std::sqrt(variance)) - (x[row + k] * dot / n * std::pow(variance, -1.5));
+        dx[row + k] = (dy[row + k] * w[k] / std::sqrt(variance)) -
+                      (x[row + k] * dot / n * std::pow(variance, -1.5));
         dw[k] += dy[row + k] * x[row + k] / std::sqrt(variance);
       }
     }
@@ -89,7 +95,8 @@ class Reference {
     for (int64_t row = 0; row < x.size(); row += n) {
       double mean = 0, variance = 0;
       for (int64_t k = 0; k < n; ++k) mean += x[row + k] / static_cast<double>(n);
-      for (int64_t k = 0; k < n; ++k) variance += std::pow(x[row + k] - mean, 2) / static_cast<double>(n);
+      for (int64_t k = 0; k < n; ++k)
+        variance += std::pow(x[row + k] - mean, 2) / static_cast<double>(n);
       for (int64_t k = 0; k < n; ++k) x[row + k] = (x[row + k] - mean) / std::sqrt(variance + eps);
     }
     return x;
@@ -105,14 +112,18 @@ class Reference {
     const bool flat = param("head_dim") != 0;
     const int64_t size = flat ? static_cast<int64_t>(param("head_dim")) : x.shape.back();
     const auto token_axis = x.shape.end() - (flat ? 2 : 3);
-    const int64_t per_token = count_of({token_axis + 1, x.shape.end()}), pairs = in_.at("cos").shape[1];
+    const int64_t per_token = count_of({token_axis + 1, x.shape.end()}),
+                  pairs = in_.at("cos").shape[1];
     for (int64_t head = 0; head < x.size(); head += size) {
       const int64_t token = head / per_token;
       int64_t row = token % *token_axis;
-      if (in_.contains("positions")) row = static_cast<int64_t>(in_.at("positions")[token % in_.at("positions").size()]);
+      if (in_.contains("positions"))
+        row = static_cast<int64_t>(in_.at("positions")[token % in_.at("positions").size()]);
       for (int64_t i = 0; i < pairs; ++i) {
-        const double c = in_.at("cos")[(row * pairs) + i], s = in_.at("sin")[(row * pairs) + i] * (param("inverse") != 0 ? -1 : 1);
-        param("interleaved") != 0 ? turn(x, head + (2 * i), head + (2 * i) + 1, c, s) : turn(x, head + i, head + i + pairs, c, s);
+        const double c = in_.at("cos")[(row * pairs) + i],
+                     s = in_.at("sin")[(row * pairs) + i] * (param("inverse") != 0 ? -1 : 1);
+        param("interleaved") != 0 ? turn(x, head + (2 * i), head + (2 * i) + 1, c, s)
+                                  : turn(x, head + i, head + i + pairs, c, s);
       }
     }
     return x;
@@ -124,7 +135,9 @@ class Reference {
     for (int64_t half = 0; half * 2 * n < x.size(); ++half) {
       const double position = in_.at("positions")[(half / 2 / x.shape[2] * 2) + (half % 2)];
       for (int64_t i = 0; i < n; ++i) {
-        const double angle = param("fwd", 1) * position * std::pow(param("base", 100), -static_cast<double>(i) / static_cast<double>(n));
+        const double angle =
+            param("fwd", 1) * position *
+            std::pow(param("base", 100), -static_cast<double>(i) / static_cast<double>(n));
         turn(x, (half * 2 * n) + i, (half * 2 * n) + i + n, std::cos(angle), std::sin(angle));
       }
     }
@@ -133,17 +146,22 @@ class Reference {
 
   double frequency(double i) const {
     constexpr double kTurn = 2 * std::numbers::pi;
-    const double dim = param("rotary_dim"), theta = param("rope_theta", 10000), plain = std::pow(theta, -2 * i / dim);
-    const double slow = plain / param("factor"), original = param("original_max_position_embeddings");
+    const double dim = param("rotary_dim"), theta = param("rope_theta", 10000),
+                 plain = std::pow(theta, -2 * i / dim);
+    const double slow = plain / param("factor"),
+                 original = param("original_max_position_embeddings");
     if (param("rope_type") == 0) return plain;
     if (param("rope_type") == 1) return slow;
     if (param("rope_type") == 2) {
-      const double wavelength = kTurn / plain, low = param("low_freq_factor"), high = param("high_freq_factor");
+      const double wavelength = kTurn / plain, low = param("low_freq_factor"),
+                   high = param("high_freq_factor");
       if (wavelength < original / high) return plain;
       if (wavelength > original / low) return slow;
       return std::lerp(slow, plain, ((original / wavelength) - low) / (high - low));
     }
-    const auto pair = [&](double turns) { return dim * std::log(original / (turns * kTurn)) / (2 * std::log(theta)); };
+    const auto pair = [&](double turns) {
+      return dim * std::log(original / (turns * kTurn)) / (2 * std::log(theta));
+    };
     const double low = std::max(std::floor(pair(param("beta_fast", 32))), 0.0);
     const double high = std::min(std::ceil(pair(param("beta_slow", 1))), dim - 1);
     return i <= low ? plain : i >= high ? slow : std::lerp(plain, slow, (i - low) / (high - low));
@@ -156,7 +174,8 @@ class Reference {
     const double scale = param("rope_type") == 3 ? param("attention_factor", usual) : 1;
     for (int64_t i = 0; i < cos.size(); ++i) {
       const int64_t position = i / pairs;
-      const double angle = static_cast<double>(position) * frequency(static_cast<double>(i % pairs));
+      const double angle =
+          static_cast<double>(position) * frequency(static_cast<double>(i % pairs));
       cos[i] = scale * std::cos(angle);
       sin[i] = scale * std::sin(angle);
     }

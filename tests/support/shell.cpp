@@ -15,7 +15,9 @@ std::string shell_word(const std::string& text) {
   return word + "'";
 }
 
-bool has_program(const std::string& name) { return Scratch().run("command -v " + name).status == 0; }
+bool has_program(const std::string& name) {
+  return Scratch().run("command -v " + name).status == 0;
+}
 
 Scratch::Scratch() {
   std::string name = HALYARD_TEST_DIRECTORY "/scratch-XXXXXX";
@@ -29,13 +31,15 @@ Scratch::~Scratch() {
 }
 
 Outcome Scratch::run(const std::string& command) const {
-  const std::string script = fmt::format("exec 2>&1; halyard={}; source={}; cd {} && {{ {}\n}}", shell_word(HALYARD_PROGRAM),
-                                         shell_word(HALYARD_SOURCE), shell_word(path), command);
+  const std::string script = fmt::format("exec 2>&1; halyard={}; source={}; cd {} && {{ {}\n}}",
+                                         shell_word(HALYARD_PROGRAM), shell_word(HALYARD_SOURCE),
+                                         shell_word(path), command);
   FILE* pipe = popen(script.c_str(), "r");  // NOLINT(bugprone-command-processor)
   if (pipe == nullptr) throw std::runtime_error("cannot run " + command);
   Outcome outcome{};
   std::array<char, 4096> block{};
-  while (const size_t n = fread(block.data(), 1, block.size(), pipe)) outcome.output.append(block.data(), n);
+  while (const size_t n = fread(block.data(), 1, block.size(), pipe))
+    outcome.output.append(block.data(), n);
   const int status = pclose(pipe);
   outcome.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   return outcome;

@@ -33,7 +33,10 @@ double decode(DType dtype, uint64_t bits) {
   const uint64_t size = bits & ~f.sign(), one = uint64_t{1} << f.mantissa;
   const int exponent = static_cast<int>(size >> f.mantissa);
   const auto digits = static_cast<double>((size % one) + (exponent > 0 ? one : 0));
-  const double value = size > f.infinity() ? NAN : size == f.infinity() ? INFINITY : std::ldexp(digits, std::max(exponent, 1) - f.bias - f.mantissa);
+  const double value = size > f.infinity() ? NAN
+                       : size == f.infinity()
+                           ? INFINITY
+                           : std::ldexp(digits, std::max(exponent, 1) - f.bias - f.mantissa);
   return (bits & f.sign()) != 0 ? -value : value;
 }
 
@@ -43,10 +46,13 @@ uint64_t encode(DType dtype, double value) {
   if (dtype == DType::i64 || dtype == DType::i32) return static_cast<int64_t>(value);
   const Format f = format_of(dtype);
   const uint64_t sign = std::signbit(value) ? f.sign() : 0;
-  if (!std::isfinite(value)) return sign | f.infinity() | (std::isnan(value) ? 1 << (f.mantissa - 1) : 0);
+  if (!std::isfinite(value))
+    return sign | f.infinity() | (std::isnan(value) ? 1 << (f.mantissa - 1) : 0);
   const int exponent = value == 0 ? 1 : std::max(std::ilogb(value) + f.bias, 1);
-  const auto digits = static_cast<uint64_t>(std::nearbyint(std::ldexp(std::abs(value), f.mantissa + f.bias - exponent)));
-  return sign | std::min((static_cast<uint64_t>(exponent - 1) << f.mantissa) + digits, f.infinity());
+  const auto digits = static_cast<uint64_t>(
+      std::nearbyint(std::ldexp(std::abs(value), f.mantissa + f.bias - exponent)));
+  return sign |
+         std::min((static_cast<uint64_t>(exponent - 1) << f.mantissa) + digits, f.infinity());
 }
 
 Values random_values(const Shape& shape, DType dtype, std::mt19937& rng, double mean) {
@@ -59,12 +65,15 @@ Values random_values(const Shape& shape, DType dtype, std::mt19937& rng, double 
 std::string mismatch(const Values& got, const Values& expected) {
   if (got.shape != expected.shape) return "the shapes differ";
   double largest = 0;
-  for (const double value : expected.data) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  for (const double value : expected.data)
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   const double rounding = got.dtype == f16 ? 0x1p-11 : got.dtype == bf16 ? 0x1p-8 : 0;
-  const double floor = (largest * (got.dtype == f64 ? 1e-13 : 2e-6)) + (got.dtype == f16 ? 0x1p-25 : 0);
+  const double floor =
+      (largest * (got.dtype == f64 ? 1e-13 : 2e-6)) + (got.dtype == f16 ? 0x1p-25 : 0);
   for (int64_t i = 0; i < got.size(); ++i) {
     const double a = got[i], b = expected[i];
-    const bool right = std::isfinite(b) ? std::abs(a - b) <= (rounding * std::abs(b)) + floor : a == b || (std::isnan(a) && std::isnan(b));
+    const bool right = std::isfinite(b) ? std::abs(a - b) <= (rounding * std::abs(b)) + floor
+                                        : a == b || (std::isnan(a) && std::isnan(b));
     if (!right) return fmt::format("element {} is {}, expected {}", i, a, b);
   }
   return "";

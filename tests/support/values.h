@@ -18,7 +18,8 @@ int64_t count_of(const Shape& shape);
 struct Values {
   Values() = default;
   explicit Values(Shape s, DType t = f64) : shape(std::move(s)), dtype(t), data(count_of(shape)) {}
-  Values(Shape s, DType t, std::vector<double> d) : shape(std::move(s)), dtype(t), data(std::move(d)) {}
+  Values(Shape s, DType t, std::vector<double> d)
+      : shape(std::move(s)), dtype(t), data(std::move(d)) {}
 
   double& operator[](int64_t i) { return data[i]; }
   double operator[](int64_t i) const { return data[i]; }
