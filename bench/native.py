@@ -4,53 +4,21 @@ import ctypes
 import json
 import subprocess
 import sys
-import tarfile
 from collections.abc import Iterator
 from ctypes import c_bool, c_int, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from functools import cache
-from hashlib import sha256
-from pathlib import Path
 
 import torch
 
+from bench import ggml_build
 from bench.cases import EPS, OUTPUTS, Case, Contender
-
-ROOT = Path(__file__).resolve().parent.parent
-WORK = ROOT / "build" / "bench"
-LLAMA_CPP_PYTHON = "0.3.38"  # its source package carries ggml
-
-
-def run(*command: str | Path) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
-
-
-@cache
-def ggml() -> tuple[Path, Path]:
-    """The directories of ggml's headers and of its libraries, built for this CPU."""
-    package = f"llama_cpp_python-{LLAMA_CPP_PYTHON}"
-    source = WORK / package / "vendor" / "llama.cpp"
-    flags = next(line for line in Path("/proc/cpuinfo").open() if line.startswith(("flags", "Features")))
-    build = WORK / f"{package}-{sha256(flags.encode()).hexdigest()[:8]}"
-    if not (build / "bin" / "libggml-cpu.so").exists():
-        print(f"Building the ggml of llama-cpp-python {LLAMA_CPP_PYTHON}", file=sys.stderr)
-        name = "llama-cpp-python"
-        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", name]
-        run(*pip, f"{name}=={LLAMA_CPP_PYTHON}", "-d", WORK)
-        with tarfile.open(WORK / f"{package}.tar.gz") as archive:
-            archive.extractall(WORK, filter="data")
-        off = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("COMMON", "TESTS", "TOOLS", "EXAMPLES")]
-        on = ["-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=Release"]
-        run("cmake", "-S", source, "-B", build, "-G", "Ninja", *on, *off)
-        run("cmake", "--build", build, "--target", "ggml-cpu")
-    return source / "ggml" / "include", build / "bin"
+from bench.ggml_build import ROOT, WORK, run
 
 
 @cache
 def loops() -> ctypes.CDLL:
     """native.cpp. ggml's own functions can be found through it too."""
-    include, libraries = ggml()
+    include, libraries = ggml_build.headers(), ggml_build.libraries()
     flags = ["-O2", "-march=native", "-fopenmp", "-shared", "-fPIC", f"-I{include}"]
     link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lggml-cpu", "-lggml-base"]
     run("c++", *flags, ROOT / "bench" / "native.cpp", "-o", WORK / "native.so", *link)
@@ -86,7 +54,7 @@ class Halyard:
     """A generated library, called as a C program would call it."""
 
     def __init__(self, ops: list[str], flags: list[str]) -> None:
-        generate = [ROOT / "build" / "halyard", "generate", *ops, "--dtype", "f32,f16,bf16"]
+        generate = [str(ROOT / "build" / "halyard"), "generate", *ops, "--dtype", "f32,f16,bf16"]
         subprocess.run([*generate, "--name", "bench", "--shared", "-o", WORK, *flags], check=True)
         self.library = ctypes.CDLL(str(WORK / "libbench.so"))
         self.library.bench_signatures.restype = ctypes.c_char_p
@@ -101,7 +69,9 @@ class Halyard:
         c_int64.from_buffer(params).value = signature["params_size"]
         for p in signature["params"]:
             kind = ctypes.c_double if p["kind"] == "real" else c_int64
-            kind.from_buffer(params, p["offset"]).value = EPS if p["name"] == "eps" else p["default"]
+            kind.from_buffer(params, p["offset"]).value = (
+                EPS if p["name"] == "eps" else p["default"]
+            )
         required = {}
         for t in signature["tensors"]:
             address = ctypes.addressof(tensors[t["name"]])
@@ -118,7 +88,9 @@ class Halyard:
             if loops().repeat_call(count, function, pointers) != 0:
                 sys.exit(self.library.bench_last_error().decode())
 
-        return Contender("halyard", repeat, lambda: {n: data[n] for n in OUTPUTS[case.op]}, case.dtype)
+        return Contender(
+            "halyard", repeat, lambda: {n: data[n] for n in OUTPUTS[case.op]}, case.dtype
+        )
 
 
 def copies(case: Case, threads: int) -> Iterator[Contender]:

@@ -46,9 +46,13 @@ class Builder:
         call("set_ggml_data", result, c_void_p(t.data_ptr()))
         return result
 
-    def rope(self, name: str, x: c_void_p, positions: torch.Tensor, n: int, base: float, into: str = "") -> c_void_p:
+    def rope(
+        self, name: str, x: c_void_p, positions: torch.Tensor, n: int, base: float, into: str = ""
+    ) -> c_void_p:
         floats = map(c_float, (base, 1, 0, 1, 32, 1))
-        return self.op(name, x, self[positions.flatten().int()], None, n, NEOX, 0, *floats, into=into)
+        return self.op(
+            name, x, self[positions.flatten().int()], None, n, NEOX, 0, *floats, into=into
+        )
 
     def one_plus(self, name: str) -> c_void_p:
         self.data["factor"] = torch.zeros_like(self.data[name])

@@ -46,7 +46,9 @@ def rotations(case: Case, d: Tensors) -> Iterator[Graph]:
         d[x] = d[x].flatten(-2)[None]
         d[y] = d[y].view_as(d[x]) if y in d else torch.zeros_like(d[x])
     d["positions"] = d["positions"][None]
-    yield [node("RotaryEmbedding", f"{x},cos,sin,positions", y, num_heads=heads[x]) for x, y in pairs]
+    yield [
+        node("RotaryEmbedding", f"{x},cos,sin,positions", y, num_heads=heads[x]) for x, y in pairs
+    ]
     yield [
         node("RotaryEmbedding", f"{x},positions,cos,sin", y, domain=MICROSOFT, num_heads=heads[x])
         for x, y in pairs
@@ -63,11 +65,17 @@ def graphs(case: Case, d: Tensors) -> Iterator[Graph]:
     elif case.op == "add_rmsnorm":
         fused = "SkipSimplifiedLayerNormalization"
         yield [node(fused, "x,residual,weight", "y,,,sum", domain=MICROSOFT, epsilon=EPS)]
-        yield [node("Add", "x,residual", "sum"), node("RMSNormalization", "sum,weight", "y", epsilon=EPS)]
+        yield [
+            node("Add", "x,residual", "sum"),
+            node("RMSNormalization", "sum,weight", "y", epsilon=EPS),
+        ]
     elif case.op == "layernorm":
         yield [node("LayerNormalization", "x,weight,bias", "y", epsilon=EPS)]
     elif case.op == "layernorm_modulate":
-        yield [node("Add", "scale,one", "s"), node("LayerNormalization", "x,s,shift", "y", epsilon=EPS)]
+        yield [
+            node("Add", "scale,one", "s"),
+            node("LayerNormalization", "x,s,shift", "y", epsilon=EPS),
+        ]
     elif case.op == "modulate_fused":
         yield [node("Add", "scale,one", "s"), node("Mul", "x,s", "t"), node("Add", "t,shift", "y")]
     elif case.op == "gate_add":
@@ -86,10 +94,14 @@ def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) ->
     constants = [name for name in inputs if name in ("weight", "bias", "one")]
     inputs = [name for name in inputs if name not in constants]
     initializers = [
-        helper.make_tensor(n, TYPES[d[n].dtype], d[n].shape, d[n].view(torch.uint8).numpy().tobytes(), raw=True)
+        helper.make_tensor(
+            n, TYPES[d[n].dtype], d[n].shape, d[n].view(torch.uint8).numpy().tobytes(), raw=True
+        )
         for n in constants
     ]
-    graph = helper.make_graph(nodes, case.op, [*map(described, inputs)], [*map(described, outputs.values())], initializers)
+    graph = helper.make_graph(
+        nodes, case.op, [*map(described, inputs)], [*map(described, outputs.values())], initializers
+    )
     opsets = [helper.make_opsetid("", 23), helper.make_opsetid(MICROSOFT, 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=11)
     options = ort.SessionOptions()

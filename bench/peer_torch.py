@@ -94,7 +94,9 @@ def contender(library: str, case: Case, call: Callable[[], tuple[Tensor, ...]]) 
         for _ in range(count):
             call()
 
-    return Contender(library, repeat, lambda: dict(zip(OUTPUTS[case.op], call(), strict=True)), case.dtype)
+    return Contender(
+        library, repeat, lambda: dict(zip(OUTPUTS[case.op], call(), strict=True)), case.dtype
+    )
 
 
 def eager(case: Case, threads: int) -> Iterator[Contender]:

@@ -55,7 +55,12 @@ class Row:
             return f"{self.gain(peer):.{2 if self.gain(peer) < 10 else 0}f}x{other}"
 
         ours = self.seconds["halyard"]
-        cells = [self.op, str(self.shape), self.dtype, f"{self.bytes / 1e6:.{2 if self.bytes < 1e6 else 0}f}"]
+        cells = [
+            self.op,
+            str(self.shape),
+            self.dtype,
+            f"{self.bytes / 1e6:.{2 if self.bytes < 1e6 else 0}f}",
+        ]
         cells += [f"{ours * 1e6:.{2 if ours < 1e-4 else 0}f}", f"{self.bytes / ours / 1e9:.0f}"]
         cells += [*map(cell, PEERS), f"{self.gain('memcpy'):.0%}", f"{self.gain('stream'):.0%}"]
         return f"| {' | '.join(cells)} |"
@@ -63,7 +68,8 @@ class Row:
 
 def spread(rows: list[Row], values: list[float], spec: str) -> str:
     least = min(range(len(rows)), key=values.__getitem__)
-    return f"geometric mean {geometric_mean(values):{spec}}, least {values[least]:{spec}} ({rows[least].label})"
+    mean, label = geometric_mean(values), rows[least].label
+    return f"geometric mean {mean:{spec}}, least {values[least]:{spec}} ({label})"
 
 
 def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
@@ -72,18 +78,24 @@ def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
     single = [r for r in raced if r.shape[0] == 1]
     large = [r for r in rows if r.bytes >= LARGE]
     if raced:
-        slower = [r.label for r in raced if r.gain_on_fastest() < 1]
+        slower = ", ".join(r.label for r in raced if r.gain_on_fastest() < 1) or "none"
         gains = spread(raced, [r.gain_on_fastest() for r in raced], ".2f")
-        lines += [f"Against the fastest peer, {len(raced)} rows: {gains}. Slower: {', '.join(slower) or 'none'}."]
+        lines += [f"Against the fastest peer, {len(raced)} rows: {gains}. Slower: {slower}."]
     if single:
         gains = spread(single, [r.gain_on_fastest() for r in single], ".2f")
         lines += [f"The {len(single)} single-token rows: {gains}."]
     for copy, name in (("memcpy", "memcpy"), ("stream", "the streaming copy")) if large else ():
         shares = spread(large, [r.gain(copy) for r in large], ".0%")
         short = sum(r.gain(copy) < 0.85 for r in large)
-        lines += [f"The {len(large)} rows of 128 MB or more, as a share of {name}: {shares}; {short} under 85%."]
+        lines += [
+            f"The {len(large)} rows from 128 MB, as a share of {name}: {shares}; {short} under 85%."
+        ]
     calls = ", ".join(f"{op} {repeated} ({new})" for op, (repeated, new) in overheads.items())
-    lines += [f"A call beyond its kernel in ns, and in brackets for a shape not seen lately: {calls}."]
-    worst = max((r.faults[k] * 4096 / max(r.bytes, 1 << 20) for r in rows for k in r.faults), default=0)
+    lines += [
+        f"A call beyond its kernel in ns, and in brackets for a shape not seen lately: {calls}."
+    ]
+    worst = max(
+        (r.faults[k] * 4096 / max(r.bytes, 1 << 20) for r in rows for k in r.faults), default=0
+    )
     lines += [f"Page faults while timing touched at most {worst:.1%} of any row's bytes."]
     return "\n".join(f"- {line}" for line in lines)

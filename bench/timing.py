@@ -36,9 +36,14 @@ def check(case: Case, contenders: list[Contender]) -> None:
                 data[name].copy_(exact[name])
             c.repeat(1)
             for name, result in c.results().items():
-                error = torch.dist(result.double().flatten(), expected[name].flatten()) / expected[name].norm()
+                error = (
+                    torch.dist(result.double().flatten(), expected[name].flatten())
+                    / expected[name].norm()
+                )
                 if not error < 0.01:
-                    sys.exit(f"{case.label}: {c.library} has a relative error of {error:.2g} in {name}")
+                    sys.exit(
+                        f"{case.label}: {c.library} has a relative error of {error:.2g} in {name}"
+                    )
 
 
 def running_threads() -> int:
@@ -77,4 +82,6 @@ def measure(contenders: list[Contender], rounds: int) -> None:
             c.repeat(count // 2 + 1)
             faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
             c.seconds.append(timed(c, count))
-            c.faults += (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) / count / rounds
+            c.faults += (
+                (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) / count / rounds
+            )

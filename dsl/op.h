@@ -134,7 +134,7 @@ class Type {
 };
 
 // The type variable that tensors have unless they say otherwise.
-inline const Type T;  // NOLINT(readability-identifier-naming)
+inline const Type T;
 
 struct TensorOptions {
   Type type = {};
@@ -160,7 +160,7 @@ struct IndexOptions {
 
 // The default of an integer parameter that the caller must set.
 struct Required {};
-inline constexpr Required required;  // NOLINT(readability-identifier-naming)
+inline constexpr Required required;
 
 // The operator being defined. The order of declarations is the order of the C function's tensors
 // and of its params struct, so a released operator only ever appends.

@@ -3,7 +3,7 @@
  *   halyard generate rmsnorm rope rope_table --dtype bf16 --name llm -o out
  *   cc -O2 -Iout llama_ops.c -Lout -lllm -lm -pthread -o llama_ops && ./llama_ops [TOKENS]
  */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -20,8 +20,11 @@ Expr standardize(Op op, const Tensor& x, const Index& rows, const Expr& col, con
   auto pivot = op.stage("pivot"), total = op.stage("total"), mean = op.stage("mean");
   auto squares = op.stage("squares"), inverse_std = op.stage("inverse_std");
 
-  // Everything is measured from the row's first element, so a mean far from zero costs no digits.
-  pivot(rows) = x(rows, 0);
+  // Everything is measured from an element of the row, so a mean far from zero costs no digits. It
+  // is the smallest of four, because an outlier would cost digits itself.
+  const auto smaller = [](const Expr& a, const Expr& b) { return select(abs(a) < abs(b), a, b); };
+  pivot(rows) =
+      smaller(smaller(x(rows, 0), x(rows, n / 3)), smaller(x(rows, n / 2), x(rows, n - 1)));
   total(rows) += x(rows, k) - pivot(rows);
   mean(rows) = total(rows) / n;
   const auto centred = [&](const Expr& i) { return x(rows, i) - pivot(rows) - mean(rows); };

@@ -13,7 +13,7 @@ void rope_table(Op& op) {
   op.describe("The tables for rope. Angles are computed in f64.");
   auto dim = op.param("rotary_dim", required, "how many elements of a head turn");
   auto length = op.param("max_position", required, "how many rows the tables have");
-  const auto real = [&](const char* name, auto fallback, const char* doc) {
+  const auto real = [&](const char* name, const auto& fallback, const char* doc) {
     return op.param(name, fallback, doc).exact();
   };
   const Expr theta =

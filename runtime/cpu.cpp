@@ -34,16 +34,23 @@ Isa detect_isa() {
 }
 
 Cpu cpu;
+pthread_once_t once = PTHREAD_ONCE_INIT;
 
 void detect() {
+  // The child of a fork often goes on to pin itself, so it looks again.
+  if (cpu.threads == 0) pthread_atfork(nullptr, nullptr, [] { once = PTHREAD_ONCE_INIT; });
+
   cpu.isa = detect_isa();
   const char* cap = getenv("HALYARD_ISA");
   for (size_t i = 0; cap != nullptr && i < kIsaNames.size(); ++i) {
     if (strcasecmp(cap, kIsaNames[i]) == 0) cpu.isa = std::min(cpu.isa, static_cast<Isa>(i));
   }
 
-  // The process's mask, not this thread's: the first caller may be pinned to one CPU.
-  const bool known = sched_getaffinity(getpid(), sizeof cpu.allowed, &cpu.allowed) == 0;
+  // Linux keeps a mask for each thread, and either this one or the main one may be pinned.
+  cpu_set_t main_thread;
+  const bool known = sched_getaffinity(0, sizeof cpu.allowed, &cpu.allowed) == 0 &&
+                     sched_getaffinity(getpid(), sizeof main_thread, &main_thread) == 0;
+  if (known) CPU_OR(&cpu.allowed, &cpu.allowed, &main_thread);
   cpu.threads = std::max(
       1, known ? CPU_COUNT(&cpu.allowed) : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
 
@@ -58,7 +65,6 @@ void detect() {
 }  // namespace
 
 const Cpu& this_cpu() {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, detect);
   return cpu;
 }

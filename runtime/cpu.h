@@ -14,12 +14,12 @@ enum class Isa : uint8_t { baseline, avx2, avx512 };
 
 struct Cpu {
   Isa isa;              // the best that CPU and system support, capped by $HALYARD_ISA
-  cpu_set_t allowed;    // the CPUs that this process may run on
+  cpu_set_t allowed;    // the CPUs of the first caller, and of the main thread
   int threads;          // how many those are
   int64_t cache_bytes;  // how much of the last-level cache a call can hope to use
 };
 
-// Found once, on first use.
+// Found on first use, and again after a fork.
 const Cpu& this_cpu();
 
 // Makes this thread's streaming stores visible to the others.

@@ -26,7 +26,7 @@ struct Rows {
       rows *= extent[taken++];
     }
     for (int i = taken; i < count; ++i) parts *= extent[i];
-    if (parts == 0) rows = 0, parts = 1;
+    if (rows == 0 || parts == 0) rows = 0, parts = 1;
   }
 
   bool continues(const Call& call, int axis) const {

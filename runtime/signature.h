@@ -18,7 +18,7 @@ constexpr int kMaxTypeVariables = 6;
 constexpr int kMaxSelectors = 8;
 constexpr int kMaxChoices = 16;
 // Halide's extents are 32-bit, and a split rounds them up.
-constexpr int64_t kMaxExtent = INT32_MAX - (1 << 20);
+constexpr int64_t kMaxExtent = INT32_MAX - (1 << 24);
 // How many of the axes behind `...` a kernel takes, once the runtime has merged those it can.
 constexpr int kRowAxes = 3;
 

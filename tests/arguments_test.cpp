@@ -175,8 +175,8 @@ TEST(Arguments, OverlapsAreRefused) {
 }
 
 TEST(Arguments, OverlapIsExactForRandomViews) {
-  std::mt19937 rng(1);  // NOLINT(cert-msc51-cpp)
-  std::array<char, 1> base{};
+  std::mt19937 rng(1);
+  std::array<char, 256> base{};
   const auto pick = [&](int low, int high) {
     return std::uniform_int_distribution(low, high)(rng);
   };
@@ -185,8 +185,7 @@ TEST(Arguments, OverlapIsExactForRandomViews) {
     view.element = pick(0, 1) == 0 ? f16 : f32;
     const int64_t size = runtime::bytes_of(view.element);
     std::vector<int64_t> starts = {size * pick(0, 40)};
-    view.data = reinterpret_cast<char*>(reinterpret_cast<intptr_t>(base.data()) +
-                                        starts[0]);  // NOLINT(performance-no-int-to-ptr)
+    view.data = &base[starts[0]];
     for (const int rank = pick(0, 3); view.rank < rank; ++view.rank) {
       view.extent[view.rank] = pick(1, 4);
       view.stride[view.rank] = pick(-20, 20);

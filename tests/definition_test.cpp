@@ -13,7 +13,7 @@ namespace halyard::test {
 namespace {
 
 Values random(const Shape& shape) {
-  static std::mt19937 rng(7);  // NOLINT(cert-msc51-cpp)
+  static std::mt19937 rng(7);
   return random_values(shape, f32, rng);
 }
 
@@ -149,6 +149,34 @@ TEST(Definition, AnAccessThatOnlySomeSizesAllowIsCheckedAtTheCall) {
             "");
   const auto too_short = [&] { fault_in(f, {"lookup", {{"x", x}, {"table", x}}}, {{"y", x}}); };
   EXPECT_THAT(too_short, refuses("index 0 of table would go outside it"));
+}
+
+TEST(Definition, AParameterCannotOverflowAnIndex) {
+  const auto column = [](Op& op) {
+    auto n = op.param("n", 0);
+    auto x = op.input("x", "[M, N]");
+    auto i = op.loop("i");
+    op.output("y", "[M]")(i) = x(i, n * 4);
+  };
+  const Callable f = customize("column", column).build();
+  const auto call = [&](double n) {
+    return fault_in(f, {"column", {{"x", {{1, 5}, f32, {1, 2, 3, 4, 5}}}}, {{"n", n}}},
+                    {{"y", {{1}, f32, {5}}}});
+  };
+  EXPECT_EQ(call(1), "");
+  for (const double n : {2.0, -1.0, 0x1p29 + 5, 0x1p30 + 1})
+    EXPECT_THAT([&] { call(n); }, refuses("would go outside"));
+}
+
+TEST(Definition, AConditionMayNotLookAtWhatAnotherStoreHasOverwritten) {
+  const auto sides = [](Op& op) {
+    auto x = op.input("x", "[N]"), y = op.output("y", "[N]", {.in_place = x});
+    auto i = op.loop("i");
+    op.stage("negative", y)(i).where(x(i) < 0) = -x(i);
+    op.stage("positive", y)(i).where(x(i) >= 0) = 2 * x(i);
+  };
+  EXPECT_THAT([&] { customize("sides", sides).build(); },
+              refuses("in place, positive could read x after negative"));
 }
 
 TEST(Definition, ACallableServesOnlyTheVariantThatWasBuilt) {

@@ -146,6 +146,7 @@ TEST_F(Generate, RefusesWrongRequestsAndWritesNothing) {
   scratch.write("bad.py", "schedule('rope', version=1)\nparallel('rotate.haed')\n");
   const std::vector<std::pair<std::string, std::string>> faults = {
       {"rope --name 'a;b' -o out", "must be a letter followed by"},
+      {"rope --name m -o out", "would hide the system's library"},
       {"rope --dtype int8 -o out", "no type 'int8'"},
       {"rmsnorm --dtype f64 -o out", "rmsnorm takes none of these types"},
       {"rmsnorm --dtype f32,f64 -o out", "none of these operators takes f64"},

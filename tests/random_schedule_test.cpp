@@ -105,6 +105,8 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
   for (int seed = 0; seed < (wanted != nullptr ? std::stoi(wanted) : 6); ++seed) {
     const Schedule s(random_schedule(recipe, seed, refused));
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, s.text()));
+    // A crash would lose the trace.
+    if (wanted != nullptr) std::cout << "seed " << seed << "\n" << s << std::flush;
     EXPECT_NO_THROW({
       const Callable f = s.build();
       for (const Problem& problem : problems) {

@@ -108,6 +108,13 @@ TEST(Schedule, OutputsOfDifferentSizesShareLoops) {
   expect_right(s, "rope_qk");
 }
 
+TEST(Schedule, AConditionIsNotReadPastTheEndOfASplitLoop) {
+  expect_right(
+      loaded("cache_write",
+             "split('cache.head', 7); unroll('cache.token', 2); parallel('cache.head_inner')"),
+      "cache_write");
+}
+
 void blur(Op& op) {
   auto x = op.input("x", "[M + 2, N]"), y = op.output("y", "[M, N]");
   auto [row, col] = op.loops("row", "col");
@@ -117,7 +124,7 @@ void blur(Op& op) {
 }
 
 TEST(Schedule, ReuseKeepsASlidingWindow) {
-  std::mt19937 rng(3);  // NOLINT(cert-msc51-cpp)
+  std::mt19937 rng(3);
   const Values x = random_values({12, 21}, f32, rng);
   Values y({10, 21}, f32);
   for (int i = 0; i < 3 * y.size(); ++i) y[i / 3] += std::pow(x[(i / 3) + (i % 3 * 21)], 2);
@@ -216,6 +223,10 @@ TEST(Schedule, WhatCannotBeDoneIsRefused) {
   expect_refusal("rmsnorm", "rfactor('y.row')", "not a reduction");
   expect_refusal("rmsnorm", "buffer_at('wieght', 'y.row')", "did you mean 'weight'");
   expect_refusal("rmsnorm", "prefetch('weight', 'squares.k')", "squares does not read weight");
+  expect_refusal("rmsnorm", "specialize('N', 0)", "expected at least 1");
+  expect_refusal("rmsnorm", "specialize('N', 8); specialize('N', 8)", "a path for N = 8 already");
+  expect_refusal("rmsnorm", "split('y.col', 65536); split('y.col_outer', 65536)",
+                 "the factors of y multiply to");
   expect_refusal("rmsnorm", "specialize('M', 4)", "no dimension 'M'");
   expect_refusal("rope_qk", "compute_with('k', 'q.head'); compute_at('sine', 'q.head')",
                  "differ in extent");

@@ -50,8 +50,8 @@ TEST(ScheduleText, FilesAsPeopleSaveThemReadLikeCleanOnes) {
   for (const std::string& text :
        {kClean, "\xef\xbb\xbf" + kClean, utf16, with("\n", "\r\n"), with("\n", "\r"),
         with("\n$", ""), with("\"", "'"), with(", ", ",\n\t"), with("\n", "  # caf\xc3\xa9 (\n\n"),
-        with("\n", ";"), with("split", "SPLIT"), with(" ", "\xc2\xa0"), with("2\\]", "2,]"),
-        with("//", "/")}) {
+        with("\n", ";"), with("split", "SPLIT"), with("split", "s.split"), with(" ", "\xc2\xa0"),
+        with("2\\]", "2,]"), with("//", "/")}) {
     EXPECT_EQ(reprinted(text), kClean) << text;
   }
 }
@@ -84,7 +84,7 @@ TEST(ScheduleText, FaultsAreNamedWithTheirLine) {
 }
 
 TEST(ScheduleText, DamagedTextIsLoadedOrRefused) {
-  std::mt19937 rng(5);  // NOLINT(cert-msc51-cpp)
+  std::mt19937 rng(5);
   int refused = 0;
   for (int trial = 0; trial < 1000; ++trial) {
     std::string text = kClean;

@@ -141,6 +141,25 @@ TEST_F(Threads, CallsWorkAfterAForkInTheMiddleOfAnother) {
   }
 }
 
+TEST_F(Threads, AForkedChildThatPinsItselfStaysOnItsCpu) {
+  ASSERT_EQ(fault(on(1)), "");
+  const Arguments arguments = library.prepare(problem);
+  const pid_t pid = fork();
+  if (pid == 0) {
+    const auto before = threads_in_process();
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    _exit(sched_setaffinity(0, sizeof one, &one) == 0 && library.call(arguments) == HALYARD_OK &&
+                  threads_in_process() == before
+              ? 0
+              : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(pid, &status, 0), pid);
+  EXPECT_EQ(status, 0);
+}
+
 TEST_F(Threads, WorkersRoundAsTheCallerDoes) {
   Arguments alone = library.prepare(problem), shared = library.prepare(problem);
   alone.context = on(1);

@@ -69,7 +69,7 @@ Expr Builder::read(const std::string& name, const Index& index) const {
 
   const Operand& operand = definition.operands[t];
   if (operand.dtype != DType::i64) return make_read(definition.real, {name, index});
-  const Expr value = make_read(Halide::Int(64), {name, index});
+  Expr value = make_read(Halide::Int(64), {name, index});
   if (!operand.high.defined()) return value;
   // The runtime has checked the range. This tells Halide, and us, how far a read can go.
   return max(min(Halide::saturating_cast<int>(value), operand.high), operand.low);

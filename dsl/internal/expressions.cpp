@@ -114,6 +114,18 @@ std::set<std::string> symbols_in(const Expr& e) {
   return symbols;
 }
 
+Expr in_int64(const Expr& e) {
+  if (const auto* op = e.as<ir::Add>()) return in_int64(op->a) + in_int64(op->b);
+  if (const auto* op = e.as<ir::Sub>()) return in_int64(op->a) - in_int64(op->b);
+  if (const auto* op = e.as<ir::Mul>()) return in_int64(op->a) * in_int64(op->b);
+  if (const auto* op = e.as<ir::Div>()) return in_int64(op->a) / in_int64(op->b);
+  if (const auto* op = e.as<ir::Min>()) return min(in_int64(op->a), in_int64(op->b));
+  if (const auto* op = e.as<ir::Max>()) return max(in_int64(op->a), in_int64(op->b));
+  if (const auto* op = e.as<ir::Select>())
+    return select(op->condition, in_int64(op->true_value), in_int64(op->false_value));
+  return Halide::cast<int64_t>(e);
+}
+
 bool same_value(const Expr& a, const Expr& b) {
   return ir::graph_equal(a, b) || ir::is_const_zero(ir::simplify(a - b));
 }

@@ -54,6 +54,9 @@ std::vector<Read> reads_in(const Expr& e);
 std::vector<std::string> loops_in(const Expr& e);
 std::set<std::string> symbols_in(const Expr& e);
 
+// An int32 expression with its arithmetic done in int64.
+Expr in_int64(const Expr& e);
+
 bool same_value(const Expr& a, const Expr& b);
 std::optional<int> as_constant(const Expr& e);
 

@@ -170,7 +170,7 @@ class Funcs {
       bound[v.var] = ir::Variable::make(Halide::Int(32), v.var, domain);
 
     if (stage.condition.defined())
-      domain.where(substitute_loops(bound, translate(stage.condition)));
+      domain.where(substitute_loops(bound, translate(stage.clamped_condition())));
     for (Expr& e : index) e = substitute_loops(bound, e);
     f.function().define_update(index, {substitute_loops(bound, value)}, domain);
     // Halide cannot tell which of these loops may be reordered or run at once. Our checks have.

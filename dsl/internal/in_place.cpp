@@ -25,8 +25,12 @@ class InPlace {
   void check(const Stage& store, const std::string& input) const {
     for (const InputRead& r : reads_) {
       if (r.read.name != input) continue;
-      // Stages that store to one tensor store to different elements.
-      if (r.top != &store && r.top->tensor == store.tensor && owns(*r.top, r.read, nullptr))
+      // Stages that store to one tensor store to different elements, but one with a condition also
+      // looks at elements that it leaves to the others.
+      const Stage& top = *r.top;
+      const bool looks = top.condition.defined() &&
+                         (r.reader != &top || index_of(reads_in(top.condition), input) >= 0);
+      if (&top != &store && top.tensor == store.tensor && !looks && owns(top, r.read, nullptr))
         continue;
 
       const std::vector<Place> common = common_loops(*r.reader, store);

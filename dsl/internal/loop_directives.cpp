@@ -5,6 +5,8 @@ namespace halyard::internal {
 namespace {
 
 constexpr int kMaxFactor = 1 << 16;
+// Of all of a stage's factors. Rounding an extent up to it must not overflow.
+constexpr int64_t kMaxProduct = INT32_MAX - runtime::kMaxExtent;
 constexpr size_t kMaxLoops = 16;
 constexpr size_t kMaxTransforms = 32;
 // Of the copies of a stage's body: lanes, times each unrolled loop.
@@ -34,6 +36,12 @@ Places split_by(Nest& nest, const Place& loop, const Expr& factor, const Expr& o
   Stage& stage = nest.stage(loop.stage);
   if (stage.levels.size() >= kMaxLoops)
     fail("{} has {} loops, which is the limit", stage.name, kMaxLoops);
+  int64_t product = as_constant(factor).value_or(1);
+  for (const Transform& t : stage.transforms)
+    product *= t.is_split ? as_constant(t.factor).value_or(1) : 1;
+  if (product > kMaxProduct)
+    fail("the factors of {} multiply to {}, past the limit of {}", stage.name, product,
+         kMaxProduct);
   const int depth = nest.depth(loop);
   const Level whole = stage.levels[depth];
   Level outer = whole, inner = whole;

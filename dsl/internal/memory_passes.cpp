@@ -94,15 +94,9 @@ class GatherStores : public ir::IRMutator {
     const Expr plain = ir::lower_intrinsics(e);
     return rewrite(plain, [](const Expr& node) -> Expr {
       const auto* op = node.as<ir::Cast>();
-      return op != nullptr && op->type == Halide::Int(64) ? widened(ir::simplify(op->value)) : node;
+      return op != nullptr && op->type == Halide::Int(64) ? in_int64(ir::simplify(op->value))
+                                                          : node;
     });
-  }
-
-  static Expr widened(const Expr& e) {
-    if (const auto* op = e.as<ir::Add>()) return widened(op->a) + widened(op->b);
-    if (const auto* op = e.as<ir::Sub>()) return widened(op->a) - widened(op->b);
-    if (const auto* op = e.as<ir::Mul>()) return widened(op->a) * widened(op->b);
-    return cast<int64_t>(e);
   }
 
   const std::set<std::string>& buffers_;

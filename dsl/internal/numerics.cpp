@@ -70,7 +70,7 @@ Expr widen(DType dtype, const Expr& stored, const Halide::Target& target) {
 
 Expr narrow(DType dtype, const Expr& value, const Halide::Target& target) {
   if (dtype == f64) return cast<double>(value);
-  const Expr single = cast<float>(value);
+  Expr single = cast<float>(value);
   if (dtype == bf16) return narrow_bf16(single);
   if (dtype != f16) return single;
   return converts_f16(target) ? reinterpret<uint16_t>(cast(Halide::Float(16), single))

@@ -87,12 +87,18 @@ class Regions {
           ir::simplify(region[i].min >= 0 && region[i].max < definition_.operands[t].extents[i]);
       if (ir::is_const_zero(inside))
         fail("in {}: index {} of {} goes outside it", stage.name, i, name);
-      const auto same = [&](const Precondition& p) { return ir::equal(p.condition, inside); };
-      if (ir::is_const_one(inside) || std::ranges::any_of(definition_.preconditions, same))
-        continue;
+      if (ir::is_const_one(inside)) continue;
+      // Parameters can be large enough for an index to overflow.
+      const auto wide = [](const Expr& e) {
+        return in_int64(ir::substitute_in_all_lets(ir::simplify(e)));
+      };
+      const Expr test = wide(region[i].min) >= 0 &&
+                        wide(region[i].max) < wide(definition_.operands[t].extents[i]);
+      const auto same = [&](const Precondition& p) { return ir::equal(p.condition, test); };
+      if (std::ranges::any_of(definition_.preconditions, same)) continue;
       definition_.preconditions.push_back(
-          {inside, fmt::format("at these sizes, index {} of {} would go outside it in {}", i, name,
-                               stage.name)});
+          {test, fmt::format("at these sizes, index {} of {} would go outside it in {}", i, name,
+                             stage.name)});
     }
   }
 

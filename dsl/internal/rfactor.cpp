@@ -7,6 +7,7 @@ namespace {
 
 // Rewrites a stage in terms of its reduction loops as they are now, as if it had been defined so.
 void absorb_transforms(Stage& stage) {
+  stage.condition = stage.clamped_condition();
   for (const Transform& t : stage.transforms) {
     if (!t.reduces) continue;
     std::map<std::string, Expr> values;

@@ -66,6 +66,7 @@ class Reader {
   }
 
   void statement() {
+    scanner_.accept("s.");  // as in C++
     const std::string word = needed(scanner_.name(), scanner_, "a directive");
     if (scanner_.accept("=")) return knob(word);
     Directive directive{lower_case(word), {}, {}};
@@ -100,7 +101,8 @@ class Reader {
     if (const auto it = sizes_.find(name); it != sizes_.end()) return it->second;
     std::vector<std::string> known;
     for (const auto& entry : sizes_) known.push_back(entry.first);
-    fail("{} (loops and stages go in quotes)", unknown("knob", name, known));
+    fail("{} (loops and stages go in quotes, and arguments take no keywords)",
+         unknown("knob", name, known));
   }
 
   Log& log_;

@@ -55,6 +55,17 @@ bool Stage::consumes(const std::string& producer) const {
          std::ranges::any_of(reads(), [&](const Read& read) { return read.name == producer; });
 }
 
+Expr Stage::clamped_condition() const {
+  std::map<std::string, Expr> clamped;
+  for (const auto* list : {&axes, &reductions}) {
+    for (const Axis& axis : *list)
+      clamped[axis.name] = min(likely(loop_variable(axis.name)), axis.min + axis.extent - 1);
+  }
+  return rewrite(condition, [&](const Expr& node) {
+    return as_read(node) ? substitute_loops(clamped, node) : node;
+  });
+}
+
 void Stage::reset_levels() {
   levels.clear();
   transforms.clear();

@@ -92,6 +92,11 @@ struct Stage {
   std::vector<Read> reads() const;
   bool consumes(const std::string& producer) const;
 
+  // Halide may test the condition before it tests that a split loop is in range. This makes its
+  // reads
+  // safe even so.
+  Expr clamped_condition() const;
+
   // One level for each axis and then each reduction.
   void reset_levels();
 };

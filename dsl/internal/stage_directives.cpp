@@ -262,7 +262,8 @@ void specialize(Nest& nest, const std::string& symbol, int value) {
     if (s.is_real == 0 && name.find('.') == std::string::npos) known.push_back(name);
   }
   if (std::ranges::count(known, symbol) == 0) throw Error(unknown("dimension", symbol, known));
-  if (value < 0 || value > runtime::kMaxExtent) fail("{} is never {}", symbol, value);
+  if (value < 1 && index_of(nest.definition->interface.params, symbol) < 0)
+    fail("the size is {}, expected at least 1", value);
   if (std::ranges::count(nest.specializations, Specialization{symbol, value}) > 0)
     fail("there is a path for {} = {} already", symbol, value);
   if (nest.specializations.size() >= kMaxSpecializations) {

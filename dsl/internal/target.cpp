@@ -21,7 +21,13 @@ Arch host_arch() {
 #endif
 }
 
-Target host_target() { return {host_arch(), runtime::this_cpu().isa}; }
+Target host_target() {
+  // A library has no way to complain of a misspelt cap, but we have.
+  const char* cap = getenv("HALYARD_ISA");
+  if (cap != nullptr && *cap != '\0')
+    within("$HALYARD_ISA", [&] { return parse_isa(cap, Arch::x86_64); });
+  return {host_arch(), runtime::this_cpu().isa};
+}
 
 std::vector<Isa> isas_of(Arch arch) {
   if (arch == Arch::aarch64) return {Isa::baseline};

@@ -103,6 +103,9 @@ void run_jobs(const std::vector<std::function<void()>>& jobs, int threads) {
 
 LibraryReport generate_library(const LibraryRequest& request, const Path& directory) {
   check_name("library", request.name);
+  for (const char* taken : {"c", "m", "dl", "pthread", "gcc"}) {
+    if (request.name == taken) fail("lib{}.a would hide the system's library of that name", taken);
+  }
   std::error_code error;
   if (directory.empty() || (exists(directory, error) && !is_directory(directory, error))) {
     fail("{} is not a directory", quote(directory.string()));

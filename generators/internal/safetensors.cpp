@@ -178,8 +178,9 @@ std::map<std::string, Array> parse_safetensors(std::string_view file,
 void write_safetensors(const Path& path, const std::map<std::string, const Array*>& arrays) {
   // Wider types first, so that every tensor is aligned.
   std::vector<std::pair<std::string, const Array*>> order(arrays.begin(), arrays.end());
-  std::ranges::stable_sort(order, std::greater(),
-                           [](const auto& entry) { return entry.second->tensor()->dtype.bits; });
+  std::ranges::sort(order, {}, [](const auto& entry) {
+    return std::pair(-entry.second->tensor()->dtype.bits, entry.first);
+  });
   Json header = Json::object();
   std::vector<std::string_view> pieces(2);
   size_t offset = 0;

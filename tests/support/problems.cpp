@@ -43,7 +43,7 @@ class Maker {
                                {1, 4097},
                                {2, 3, 2, 17},
                                {0, 8},
-                               {2, 0, 8},
+                               {2, 0, 2, 0, 8},
                                {3, 0}}) {
       list.push_back(rowwise(shape));
     }
@@ -97,7 +97,14 @@ class Maker {
       list.emplace_back(rowwise({3, 50})).params = {{"eps", 0.5}};
     if (op_.ends_with("rmsnorm"))
       list.emplace_back(rowwise({3, 50})).params = {{"weight_offset", 1}};
-    if (op_.starts_with("layernorm")) list.push_back(rowwise({3, 777}, dtype_ == f32 ? 1e5 : 100));
+    if (op_.starts_with("layernorm")) {
+      list.push_back(rowwise({3, 777}, dtype_ == f32 ? 1e5 : 100));
+      // A lone outlier, wherever a pivot might be taken from.
+      Values& x = list.emplace_back(rowwise({4, 16384})).inputs["x"];
+      std::ranges::fill(x.data, 0);
+      for (const int at : {0, 16384 + 5461, (2 * 16384) + 8192, (4 * 16384) - 1})
+        x[at] = rounded(dtype_, 1.1);
+    }
     for (const int dim : op_ == "rmsnorm" ? std::vector{0, 1, -2, 2} : std::vector<int>{}) {
       const Shape shape = {3, 70, 5};
       list.push_back({op_,
@@ -214,7 +221,7 @@ class Maker {
 
   std::string op_;
   DType dtype_;
-  std::mt19937 rng_{2024};  // NOLINT(cert-msc51-cpp)
+  std::mt19937 rng_{2024};
 };
 
 }  // namespace

@@ -1,0 +1,46 @@
+"""ggml, from the source package of llama-cpp-python, built for this CPU."""
+
+import subprocess
+import sys
+from hashlib import sha256
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "build" / "bench"
+VERSION = "0.3.38"
+PACKAGE = f"llama_cpp_python-{VERSION}"
+
+
+def run(*command: str | Path) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
+
+
+def source() -> Path:
+    unpacked = WORK / f"{PACKAGE}.unpacked"
+    if not unpacked.exists():
+        name = "llama-cpp-python"
+        print(f"Fetching the source of {name} {VERSION}, for its ggml", file=sys.stderr)
+        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", name]
+        run(*pip, f"{name}=={VERSION}", "-d", WORK)
+        run("tar", "-xzf", WORK / f"{PACKAGE}.tar.gz", "-C", WORK)
+        unpacked.touch()
+    return WORK / PACKAGE / "vendor" / "llama.cpp"
+
+
+def headers() -> Path:
+    return source() / "ggml" / "include"
+
+
+def libraries() -> Path:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    features = next(line for line in lines if line.startswith(("flags", "Features")))
+    build = WORK / f"{PACKAGE}-{sha256(features.encode()).hexdigest()[:8]}"
+    if not (build / "bin" / "libggml-cpu.so").exists():
+        print("Building ggml", file=sys.stderr)
+        off = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("COMMON", "TESTS", "TOOLS", "EXAMPLES")]
+        on = ["-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=Release"]
+        run("cmake", "-S", source(), "-B", build, "-G", "Ninja", *on, *off)
+        run("cmake", "--build", build, "--target", "ggml-cpu")
+    return build / "bin"

@@ -1,0 +1,88 @@
+"""Runs clang-format, clang-tidy, ruff and mypy over the tree. `./run lint` sets them up.
+
+Halide.h makes clang-tidy slow, so a file that passed is not checked again until it, a header of
+ours that it includes, its flags or the configuration changes.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from pathlib import Path
+
+from bench import ggml_build
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+LINT = BUILD / "lint"
+SOURCES = ["dsl", "ops", "schedules", "generators", "runtime", "tests", "examples", "bench"]
+
+
+def sources(*suffixes: str) -> list[Path]:
+    return sorted(p for d in SOURCES for p in (ROOT / d).rglob("*") if p.suffix in suffixes)
+
+
+def passes(*command: str | Path) -> bool:
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        print(done.stdout + done.stderr, flush=True)
+    return done.returncode == 0
+
+
+def with_headers(path: Path, found: dict[Path, str]) -> dict[Path, str]:
+    found[path] = path.read_text()
+    for name in re.findall(r'^#include "(.*)"', found[path], re.MULTILINE):
+        for header in (ROOT / name, LINT / name):
+            if header.exists() and header not in found:
+                with_headers(header, found)
+    return found
+
+
+def flags_by_file() -> dict[Path, list[str]]:
+    """The build's own flags, less what only its compiler understands."""
+    flags = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        words = re.findall(r"(?<= )(?:-[DI]\S+|-isystem \S+|-std=\S+)", entry["command"])
+        flags[Path(entry["file"])] = [
+            w.replace("\\", "").replace("-isystem ", "-isystem") for w in words
+        ]
+    # These two are compiled by scripts: one against a generated header, and one by the benchmark.
+    flags[ROOT / "examples" / "llama_ops.c"] = ["-std=c99", f"-isystem{LINT}"]
+    flags[ROOT / "bench" / "native.cpp"] = ["-std=c++20", f"-isystem{ggml_build.headers()}"]
+    return flags
+
+
+def tidy(path: Path, flags: list[str]) -> bool:
+    settings = [(ROOT / name).read_text() for name in (".clang-tidy", "requirements/lint.txt")]
+    key = sha256(repr([settings, flags, *with_headers(path, {}).values()]).encode()).hexdigest()
+    stamp = LINT / key
+    if not stamp.exists() and passes("clang-tidy", "--quiet", path, "--", *flags):
+        stamp.touch()
+    return stamp.exists()
+
+
+def main() -> int:
+    fix = "--fix" in sys.argv
+    python = ["bench", "tools"]
+    generate = ["generate", "rmsnorm", "rope", "rope_table", "--isa", "baseline", "--name", "llm"]
+    results = [
+        passes(
+            "clang-format", *(["-i"] if fix else ["-n", "-Werror"]), *sources(".c", ".cpp", ".h")
+        ),
+        passes("ruff", "format", *([] if fix else ["--check"]), *python),
+        passes("ruff", "check", *(["--fix"] if fix else []), *python),
+        passes("mypy", *python),
+        passes(BUILD / "halyard", *generate, "-o", LINT),
+    ]
+    flags = flags_by_file()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results += pool.map(lambda path: tidy(path, flags[path]), sources(".c", ".cpp"))
+    print("lint: clean" if all(results) else f"lint: {results.count(False)} checks failed")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
