@@ -31,7 +31,7 @@ target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk
 
 # Which tests there are depends on the machine and on $HALYARD_TEST_ALL, so they are listed afresh.
 file(GENERATE OUTPUT forget.cmake CONTENT
-     "file(GLOB lists \"${CMAKE_CURRENT_BINARY_DIR}/*_tests.cmake\")\nfile(REMOVE \"\" \${lists})\n")
+     "file(GLOB lists \"${CMAKE_CURRENT_BINARY_DIR}/*_tests.cmake\")\nfile(REMOVE none \${lists})\n")
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINARY_DIR}/forget.cmake")
 foreach(tests IN ITEMS library_tests dsl_tests)
   gtest_discover_tests(${tests} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES

@@ -113,6 +113,8 @@ class StreamStores : public ir::IRMutator {
  private:
   // Enough to repay the call, and few enough that loads and stores keep overlapping.
   static constexpr int kChunkBytes = 512;
+  // On a shorter run than this, the call costs more than streaming saves.
+  static constexpr int kLeastBytes = 256;
 
   using IRMutator::visit;
 
@@ -126,7 +128,7 @@ class StreamStores : public ir::IRMutator {
     if (gather.runs.empty() || op->for_type != ir::ForType::Serial) return IRMutator::visit(op);
 
     const Halide::Type widest = gather.runs[0].store->value.type();
-    const int iterations = std::max(kChunkBytes / (widest.bytes() * widest.lanes()), 1);
+    const int step = widest.bytes() * widest.lanes(), iterations = std::max(kChunkBytes / step, 1);
     const auto loop = [&](const Expr& name, const Expr& min, const Expr& extent, const Stmt& body) {
       return ir::For::make(as_loop(name), min, extent, op->for_type, op->partition_policy,
                            op->device_api, body);
@@ -151,7 +153,8 @@ class StreamStores : public ir::IRMutator {
     s = ir::LetStmt::make(as_loop(count), min(op->min + op->extent - first, iterations), s);
     s = ir::LetStmt::make(as_loop(first), op->min + (chunk * iterations), s);
     s = loop(chunk, 0, (op->extent + (iterations - 1)) / iterations, s);
-    return ir::IfThenElse::make(is_streaming(), s, op);
+    const Expr long_enough = op->extent >= (kLeastBytes + step - 1) / step;
+    return ir::IfThenElse::make(is_streaming() && long_enough, s, op);
   }
 
   const std::set<std::string>& buffers_;
