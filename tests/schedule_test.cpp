@@ -115,6 +115,13 @@ TEST(Schedule, AConditionIsNotReadPastTheEndOfASplitLoop) {
       "cache_write");
 }
 
+TEST(Schedule, AWindowIsNotFilledForAnEmptyLoop) {
+  const Schedule s =
+      loaded("cache_write", "buffer_at('cache', 'cache.token'); reuse_at('slots', 'cache.token')");
+  EXPECT_EQ(fault_in(s.build(), problem_of_size("cache_write", f32, 0, 4)), "");
+  expect_right(s, "cache_write");
+}
+
 void blur(Op& op) {
   auto x = op.input("x", "[M + 2, N]"), y = op.output("y", "[M, N]");
   auto [row, col] = op.loops("row", "col");

@@ -135,9 +135,7 @@ class Funcs {
   // Definitions.
 
   void define(const Stage& stage) {
-    std::string name = (stage.kind == Stage::Kind::store ? "out_" : "stage_") + stage.name;
-    std::ranges::replace(name, '.', '_');
-    Func f(name);
+    Func f(func_name(stage));
     const auto vars = pure_vars(stage.axes);
     if (stage.kind == Stage::Kind::store) {
       define_store(f, stage);
@@ -342,6 +340,12 @@ class Funcs {
 };
 
 }  // namespace
+
+std::string func_name(const Stage& stage) {
+  std::string name = (stage.kind == Stage::Kind::store ? "out_" : "stage_") + stage.name;
+  std::ranges::replace(name, '.', '_');
+  return name;
+}
 
 std::vector<Func> make_funcs(const Nest& nest, const Buffers& buffers,
                              const Halide::Target& target) {

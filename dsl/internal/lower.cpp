@@ -51,6 +51,17 @@ PlanInputs plan_inputs(const Nest& nest, const Buffers& buffers) {
   return {buffers.bind_symbols(refusal), count(work), count(stored)};
 }
 
+// For each Func that something slides along: that none of its loops is empty.
+std::map<std::string, Expr> sliding_conditions(const Nest& nest, const Buffers& buffers) {
+  std::map<std::string, Expr> conditions;
+  for (const Stage& stage : nest.stages) {
+    if (!stage.slides || !stage.at) continue;
+    const Stage& host = nest.stage(stage.at->stage);
+    conditions[func_name(host)] = buffers.bind_symbols(iterations(host) > 0);
+  }
+  return conditions;
+}
+
 class Finish : public ir::IRMutator {
  public:
   Finish(const Log& log, const Buffers& buffers, const std::vector<Halide::Func>& outputs)
@@ -78,6 +89,7 @@ class Finish : public ir::IRMutator {
     Stmt general =
         stream_stores(lowered, streamed_, Target{target.arch, target.isa}.vector_bytes());
     general = alias_buffers(general, aliases_);
+    general = guard_sliding_loops(general, sliding_conditions(log_.nest(), buffers_));
     Stmt s = general;
     for (const Specialization& special : log_.nest().specializations) {
       const Expr symbol = buffers_.bind_symbols(make_symbol(special.symbol));

@@ -219,7 +219,29 @@ class GuardLoads : public ir::IRMutator {
   const std::map<std::string, OptionalBuffer>& buffers_;
 };
 
+class GuardSlidingLoops : public ir::IRMutator {
+ public:
+  explicit GuardSlidingLoops(const std::map<std::string, Expr>& conditions)
+      : conditions_(conditions) {}
+
+ private:
+  using IRMutator::visit;
+
+  Stmt visit(const ir::For* op) override {
+    Stmt loop = IRMutator::visit(op);
+    const auto condition = conditions_.find(op->name.substr(0, op->name.find_first_of(".$")));
+    if (condition == conditions_.end() || op->name.find(".$n") == std::string::npos) return loop;
+    return ir::IfThenElse::make(condition->second, loop);
+  }
+
+  const std::map<std::string, Expr>& conditions_;
+};
+
 }  // namespace
+
+Stmt guard_sliding_loops(const Stmt& s, const std::map<std::string, Expr>& conditions) {
+  return GuardSlidingLoops(conditions).mutate(s);
+}
 
 Stmt guard_loads(const Stmt& s, const std::map<std::string, OptionalBuffer>& buffers) {
   return GuardLoads(buffers).mutate(s);

@@ -25,6 +25,10 @@ struct OptionalBuffer {
 };
 ir::Stmt guard_loads(const ir::Stmt& s, const std::map<std::string, OptionalBuffer>& buffers);
 
+// Halide starts a sliding loop early, to fill its window, even if the loop is empty. This runs each
+// such loop of a Func only under that Func's condition.
+ir::Stmt guard_sliding_loops(const ir::Stmt& s, const std::map<std::string, Expr>& conditions);
+
 // Takes the 16-bit halves of 32-bit lanes with one shuffle each, where LLVM would use five
 // instructions.
 ir::Stmt shuffle_halves(const ir::Stmt& s);
