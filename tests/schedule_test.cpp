@@ -115,6 +115,16 @@ TEST(Schedule, AConditionIsNotReadPastTheEndOfASplitLoop) {
       "cache_write");
 }
 
+TEST(Schedule, AConditionIsNotReadFromAnEmptyTensor) {
+  const Schedule s = loaded("cache_write",
+                            "unroll('cache.head', 2); unroll('cache.token', 2); buffer_at('cache', "
+                            "'cache.head_inner'); split_into('cache_buffer.token', 1)");
+  const Problem empty = problem_of_size("cache_write", f32, 0, 4);
+  EXPECT_EQ(fault_in(s.build(), empty) +
+                fault_in(s.build(), empty, reference(empty), {{"cache", "cache"}}),
+            "");
+}
+
 TEST(Schedule, AWindowIsNotFilledForAnEmptyLoop) {
   const Schedule s =
       loaded("cache_write", "buffer_at('cache', 'cache.token'); reuse_at('slots', 'cache.token')");

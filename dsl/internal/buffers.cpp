@@ -104,16 +104,23 @@ Expr Buffers::load(int t, const Index& index) const {
   return dtype == DType::i64 ? stored : cast(definition_.real, widen(dtype, stored, target_));
 }
 
-std::map<std::string, OptionalBuffer> Buffers::optional_inputs() const {
+std::map<std::string, OptionalBuffer> Buffers::guarded_inputs(
+    const std::vector<Stage>& stages) const {
   std::map<std::string, OptionalBuffer> buffers;
   for (int t = 0; t < std::ssize(inputs_); ++t) {
     const runtime::Id present = definition_.spec(t).present;
-    if (present == kNone) continue;
     const Operand& operand = definition_.operands[t];
+    const bool tested = std::ranges::any_of(stages, [&](const Stage& stage) {
+      return index_of(reads_in(stage.condition), operand.name) >= 0;
+    });
+    if (present == kNone && !tested) continue;
+    Expr readable = present != kNone ? symbol(present) != 0 : ir::const_true();
+    for (const Expr& extent : tested ? operand.extents : Index{})
+      readable = readable && bind_symbols(extent) > 0;
     const Expr absent = operand.dtype == DType::i64
                             ? Expr(0)
                             : narrow(operand.dtype, Expr(operand.absent), target_);
-    buffers[inputs_[t].name()] = {symbol(present) != 0, absent};
+    buffers[inputs_[t].name()] = {readable, absent};
   }
   return buffers;
 }

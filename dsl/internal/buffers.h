@@ -24,7 +24,10 @@ class Buffers {
   Expr load_stored(int t, const Index& index) const;
   // Widened. An optional input is loaded like any other, until guard_loads().
   Expr load(int t, const Index& index) const;
-  std::map<std::string, OptionalBuffer> optional_inputs() const;
+  // The inputs that are optional, and those that a stage's condition reads: Halide may test that
+  // even
+  // when the stage's loops, and the tensor, are empty.
+  std::map<std::string, OptionalBuffer> guarded_inputs(const std::vector<Stage>& stages) const;
   // From the start of the tensor, in elements.
   Expr offset(int t, const Index& index) const;
 

@@ -98,7 +98,7 @@ class Finish : public ir::IRMutator {
           ir::simplify(ir::substitute(as_loop(symbol), special.value, general)), s);
     }
     if (target.isa == Isa::avx512) s = shuffle_halves(s);
-    s = guard_loads(lower_prefetches(s), buffers_.optional_inputs());
+    s = guard_loads(lower_prefetches(s), buffers_.guarded_inputs(log_.nest().stages));
     return add_plan(s, plan_inputs(log_.nest(), buffers_));
   }
 
