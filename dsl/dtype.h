@@ -10,5 +10,6 @@ inline constexpr DType f32 = DType::f32;
 inline constexpr DType f16 = DType::f16;
 inline constexpr DType bf16 = DType::bf16;
 inline constexpr DType f64 = DType::f64;
+inline constexpr DType i64 = DType::i64;  // only as the fixed type of an output
 
 }  // namespace halyard

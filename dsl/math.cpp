@@ -1,6 +1,9 @@
 #include "dsl/math.h"
 
 #include <numbers>
+#include <ranges>
+
+#include "dsl/internal/expressions.h"
 
 namespace halyard {
 namespace {
@@ -25,7 +28,77 @@ Expr taylor(const Expr& turns, int first, int last) {
 // The angle in [0, 1/4] that has the same sine and cosine, but for their signs.
 Expr first_quadrant(const Expr& turns) { return min(abs(turns), 0.5f - abs(turns)); }
 
+// The constant term comes first.
+Expr polynomial(const Expr& x, std::initializer_list<float> coefficients) {
+  Expr sum;
+  for (const float c : std::views::reverse(coefficients))
+    sum = sum.defined() ? multiply_add(sum, x, c) : c;
+  return sum;
+}
+
+// Adding this rounds to a whole number, and leaves in the lowest bits the exponent of 2 to that.
+constexpr float kRounder = 0x1.8p23f + 127;
+
+Expr above_underflow(const Expr& x) { return select(x < -127.0f, -127.0f, x); }
+
+Expr power_from(const Expr& rounded) {
+  return Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(rounded) << 23);
+}
+
 }  // namespace
+
+Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
+  const Halide::Type type = (a * b + c).type();
+  if (!type.is_float()) return a * b + c;
+  return internal::make_multiply_add(cast(type, a), cast(type, b), cast(type, c));
+}
+
+Expr product(const Expr& a, const Expr& b) { return multiply_add(a, b, 0); }
+
+Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise) {
+  // select() checks the types, and matches them.
+  const Halide::Type type = select(condition, then, otherwise).type();
+  return internal::either(condition, cast(type, then), cast(type, otherwise));
+}
+
+std::array<Expr, 2> unflatten(const Expr& index, const Expr& outer, const Expr& inner) {
+  using Halide::Internal::promise_clamped;
+  const Expr quotient = internal::divide_by_size(index, inner);
+  return {promise_clamped(quotient, 0, outer - 1),
+          promise_clamped(index - (quotient * inner), 0, inner - 1)};
+}
+
+Expr exp2_nonpositive(const Expr& x) {
+  const Expr limited = above_underflow(x), rounded = limited + kRounder;
+  // The polynomials here are minimax fits of the relative error.
+  return power_from(rounded) * polynomial(limited - (rounded - kRounder),
+                                          {1, 0.693147182f, 0.240226492f, 0.0555035733f,
+                                           0.00961823761f, 0.00133907353f, 0.000154035079f});
+}
+
+Expr exp_nonpositive(const Expr& x) { return exp2_nonpositive(x * std::numbers::log2e_v<float>); }
+
+Expr exp2_whole(const Expr& x) { return power_from(above_underflow(x) + kRounder); }
+
+Expr sigmoid(const Expr& x) {
+  const Expr e = exp_nonpositive(-abs(x));
+  return select(x < 0, e, 1) / (1 + e);
+}
+
+Expr hyperbolic_tangent(const Expr& x) {
+  // Near 0, the difference would lose its digits.
+  const Expr e = exp_nonpositive(-2 * abs(x)), far = (1 - e) / (1 + e);
+  const Expr near = x * polynomial(x * x, {1, -1.0f / 3, 2.0f / 15, -17.0f / 315, 62.0f / 2835});
+  return select(abs(x) < 0.25f, near, x < 0, -far, far);
+}
+
+Expr normal_cdf(const Expr& x) {
+  const Expr t = 1 / (1 + 0.3f * abs(x));
+  const Expr tail = exp_nonpositive(x * x * -0.5f) * t *
+                    polynomial(t, {0.119629301f, 0.120753966f, 0.0999134108f, 0.128561929f,
+                                   -0.0536842421f, 0.206354186f, -0.157203496f, 0.0356748775f});
+  return select(x < 0, tail, 1 - tail);
+}
 
 Expr rsqrt(const Expr& x) { return 1 / sqrt(x); }
 

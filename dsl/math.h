@@ -3,7 +3,33 @@
 
 #include <Halide.h>
 
+#include <array>
+
 namespace halyard {
+
+// a * b + c, rounded once where the machine has an instruction for that, and otherwise twice.
+Halide::Expr multiply_add(const Halide::Expr& a, const Halide::Expr& b, const Halide::Expr& c);
+// a * b, for the right side of +=, which then adds it as multiply_add does.
+Halide::Expr product(const Halide::Expr& a, const Halide::Expr& b);
+
+// As select(), but computes only the value that it picks. For a condition on parameters.
+Halide::Expr branch(const Halide::Expr& condition, const Halide::Expr& then,
+                    const Halide::Expr& otherwise);
+
+// The two indices that an index below outer * inner stands for. It costs no division.
+std::array<Halide::Expr, 2> unflatten(const Halide::Expr& index, const Halide::Expr& outer,
+                                      const Halide::Expr& inner);
+
+// These are in f32. They vectorise, keep NaN, and are within 3e-7 of the result, times |x| where
+// that is larger than 1. The powers are for x <= 0, and give 0 below 2^-126.
+Halide::Expr exp2_nonpositive(const Halide::Expr& x);
+Halide::Expr exp_nonpositive(const Halide::Expr& x);
+// Exact, for an x that is a whole number and at most 0.
+Halide::Expr exp2_whole(const Halide::Expr& x);
+Halide::Expr sigmoid(const Halide::Expr& x);
+Halide::Expr hyperbolic_tangent(const Halide::Expr& x);
+// The standard normal distribution function. Its error grows with x^2 instead.
+Halide::Expr normal_cdf(const Halide::Expr& x);
 
 // 1 / sqrt(x), with both steps rounded correctly.
 Halide::Expr rsqrt(const Halide::Expr& x);

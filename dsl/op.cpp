@@ -9,6 +9,7 @@ namespace halyard {
 using internal::fail;
 using internal::SignatureWriter;
 using internal::Stage;
+using runtime::Broadcast;
 using runtime::kNone;
 using runtime::ParamKind;
 using runtime::Role;
@@ -20,6 +21,12 @@ runtime::TensorSpec new_spec(Role role) {
   spec.role = role;
   spec.type = spec.like = spec.moved_axis = spec.split_axis = spec.low = spec.high = kNone;
   return spec;
+}
+
+void check_words(const std::string& name, const std::vector<std::string>& words) {
+  if (words.empty() || words.size() > runtime::kMaxChoices)
+    fail("{} must have from 1 to {} choices", name, runtime::kMaxChoices);
+  for (const std::string& word : words) internal::check_name("choice", word);
 }
 
 Stage new_stage(const std::string& name, Stage::Kind kind, const Expr& condition = {}) {
@@ -61,6 +68,41 @@ void Element::minimize(const Expr& value) const {
   builder_->add_stage(new_stage(stage_, Stage::Kind::minimum, condition_), name_, index_, value);
 }
 
+void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step) const {
+  Stage stage = new_stage(stage_, Stage::Kind::fold, condition_);
+  Index state;
+  for (const Expr& value : initial) {
+    stage.initial.push_back(cast(builder_->definition.real, value));
+    state.push_back(internal::state_variable(builder_->definition.real, std::ssize(state)));
+  }
+  const Index next = step(state);
+  if (initial.empty() || next.size() != initial.size())
+    fail("in {}: the state has {} values, and the step gives {}", stage_, initial.size(),
+         next.size());
+  Index values;
+  for (const Expr& value : next) values.push_back(cast(builder_->definition.real, value));
+  builder_->add_stage(stage, name_, index_, values.size() > 1 ? Halide::gather(values) : values[0]);
+}
+
+Expr Element::operator[](int component) const {
+  const int s = internal::index_of(builder_->definition.stages, name_);
+  const size_t count = s < 0 ? 1 : builder_->definition.stages[s].components();
+  if (component < 0 || component >= static_cast<int>(count))
+    fail("{} has {} values, and no value {}", name_, count, component);
+  if (component == 0) return *this;
+  return internal::make_read(type(), {name_, index_, component});
+}
+
+Expr Element::in_range() const {
+  const internal::Definition& definition = builder_->definition;
+  const int t = definition.readable(name_);
+  if (t < 0 || !definition.operands[t].high.defined())
+    fail("{} is no index tensor with a range", name_);
+  const Expr value = internal::make_read(Halide::Int(64), {name_, index_});
+  const Expr below = value <= Halide::cast<int64_t>(definition.operands[t].high);
+  return definition.spec(t).low != kNone ? below && value >= 0 : below;
+}
+
 Element Element::where(const Expr& condition) const {
   Element result = *this;
   result.condition_ = condition_.defined() ? condition_ && condition : condition;
@@ -89,7 +131,8 @@ void Op::types(const std::vector<DType>& allowed) {
   builder_->signature.types[0].allowed = static_cast<int16_t>(bits);
 }
 
-Type Op::type(const std::string& name, const std::vector<Type>& allowed) {
+Type Op::type(const std::string& name, const std::vector<Type>& allowed,
+              std::optional<DType> only_under) {
   internal::check_name("type", name);
   int bits = 0;
   bool or_t = false;
@@ -99,7 +142,8 @@ Type Op::type(const std::string& name, const std::vector<Type>& allowed) {
     or_t |= !type.fixed_;
   }
   Type result;
-  result.variable_ = builder_->add_type(name, static_cast<int16_t>(bits), or_t);
+  result.variable_ =
+      builder_->add_type(name, static_cast<int16_t>(bits), or_t || only_under, only_under);
   return result;
 }
 
@@ -112,28 +156,36 @@ Tensor Op::declare(const std::string& name, const std::string& shape, Role role,
     if (p < 0 || param.type().is_float()) fail("a view of {} must be an integer parameter", name);
     return builder_->signature.params[p].symbol;
   };
-  if (role != Role::input && (options.absent || options.broadcast)) {
+  if (role != Role::input && (options.absent || options.broadcast || options.broadcast_rows)) {
     fail("{} is written, so it can neither be absent nor broadcast", name);
   }
   runtime::TensorSpec spec = new_spec(role);
   const Type& type = options.type;
   spec.type = static_cast<runtime::Id>(
       type.fixed_ ? builder_->add_type("", bit(*type.fixed_), false) : type.variable_);
-  spec.broadcasts = options.broadcast;
-  spec.moved_axis = view(options.last_axis);
+  if (type.fixed_ == i64 && role != Role::output)
+    fail("{} holds integers: declare it with indices()", name);
+  spec.broadcast = options.broadcast        ? Broadcast::all
+                   : options.broadcast_rows ? Broadcast::rows
+                                            : Broadcast::none;
+  spec.innermost = options.innermost.value_or(
+      options.broadcast || options.last_axis.defined() ? Innermost::mostly_unit : Innermost::unit);
+  spec.keeps_last = options.along.defined();
+  spec.moved_axis = view(options.along.defined() ? options.along : options.last_axis);
   spec.split_axis = view(options.inner_size);
   if (options.in_place) {
     spec.like = static_cast<runtime::Id>(definition.readable(options.in_place->name_));
     const runtime::TensorSpec* input = spec.like != kNone ? &definition.spec(spec.like) : nullptr;
     if (role != Role::output || input == nullptr || input->role != Role::input ||
-        input->type == kNone || input->present != kNone || input->broadcasts != 0) {
-      fail("{}: in_place is for an output, and names a required input that does not broadcast",
-           name);
+        input->type == kNone || input->present != kNone) {
+      fail("{}: in_place is for an output, and names a required input", name);
     }
     spec.type = input->type;
     spec.moved_axis = input->moved_axis;
+    spec.keeps_last = input->keeps_last;
     spec.split_axis = input->split_axis;
-  } else if (role == Role::output && (spec.moved_axis != kNone || spec.split_axis != kNone)) {
+    if (input->broadcast == Broadcast::none) spec.innermost = input->innermost;
+  } else if (role == Role::output && (options.last_axis.defined() || spec.split_axis != kNone)) {
     fail("{}: an output takes its views from the input that in_place names", name);
   }
 
@@ -143,6 +195,15 @@ Tensor Op::declare(const std::string& name, const std::string& shape, Role role,
       !std::ranges::equal(definition.operands[t].extents, definition.operands[spec.like].extents,
                           internal::same_value)) {
     fail("{} cannot be in place of {}: their shapes differ", name, options.in_place->name_);
+  }
+  if (options.constant) {
+    if (role != Role::input || options.absent || definition.spec(t).has_rows != 0 ||
+        builder_->signature.constant != kNone)
+      fail("{}: one input can be constant, and it must be required and have no `...`", name);
+    builder_->signature.constant = static_cast<runtime::Id>(t);
+    builder_->add_variant(
+        {internal::kPackedName, name + " from the pack function, which then needs no data", {}},
+        ParamKind::packed, 0);
   }
   return {builder_, name, name};
 }
@@ -160,7 +221,9 @@ Tensor Op::inout(const std::string& name, const std::string& shape, const Tensor
 }
 
 Tensor Op::indices(const std::string& name, const std::string& shape, const IndexOptions& options) {
-  const int t = builder_->add_tensor(name, shape, new_spec(Role::input), options.optional);
+  runtime::TensorSpec given = new_spec(Role::input);
+  given.innermost = Innermost::any;
+  const int t = builder_->add_tensor(name, shape, given, options.optional);
   if (const Expr below = resolve(options.below); below.defined()) {
     runtime::TensorSpec& spec = builder_->signature.tensors[t];
     spec.low = options.negative ? kNone : builder_->writer.node(0);
@@ -199,16 +262,51 @@ Param Op::param(const std::string& name, bool fallback, const std::string& doc) 
 
 Param Op::choice(const std::string& name, const std::vector<std::string>& words,
                  const std::string& doc) {
-  if (words.empty() || words.size() > runtime::kMaxChoices) {
-    fail("{} must have from 1 to {} choices", name, runtime::kMaxChoices);
-  }
-  for (const std::string& word : words) internal::check_name("choice", word);
+  check_words(name, words);
   const Expr value = builder_->add_param({name, doc, words}, ParamKind::choice, 0);
   return {value, Halide::cast<double>(value), words};
 }
 
 bool Op::variant(const std::string& name, bool fallback, const std::string& doc) {
-  return builder_->add_selector({name, doc, {}}, fallback);
+  return builder_->add_variant({name, doc, {}}, ParamKind::boolean, fallback ? 1 : 0) != 0;
+}
+
+std::string Op::variant(const std::string& name, const std::vector<std::string>& words,
+                        const std::string& doc) {
+  check_words(name, words);
+  return words[builder_->add_variant({name, doc, words}, ParamKind::choice, 0)];
+}
+
+Index Op::list_of(const std::string& name, const std::vector<std::optional<int>>& fallback,
+                  const std::string& doc) {
+  internal::check_c_name("parameter", name);
+  Index values;
+  for (const std::optional<int>& one : fallback) {
+    const int length = values.empty() ? static_cast<int>(fallback.size()) : 0;
+    values.push_back(
+        builder_->add_param({fmt::format("{}[{}]", name, values.size()), doc, {}, name, length},
+                            ParamKind::integer, one ? static_cast<double>(*one) : NAN));
+  }
+  return values;
+}
+
+std::string Op::path(const std::vector<Path>& paths) {
+  const std::vector<std::string> names = internal::names_of(paths);
+  check_words(internal::kPathName, names);
+  Expr number;
+  for (int i = static_cast<int>(paths.size()); i-- > 0;) {
+    if (paths[i].condition.defined() != number.defined())
+      fail("the last path has no condition, and each of the others has one");
+    number = number.defined() ? select(paths[i].condition, i, number) : i;
+  }
+  return names[builder_->add_path(names, number)];
+}
+
+int Op::size(const std::string& name, int fallback) { return builder_->add_size(name, fallback); }
+
+Expr Op::dim(const std::string& name, const Expr& value) {
+  internal::check_name("dimension", name);
+  return builder_->add_derived(name, value);
 }
 
 Expr Op::dim(const std::string& text) const { return builder_->writer.parse_size(text); }

@@ -76,6 +76,14 @@ class Element : public Expr {
   void maximize(const Expr& value) const;
   void minimize(const Expr& value) const;
 
+  // Reduces in order, with a state of several values. `step` is given the state so far, and gives
+  // the next in terms of the reduction loops. Read the result as `stage(i, j)[n]`.
+  void fold(const Index& initial, const std::function<Index(const Index&)>& step) const;
+  Expr operator[](int component) const;
+
+  // Of an index tensor: whether this element is in its range. Only on a GPU can that be false.
+  Expr in_range() const;
+
   // Leaves out the stores, or the terms of a reduction, for which the condition is false.
   Element where(const Expr& condition) const;
 
@@ -136,14 +144,27 @@ class Type {
 // The type variable that tensors have unless they say otherwise.
 inline const Type T;
 
+// What the stride of a tensor's last axis may be: `unit`; `mostly_unit`, where a second and slower
+// kernel takes the others; or `any`, for a tensor that is never read along that axis in vectors.
+using Innermost = runtime::Innermost;
+
 struct TensorOptions {
   Type type = {};
   // An input that may be left out, and the value that it then reads as.
   std::optional<double> absent = {};
   // An input that broadcasts to its shape by NumPy's rules.
   bool broadcast = false;
+  // The same, but only in the axes behind `...`.
+  bool broadcast_rows = false;
+  // By default `unit`, or `mostly_unit` with `broadcast` or `last_axis`.
+  std::optional<Innermost> innermost = {};
+  // An input that the caller may pack ahead of time, if the schedule says how.
+  bool constant = false;
   // An integer parameter that says which of the caller's axes is the last one here.
   Expr last_axis = {};
+  // The same for the A of "[..., A, I]". I is the caller's last axis, or has one element if A is
+  // that. An output of "[..., I]" lacks the axis.
+  Expr along = {};
   // An integer parameter: if not 0, the last two axes arrive as one, and this is the inner's size.
   Expr inner_size = {};
   // An output that may be this very input. It has the input's type and views.
@@ -174,8 +195,10 @@ class Op {
 
   // The types that T may be: f32, f16 and bf16 unless this is called first.
   void types(const std::vector<DType>& allowed);
-  // Another type variable. The first allowed type is the default.
-  Type type(const std::string& name, const std::vector<Type>& allowed);
+  // Another type variable. The default is T if that is allowed, or else f32 if that is. With
+  // `only_under`, it is T unless T is that type.
+  Type type(const std::string& name, const std::vector<Type>& allowed,
+            std::optional<DType> only_under = {});
 
   // A shape is like "[B?, S, H, D]", "[..., N]" or "[P, R/2]". The first input to mention a
   // dimension decides it.
@@ -198,6 +221,31 @@ class Op {
   // A boolean that changes the loops. The definition runs, and a kernel is built, for each value.
   bool variant(const std::string& name, bool fallback, const std::string& doc = "");
 
+  // The same for one of several words, which may change the tensors' shapes too.
+  std::string variant(const std::string& name, const std::vector<std::string>& words,
+                      const std::string& doc = "");
+  // Several integers under one name.
+  template <size_t N>
+  std::array<Expr, N> list(const std::string& name,
+                           const std::array<std::optional<int>, N>& fallback,
+                           const std::string& doc = "") {
+    std::array<Expr, N> values;
+    std::ranges::copy(list_of(name, {fallback.begin(), fallback.end()}, doc), values.begin());
+    return values;
+  }
+
+  // A kernel is built for each path, and a call takes the first whose condition on dimensions and
+  // parameters holds, or else the last. The definition runs once for each, and this is its name.
+  struct Path {
+    std::string name;
+    Expr condition = {};
+  };
+  std::string path(const std::vector<Path>& paths);
+  // The size of a block, for an algorithm that works in blocks. A schedule may set it.
+  int size(const std::string& name, int fallback);
+
+  // A new dimension, for the outputs and the loops. It is computed once the rules hold.
+  Expr dim(const std::string& name, const Expr& value);
   // The value of a dimension, or of an expression in several: "N", "R/2".
   Expr dim(const std::string& text) const;
   // Refuses calls for which a condition on dimensions and parameters is false.
@@ -229,6 +277,8 @@ class Op {
 
  private:
   Tensor declare(const std::string& name, const std::string& shape, runtime::Role, TensorOptions);
+  Index list_of(const std::string& name, const std::vector<std::optional<int>>& fallback,
+                const std::string& doc);
   Expr resolve(const Extent& extent) const;
 
   std::shared_ptr<internal::Builder> builder_;

@@ -88,14 +88,30 @@ Loops Schedule::get_loops() const { return {log_, scope_}; }
 
 Size Schedule::lanes() const { return log_->lanes(); }
 
-bool Schedule::variant(const std::string& name) const {
-  std::vector<std::string> known;
-  for (const auto& [setting, value] : log_->definition().variant.settings) {
-    if (value != "true" && value != "false") continue;
-    if (setting == name) return value == "true";
-    known.push_back(setting);
-  }
-  throw Error(internal::unknown("variant", name, known));
+bool Schedule::variant(const std::string& name) const { return variant(name, "true"); }
+
+bool Schedule::variant(const std::string& name, const std::string& word) const {
+  const internal::Definition& definition = log_->definition();
+  const auto& selectors = definition.interface.selectors;
+  const int s = internal::index_of(selectors, name);
+  if (s < 0) throw Error(internal::unknown("variant", name, internal::names_of(selectors)));
+  const std::vector<std::string>& words = selectors[s].values;
+  return words[internal::parse_choice(name, word, words)] == definition.variant.settings.at(name);
+}
+
+DType Schedule::dtype(const std::string& tensor) const {
+  const auto& operands = log_->definition().operands;
+  const int t = internal::index_of(operands, tensor);
+  if (t < 0) throw Error(internal::unknown("tensor", tensor, internal::names_of(operands)));
+  return operands[t].dtype;
+}
+
+int Schedule::registers() const { return log_->target().vector_registers(); }
+
+bool Schedule::has_matrix_unit() const { return log_->target().has_matrix_unit(); }
+
+void Schedule::resize(const std::string& name, const Size& size) {
+  apply("resize", {name}, {size});
 }
 
 Size Schedule::knob(const std::string& name, const std::vector<int>& values) {
@@ -150,6 +166,8 @@ void Schedule::compute_with(const Name& stage, const Name& loop) {
 
 void Schedule::compute_inline(const Name& stage) { apply("compute_inline", {stage}); }
 
+StageLoops Schedule::buffer(const Name& tensor) { return {log_, apply("buffer", {tensor})[0]}; }
+
 StageLoops Schedule::buffer_at(const Name& tensor, const Name& loop) {
   return {log_, apply("buffer_at", {tensor, loop})[0]};
 }
@@ -160,8 +178,16 @@ StageLoops Schedule::reuse_at(const Name& tensor, const Name& loop) {
 
 StageLoops Schedule::rfactor(const Name& loop) { return {log_, apply("rfactor", {loop})[0]}; }
 
-void Schedule::prefetch(const Name& input, const Name& loop, const Size& distance) {
-  apply("prefetch", {input, loop}, {distance});
+void Schedule::block(const Name& stage) { apply("block", {stage}); }
+
+void Schedule::keep_narrow(const Name& stage) { apply("keep_narrow", {stage}); }
+
+void Schedule::prepack(const Name& stage) { apply("prepack", {stage}); }
+
+void Schedule::tensorize(const Name& loop) { apply("tensorize", {loop}); }
+
+void Schedule::prefetch(const Name& tensor, const Name& loop, const Size& distance) {
+  apply("prefetch", {tensor, loop}, {distance});
 }
 
 void Schedule::stream(const Name& stage) { apply("stream", {stage}); }

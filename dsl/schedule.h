@@ -101,8 +101,19 @@ class Schedule {
   Size lanes() const;
   // The value of one of the operator's `variant` parameters.
   bool variant(const std::string& name) const;
+  // Whether one that has words, or "path", has this one.
+  bool variant(const std::string& name, const std::string& word) const;
+  // How an input or an output is stored.
+  DType dtype(const std::string& tensor) const;
+  // How many vector registers the CPU has.
+  int registers() const;
+  // Whether it has instructions for tensorize().
+  bool has_matrix_unit() const;
   // A size for the tuner to choose. The first value is the default.
   Size knob(const std::string& name, const std::vector<int>& values);
+
+  // Sets one of the algorithm's sizes. It comes before any other directive.
+  void resize(const std::string& name, const Size& size);
 
   // Each returns the new loops, outermost first.
   std::array<Name, 2> split(const Name& loop, const Size& factor);
@@ -133,11 +144,18 @@ class Schedule {
   void compute_with(const Name& stage, const Name& loop);
   void compute_inline(const Name& stage);
   // Each returns the stage that it makes or moves.
+  StageLoops buffer(const Name& tensor);
   StageLoops buffer_at(const Name& tensor, const Name& loop);
   StageLoops reuse_at(const Name& tensor, const Name& loop);
   StageLoops rfactor(const Name& loop);
 
-  void prefetch(const Name& input, const Name& loop, const Size& distance = 1);
+  // Makes a stage's loops, as they are now, its axes.
+  void block(const Name& stage);
+  void keep_narrow(const Name& stage);
+  void prepack(const Name& stage);
+  void tensorize(const Name& loop);
+
+  void prefetch(const Name& tensor, const Name& loop, const Size& distance = 1);
   void stream(const Name& stage);
   void specialize(const std::string& dimension, const Size& value);
 

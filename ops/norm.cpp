@@ -2,6 +2,7 @@
 
 #include "dsl/math.h"
 #include "dsl/registry.h"
+#include "ops/axis.h"
 #include "ops/modulate.h"
 
 namespace halyard {
@@ -129,11 +130,30 @@ void layernorm_modulate(Op& op) {
       modulate(standardize(op, x, {row}, col, op.dim("N"), eps), scale(row, col), shift(row, col));
 }
 
+// Ioffe and Szegedy, arXiv:1502.03167, for inference.
+// https://pytorch.org/docs/stable/generated/torch.nn.functional.batch_norm.html
+void batchnorm(Op& op) {
+  op.describe("y = (x - mean) / sqrt(var + eps) * weight + bias, with channels on the axis `dim`.");
+  auto eps = epsilon(op, 1e-5);
+  auto dim = op.param("dim", 1, "the axis of the channels");
+  auto x = op.input("x", "[..., C, I]", {.along = dim});
+  auto weight = op.input("weight", "[C]"), bias = op.input("bias", "[C]");
+  auto mean = op.input("mean", "[C]"), var = op.input("var", "[C]");
+  auto y = op.output("y", "[..., C, I]", {.in_place = x});
+  auto [row, col, inner] = op.loops("row", "col", "inner");
+  axis_paths(op);
+
+  auto scale = op.stage("scale");
+  scale(col) = weight(col) * rsqrt(var(col) + eps);
+  y(row, col, inner) = (x(row, col, inner) - mean(col)) * scale(col) + bias(col);
+}
+
 HALYARD_OPERATOR(rmsnorm);
 HALYARD_OPERATOR(add_rmsnorm);
 HALYARD_OPERATOR(rmsnorm_bwd);
 HALYARD_OPERATOR(layernorm);
 HALYARD_OPERATOR(layernorm_modulate);
+HALYARD_OPERATOR(batchnorm);
 
 }  // namespace
 }  // namespace halyard

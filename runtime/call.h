@@ -3,6 +3,7 @@
 
 #include <array>
 #include <bit>
+#include <span>
 
 #include "runtime/backend.h"
 #include "runtime/kernel.h"
@@ -35,8 +36,10 @@ struct Call {
   std::array<Element, kMaxTypeVariables> types;
   int row_rank = -1;  // how many axes `...` stands for
   std::array<int64_t, kMaxRank> row_extent;
+  int inner_axes = 0;  // how many of the caller's axes are inside one that a view moves
   Key key = 0;
   bool in_place = false;
+  const void* packed = nullptr;  // stands in for the signature's constant
 
   const char* name(int tensor) const { return signature.text(signature.tensors[tensor].name); }
   const char* subject() const { return signature.text(signature.name); }
@@ -52,6 +55,9 @@ struct Call {
   // Appends " (S=9, P=4)": the symbols that an expression depends on.
   Message& add_symbols(Message& message, Id node) const;
 };
+
+// Of an operator's signatures, the one that these parameters ask for.
+const Signature& form_of(std::span<const Signature> forms, const void* params);
 
 enum class Outputs : bool { inferred, given };
 
@@ -74,6 +80,9 @@ class Gpu;
 // Checks pointers and overlaps; and, without a GPU, the values of index tensors.
 halyard_status check_memory(Call& call, Gpu* gpu = nullptr);
 
+// The same for one input alone.
+halyard_status check_memory_of(Call& call, int tensor);
+
 halyard_status check_workspace_size(const Call& call, const halyard_context& context,
                                     size_t needed);
 
@@ -82,6 +91,8 @@ bool is_empty(const Call& call);
 
 // Calls the kernel, once for each part of the rows.
 halyard_status run(const Call& call, Kernel kernel, Host& host);
+// For the first part alone.
+halyard_status run_once(const Call& call, Kernel kernel, Host& host);
 // Calls it once for all of them and with no data, for a host that will stop it at its plan.
 halyard_status rehearse(const Call& call, Kernel kernel, Host& host);
 

@@ -19,9 +19,10 @@ int halide_do_par_for(Frame* frame, halyard::runtime::LoopBody body, int min, in
 }
 
 int32_t halyard_plan(Frame* frame, const char* refusal, int64_t shared_bytes, int64_t task_bytes,
-                     int64_t work, int64_t stored_bytes) {
-  return static_cast<int32_t>(
-      frame->host->plan(*frame, {refusal, shared_bytes, task_bytes, work, stored_bytes}));
+                     int64_t work, int64_t stored_bytes, int64_t packed_bytes,
+                     uint64_t packed_tag) {
+  return static_cast<int32_t>(frame->host->plan(
+      *frame, {refusal, shared_bytes, task_bytes, work, stored_bytes, packed_bytes, packed_tag}));
 }
 
 int32_t halyard_launch(Frame* frame, int32_t entry, int32_t blocks, int32_t threads,
@@ -32,6 +33,10 @@ int32_t halyard_launch(Frame* frame, int32_t entry, int32_t blocks, int32_t thre
 }
 
 void* halyard_scratch(const Frame* frame, int64_t offset) { return frame->scratch + offset; }
+
+void* halyard_packed(const Frame* frame, int64_t offset) {
+  return frame->packed != nullptr ? frame->packed : frame->scratch + offset;
+}
 
 #ifdef __x86_64__
 

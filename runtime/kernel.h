@@ -36,10 +36,12 @@ struct Plan {
   int64_t task_bytes;    // scratch for each thread inside one
   int64_t work;          // how many values it computes
   int64_t stored_bytes;  // to its outputs
+  int64_t packed_bytes;  // of the stage that can be computed ahead of time; negative if none can
+  uint64_t packed_tag;   // a hash of that stage's definition, layout and sizes
 };
 
 // The runtime's answer.
-enum class Verdict : int32_t { stop, run, run_streaming };
+enum class Verdict : int32_t { stop, run, run_streaming, pack };
 
 // One run of one entry of a GPU program.
 struct Launch {
@@ -82,6 +84,7 @@ class GpuHost : public Host {
 struct Frame {
   Host* host;
   char* scratch;
+  char* packed;  // outside parallel loops
 };
 
 constexpr int kScratchAlignment = 64;

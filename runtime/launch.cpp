@@ -58,7 +58,7 @@ struct Rows {
 class Arguments {
  public:
   Arguments(const Call& call, const Rows& rows, Host& host, bool with_data)
-      : frame_{&host, nullptr} {
+      : frame_{&host, nullptr, nullptr} {
     const Signature& signature = call.signature;
     void** next = pointers_.data();
     *next++ = static_cast<void*>(&frame_pointer_);
@@ -104,7 +104,7 @@ class Arguments {
   void describe_buffer(const TensorSpec& spec, const View& view, const Rows& rows, int t) {
     KernelAxis* const first = axes_[t].data();
     KernelAxis* next = first;
-    const int64_t words = view.element == Element::i64 ? 2 : 1;
+    const int64_t words = spec.type == kNone && view.element == Element::i64 ? 2 : 1;
     const auto add = [&](int64_t extent, int64_t stride) {
       *next++ = {0, static_cast<int32_t>(extent), static_cast<int32_t>(stride * words), 0};
     };
@@ -152,6 +152,11 @@ halyard_status run(const Call& call, Kernel kernel, Host& host) {
     }
     arguments.call(kernel);
   }
+  return host.status;
+}
+
+halyard_status run_once(const Call& call, Kernel kernel, Host& host) {
+  Arguments(call, Rows(call), host, true).call(kernel);
   return host.status;
 }
 

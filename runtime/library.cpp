@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/packed.h"
 #include "runtime/recent.h"
 #include "runtime/resources.h"
 
@@ -43,6 +44,12 @@ halyard_status find_variant(const Operator& op, const Call& call, Backend backen
     message.add(", %s=%.0f", signature.text(signature.symbols[param.symbol].name),
                 call.symbols[param.symbol]);
   }
+  for (const Derived& path : signature.derived) {
+    if (path.selector == kNone) continue;
+    const char* word = signature.text(path.words);
+    for (int i = 0; i < call.symbols[path.symbol]; ++i) word += std::strlen(word) + 1;
+    message.add(", path=%s", word);
+  }
   return message.unsupported();
 }
 
@@ -58,6 +65,34 @@ halyard_status pick_isa(const Call& call, const Variant& variant, Kernel& kernel
       .unsupported();
 }
 
+halyard_status workspace_of(const Call& call, const Variant& variant, Backend backend,
+                            const halyard_context& context, size_t& bytes) {
+  if (backend != Backend::cpu)
+    return gpu_workspace(call, kernel_on(variant, backend).kernel, bytes);
+  Kernel kernel = nullptr;
+  HALYARD_TRY(pick_isa(call, variant, kernel));
+  return cpu_workspace(call, kernel, context, bytes);
+}
+
+// Describes a call as if its constant were packed already, and finds the kernel for that.
+halyard_status find_packer(const Operator& op, Call& call, const DLTensor* const* tensors,
+                           const void* params, Kernel& kernel) {
+  if (call.signature.constant == kNone)
+    return call.error().add("there is no constant to pack").unsupported();
+  HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
+  Backend backend{};
+  HALYARD_TRY(find_backend(call, backend));
+  if (backend != Backend::cpu) return refuse_packing(call);
+  for (const ParamSpec& param : call.signature.params) {
+    if (param.kind != ParamKind::packed) continue;
+    call.symbols[param.symbol] = 1;
+    call.key |= selector_key(param.selector, 1);
+  }
+  const Variant* variant = nullptr;
+  HALYARD_TRY(find_variant(op, call, backend, call.key, variant));
+  return pick_isa(call, *variant, kernel);
+}
+
 // Calls f(Gpu&, Backend), unless the device is the CPU.
 template <class F>
 halyard_status with_device(const char* library, std::span<const Operator> ops,
@@ -68,9 +103,11 @@ halyard_status with_device(const char* library, std::span<const Operator> ops,
   if (find_backend(device_type, backend)) {
     if (backend == Backend::cpu) return HALYARD_OK;
     for (const Operator& op : ops) {
-      const Driver driver = kernel_on(op.variants[0], backend).driver;
-      if (driver != nullptr)
-        return with_gpu(driver, library, context, [&](Gpu& gpu) { return f(gpu, backend); });
+      for (const Variant& variant : op.variants) {
+        const Driver driver = kernel_on(variant, backend).driver;
+        if (driver != nullptr)
+          return with_gpu(driver, library, context, [&](Gpu& gpu) { return f(gpu, backend); });
+      }
     }
   }
   return Message(library)
@@ -99,7 +136,7 @@ halyard_status read_context(const char* subject, const halyard_context* given,
 
 halyard_status invoke(const Operator& op, const halyard_context* given,
                       const DLTensor* const* tensors, const void* params) {
-  RecentCall recent(*op.signature, tensors, params);
+  RecentCall recent(form_of(op.forms, params), tensors, params);
   HALYARD_TRY(recent.status());
   Call& call = recent.call();
   halyard_context context;
@@ -122,10 +159,10 @@ halyard_status invoke(const Operator& op, const halyard_context* given,
 
 halyard_status query_shapes(const Operator& op, const DLTensor* const* tensors,
                             halyard_shape* const* shapes, const void* params) {
-  Call call(*op.signature);
+  Call call(form_of(op.forms, params));
   HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
-  for (int t = 0; t < op.signature->tensors.count; ++t) {
-    if (op.signature->tensors[t].role != Role::output) continue;
+  for (int t = 0; t < call.signature.tensors.count; ++t) {
+    if (call.signature.tensors[t].role != Role::output) continue;
     if (halyard_shape* shape = shapes != nullptr ? *shapes++ : nullptr)
       *shape = output_shape(call, t);
   }
@@ -134,7 +171,7 @@ halyard_status query_shapes(const Operator& op, const DLTensor* const* tensors,
 
 halyard_status query_workspace(const Operator& op, const halyard_context* given,
                                const DLTensor* const* tensors, size_t* bytes, const void* params) {
-  Call call(*op.signature);
+  Call call(form_of(op.forms, params));
   if (bytes == nullptr) return call.error().add("bytes is null").invalid();
   HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
   halyard_context context;
@@ -147,11 +184,40 @@ halyard_status query_workspace(const Operator& op, const halyard_context* given,
   // The strided kernel has the same schedule, and so the same need.
   const Variant* variant = nullptr;
   HALYARD_TRY(find_variant(op, call, backend, call.key & ~kStridedKey, variant));
-  if (backend != Backend::cpu)
-    return gpu_workspace(call, kernel_on(*variant, backend).kernel, *bytes);
+  HALYARD_TRY(workspace_of(call, *variant, backend, context, *bytes));
+
+  // A smaller shape may take another path.
+  Key paths = 0;
+  for (const Derived& derived : call.signature.derived)
+    paths |= derived.selector != kNone ? selector_key(derived.selector, kMaxChoices - 1) : 0;
+  for (const Variant& other : op.variants) {
+    size_t need = 0;
+    if ((other.key | paths) == (variant->key | paths) && &other != variant && has(other, backend) &&
+        workspace_of(call, other, backend, context, need) == HALYARD_OK)
+      *bytes = std::max(*bytes, need);
+  }
+  return HALYARD_OK;
+}
+
+halyard_status query_packed_size(const Operator& op, const DLTensor* const* tensors, size_t* bytes,
+                                 const void* params) {
+  Call call(form_of(op.forms, params));
+  if (bytes == nullptr) return call.error().add("bytes is null").invalid();
   Kernel kernel = nullptr;
-  HALYARD_TRY(pick_isa(call, *variant, kernel));
-  return cpu_workspace(call, kernel, context, *bytes);
+  HALYARD_TRY(find_packer(op, call, tensors, params, kernel));
+  return packed_size(call, kernel, *bytes);
+}
+
+halyard_status pack(const Operator& op, const halyard_context* given,
+                    const DLTensor* const* tensors, void* memory, size_t bytes,
+                    const void* params) {
+  Call call(form_of(op.forms, params));
+  halyard_context context;
+  HALYARD_TRY(read_context(call.subject(), given, context));
+  Kernel kernel = nullptr;
+  HALYARD_TRY(find_packer(op, call, tensors, params, kernel));
+  HALYARD_TRY(check_memory_of(call, call.signature.constant));
+  return pack(call, kernel, context, memory, bytes);
 }
 
 halyard_status warm_up(const char* library, std::span<const Operator> ops,

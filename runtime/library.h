@@ -20,7 +20,7 @@ struct Variant {
 };
 
 struct Operator {
-  const Signature* signature;
+  std::span<const Signature> forms;
   std::span<const Variant> variants;
 };
 
@@ -32,6 +32,12 @@ halyard_status query_shapes(const Operator& op, const DLTensor* const* tensors,
                             halyard_shape* const* shapes, const void* params);
 halyard_status query_workspace(const Operator& op, const halyard_context* context,
                                const DLTensor* const* tensors, size_t* bytes, const void* params);
+
+// These two ignore the outputs as well, and need no data but that of the constant to pack.
+halyard_status query_packed_size(const Operator& op, const DLTensor* const* tensors, size_t* bytes,
+                                 const void* params);
+halyard_status pack(const Operator& op, const halyard_context* context,
+                    const DLTensor* const* tensors, void* memory, size_t bytes, const void* params);
 
 // Each is for the context of the stream or queue, on this type of device.
 halyard_status warm_up(const char* library, std::span<const Operator> ops,

@@ -5,6 +5,7 @@
 #include "runtime/call.h"
 #include "runtime/gpu.h"
 #include "runtime/overlap.h"
+#include "runtime/packed.h"
 
 namespace halyard::runtime {
 namespace {
@@ -14,12 +15,12 @@ struct Span {
   int64_t begin, end;
 };
 
-halyard_status locate(Call& call, int t, Gpu* gpu, Span& span) {
+halyard_status locate(Call& call, int t, bool wanted, Gpu* gpu, Span& span) {
   View& view = call.views[t];
   view.data = nullptr;
   view.origin = 0;
   span = {0, 0};
-  if (view.tensor == nullptr || view.empty) return HALYARD_OK;
+  if (view.tensor == nullptr || view.empty || !wanted) return HALYARD_OK;
   const DLTensor& tensor = *view.tensor;
   if (tensor.data == nullptr) return call.error().add("%s has null data", call.name(t)).invalid();
   const int size = bytes_of(view.element);
@@ -111,6 +112,7 @@ halyard_status find_backend(const Call& call, Backend& backend) {
              call.name(t), type, call.name(first), wanted)
         .invalid();
   }
+  if (wanted != kDLCPU && call.packed != nullptr) return refuse_packing(call);
   if (find_backend(wanted, backend)) return HALYARD_OK;
   return call.error()
       .add("%s is on DLPack device type %d, which is not the CPU, CUDA or OpenCL", call.name(first),
@@ -126,11 +128,19 @@ halyard_status check_workspace_size(const Call& call, const halyard_context& con
       .invalid();
 }
 
+halyard_status check_memory_of(Call& call, int tensor) {
+  Span span{};
+  for (int t = 0; t < call.signature.tensors.count; ++t)
+    HALYARD_TRY(locate(call, t, t == tensor, nullptr, span));
+  return HALYARD_OK;
+}
+
 halyard_status check_memory(Call& call, Gpu* gpu) {
   const auto& specs = call.signature.tensors;
   std::array<Span, kMaxTensors> spans;
   call.in_place = false;
-  for (int t = 0; t < specs.count; ++t) HALYARD_TRY(locate(call, t, gpu, spans[t]));
+  const int replaced = call.packed != nullptr ? call.signature.constant : kNone;
+  for (int t = 0; t < specs.count; ++t) HALYARD_TRY(locate(call, t, t != replaced, gpu, spans[t]));
   for (int t = 0; t < specs.count; ++t) {
     if (call.views[t].data == nullptr) continue;
     if (specs[t].role != Role::input) HALYARD_TRY(check_overlaps(call, t, spans));

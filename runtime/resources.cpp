@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "runtime/cpu.h"
+#include "runtime/packed.h"
 #include "runtime/pool.h"
 
 namespace halyard::runtime {
@@ -33,7 +34,7 @@ struct SharedLoop {
 
   static void run_task(void* self, int32_t task) {
     const auto& loop = *static_cast<SharedLoop*>(self);
-    Frame frame{loop.host, loop.scratch + (task * loop.task_bytes)};
+    Frame frame{loop.host, loop.scratch + (task * loop.task_bytes), nullptr};
     std::fenv_t own;
     std::fegetenv(&own);
     std::fesetenv(&loop.environment);
@@ -68,6 +69,9 @@ class Resources final : public CpuHost {
 
   size_t workspace_bytes() const { return workspace_bytes_; }
 
+  // If set, the kernel only packs its constant, to this address.
+  char* pack_into = nullptr;
+
  private:
   halyard_status provide(const Plan& plan);
   bool streaming() const { return verdict_ == Verdict::run_streaming; }
@@ -81,6 +85,7 @@ class Resources final : public CpuHost {
   int64_t task_bytes_ = 0;
   char* shared_ = nullptr;
   char* tasks_ = nullptr;
+  char* packed_ = nullptr;
   void* allocated_ = nullptr;
   std::array<char, 8192> small_;
 };
@@ -97,7 +102,8 @@ Verdict Resources::plan(Frame& frame, const Plan& plan) {
     verdict_ = large && !call_.in_place ? Verdict::run_streaming : Verdict::run;
   }
   frame.scratch = shared_;
-  return verdict_;
+  frame.packed = pack_into != nullptr ? pack_into : packed_;
+  return pack_into != nullptr ? Verdict::pack : verdict_;
 }
 
 halyard_status Resources::provide(const Plan& plan) {
@@ -107,6 +113,8 @@ halyard_status Resources::provide(const Plan& plan) {
       std::min(context_.threads > 0 ? context_.threads : this_cpu().threads, kMaxThreads);
   const double useful = static_cast<double>(plan.work) / kWorkPerThread;
   threads_ = useful >= most ? most : std::max(static_cast<int>(useful), 1);
+  if (pack_into != nullptr) return HALYARD_OK;
+  if (call_.packed != nullptr && !query_) HALYARD_TRY(open_packed(call_, plan, packed_));
   if (plan.shared_bytes == 0 && plan.task_bytes == 0) return HALYARD_OK;
 
   task_bytes_ = plan.task_bytes;
@@ -130,7 +138,7 @@ halyard_status Resources::provide(const Plan& plan) {
 void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) {
   const int threads = std::min(threads_, extent);
   if (threads <= 1) {
-    Frame frame{this, tasks_};
+    Frame frame{this, tasks_, nullptr};
     for (int i = min; i < min + extent; ++i) body(&frame, i, closure);
     return;
   }
@@ -149,6 +157,13 @@ void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) 
 halyard_status run_on_cpu(const Call& call, Kernel kernel, const halyard_context& context) {
   Resources resources(call, context, false);
   return run(call, kernel, resources);
+}
+
+halyard_status pack_on_cpu(const Call& call, Kernel kernel, const halyard_context& context,
+                           char* values) {
+  Resources resources(call, context, false);
+  resources.pack_into = values;
+  return run_once(call, kernel, resources);
 }
 
 halyard_status cpu_workspace(const Call& call, Kernel kernel, const halyard_context& context,

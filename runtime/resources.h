@@ -11,4 +11,8 @@ halyard_status run_on_cpu(const Call& call, Kernel kernel, const halyard_context
 halyard_status cpu_workspace(const Call& call, Kernel kernel, const halyard_context& context,
                              size_t& bytes);
 
+// Runs only the stage that packs the operator's constant.
+halyard_status pack_on_cpu(const Call& call, Kernel kernel, const halyard_context& context,
+                           char* values);
+
 }  // namespace halyard::runtime

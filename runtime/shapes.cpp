@@ -22,7 +22,7 @@ int64_t split_extent(const Call& call, const TensorSpec& spec) {
 }
 
 bool moves_axis(const Call& call, const TensorSpec& spec) {
-  return spec.moved_axis != kNone && call.symbols[spec.moved_axis] != -1;
+  return spec.moved_axis != kNone && (spec.keeps_last != 0 || call.symbols[spec.moved_axis] != -1);
 }
 
 [[gnu::cold]] Message about_shape(const Call& call, int t) {
@@ -34,7 +34,8 @@ bool moves_axis(const Call& call, const TensorSpec& spec) {
   const Signature& signature = call.signature;
   const TensorSpec& spec = signature.tensors[t];
   Message message = about_shape(call, t);
-  message.add(spec.broadcasts != 0 ? ", which does not broadcast to [" : ", expected [");
+  message.add(spec.broadcast != Broadcast::none ? ", which does not broadcast to ["
+                                                : ", expected [");
   const char* separator = "";
   if (binds_rows) message.add("%s...", std::exchange(separator, ", "));
   for (int i = 0; spec.has_rows != 0 && !binds_rows && i < call.row_rank; ++i) {
@@ -50,7 +51,9 @@ bool moves_axis(const Call& call, const TensorSpec& spec) {
     }
   }
   message.add("]");
-  if (moves_axis(call, spec)) {
+  if (spec.keeps_last != 0) {
+    message.add(" as seen along axis %.0f", call.symbols[spec.moved_axis]);
+  } else if (moves_axis(call, spec)) {
     message.add(" once axis %.0f is moved to the end", call.symbols[spec.moved_axis]);
   }
   return message.invalid();
@@ -117,14 +120,21 @@ halyard_status apply_views(Call& call, int t, Axes& axes, View& moved) {
         .add(", and %s=%.0f %s", name, call.symbols[symbol], format)
         .invalid();
   };
-  if (moves_axis(call, spec)) {
+  // A tensor that keeps its last axis, and declares no other, lacks the axis that moves.
+  const bool lacks_axis = spec.keeps_last != 0 && spec.axes.count == 1;
+  if (moves_axis(call, spec) && !lacks_axis) {
     int axis = static_cast<int>(call.symbols[spec.moved_axis]);
     if (axis < 0) axis += moved.rank;
     if (axis < 0 || axis >= moved.rank) return refuse(spec.moved_axis, "is not one of its axes");
-    for (int i = axis; i + 1 < moved.rank; ++i) {
+    call.inner_axes = moved.rank - 1 - axis;
+    for (int i = axis; i + 1 + spec.keeps_last < moved.rank; ++i) {
       std::swap(moved.extent[i], moved.extent[i + 1]);
       std::swap(moved.stride[i], moved.stride[i + 1]);
     }
+  }
+  if (spec.keeps_last != 0 && call.inner_axes == 0) {
+    moved.extent[moved.rank] = 1;
+    moved.stride[moved.rank++] = 0;
   }
   if (const int64_t inner = split_extent(call, spec); inner != 0) {
     const int last = moved.rank++ - 1;
@@ -151,20 +161,23 @@ bool fits(View& view, int i, double expected, bool stretches) {
 
 bool match_extents(Call& call, const TensorSpec& spec, View& view, int rows) {
   for (int i = 0; i < rows; ++i) {
-    if (!fits(view, i, static_cast<double>(call.row_extent[i]), spec.broadcasts != 0)) return false;
+    if (!fits(view, i, static_cast<double>(call.row_extent[i]), spec.broadcast != Broadcast::none))
+      return false;
   }
   for (int i = rows; const AxisSpec& axis : spec.axes) {
     const auto extent = static_cast<double>(view.extent[i++]);
-    if (axis.binds != kNone && axis.solution == kNone) {
+    const bool binds = axis.binds != kNone && spec.broadcast != Broadcast::all;
+    if (binds && axis.solution == kNone) {
       call.symbols[axis.binds] = extent;
       continue;
     }
-    if (axis.binds != kNone) {
+    if (binds) {
       call.symbols[kExtent] = extent;
       call.symbols[axis.binds] = call.evaluate(axis.solution);
       if (!(std::fabs(call.symbols[axis.binds]) <= kMaxExtent)) return false;
     }
-    const bool stretches = (spec.broadcasts | axis.optional) != 0 && spec.role == Role::input;
+    const bool stretches =
+        (spec.broadcast == Broadcast::all || axis.optional != 0) && spec.role == Role::input;
     if (!fits(view, i - 1, call.evaluate(axis.extent), stretches)) return false;
   }
   return true;
@@ -174,8 +187,7 @@ halyard_status check_innermost(Call& call, int t) {
   const TensorSpec& spec = call.signature.tensors[t];
   const View& view = call.views[t];
   const int last = view.rank - 1;
-  if (spec.axes.count == 0 || view.stride[last] == 1 || spec.type == kNone ||
-      view.extent[last] == 1 || view.empty) {
+  if (!is_dense(spec, false) || view.stride[last] == 1 || view.extent[last] == 1 || view.empty) {
     return HALYARD_OK;
   }
   if (may_be_strided(spec)) {
@@ -188,6 +200,38 @@ halyard_status check_innermost(Call& call, int t) {
 }
 
 }  // namespace
+
+void broadcast_together(Call& call) {
+  const auto widen = [](auto& so_far, int64_t extent) {
+    if (so_far == 1) so_far = static_cast<std::remove_reference_t<decltype(so_far)>>(extent);
+  };
+  bool rows_are_decided = false;
+  uint64_t joint = 0;                  // the symbols
+  std::array<int64_t, kMaxRank> rows;  // innermost first
+  for (int t = 0; t < call.signature.tensors.count; ++t) {
+    const TensorSpec& spec = call.signature.tensors[t];
+    rows_are_decided |=
+        spec.broadcast == Broadcast::none && spec.has_rows != 0 && call.row_rank < 0;
+    const DLTensor* tensor = call.views[t].tensor;
+    // match_shape() reports the tensors that are malformed.
+    if (spec.broadcast == Broadcast::none || tensor == nullptr || tensor->ndim < 0 ||
+        tensor->ndim > kMaxRank || (tensor->ndim > 0 && tensor->shape == nullptr))
+      continue;
+    const int rank = tensor->ndim - spec.axes.count;
+    for (int i = 0; spec.broadcast == Broadcast::all && i < spec.axes.count; ++i) {
+      const Node& node = call.signature.nodes[spec.axes[i].extent];
+      if (node.opcode != Opcode::symbol) continue;
+      if (spec.axes[i].binds != kNone) joint |= uint64_t{1} << node.a, call.symbols[node.a] = 1;
+      if ((joint >> node.a & 1) != 0 && rank + i >= 0)
+        widen(call.symbols[node.a], tensor->shape[rank + i]);
+    }
+    if (spec.has_rows == 0 || rows_are_decided) continue;
+    for (call.row_rank = std::max(call.row_rank, 0); call.row_rank < rank; ++call.row_rank)
+      rows[call.row_rank] = 1;
+    for (int i = 0; i < rank; ++i) widen(rows[i], tensor->shape[rank - 1 - i]);
+  }
+  for (int i = 0; i < call.row_rank; ++i) call.row_extent[i] = rows[call.row_rank - 1 - i];
+}
 
 halyard_status match_shape(Call& call, int t) {
   const TensorSpec& spec = call.signature.tensors[t];
@@ -212,8 +256,10 @@ halyard_status match_shape(Call& call, int t) {
   const int rows = spec.has_rows != 0 ? call.row_rank : 0;
   const int padding = rows + spec.axes.count - axes.rank;
   // An unused axis is all zeros, so it is not optional.
-  if (padding < 0 || (padding > spec.axes[0].optional && spec.broadcasts == 0))
-    return wrong_shape(call, t, binds_rows);
+  const int may_lack = spec.broadcast == Broadcast::all    ? kMaxRank + 1
+                       : spec.broadcast == Broadcast::rows ? rows
+                                                           : spec.axes[0].optional;
+  if (padding < 0 || padding > may_lack) return wrong_shape(call, t, binds_rows);
   HALYARD_TRY(measure(call, t, axes, padding));
   if (!match_extents(call, spec, view, rows)) return wrong_shape(call, t, binds_rows);
   return check_innermost(call, t);

@@ -105,7 +105,8 @@ struct Node {
 // The bits of a double.
 using Constant = std::array<int16_t, 4>;
 
-enum class ParamKind : int16_t { real, integer, boolean, choice };
+// The last is the address of what the operator's pack function wrote. Its symbol says if it is set.
+enum class ParamKind : int16_t { real, integer, boolean, choice, packed };
 
 struct ParamSpec {
   ParamKind kind;
@@ -120,6 +121,11 @@ struct TypeVariable {
   Id name;
   int16_t allowed;  // a bit for each Element
   int16_t or_t;     // T's type is allowed too
+  int16_t under;    // the types of T for which `allowed` counts
+
+  constexpr int given(Element t) const {
+    return ((under & bit(t)) != 0 ? allowed : 0) | (or_t != 0 ? bit(t) : 0);
+  }
 };
 
 struct AxisSpec {
@@ -132,16 +138,29 @@ struct AxisSpec {
 
 enum class Role : int16_t { input, output, inout };
 
+// Which of a tensor's axes may have one element where more are expected.
+enum class Broadcast : int16_t { none, rows, all };
+
+// What the stride of a tensor's last axis may be.
+enum class Innermost : int16_t {
+  unit,
+  mostly_unit,  // if it is not 1, a slower kernel is used
+  any,
+};
+
 struct TensorSpec {
   Id name;
   Role role;
   Id argument;  // its place among the function's tensors, or
   Id field;     // if it is optional, in the params struct
   Id type;      // a type variable; kNone for an index tensor
-  int16_t has_rows, broadcasts;
+  int16_t has_rows;
+  Broadcast broadcast;
+  Innermost innermost;
   List<AxisSpec, kMaxRank> axes;
-  Id like;           // an output: the input that it may be, and whose form it takes
-  Id moved_axis;     // a symbol: which axis to treat as the last
+  Id like;             // an output: the input that it may be, and whose form it takes
+  Id moved_axis;       // a symbol: which axis to treat as the last
+  int16_t keeps_last;  // or as the last but one, before the caller's last or an axis of one element
   Id split_axis;     // a symbol: if positive, the last axis stands for two, the inner of this size
   Id present, wide;  // symbols: it was given; it is int64
   Id low, high;      // nodes: the range of an index tensor's values
@@ -151,8 +170,17 @@ struct Rule {
   Id condition, message;
 };
 
+// A symbol that is computed once the inputs have been matched and the rules hold.
+struct Derived {
+  Id symbol, value;
+  Id selector;  // if it picks one of the operator's paths: its place in the Key
+  Id words;     // and the text of the first path's name, which the others follow
+};
+
 struct Signature {
   Id name;
+  Id form;      // a parameter: the operator has a signature for each of its values
+  Id constant;  // the tensor that can be packed
   int16_t arguments, fields;
   int16_t rows_independent;  // the kernel may be called on any subset of the rows
   List<TensorSpec, kMaxTensors> tensors;
@@ -161,6 +189,7 @@ struct Signature {
   List<TypeVariable, kMaxTypeVariables> types;  // T is the first
   List<Symbol, kMaxSymbols> symbols;
   List<Rule, 24> rules;
+  List<Derived, 8> derived;
   List<Node, 256> nodes;
   List<Constant, 64> constants;
   List<char, 2048> texts;
@@ -175,11 +204,16 @@ constexpr Key type_key(int variable, Element e) { return static_cast<Key>(e) << 
 constexpr Key selector_key(int selector, int value) {
   return static_cast<Key>(value) << (4 * (kMaxTypeVariables + selector));
 }
-// The last axis of some tensor is broadcast or moved, so its elements are not adjacent.
+// The elements along the last axis of some tensor are not adjacent.
 constexpr Key kStridedKey = Key{1} << 63;
 
 constexpr bool may_be_strided(const TensorSpec& t) {
-  return t.axes.count > 0 && (t.broadcasts != 0 || t.moved_axis != kNone);
+  return t.axes.count > 0 && t.innermost == Innermost::mostly_unit;
+}
+
+// Whether a kernel may take the stride of the last axis to be 1.
+constexpr bool is_dense(const TensorSpec& t, bool strided) {
+  return t.axes.count > 0 && (t.innermost == Innermost::unit || (may_be_strided(t) && !strided));
 }
 
 }  // namespace halyard::runtime

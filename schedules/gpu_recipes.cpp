@@ -8,17 +8,13 @@ namespace {
 // Blocks this small fill a multiprocessor, and spread one token over several.
 Size block_threads(Schedule& s) { return s.knob("threads", {128, 64, 256}); }
 
-Name fuse_all(Schedule& s, const std::vector<Name>& loops) {
-  return loops.size() > 1 ? s.fuse(loops) : loops[0];
-}
-
 }  // namespace
 
 Name gpu_flatten(Schedule& s, const Name& stage, const Size& lanes, const Size& each) {
   s.vectorize(s.get_loops()[stage].loops().back(), lanes);
   std::vector<Name> loops = s.get_loops()[stage].loops();
   loops.pop_back();
-  auto [outer, threads] = s.split(fuse_all(s, loops), block_threads(s));
+  auto [outer, threads] = s.split(s.fuse(loops), block_threads(s));
   s.gpu_threads(threads);
   s.gpu_blocks(each.text() == "1" ? outer : s.unroll(outer, each));
   return threads;
@@ -33,7 +29,7 @@ std::array<Name, 2> gpu_rows(Schedule& s, const Name& output, const RowShare& sh
   std::vector<Name> rows = s.get_loops()[output].loops();
   rows.pop_back();
   gpu_share_row(s, output, share);
-  return s.gpu_pack(fuse_all(s, rows), block_threads(s));
+  return s.gpu_pack(s.fuse(rows), block_threads(s));
 }
 
 void gpu_compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& row, int rank,

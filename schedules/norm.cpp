@@ -40,6 +40,18 @@ void schedule_rmsnorm_bwd_cpu(Schedule& s) {
   s.vectorize("gradient.col", 4 * s.lanes());
 }
 
+void schedule_batchnorm_cpu(Schedule& s) {
+  follow_last_axis(s, "y");
+  parallel_through(s, "y", s.get_loops()["y"].loops()[1]);
+  vectorize_store(s, "y");
+  s.vectorize("scale.col", s.lanes());
+}
+
+void schedule_batchnorm_gpu(Schedule& s) {
+  follow_last_axis(s, "y");
+  schedule_pointwise_gpu(s, "y");
+}
+
 void schedule_rmsnorm_gpu(Schedule& s) { schedule_rows_gpu(s, "y"); }
 
 void schedule_layernorm_gpu(Schedule& s) { schedule_rows_gpu(s, "y"); }
@@ -95,5 +107,8 @@ HALYARD_GPU_SCHEDULE(layernorm, schedule_layernorm_gpu);
 HALYARD_GPU_SCHEDULE(layernorm_modulate, schedule_layernorm_modulate_gpu);
 HALYARD_GPU_SCHEDULE(add_rmsnorm, schedule_add_rmsnorm_gpu);
 HALYARD_GPU_SCHEDULE(rmsnorm_bwd, schedule_rmsnorm_bwd_gpu);
+
+HALYARD_CPU_SCHEDULE(batchnorm, schedule_batchnorm_cpu);
+HALYARD_GPU_SCHEDULE(batchnorm, schedule_batchnorm_gpu);
 
 }  // namespace halyard

@@ -23,6 +23,20 @@ std::vector<Name> other_stages(const Schedule& s, const Name& output) {
   return others;
 }
 
+void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>& loops) {
+  const StageLoops own = s.get_loops()[stage];
+  std::vector<Name> order = own.loops();
+  for (const std::string& loop : loops) {
+    std::erase_if(order, [&](const Name& name) { return name.text() == own[loop].text(); });
+    order.push_back(own[loop]);
+  }
+  if (order.size() > 1) s.reorder(order);
+}
+
+void follow_last_axis(Schedule& s, const Name& stage) {
+  if (s.variant("path", "last")) move_inside(s, stage, {"col"});
+}
+
 void vectorize_store(Schedule& s, const Name& output) {
   // Two vectors of f32 fill one of a 16-bit type.
   s.vectorize(s.get_loops()[output].loops().back(), s.knob("vectors", {2, 1, 4}) * s.lanes());
@@ -35,7 +49,7 @@ Name parallel_through(Schedule& s, const Name& stage, const Name& last) {
     loops.push_back(loop);
     if (loop.text() == last.text()) break;
   }
-  Name fused = loops.size() > 1 ? s.fuse(loops) : loops[0];
+  Name fused = s.fuse(loops);
   s.parallel(fused);
   return fused;
 }

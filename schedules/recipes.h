@@ -9,6 +9,13 @@ namespace halyard {
 // Every stage but this one.
 std::vector<Name> other_stages(const Schedule& s, const Name& output);
 
+// Puts these loops of a stage, in this order, inside all of its others.
+void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>& loops);
+
+// For a stage over [..., A, I] whose loops end in `col` and `inner`: on the path `last`, where I is
+// 1, puts `col` innermost.
+void follow_last_axis(Schedule& s, const Name& stage);
+
 // Vectorises the innermost loop of a stage that stores an output, and lets it stream.
 void vectorize_store(Schedule& s, const Name& output);
 

@@ -165,7 +165,12 @@ void Builder::add_stage(Stage stage, const std::string& target, const Index& ind
       fail("where() takes a condition");
 
     stage.writes = unpack_writes(index, value);
-    if (stage.writes.size() > 1 && stage.tensor < 0) fail("only a store can scatter");
+    if (stage.tensor < 0 && stage.writes.size() != std::max<size_t>(stage.initial.size(), 1))
+      fail("only a store can scatter");
+    for (const Expr& e : stage.initial) {
+      if (!loops_in(e).empty() || !reads_in(e).empty())
+        fail("the initial state must not depend on loops or tensors");
+    }
     stage.rewrite_expressions([](const Expr& e) { return ir::substitute_in_all_lets(e); });
     collect_loops(stage);
     if (stage.reduces() && stage.reductions.empty())

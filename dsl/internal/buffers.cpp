@@ -10,7 +10,7 @@ using Halide::cast;
 using runtime::kNone;
 
 std::string parameter_name(std::string symbol) {
-  std::ranges::replace(symbol, '.', '$');
+  std::ranges::replace_if(symbol, [](char c) { return c == '.' || c == '[' || c == ']'; }, '$');
   return "the_" + symbol;
 }
 
@@ -59,8 +59,7 @@ Expr Buffers::bind_symbols(const Expr& e) const {
 void Buffers::constrain(Halide::Parameter buffer, int t) const {
   const runtime::TensorSpec& spec = definition_.spec(t);
   for (int d = 0; d < buffer.dimensions(); ++d) buffer.set_min_constraint(d, 0);
-  const bool dense = spec.type == kNone || (spec.axes.count > 0 &&
-                                            !(definition_.variant.strided && may_be_strided(spec)));
+  const bool dense = spec.type == kNone || is_dense(spec, definition_.variant.strided);
   if (buffer.dimensions() > 0) buffer.set_stride_constraint(0, dense ? Expr(1) : Expr());
 }
 

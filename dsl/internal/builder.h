@@ -13,12 +13,17 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
 
   // The signature (declarations.cpp).
-  int add_type(const std::string& name, int16_t allowed, bool or_t);
+  int add_type(const std::string& name, int16_t allowed, bool or_t,
+               std::optional<DType> only_under = {});
   // `spec` has what the caller chose; its name, axes and place are filled in here.
   int add_tensor(const std::string& name, const std::string& shape, runtime::TensorSpec spec,
                  bool optional);
   Expr add_param(Interface::Param param, runtime::ParamKind kind, double fallback);
-  bool add_selector(const Interface::Param& param, bool fallback);
+  // Each returns the value that this kernel is for, as its number.
+  int add_variant(const Interface::Param& param, runtime::ParamKind kind, int fallback);
+  int add_path(const std::vector<std::string>& names, const Expr& number);
+  Expr add_derived(const std::string& name, const Expr& value);
+  int add_size(const std::string& name, int fallback);
 
   // The algorithm (algorithm.cpp).
   Expr add_loop(const std::string& name, const Expr& extent, bool reduces);
@@ -40,6 +45,8 @@ class Builder {
     bool reduces;
   };
 
+  // Its place in the Key, and its value.
+  std::pair<runtime::Id, int> add_selector(const Interface::Selector& selector, int fallback);
   void collect_loops(Stage& stage) const;
   void infer_extents(Stage& stage) const;
   void check_reads(const Stage& stage) const;

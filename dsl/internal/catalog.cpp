@@ -1,6 +1,7 @@
 #include "dsl/internal/catalog.h"
 
 #include <cstring>
+#include <ranges>
 
 #include "dsl/internal/log.h"
 #include "dsl/internal/text.h"
@@ -49,13 +50,32 @@ Recipe find_operator(const std::string& name) {
   return recipe;
 }
 
-Interface Recipe::interface() const { return define(name, algorithm, {}).interface; }
+Interface Recipe::interface() const {
+  Interface op = define(name, algorithm, {}).interface;
+  op.forms = {op.signature};
+  if (op.signature.form == runtime::kNone) return op;
+  const Interface::Param form = op.params[op.signature.form];
+  for (const std::string& word : form.choices | std::views::drop(1)) {
+    const Interface other = define(name, algorithm, {f32, {{form.name, word}}}).interface;
+    if (names_of(other.params) != names_of(op.params) ||
+        names_of(other.tensors) != names_of(op.tensors))
+      fail("{}: every value of {} must have the same tensors and parameters", name, form.name);
+    op.forms.push_back(other.signature);
+    for (size_t t = 0; t < op.tensors.size(); ++t) {
+      if (other.tensors[t].shape != op.tensors[t].shape)
+        op.tensors[t].shape += " or " + other.tensors[t].shape;
+    }
+  }
+  return op;
+}
 
 std::shared_ptr<Log> Recipe::unscheduled(const Variant& variant, const Target& target) const {
   Definition definition = define(name, algorithm, variant);
-  // The runtime has one table for all of an operator's kernels.
-  const runtime::Signature first = interface().signature;
-  if (std::memcmp(&first, &definition.interface.signature, sizeof first) != 0) {
+  // The runtime has one table for all of a form's kernels.
+  const auto matches = [&](const runtime::Signature& form) {
+    return std::memcmp(&form, &definition.interface.signature, sizeof form) == 0;
+  };
+  if (std::ranges::none_of(interface().forms, matches)) {
     fail("{}: the signature and the stages that store must be the same for every variant", name);
   }
   return std::make_shared<Log>(std::move(definition), target,

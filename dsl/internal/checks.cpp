@@ -66,6 +66,49 @@ void check_sharing(const Nest& nest, const Stage& stage, const Place& with) {
   }
 }
 
+// It is computed with no other tensor in sight.
+void check_prepacked(const Nest& nest, const Stage& packed) {
+  const Definition& definition = *nest.definition;
+  const std::string& constant = definition.operands[definition.interface.signature.constant].name;
+  if (packed.at || nest.group(packed).size() > 1)
+    fail("{} is packed ahead of time, so it has no loops in common with others", packed.name);
+  for (const runtime::TensorSpec& spec : definition.interface.signature.tensors) {
+    if (spec.type == runtime::kNone)
+      fail("an operator that has index tensors cannot pack {}", packed.name);
+  }
+  for (const Stage& stage : nest.stages) {
+    if (&stage != &packed && !nest.depends_on(packed, stage)) continue;
+    if (&stage != &packed && (!stage.at || nest.path(stage)[0].stage != packed.name))
+      fail("{} is packed ahead of time, so {} must be computed inside it", packed.name, stage.name);
+    for (const Read& read : stage.reads()) {
+      if (definition.readable(read.name) >= 0 && read.name != constant)
+        fail("{} is packed ahead of time, so it can read no input but {}", packed.name, constant);
+    }
+    if (std::ranges::any_of(stage.axes,
+                            [](const Axis& a) { return symbols_in(a.extent).contains(kRowsName); }))
+      fail("{} is packed ahead of time, so it cannot have rows", packed.name);
+  }
+}
+
+void check_steps(const Nest& nest, const Stage& stage) {
+  for (const Level& level : stage.levels) {
+    const Level::Kind kind = nest.level(nest.canonical({stage.name, level.name})).kind;
+    if (level.reduces && kind != Level::Kind::serial && kind != Level::Kind::unrolled)
+      fail("{} is a fold, whose steps are in order, and {} is {}", stage.name, level.name,
+           name_of(kind));
+  }
+}
+
+void check_prefetches(const Stage& stage) {
+  for (const auto& [read, ahead] : stage.prefetches) {
+    const auto same = [&](const Read& other) {
+      return other.name == read.name && std::ranges::equal(other.index, read.index, same_value);
+    };
+    if (ahead != 0 && std::ranges::none_of(stage.reads(), same))
+      fail("{} prefetches {}, which it no longer reads there", stage.name, read.name);
+  }
+}
+
 // Stages that share loops run together, so none of them may have to wait for another.
 void check_order(const Nest& nest) {
   std::set<const Stage*> done;
@@ -97,6 +140,9 @@ void check_nest(const Nest& nest) {
     check_order(nest);
     for (const Stage& stage : nest.stages) {
       check_loops_around(nest, stage);
+      check_prefetches(stage);
+      if (stage.prepacked) check_prepacked(nest, stage);
+      if (stage.kind == Stage::Kind::fold) check_steps(nest, stage);
       if (stage.at) check_placement(nest, stage, *stage.at);
       if (stage.with && !nest.target.is_gpu()) check_sharing(nest, stage, *stage.with);
     }

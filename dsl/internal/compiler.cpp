@@ -78,15 +78,18 @@ std::string identity(const Log& log) {
   const runtime::Signature& signature = definition.interface.signature;
   std::ostringstream out;
   out << build_fingerprint() << log.target().halide_target() << log.target().name()
-      << log.lanes().value() << ' ' << definition.key << log.text();
+      << log.lanes().value() << ' ' << definition.variant.strided << log.text();
+
   out.write(reinterpret_cast<const char*>(&signature), sizeof signature);
-  for (const Operand& operand : definition.operands) out << fmt::format("{} ", operand.absent);
+  for (const Operand& operand : definition.operands)
+    out << fmt::format("{} {} ", name_of(operand.dtype), operand.absent);
   bool opaque = false;
   for (const Stage& stage : definition.stages) {
     out << '\n' << stage.name << ' ' << static_cast<int>(stage.kind) << ' ' << stage.tensor;
     for (const auto* axes : {&stage.axes, &stage.reductions}) {
       for (const Axis& axis : *axes) out << ' ' << axis.name << ' ' << axis.extent;
     }
+    for (const Expr& e : stage.initial) out << ' ' << e;
     for (const Expr& e : stage.expressions()) {
       out << ' ' << e;
       for_each_node(e, [&](const Expr& node) {

@@ -33,6 +33,7 @@ Expr refusal(const std::vector<Precondition>& preconditions);
 
 struct Definition {
   Interface interface;
+  std::function<void(Op&)> algorithm;
   Variant variant;  // with every setting filled in
   runtime::Key key = 0;
   Halide::Type real;  // the type that it computes in

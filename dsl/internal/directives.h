@@ -23,11 +23,21 @@ void parallel(Nest& nest, const Place& loop);
 void compute_at(Nest& nest, const std::string& name, const Place& loop);
 void compute_with(Nest& nest, const std::string& name, const Place& loop);
 void compute_inline(Nest& nest, const std::string& name);
+void resize(Nest& nest, const std::string& name, int size);
+std::string buffer(Nest& nest, const std::string& name);
 std::string buffer_at(Nest& nest, const std::string& name, const Place& loop);
 std::string reuse_at(Nest& nest, const std::string& name, const Place& loop);
 void prefetch(Nest& nest, const std::string& name, const Place& loop, int distance);
 void stream(Nest& nest, const std::string& name);
 void specialize(Nest& nest, const std::string& symbol, int value);
+
+// Of how a stage is stored (layout_directives.cpp).
+void block(Nest& nest, const std::string& name);
+void keep_narrow(Nest& nest, const std::string& name);
+void prepack(Nest& nest, const std::string& name);
+
+// For matrix units (tensorize.cpp).
+void tensorize(Nest& nest, const Place& loop);
 
 // Of reductions (rfactor.cpp).
 std::string rfactor(Nest& nest, const Place& loop);
@@ -55,6 +65,9 @@ void require_serial(const Nest& nest, const Place& loop);
 void require_unshared(const Nest& nest, const Place& loop);
 // Adds a producer, under a name that is free, just before a stage. References to stages are lost.
 Stage& insert_stage(Nest& nest, Stage stage, const std::string& before);
+// Replaces each read of one name in a stage.
+void replace_reads(Stage& stage, const std::string& name,
+                   const std::function<Expr(Halide::Type, const Read&)>& f);
 // Moves the stages that are computed at one loop to another.
 void move_attachments(Nest& nest, const Place& from, const Place& to);
 

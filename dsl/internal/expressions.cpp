@@ -10,6 +10,9 @@ namespace {
 constexpr char kSymbolMark = '$';
 constexpr char kReadMark = '@';
 constexpr char kRoundingMark = '~';
+constexpr char kStateMark = '^';
+constexpr char kComponentMark = '#';
+const std::string kMultiplyAdd = "halyard_multiply_add";
 
 const ir::Call* as_marked_call(const Expr& e, char mark) {
   const auto* call = e.as<ir::Call>();
@@ -52,13 +55,17 @@ std::string as_symbol(const Expr& e) {
 }
 
 Expr make_read(Halide::Type type, const Read& read) {
-  return ir::Call::make(type, kReadMark + read.name, read.index, ir::Call::PureExtern);
+  const std::string suffix =
+      read.component > 0 ? kComponentMark + std::to_string(read.component) : "";
+  return ir::Call::make(type, kReadMark + read.name + suffix, read.index, ir::Call::PureExtern);
 }
 
 std::optional<Read> as_read(const Expr& e) {
   const ir::Call* call = as_marked_call(e, kReadMark);
   if (call == nullptr) return {};
-  return Read{call->name.substr(1), call->args};
+  const size_t mark = call->name.find(kComponentMark);
+  if (mark == std::string::npos) return Read{call->name.substr(1), call->args};
+  return Read{call->name.substr(1, mark - 1), call->args, std::stoi(call->name.substr(mark + 1))};
 }
 
 Expr make_rounding(const Rounding& rounding) {
@@ -70,6 +77,41 @@ std::optional<Rounding> as_rounding(const Expr& e) {
   const ir::Call* call = as_marked_call(e, kRoundingMark);
   if (call == nullptr) return {};
   return Rounding{parse_dtype(call->name.substr(1)), call->args[0]};
+}
+
+Expr state_variable(Halide::Type type, int64_t component) {
+  return ir::Call::make(type, kStateMark + std::to_string(component), {}, ir::Call::PureExtern);
+}
+
+Expr substitute_state(const Index& state, const Expr& e) {
+  return rewrite(e, [&](const Expr& node) {
+    const ir::Call* call = as_marked_call(node, kStateMark);
+    return call != nullptr ? state.at(std::stoi(call->name.substr(1))) : node;
+  });
+}
+
+Expr make_multiply_add(const Expr& a, const Expr& b, const Expr& c) {
+  return ir::Call::make(a.type(), kMultiplyAdd, {a, b, c}, ir::Call::PureExtern);
+}
+
+const ir::Call* as_multiply_add(const Expr& e) {
+  const auto* call = e.as<ir::Call>();
+  return call != nullptr && call->name == kMultiplyAdd ? call : nullptr;
+}
+
+Expr either(const Expr& predicate, const Expr& then, const Expr& otherwise) {
+  if (ir::is_const(predicate)) return ir::is_const_one(predicate) ? then : otherwise;
+  return ir::Call::make(then.type(), ir::Call::if_then_else, {predicate, then, otherwise},
+                        ir::Call::PureIntrinsic);
+}
+
+std::vector<Expr> terms_of(const Expr& condition) {
+  if (!condition.defined()) return {};
+  const auto* both = condition.as<ir::And>();
+  if (both == nullptr) return {condition};
+  std::vector<Expr> terms = terms_of(both->a);
+  std::ranges::copy(terms_of(both->b), std::back_inserter(terms));
+  return terms;
 }
 
 Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& f) {
@@ -112,6 +154,28 @@ std::set<std::string> symbols_in(const Expr& e) {
   for_each_node(e, [&](const Expr& node) { symbols.insert(as_symbol(node)); });
   symbols.erase("");
   return symbols;
+}
+
+Expr exponent_above(const Expr& n) {
+  return 32 - count_leading_zeros(Halide::cast<uint32_t>(n - 1));
+}
+
+// As for runtime::RowDivisor.
+Expr divide_by_size(const Expr& number, const Expr& size) {
+  using Halide::cast;
+  const Expr divisor = max(size, 1), shift = cast<uint64_t>(31 + exponent_above(divisor));
+  const Expr multiplier =
+      cast<uint32_t>(((cast<uint64_t>(1) << shift) / cast<uint64_t>(divisor)) + 1);
+  return cast<int>((cast<uint64_t>(cast<uint32_t>(number)) * cast<uint64_t>(multiplier)) >> shift);
+}
+
+Expr without_hints(const Expr& e) {
+  return rewrite(e, [](const Expr& node) {
+    const ir::Call* hint =
+        ir::Call::as_intrinsic(node, {ir::Call::likely, ir::Call::likely_if_innermost,
+                                      ir::Call::promise_clamped, ir::Call::unsafe_promise_clamped});
+    return hint != nullptr ? hint->args[0] : node;
+  });
 }
 
 Expr in_int64(const Expr& e) {

@@ -31,6 +31,7 @@ std::string as_symbol(const Expr& e);
 struct Read {
   std::string name;  // of an input or a stage
   Index index;
+  int component = 0;  // of a stage that folds several values
 };
 Expr make_read(Halide::Type type, const Read& read);
 std::optional<Read> as_read(const Expr& e);
@@ -41,6 +42,19 @@ struct Rounding {
 };
 Expr make_rounding(const Rounding& rounding);
 std::optional<Rounding> as_rounding(const Expr& e);
+
+// One of the values that a reduction has so far.
+Expr state_variable(Halide::Type type, int64_t component);
+Expr substitute_state(const Index& state, const Expr& e);
+
+// a * b + c, in which the product need not be rounded. With a c of 0, it is a term for a sum.
+Expr make_multiply_add(const Expr& a, const Expr& b, const Expr& c);
+const ir::Call* as_multiply_add(const Expr& e);
+
+// Evaluates only the one that it picks.
+Expr either(const Expr& predicate, const Expr& then, const Expr& otherwise);
+// The operands of &&.
+std::vector<Expr> terms_of(const Expr& condition);
 
 // Calls f on each distinct node, children first.
 void for_each_node(const Expr& e, const std::function<void(const Expr&)>& f);
@@ -53,6 +67,13 @@ std::vector<Read> reads_in(const Expr& e);
 // In order of first appearance.
 std::vector<std::string> loops_in(const Expr& e);
 std::set<std::string> symbols_in(const Expr& e);
+
+// The exponent of the least power of two that is at least n, which is positive.
+Expr exponent_above(const Expr& n);
+// Of a number that is not negative, by a multiplication. A size of 0 divides as 1.
+Expr divide_by_size(const Expr& number, const Expr& size);
+// Without likely() and promise_clamped(), which are for Halide's own lowering.
+Expr without_hints(const Expr& e);
 
 // An int32 expression with its arithmetic done in int64.
 Expr in_int64(const Expr& e);

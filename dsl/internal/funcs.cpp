@@ -24,13 +24,14 @@ std::vector<Halide::Var> pure_vars(const std::vector<Axis>& axes) {
 }
 
 // A reduction over the lanes of a vector, which is done by halving and so has no update.
-bool is_fold(const Stage& stage) {
+bool is_halved(const Stage& stage) {
   return stage.reduces() && stage.levels.back().reduces &&
          stage.levels.back().kind == Level::Kind::vectorized;
 }
 
 bool has_update(const Stage& stage) {
-  return stage.kind == Stage::Kind::store || (stage.reduces() && !is_fold(stage));
+  return stage.kind == Stage::Kind::store ||
+         (stage.reduces() ? !is_halved(stage) : stage.condition.defined());
 }
 
 // Whether another piece of the same axis is vectorized or unrolled.
@@ -41,12 +42,14 @@ bool surrounds_copies(const Stage& stage, const Level& level) {
   });
 }
 
-// A stage whose value is rounded is kept in that type.
-std::optional<DType> storage_of(const Stage& stage) {
-  if (stage.kind != Stage::Kind::pure) return {};
-  const auto rounding = as_rounding(stage.value());
-  return rounding ? std::optional(rounding->dtype) : std::nullopt;
+bool fuses_products(const Stage& stage) {
+  return stage.kind == Stage::Kind::sum && as_multiply_add(stage.value()) != nullptr;
 }
+
+// The axis for the values of a state, which is the outermost in memory.
+const Halide::Var kComponent("$component");
+
+Expr bundle(const Index& all) { return all.size() == 1 ? all[0] : Halide::gather(all); }
 
 class BindSymbols : public ir::IRMutator {
  public:
@@ -81,14 +84,26 @@ class Funcs {
         return cast(node.type(), widen(rounding->dtype,
                                        narrow(rounding->dtype, rounding->value, target_), target_));
       }
+      if (const ir::Call* call = as_multiply_add(node)) {
+        const Index& a = call->args;
+        return mark_opaque(
+            make_multiply_add(without_opaque(a[0]), without_opaque(a[1]), without_opaque(a[2])));
+      }
       const auto read = as_read(node);
       if (!read) return node;
       if (const int t = definition_.readable(read->name); t >= 0)
         return buffers_.load(t, read->index);
-      const Expr value = funcs_.at(read->name)(reversed(read->index));
-      const auto dtype = storage_of(nest_.stage(read->name));
-      return dtype ? cast(node.type(), widen(*dtype, value, target_)) : value;
+      const Stage& stage = nest_.stage(read->name);
+      if (const auto dtype = stage.storage())
+        return cast(node.type(), widen(*dtype, stored(*read), target_));
+      return fuses_products(stage) ? mark_opaque(stored(*read)) : stored(*read);
     });
+  }
+
+  Expr stored(const Read& read) const {
+    Index index = reversed(read.index);
+    if (nest_.stage(read.name).components() > 1) index.emplace_back(read.component);
+    return funcs_.at(read.name)(index);
   }
 
   Index translate(const Index& index) const {
@@ -106,17 +121,35 @@ class Funcs {
       if (t >= 0 && definition_.operands[t].dtype == dtype) {
         return buffers_.load_stored(t, translate(read->index));
       }
-      if (t < 0 && storage_of(nest_.stage(read->name)) == dtype) {
-        return funcs_.at(read->name)(reversed(translate(read->index)));
+      if (t < 0 && nest_.stage(read->name).storage() == dtype) {
+        return stored({read->name, translate(read->index)});
       }
+    }
+    if (const auto* choice = e.as<ir::Select>();
+        choice != nullptr && (as_read(choice->true_value) || as_read(choice->false_value))) {
+      return select(translate(choice->condition), encode(dtype, choice->true_value),
+                    encode(dtype, choice->false_value));
     }
     return narrow(dtype, translate(e), target_);
   }
 
   Expr with_prefetches(const Stage& stage, Expr value) const {
-    for (const Read& read : definition_.variant.strided ? std::vector<Read>{} : stage.prefetches) {
+    if (definition_.variant.strided) return value;
+    for (const auto& [read, ahead] : stage.prefetches) {
       const int t = definition_.readable(read.name);
-      value = mark_prefetch(value, buffers_.input(t), buffers_.offset(t, translate(read.index)));
+      const Index index = translate(read.index);
+      const Expr marked = t >= 0
+                              ? mark_prefetch(value, buffers_.input(t), buffers_.offset(t, index))
+                              : mark_prefetch(value, stored({read.name, index}), ahead);
+      // Of the unrolled copies that would fetch the same element, only the first does.
+      Expr first = ir::const_true();
+      for (const Level& level : stage.levels) {
+        const auto uses = [&](const Expr& e) { return ir::expr_uses_var(e, level.name); };
+        if (level.kind == Level::Kind::unrolled && index_of(stage.axes, level.name) >= 0 &&
+            std::ranges::none_of(read.index, uses))
+          first = first && loop_variable(level.name) == 0;
+      }
+      value = ir::is_const_one(first) ? marked : select(first, marked, value);
     }
     return value;
   }
@@ -130,17 +163,17 @@ class Funcs {
       define_store(f, stage);
     } else if (stage.kind == Stage::Kind::halide) {
       f = define_halide(stage);
-    } else if (is_fold(stage)) {
-      define_fold(f, stage);
+    } else if (is_halved(stage)) {
+      define_halved(f, stage);
     } else if (stage.reduces()) {
-      f(vars) = stage.identity();
-      const Expr term = with_prefetches(stage, translate(stage.value()));
-      define_update(f, stage, stage.reductions, reversed(stage.axis_variables()),
-                    stage.combine(f(vars), term));
+      define_reduction(f, stage);
     } else {
-      const auto dtype = storage_of(stage);
-      f(vars) =
+      const auto dtype = stage.storage();
+      const Expr value =
           with_prefetches(stage, dtype ? encode(*dtype, stage.value()) : translate(stage.value()));
+      f(vars) = stage.condition.defined() ? ir::make_zero(value.type()) : value;
+      if (stage.condition.defined())
+        define_update(f, stage, {}, reversed(stage.axis_variables()), value);
     }
     funcs_.emplace(stage.name, f);
   }
@@ -166,6 +199,32 @@ class Funcs {
     }
   }
 
+  // A state is not a Tuple, since Halide may overwrite one of those before it has read all of it.
+  void define_reduction(Func& f, const Stage& stage) const {
+    auto vars = pure_vars(stage.axes);
+    Index index = reversed(stage.axis_variables()), initial, components, placeholders, state, next;
+    for (int i = 0; i < static_cast<int>(stage.components()); ++i) {
+      initial.push_back(translate(stage.identity(i)));
+      components.emplace_back(i);
+      placeholders.push_back(state_variable(stage.type, i));
+    }
+    const bool several = components.size() > 1;
+    if (several) vars.push_back(kComponent);
+    f(vars) = several ? Halide::mux(kComponent, initial) : initial[0];
+    if (several) index.emplace_back();
+    for (const Expr& component : components) {
+      if (several) index.back() = component;
+      state.push_back(f(index));
+    }
+    if (several) index.back() = bundle(components);
+    for (const Write& write : stage.writes) {
+      const Expr value = substitute_state(state, translate(stage.step(placeholders, write.value)));
+      next.push_back(fuses_products(stage) ? without_opaque(value) : value);
+    }
+    next[0] = with_prefetches(stage, next[0]);
+    define_update(f, stage, stage.reductions, index, bundle(next));
+  }
+
   // An update of an undefined Func, which may have any indices and leaves other elements alone.
   void define_store(Func& f, const Stage& stage) {
     const int t = stage.tensor;
@@ -181,9 +240,6 @@ class Funcs {
       for (size_t d = 0; d < at.size(); ++d) coordinates[d].push_back(at[d]);
     }
     values[0] = with_prefetches(stage, values[0]);
-    const auto bundle = [](const Index& all) {
-      return all.size() == 1 ? all[0] : Halide::gather(all);
-    };
     Index index;
     std::ranges::transform(coordinates, std::back_inserter(index), bundle);
     define_update(f, stage, stage.axes, index, bundle(values));
@@ -191,7 +247,7 @@ class Funcs {
     outputs.push_back(f);
   }
 
-  void define_fold(Func& f, const Stage& stage) {
+  void define_halved(Func& f, const Stage& stage) {
     const Level& level = stage.levels.back();
     const Halide::Var lane(level.name);
     auto vars = pure_vars(stage.axes);
@@ -268,6 +324,7 @@ class Funcs {
       }
     }
     std::vector<VarOrRVar> order;
+    if (stage.components() > 1 && !with_reductions) order.emplace_back(kComponent);
     for (const Level& level : std::views::reverse(stage.levels)) {
       if (!level.reduces || with_reductions)
         order.push_back(variable(stage, level.name, level.reduces));
@@ -300,7 +357,11 @@ class Funcs {
     arrange(f, stage, false);
     for (const Axis& axis : stage.axes) {
       if (axis.bound.defined()) f.bound_storage(Halide::Var(axis.name), translate(axis.bound));
+      if (axis.whole || stage.prepacked)
+        f.bound(Halide::Var(axis.name), translate(axis.min), translate(axis.extent));
     }
+    if (stage.components() > 1)
+      f.bound(kComponent, 0, static_cast<int>(stage.components())).unroll(kComponent);
     f.compute_at(stage.at ? loop_level(*stage.at) : Halide::LoopLevel::root());
     if (stage.slides && stage.at) {
       const std::vector<Place> path = nest_.path(stage);

@@ -10,12 +10,9 @@ namespace {
 
 using runtime::kNone;
 
-// The settings that tell an operator's kernels apart, and the values that each may have.
-struct Setting {
-  std::string name;
-  std::vector<std::string> values;
-};
+using Setting = Interface::Selector;
 
+// The settings that tell an operator's kernels apart.
 std::vector<Setting> settings_of(const Interface& op, DType t) {
   std::vector<Setting> settings;
   for (int v = 1; v < op.signature.types.count; ++v) {
@@ -25,10 +22,7 @@ std::vector<Setting> settings_of(const Interface& op, DType t) {
     for (const DType dtype : op.allowed_types(v, t))
       settings.back().values.push_back(name_of(dtype));
   }
-  for (int p = 0; p < op.signature.params.count; ++p) {
-    if (op.signature.params[p].selector != kNone)
-      settings.push_back({op.params[p].name, {"false", "true"}});
-  }
+  settings.insert(settings.end(), op.selectors.begin(), op.selectors.end());
   return settings;
 }
 
@@ -49,8 +43,8 @@ bool Interface::uses_type(int variable) const {
 std::vector<DType> Interface::allowed_types(int variable, DType t) const {
   const runtime::TypeVariable& spec = signature.types[variable];
   std::vector<DType> types;
-  for (const DType dtype : {f32, f16, bf16, f64}) {
-    if ((spec.allowed & bit(dtype)) != 0 || (spec.or_t != 0 && dtype == t)) types.push_back(dtype);
+  for (const DType dtype : {f32, f16, bf16, f64, i64}) {
+    if ((spec.given(t) & bit(dtype)) != 0) types.push_back(dtype);
   }
   return types;
 }
@@ -65,8 +59,17 @@ std::string Interface::fallback_text(int param) const {
   switch (signature.params[param].kind) {
     case runtime::ParamKind::boolean: return value != 0 ? "true" : "false";
     case runtime::ParamKind::choice: return params[param].choices[static_cast<size_t>(value)];
-    default: return fmt::format("{}", value);
+    case runtime::ParamKind::packed: return "NULL";
+    default: break;
   }
+  std::vector<double> values = {value};
+  for (int i = 1; i < params[param].length; ++i) values.push_back(fallback(param + i));
+  return fmt::format("{}", fmt::join(values, ","));
+}
+
+bool Variant::is_packed() const {
+  const auto setting = settings.find(kPackedName);
+  return setting != settings.end() && setting->second == "true";
 }
 
 std::vector<Variant> variants_of(const Interface& op, const Variant& fixed) {
@@ -99,12 +102,8 @@ Variant variant_of(const Interface& op, runtime::Key key) {
     if (!name.empty() && op.uses_type(v))
       variant.settings[name] = name_of(static_cast<DType>(field(v)));
   }
-  for (int p = 0; p < op.signature.params.count; ++p) {
-    const int selector = op.signature.params[p].selector;
-    if (selector == kNone) continue;
-    variant.settings[op.params[p].name] =
-        field(runtime::kMaxTypeVariables + selector) != 0 ? "true" : "false";
-  }
+  for (int i = runtime::kMaxTypeVariables; const Setting& selector : op.selectors)
+    variant.settings[selector.name] = selector.values[field(i++)];
   return variant;
 }
 

@@ -17,12 +17,25 @@ struct Interface {
   struct Param {
     std::string name, doc;
     std::vector<std::string> choices;
+    // An element of a list is called "stride[0]", and the first has the list's name and length.
+    std::string list = {};
+    int length = 0;
+
+    const std::string& title() const { return list.empty() ? name : list; }
+  };
+  // What an operator has a kernel for each value of, in the order of the Key.
+  struct Selector {
+    std::string name;
+    std::vector<std::string> values;
   };
 
   std::string name, doc;
   runtime::Signature signature{};
   std::vector<Tensor> tensors;
   std::vector<Param> params;
+  std::vector<Selector> selectors;
+  // Of a registered operator: its signature for each value of the parameter `signature.form`.
+  std::vector<runtime::Signature> forms;
 
   // The required tensors, in the order of the C function: what is read, then what is only written.
   std::vector<int> arguments() const;
@@ -31,7 +44,7 @@ struct Interface {
   // What a variable may be when T is `t`.
   std::vector<DType> allowed_types(int variable, DType t) const;
   double fallback(int param) const;
-  // "1e-06", "false", "default", "unset".
+  // "1e-06", "false", "default", "unset"; for the first of a list, "1,1".
   std::string fallback_text(int param) const;
 };
 
@@ -41,7 +54,13 @@ struct Variant {
   // Other type variables and `variant` parameters, by name. The rest have their defaults.
   std::map<std::string, std::string> settings;
   bool strided = false;
+  std::map<std::string, int> sizes = {};  // those of Op::size that a schedule has set
+
+  bool is_packed() const;
 };
+
+// The names of the selectors that Op::path and a constant input add.
+inline const std::string kPathName = "path", kPackedName = "packed";
 
 // Every kernel that calls with this T and these settings could need.
 std::vector<Variant> variants_of(const Interface& op, const Variant& fixed);

@@ -18,7 +18,8 @@ void check(halyard_status status) {
 
 struct Described {
   Described(const Interface& op, const std::vector<Argument>& arguments, runtime::Outputs outputs)
-      : packed(pack(op, arguments)), call(op.signature) {
+      : packed(pack(op, arguments)),
+        call(op.forms.empty() ? op.signature : form_of(op.forms, packed.params.data())) {
     check(describe(call, packed.tensors.data(), packed.params.data(), outputs));
   }
 
@@ -75,7 +76,7 @@ std::map<std::string, halyard_shape> Jit::output_shapes(
     const std::vector<Argument>& arguments) const {
   const Described described(op_, arguments, runtime::Outputs::inferred);
   std::map<std::string, halyard_shape> shapes;
-  for (const runtime::Id t : op_.signature.stores)
+  for (const runtime::Id t : described.call.signature.stores)
     shapes[op_.tensors[t].name] = output_shape(described.call, t);
   return shapes;
 }

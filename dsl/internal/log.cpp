@@ -60,7 +60,7 @@ const std::vector<Handler>& handlers() {
     {"split", "loop, factor", 1, 1, 1, 1, [](G g, Made& m) { m = made(split(g.nest, g.loop(0), g.size(0))); }},
     {"split_into", "loop, parts", 1, 1, 1, 1, [](G g, Made& m) { m = made(split_into(g.nest, g.loop(0), g.size(0))); }},
     {"tile", "loop, loop, size, size", 2, 2, 2, 2, [](G g, Made& m) { m = made(tile(g.nest, g.loop(0), g.loop(1), g.size(0), g.size(1))); }},
-    {"fuse", "loop, loop, ...", 2, kAny, 0, 0, [](G g, Made& m) { m = {fuse(g.nest, g.loops()).text()}; }},
+    {"fuse", "loop, ...", 1, kAny, 0, 0, [](G g, Made& m) { m = {fuse(g.nest, g.loops()).text()}; }},
     {"reorder", "loop, loop, ...", 2, kAny, 0, 0, [](G g, Made&) { reorder(g.nest, g.loops()); }},
     {"unroll", "loop[, count]", 1, 1, 0, 1, [](G g, Made& m) { m = {unroll(g.nest, g.loop(0), g.size(0)).text()}; }},
     {"pipeline", "loop[, depth]", 1, 1, 0, 1, [](G g, Made& m) { m = {unroll(g.nest, g.loop(0), g.size(0, 2)).text()}; }},
@@ -69,10 +69,16 @@ const std::vector<Handler>& handlers() {
     {"compute_at", "stage, loop", 2, 2, 0, 0, [](G g, Made&) { compute_at(g.nest, g.name(), g.loop(1)); }},
     {"compute_with", "stage, loop", 2, 2, 0, 0, [](G g, Made&) { compute_with(g.nest, g.name(), g.loop(1)); }},
     {"compute_inline", "stage", 1, 1, 0, 0, [](G g, Made&) { compute_inline(g.nest, g.name()); }},
+    {"resize", "name, size", 1, 1, 1, 1, [](G g, Made&) { resize(g.nest, g.name(), g.size(0)); }},
+    {"buffer", "tensor", 1, 1, 0, 0, [](G g, Made& m) { m = {buffer(g.nest, g.name())}; }},
+    {"block", "stage", 1, 1, 0, 0, [](G g, Made&) { block(g.nest, g.name()); }},
+    {"keep_narrow", "stage", 1, 1, 0, 0, [](G g, Made&) { keep_narrow(g.nest, g.name()); }, For::cpu},
+    {"prepack", "stage", 1, 1, 0, 0, [](G g, Made&) { prepack(g.nest, g.name()); }, For::cpu},
+    {"tensorize", "loop", 1, 1, 0, 0, [](G g, Made&) { tensorize(g.nest, g.loop(0)); }, For::cpu},
     {"buffer_at", "tensor, loop", 2, 2, 0, 0, [](G g, Made& m) { m = {buffer_at(g.nest, g.name(), g.loop(1))}; }},
     {"reuse_at", "tensor, loop", 2, 2, 0, 0, [](G g, Made& m) { m = {reuse_at(g.nest, g.name(), g.loop(1))}; }, For::cpu},
     {"rfactor", "loop", 1, 1, 0, 0, [](G g, Made& m) { m = {rfactor(g.nest, g.loop(0))}; }},
-    {"prefetch", "input, loop[, distance]", 2, 2, 0, 1, [](G g, Made&) { prefetch(g.nest, g.name(), g.loop(1), g.size(0, 1)); }, For::cpu},
+    {"prefetch", "tensor, loop[, distance]", 2, 2, 0, 1, [](G g, Made&) { prefetch(g.nest, g.name(), g.loop(1), g.size(0, 1)); }, For::cpu},
     {"stream", "stage", 1, 1, 0, 0, [](G g, Made&) { stream(g.nest, g.name()); }, For::cpu},
     {"specialize", "dimension, value", 1, 1, 1, 1, [](G g, Made&) { specialize(g.nest, g.name(), g.size(0)); }, For::cpu},
     {"gpu_blocks", "loop", 1, 1, 0, 0, [](G g, Made&) { gpu_blocks(g.nest, g.loop(0)); }, For::gpu},
@@ -121,6 +127,8 @@ Made Log::apply(Directive directive, const std::string& scope) {
   }
   if (directives_.size() >= kMaxDirectives)
     fail("a schedule may have at most {} directives", kMaxDirectives);
+  if (handler.name == "resize" && !directives_.empty() && directives_.back().name != "resize")
+    fail("resize: it defines the stages anew, so it comes before any other directive");
   for (std::string& name : directive.names) name = resolve(name, scope);
 
   Nest changed = nest_;

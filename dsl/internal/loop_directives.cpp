@@ -176,7 +176,15 @@ void reorder(Nest& nest, const Places& loops) {
     require_unshared(nest, loop);
     levels.push_back(nest.level(loop));
   }
+  const auto steps = [&] {
+    std::vector<Level> reducing = stage.levels;
+    std::erase_if(reducing, [](const Level& level) { return !level.reduces; });
+    return names_of(reducing);
+  };
+  const std::vector<std::string> before = steps();
   for (size_t i = 0; const int depth : depths) stage.levels[depth] = levels[i++];
+  if (stage.kind == Stage::Kind::fold && steps() != before)
+    fail("{} is a fold, whose steps are in order", stage.name);
   for (size_t i = 0; i + 1 < stage.levels.size(); ++i) {
     if (stage.levels[i].kind == Level::Kind::vectorized) {
       fail("{}.{} is vectorized, and must stay innermost", stage.name, stage.levels[i].name);

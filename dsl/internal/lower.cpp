@@ -1,5 +1,7 @@
 #include "dsl/internal/lower.h"
 
+#include "dsl/internal/embedded.h"
+#include "dsl/internal/files.h"
 #include "dsl/internal/funcs.h"
 #include "dsl/internal/passes.h"
 #include "dsl/internal/text.h"
@@ -26,6 +28,32 @@ Expr iterations(const Stage& stage) {
   return count;
 }
 
+// A hash of what a stage computes and how it lies in memory, and of the sizes that those depend on.
+Expr tag_of(const Nest& nest, const Stage& packed) {
+  std::string text = fmt::format("{} {}", build_fingerprint(), nest.definition->interface.name);
+  std::map<std::string, Expr> symbols;
+  for (const Stage& stage : nest.stages) {
+    if (&stage != &packed && !nest.depends_on(packed, stage)) continue;
+    Index parts = stage.expressions();
+    for (const auto* axes : {&stage.axes, &stage.reductions}) {
+      for (const Axis& axis : *axes) parts.insert(parts.end(), {axis.min, axis.extent});
+    }
+    for (const Expr& part : parts) {
+      text += " " + to_text(part);
+      for_each_node(part, [&](const Expr& node) {
+        if (!as_symbol(node).empty()) symbols[as_symbol(node)] = node;
+      });
+    }
+  }
+  text += name_of(nest.definition->operands[nest.definition->interface.signature.constant].dtype);
+  Expr tag = Expr(static_cast<uint64_t>(std::stoull(digest(text).substr(0, 16), nullptr, 16)));
+  for (const auto& [name, symbol] : symbols) {
+    const Expr bits = Halide::reinterpret(Halide::UInt(symbol.type().bits()), symbol);
+    tag = (tag ^ cast<uint64_t>(bits)) * Expr(uint64_t{0x9e3779b97f4a7c15});
+  }
+  return tag;
+}
+
 PlanInputs plan_inputs(const Nest& nest, const Buffers& buffers) {
   const Definition& definition = *nest.definition;
   Expr work = 0.0f, stored = 0.0f;
@@ -37,7 +65,15 @@ PlanInputs plan_inputs(const Nest& nest, const Buffers& buffers) {
   const auto count = [&](const Expr& e) {
     return buffers.bind_symbols(cast<int64_t>(min(e, 0x1p60f)));
   };
-  return {buffers.bind_symbols(refusal(nest.preconditions())), count(work), count(stored)};
+  PlanInputs inputs{buffers.bind_symbols(refusal(nest.preconditions())), count(work),
+                    count(stored)};
+  for (const Stage& stage : nest.stages) {
+    if (!stage.prepacked) continue;
+    inputs.packed_func = func_name(stage);
+    inputs.is_packed = buffers.bind_symbols(make_symbol(kPackedName) != 0);
+    inputs.packed_tag = buffers.bind_symbols(tag_of(nest, stage));
+  }
+  return inputs;
 }
 
 // For each Func that something slides along: that none of its loops is empty.
@@ -55,11 +91,14 @@ class Finish : public ir::IRMutator {
  public:
   Finish(const Log& log, const Buffers& buffers, const std::vector<Halide::Func>& outputs)
       : log_(log), buffers_(buffers) {
+    for (int t = 0; t < std::ssize(log.definition().operands); ++t)
+      note_stride(t, buffers.input(t).name());
     std::map<int, std::string> first_store;
     auto output = outputs.begin();
     for (const Stage& stage : log.nest().stages) {
       if (stage.kind != Stage::Kind::store) continue;
       const std::string name = (output++)->name();
+      note_stride(stage.tensor, name);
       const bool always_in_place = log.definition().spec(stage.tensor).role == runtime::Role::inout;
       if (stage.streams && !always_in_place && log.target().arch == Arch::x86_64)
         streamed_.insert(name);
@@ -86,16 +125,25 @@ class Finish : public ir::IRMutator {
           symbol == special.value,
           ir::simplify(ir::substitute(as_loop(symbol), special.value, general)), s);
     }
-    if (target.isa == Isa::avx512) s = shuffle_halves(s);
-    s = guard_loads(lower_prefetches(s), buffers_.guarded_inputs(log_.nest().stages));
+    s = with_unit_strides(s, unit_strides_);
+    if (target.isa >= Isa::avx512) s = shuffle_halves(s);
+    s = lower_multiply_adds(lower_prefetches(s), target.has_multiply_add());
+    s = guard_loads(s, buffers_.guarded_inputs(log_.nest().stages));
     return add_plan(s, plan_inputs(log_.nest(), buffers_));
   }
 
  private:
+  // Where the caller's last axis is the A of [..., A, I], its stride is usually 1.
+  void note_stride(int t, const std::string& buffer) {
+    const runtime::TensorSpec& spec = log_.definition().spec(t);
+    if (spec.keeps_last != 0 && spec.axes.count == 2) unit_strides_.insert(buffer + ".stride.1");
+  }
+
   const Log& log_;
   const Buffers& buffers_;
   std::set<std::string> streamed_;
   std::map<std::string, std::string> aliases_;
+  std::set<std::string> unit_strides_;
 };
 
 }  // namespace

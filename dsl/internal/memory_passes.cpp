@@ -21,11 +21,31 @@ Expr address_of(const std::string& buffer) {
 class LowerPrefetches : public ir::IRMutator {
   using IRMutator::visit;
 
+  // Halide has often given a name to the element that a mark holds.
+  Expr visit(const ir::Let* op) override {
+    const ir::ScopedBinding<Expr> binding(lets_, op->name, op->value);
+    return IRMutator::visit(op);
+  }
+
+  Stmt visit(const ir::LetStmt* op) override {
+    const ir::ScopedBinding<Expr> binding(lets_, op->name, op->value);
+    return IRMutator::visit(op);
+  }
+
   Expr visit(const ir::Call* op) override {
     if (!op->name.starts_with(kPrefetchMark)) return IRMutator::visit(op);
     const std::string buffer = op->name.substr(kPrefetchMark.size());
-    const Expr offset = op->args[1];
-    const Halide::Type element = op->args[2].type().element_of();
+    if (!buffer.empty())
+      return fetching(mutate(op->args[0]), buffer, op->args[2].type().element_of(), op->args[1], 0);
+    const Expr* named = lets_.find(as_loop(op->args[1]));
+    const auto* load = (named != nullptr ? *named : op->args[1]).as<ir::Load>();
+    if (load == nullptr) return mutate(op->args[0]);
+    return fetching(mutate(op->args[0]), load->name, load->type.element_of(), load->index,
+                    as_constant(op->args[2]).value_or(0));
+  }
+
+  static Expr fetching(Expr result, const std::string& buffer, Halide::Type element,
+                       const Expr& offset, int ahead) {
     const auto* ramp = offset.as<ir::Ramp>();
     const int stride =
         ramp != nullptr ? std::clamp(as_constant(ramp->stride).value_or(1), 1, 2) : 1;
@@ -33,15 +53,17 @@ class LowerPrefetches : public ir::IRMutator {
                        : ramp != nullptr         ? ramp->base
                                                  : ir::Shuffle::make_extract_element(offset, 0);
 
-    Expr result = mutate(op->args[0]);
     for (int i = 0; i < offset.type().lanes() * stride; i += kCacheLine / element.bytes()) {
-      const Expr fetch = ir::Call::make(element, ir::Call::prefetch,
-                                        {pointer_to(buffer), first + i, 1, 1}, ir::Call::Intrinsic);
+      const Expr fetch =
+          ir::Call::make(element, ir::Call::prefetch,
+                         {pointer_to(buffer), first + (ahead + i), 1, 1}, ir::Call::Intrinsic);
       result = ir::Call::make(result.type(), ir::Call::return_second, {fetch, result},
                               ir::Call::Intrinsic);
     }
     return result;
   }
+
+  ir::Scope<Expr> lets_;
 };
 
 // Sends a loop's stores to the stack instead, if each iteration stores just after the one before.
@@ -237,7 +259,32 @@ class GuardSlidingLoops : public ir::IRMutator {
   const std::map<std::string, Expr>& conditions_;
 };
 
+class AssumeUnitStrides : public ir::IRMutator {
+ public:
+  explicit AssumeUnitStrides(const std::set<std::string>& strides) : strides_(strides) {}
+
+  Expr assumed = ir::const_true();
+
+ private:
+  using IRMutator::visit;
+
+  Stmt visit(const ir::LetStmt* op) override {
+    if (!strides_.contains(op->name)) return IRMutator::visit(op);
+    assumed = assumed && op->value == 1;
+    return ir::LetStmt::make(op->name, 1, mutate(op->body));
+  }
+
+  const std::set<std::string>& strides_;
+};
+
 }  // namespace
+
+Stmt with_unit_strides(const Stmt& s, const std::set<std::string>& strides) {
+  if (strides.empty()) return s;
+  AssumeUnitStrides assume(strides);
+  const Stmt dense = ir::simplify(assume.mutate(s));
+  return ir::IfThenElse::make(assume.assumed, dense, s);
+}
 
 Stmt guard_sliding_loops(const Stmt& s, const std::map<std::string, Expr>& conditions) {
   return GuardSlidingLoops(conditions).mutate(s);
@@ -250,6 +297,11 @@ Stmt guard_loads(const Stmt& s, const std::map<std::string, OptionalBuffer>& buf
 Expr mark_prefetch(const Expr& value, const Halide::Parameter& buffer, const Expr& offset) {
   return ir::Call::make(value.type(), std::string(kPrefetchMark) + buffer.name(),
                         {value, offset, ir::make_zero(buffer.type())}, ir::Call::PureExtern);
+}
+
+Expr mark_prefetch(const Expr& value, const Expr& element, int ahead) {
+  return ir::Call::make(value.type(), std::string(kPrefetchMark), {value, element, ahead},
+                        ir::Call::PureExtern);
 }
 
 Stmt lower_prefetches(const Stmt& s) { return LowerPrefetches().mutate(s); }

@@ -58,7 +58,7 @@ Expr narrow_bf16(const Expr& value) {
 
 Halide::Type storage_type(DType dtype) {
   const int bits = 8 * runtime::bytes_of(dtype);
-  return bits == 16 ? Halide::UInt(16) : Halide::Float(bits);
+  return dtype == i64 ? Halide::Int(64) : bits == 16 ? Halide::UInt(16) : Halide::Float(bits);
 }
 
 Expr index_from_words(const Expr& low, const Expr& high, const Expr& wide) {
@@ -75,7 +75,7 @@ Expr widen(DType dtype, const Expr& stored, const Halide::Target& target) {
 }
 
 Expr narrow(DType dtype, const Expr& value, const Halide::Target& target) {
-  if (dtype == f64) return cast<double>(value);
+  if (bytes_of(dtype) == 8) return cast(storage_type(dtype), value);
   Expr single = cast<float>(value);
   if (dtype == bf16) return narrow_bf16(single);
   if (dtype != f16) return single;

@@ -8,7 +8,15 @@ namespace halyard::internal {
 // `value`, with a note to fetch an element of a buffer whenever it is computed. Halide's own
 // prefetch works on whole regions, whose loops cost more than the work that they would hide.
 Expr mark_prefetch(const Expr& value, const Halide::Parameter& buffer, const Expr& offset);
+// The same for what lies so many elements after an element of a Func.
+Expr mark_prefetch(const Expr& value, const Expr& element, int ahead);
 ir::Stmt lower_prefetches(const ir::Stmt& s);
+
+// The only way to a fused multiply-add is Halide's fast math, which also tells LLVM that the result
+// is finite. So where such a result goes on to anything else, it is marked, and hidden from LLVM.
+Expr mark_opaque(const Expr& value);
+Expr without_opaque(const Expr& value);
+ir::Stmt lower_multiply_adds(const ir::Stmt& s, bool fused);
 
 // Gives each vector loop that stores to one of these buffers a second form, which goes around the
 // cache. The runtime picks one when it sees the kernel's plan.
@@ -25,6 +33,9 @@ struct OptionalBuffer {
 };
 ir::Stmt guard_loads(const ir::Stmt& s, const std::map<std::string, OptionalBuffer>& buffers);
 
+// Adds a second copy of the kernel, for when all of these strides are 1.
+ir::Stmt with_unit_strides(const ir::Stmt& s, const std::set<std::string>& strides);
+
 // Halide starts a sliding loop early, to fill its window, even if the loop is empty. This runs each
 // such loop of a Func only under that Func's condition.
 ir::Stmt guard_sliding_loops(const ir::Stmt& s, const std::map<std::string, Expr>& conditions);
@@ -37,12 +48,16 @@ ir::Stmt shuffle_halves(const ir::Stmt& s);
 // with a call of halyard_plan(), which may stop it.
 struct PlanInputs {
   Expr refusal, work, stored_bytes;
+  // The Func that can be computed ahead of time, if any; whether it has been; and Plan::packed_tag.
+  std::string packed_func = {};
+  Expr is_packed = {}, packed_tag = {};
 };
 ir::Stmt add_plan(const ir::Stmt& s, const PlanInputs& inputs);
 // A call of one of runtime/hooks.cpp's functions that take the frame.
 Expr call_runtime(Halide::Type type, const std::string& name, Index arguments);
 
-// Inside add_plan(): whether the runtime asked for streaming stores.
+// Inside add_plan(): whether the runtime asked for streaming stores; and a 0 that LLVM cannot know.
 Expr is_streaming();
+Expr unknown_zero();
 
 }  // namespace halyard::internal

@@ -49,11 +49,31 @@ class Cancelled {
   int budget_ = 512;
 };
 
+// To pack, a kernel computes one of its outermost stages; and once that is packed, all the others.
+class SelectStages : public ir::IRMutator {
+ public:
+  explicit SelectStages(const PlanInputs& inputs) : inputs_(inputs) {}
+
+ private:
+  using IRMutator::visit;
+
+  Stmt visit(const ir::ProducerConsumer* op) override {
+    if (!op->is_producer) return IRMutator::visit(op);
+    const Expr packing = verdict() == static_cast<int>(runtime::Verdict::pack);
+    return ir::IfThenElse::make(
+        op->name == inputs_.packed_func ? packing || !inputs_.is_packed : !packing, op);
+  }
+
+  const PlanInputs& inputs_;
+};
+
 class PlaceAllocations : public ir::IRMutator {
  public:
+  explicit PlaceAllocations(const PlanInputs& inputs) : inputs_(inputs) {}
   // Each allocation lies after those around it. Its end is a let at the top of the kernel.
   std::vector<std::pair<std::string, Expr>> ends;
   Expr shared_bytes = cast<int64_t>(0), task_bytes = cast<int64_t>(0);
+  Expr packed_bytes = cast<int64_t>(-1);
 
  private:
   // A let or a loop.
@@ -97,12 +117,14 @@ class PlaceAllocations : public ir::IRMutator {
         fail("the size of {} depends on the data: compute it further out", op->name);
       size *= cast<double>(clamp(bound.value_or(constant), 1, constant));
     }
-    if (most_bytes <= kMaxStackBytes) {
+    const bool packed = op->name == inputs_.packed_func;
+    if (most_bytes <= kMaxStackBytes && !packed) {
       return ir::Allocate::make(op->name, op->type, Halide::MemoryType::Stack, constants,
                                 op->condition, mutate(op->body), {}, {}, op->padding);
     }
-    const Expr bytes = cast<int64_t>(min(size, Expr(static_cast<double>(kTooManyBytes)))) +
-                       (op->padding * op->type.bytes());
+    Expr bytes = cast<int64_t>(min(size, Expr(static_cast<double>(kTooManyBytes)))) +
+                 (op->padding * op->type.bytes());
+    if (packed) bytes = select(inputs_.is_packed, 0, packed_bytes = bytes);
     const int align = runtime::kScratchAlignment;
     ends.emplace_back(fmt::format("halyard.end.{}", ends.size()),
                       offset_ + ((bytes + (align - 1)) / align * align));
@@ -110,7 +132,8 @@ class PlaceAllocations : public ir::IRMutator {
     Expr& most = in_task_ ? task_bytes : shared_bytes;
     most = max(most, end);
 
-    const Expr pointer = call_runtime(Halide::Handle(), "halyard_scratch", {offset_});
+    const Expr pointer =
+        call_runtime(Halide::Handle(), packed ? "halyard_packed" : "halyard_scratch", {offset_});
     const ir::ScopedValue offset(offset_, end);
     const ir::ScopedBinding<> placed(placed_, op->name);
     return ir::LetStmt::make(op->name, pointer, mutate(op->body));
@@ -149,6 +172,7 @@ class PlaceAllocations : public ir::IRMutator {
     return ir::simplify(e);
   }
 
+  const PlanInputs& inputs_;
   std::vector<Binding> bindings_;
   ir::Scope<> placed_;
   Expr offset_ = cast<int64_t>(0);
@@ -165,13 +189,18 @@ Expr call_runtime(Halide::Type type, const std::string& name, Index arguments) {
 
 Expr is_streaming() { return verdict() == static_cast<int>(runtime::Verdict::run_streaming); }
 
+Expr unknown_zero() { return verdict() >> 8; }
+
 Stmt add_plan(const Stmt& s, const PlanInputs& inputs) {
-  PlaceAllocations allocations;
-  Stmt result = ir::IfThenElse::make(verdict() != static_cast<int>(runtime::Verdict::stop),
-                                     allocations.mutate(s));
+  const bool packs = !inputs.packed_func.empty();
+  PlaceAllocations allocations(inputs);
+  Stmt result =
+      ir::IfThenElse::make(verdict() != static_cast<int>(runtime::Verdict::stop),
+                           allocations.mutate(packs ? SelectStages(inputs).mutate(s) : s));
   const Expr plan = call_runtime(Halide::Int(32), "halyard_plan",
                                  {inputs.refusal, allocations.shared_bytes, allocations.task_bytes,
-                                  inputs.work, inputs.stored_bytes});
+                                  inputs.work, inputs.stored_bytes, allocations.packed_bytes,
+                                  packs ? inputs.packed_tag : cast<uint64_t>(0)});
   result = ir::LetStmt::make(as_loop(verdict()), plan, result);
   for (const auto& [name, end] : std::views::reverse(allocations.ends))
     result = ir::LetStmt::make(name, end, result);

@@ -92,8 +92,11 @@ class Regions {
       const auto wide = [](const Expr& e) {
         return in_int64(ir::substitute_in_all_lets(ir::simplify(e)));
       };
-      const Expr test = wide(region[i].min) >= 0 &&
-                        wide(region[i].max) < wide(definition_.operands[t].extents[i]);
+      Expr test = wide(region[i].min) >= 0 &&
+                  wide(region[i].max) < wide(definition_.operands[t].extents[i]);
+      for (const auto* axes : {&stage.axes, &stage.reductions}) {
+        for (const Axis& axis : *axes) test = test || wide(axis.extent) <= 0;
+      }
       const auto same = [&](const Precondition& p) { return ir::equal(p.condition, test); };
       if (std::ranges::any_of(definition_.preconditions, same)) continue;
       definition_.preconditions.push_back(
@@ -153,7 +156,8 @@ bool rows_are_independent(const Definition& definition) {
     for (const Expr& e : rest) {
       const Expr hidden = rewrite(e, [&](const Expr& node) {
         const auto read = as_read(node);
-        return read ? make_read(node.type(), {read->name, hide_row(read->name, read->index)})
+        return read ? make_read(node.type(),
+                                {read->name, hide_row(read->name, read->index), read->component})
                     : node;
       });
       independent &= std::ranges::count(loops_in(hidden), name) == 0 &&

@@ -41,6 +41,7 @@ Stage& factor_out(Nest& nest, const Place& loop, const char* suffix) {
   require_serial(nest, loop);
   Stage& stage = nest.stage(loop.stage);
   if (!nest.level(loop).reduces) fail("{} is not a reduction", loop.text());
+  if (stage.kind == Stage::Kind::fold) fail("{} is a fold, whose steps are in order", stage.name);
   if (nest.group(stage).size() > 1)
     fail("{} shares its loops: split the reduction before compute_with", stage.name);
   if (stage.levels.back().reduces && stage.levels.back().kind == Level::Kind::vectorized) {
@@ -50,6 +51,7 @@ Stage& factor_out(Nest& nest, const Place& loop, const char* suffix) {
 
   Stage partial = stage;
   partial.name += suffix;
+  partial.prepacked = false;
   const auto kept = partial.reductions.begin() + index_of(partial.reductions, loop.loop);
   // An innermost loop is also innermost in memory, and any other is outermost.
   const bool innermost = stage.levels.back().name == loop.loop;

@@ -87,7 +87,7 @@ runtime::Id SignatureWriter::node(const Expr& e) {
   const auto binary = [&](Opcode opcode, const Expr& a, const Expr& b) {
     return add_node({opcode, node(a), node(b), kNone});
   };
-  if (const std::string name = as_symbol(e); !name.empty() && name != kRowsName) {
+  if (const std::string name = as_symbol(e); !name.empty()) {
     return leaf(Opcode::symbol, find_symbol(name));
   }
   if (const auto v = ir::as_const_int(e))
@@ -176,6 +176,7 @@ void SignatureWriter::set_axes(runtime::TensorSpec& spec, const Shape& shape) {
       const auto name = [&](Id id) { return signature_.text(signature_.symbols[id].name); };
       axis.solution = node(solve(extent, name(axis.binds), make_symbol(name(runtime::kExtent))));
     }
+    if (symbols_in(extent).contains(kRowsName)) fail("a shape cannot depend on the number of rows");
     axis.extent = node(extent);
     append(spec.axes, axis, "axes");
   }

@@ -16,9 +16,23 @@ std::string name_of(Level::Kind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
-Expr Stage::identity() const {
+Expr Stage::identity(size_t component) const {
+  if (kind == Kind::fold) return initial[component];
   if (kind == Kind::sum) return ir::make_zero(type);
   return kind == Kind::maximum ? type.min() : type.max();
+}
+
+Expr Stage::step(const Index& state, const Expr& value) const {
+  if (kind == Kind::fold) return substitute_state(state, value);
+  const ir::Call* product = as_multiply_add(value);
+  if (kind == Kind::sum && product != nullptr && ir::is_const_zero(product->args[2]))
+    return make_multiply_add(product->args[0], product->args[1], state[0]);
+  return combine(state[0], value);
+}
+
+std::optional<DType> Stage::storage() const {
+  const auto rounding = kind == Kind::pure ? as_rounding(value()) : std::nullopt;
+  return rounding ? std::optional(rounding->dtype) : std::nullopt;
 }
 
 Expr Stage::combine(const Expr& a, const Expr& b) const {
@@ -58,7 +72,7 @@ void Stage::rewrite_expressions(const std::function<Expr(const Expr&)>& f) {
 }
 
 void Stage::rewrite_prefetches(const std::function<Expr(const Expr&)>& f) {
-  for (Read& read : prefetches) std::ranges::transform(read.index, read.index.begin(), f);
+  for (auto& [read, ahead] : prefetches) std::ranges::transform(read.index, read.index.begin(), f);
 }
 
 std::vector<Read> Stage::reads() const {

@@ -15,8 +15,9 @@ namespace halyard::internal {
 struct Axis {
   std::string name;
   Expr extent;
-  Expr min = 0;     // not 0 only where an intermediate stage is read at an offset
-  Expr bound = {};  // for storage: at least the extent, and never smaller for larger shapes
+  Expr min = 0;        // not 0 only where an intermediate stage is read at an offset
+  Expr bound = {};     // for storage: at least the extent, and never smaller for larger shapes
+  bool whole = false;  // computed in full, even where less of it is read
 };
 
 // A loop as it is scheduled.
@@ -61,16 +62,24 @@ struct Write {
   Expr value;
 };
 
+// An element of an input; or of a stage, and then what lies so many elements after it.
+struct Prefetch {
+  Read read;
+  int ahead = 0;
+};
+
 struct Stage {
-  enum class Kind : uint8_t { pure, sum, maximum, minimum, store, halide };
+  enum class Kind : uint8_t { pure, sum, maximum, minimum, fold, store, halide };
 
   std::string name;
   Kind kind = Kind::pure;
   Halide::Type type;
   std::vector<Axis> axes, reductions;
-  // One, whose index is the axes; except that a store may have any indices, and several at once.
+  // One, whose index is the axes. A fold has one for each value of its state, and a store may have
+  // any indices, and several at once.
   std::vector<Write> writes;
-  Expr condition;   // where it writes, or which terms it reduces
+  Index initial;    // a fold's state
+  Expr condition;   // where it writes, which terms it reduces, or where it is not padded with 0
   int tensor = -1;  // of a store
   // Of a stage in plain Halide.
   std::vector<std::string> inputs;
@@ -83,15 +92,24 @@ struct Stage {
   bool slides = false;        // keeps its values from one iteration of `at` to the next
   bool streams = false;
   std::optional<Memory> memory;  // on a GPU, if the schedule says
-  std::vector<Read> prefetches;
+  bool prepacked = false;
+  std::optional<std::string> tensorized;  // the outermost of the loops that a matrix unit runs
+  std::vector<Prefetch> prefetches;
 
   bool reduces() const {
-    return kind == Kind::sum || kind == Kind::maximum || kind == Kind::minimum;
+    return kind == Kind::sum || kind == Kind::maximum || kind == Kind::minimum ||
+           kind == Kind::fold;
   }
+  // How many values it has at each index.
+  size_t components() const { return kind == Kind::fold ? writes.size() : 1; }
   const Expr& value() const { return writes[0].value; }
-  // Of a reduction: the result of no terms, and of two.
-  Expr identity() const;
+  // Of a reduction: the result of no terms; and the next result, given one of its right sides.
+  Expr identity(size_t component = 0) const;
+  Expr step(const Index& state, const Expr& value) const;
+  // Unless it is a fold: the result of two terms.
   Expr combine(const Expr& a, const Expr& b) const;
+  // A pure stage whose value is rounded is kept in that type, on a CPU.
+  std::optional<DType> storage() const;
   Index axis_variables() const;
   // The values of the axes at an index.
   std::map<std::string, Expr> axes_at(const Index& index) const;
@@ -103,8 +121,7 @@ struct Stage {
   bool consumes(const std::string& producer) const;
 
   // Halide may test the condition before it tests that a split loop is in range. This makes its
-  // reads
-  // safe even so.
+  // reads safe even so.
   Expr clamped_condition() const;
 
   // One level for each axis and then each reduction.

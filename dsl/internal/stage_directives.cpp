@@ -1,3 +1,5 @@
+#include <cstring>
+#include <span>
 #include <utility>
 
 #include "dsl/internal/directives.h"
@@ -9,20 +11,12 @@ namespace {
 constexpr size_t kMaxStages = 64;
 constexpr size_t kMaxSpecializations = 4;
 
-// Replaces each read of one name in a stage.
-void replace_reads(Stage& stage, const std::string& name,
-                   const std::function<Expr(const Expr&, const Index&)>& f) {
-  stage.rewrite_expressions([&](const Expr& e) {
-    return rewrite(e, [&](const Expr& node) {
-      const auto read = as_read(node);
-      return read && read->name == name ? f(node, read->index) : node;
-    });
-  });
-}
-
 // The stage computes into a buffer inside one of its own loops, and then copies from there.
 std::string buffer_result(Nest& nest, const Place& loop) {
   Stage& stage = nest.stage(loop.stage);
+  if (stage.kind == Stage::Kind::fold) fail("{} is a fold, so it cannot be buffered", stage.name);
+  if (stage.kind == Stage::Kind::pure && stage.condition.defined())
+    fail("{} is padded: buffer it before block", stage.name);
   if (stage.writes.size() > 1)
     fail("{} stores several elements at once, so it cannot be buffered", stage.name);
   for (int d = 0; d <= nest.depth(loop); ++d) {
@@ -58,8 +52,9 @@ std::string buffer_result(Nest& nest, const Place& loop) {
   return added.name;
 }
 
-// The stages inside a loop read a copy of a tensor, which is made in that loop.
-std::string buffer_reads(Nest& nest, const std::string& name, const Place& loop) {
+// The stages inside a loop read a copy of a tensor, which is made in that loop. Without one, all
+// do.
+std::string buffer_reads(Nest& nest, const std::string& name, const std::optional<Place>& loop) {
   const Definition& definition = *nest.definition;
   const int t = definition.readable(name);
   if (t < 0 && index_of(nest.stages, name) < 0) {
@@ -72,16 +67,18 @@ std::string buffer_reads(Nest& nest, const std::string& name, const Place& loop)
   if (t >= 0 && nest.target.is_gpu() && definition.operands[t].high.defined())
     fail("a GPU checks the range of {} where it is used as an index, so it cannot be buffered",
          name);
+  if (t < 0 && nest.stage(name).components() > 1)
+    fail("{} has several values, so it cannot be buffered", name);
   std::vector<std::string> readers;
   Read sample;
   for (const Stage& stage : nest.stages) {
     for (const Read& read : stage.reads()) {
-      if (read.name != name || !nest.is_inside(stage, loop)) continue;
+      if (read.name != name || (loop && !nest.is_inside(stage, *loop))) continue;
       if (readers.empty() || readers.back() != stage.name) readers.push_back(stage.name);
       sample = read;
     }
   }
-  if (readers.empty()) fail("nothing inside {} reads {}", loop.text(), name);
+  if (readers.empty()) fail("nothing {}reads {}", loop ? "inside " + loop->text() + " " : "", name);
 
   Stage buffer;
   buffer.name = name + "_buffer";
@@ -101,8 +98,8 @@ std::string buffer_reads(Nest& nest, const std::string& name, const Place& loop)
   buffer.reset_levels();
   const std::string added = insert_stage(nest, buffer, readers[0]).name;
   for (const std::string& reader : readers) {
-    replace_reads(nest.stage(reader), name, [&](const Expr& node, const Index& index) {
-      return make_read(node.type(), {added, index});
+    replace_reads(nest.stage(reader), name, [&](Halide::Type type, const Read& read) {
+      return make_read(type, {added, read.index});
     });
   }
   return added;
@@ -146,6 +143,16 @@ Stage& insert_stage(Nest& nest, Stage stage, const std::string& before) {
     stage.name = fmt::format("{}{}", wanted, n);
   }
   return *nest.stages.insert(nest.stages.begin() + index_of(nest.stages, before), std::move(stage));
+}
+
+void replace_reads(Stage& stage, const std::string& name,
+                   const std::function<Expr(Halide::Type, const Read&)>& f) {
+  stage.rewrite_expressions([&](const Expr& e) {
+    return rewrite(e, [&](const Expr& node) {
+      const auto read = as_read(node);
+      return read && read->name == name ? f(node.type(), *read) : node;
+    });
+  });
 }
 
 void move_attachments(Nest& nest, const Place& from, const Place& to) {
@@ -210,6 +217,8 @@ void compute_with(Nest& nest, const std::string& name, const Place& loop) {
 void compute_inline(Nest& nest, const std::string& name) {
   const Stage stage = intermediate(nest, name);
   if (stage.reduces()) fail("{} is a reduction, which needs loops: use compute_at", name);
+  if (stage.prepacked || stage.condition.defined())
+    fail("{} is packed or padded, so it must be stored", name);
   for (const Stage& other : nest.stages) {
     if (other.at && other.at->stage == name)
       fail("{} is computed at {}", other.name, other.at->text());
@@ -217,11 +226,30 @@ void compute_inline(Nest& nest, const std::string& name) {
   }
   nest.stages.erase(nest.stages.begin() + index_of(nest.stages, name));
   for (Stage& other : nest.stages) {
-    replace_reads(other, name, [&](const Expr&, const Index& index) {
-      return substitute_loops(stage.axes_at(index), stage.value());
+    replace_reads(other, name, [&](Halide::Type, const Read& read) {
+      return substitute_loops(stage.axes_at(read.index), stage.value());
     });
   }
 }
+
+void resize(Nest& nest, const std::string& name, int size) {
+  const Definition& old = *nest.definition;
+  Variant variant = old.variant;
+  if (!variant.sizes.contains(name)) {
+    std::vector<std::string> known;
+    for (const auto& entry : variant.sizes) known.push_back(entry.first);
+    throw Error(unknown("size", name, known));
+  }
+  variant.sizes[name] = size;
+  auto resized =
+      std::make_shared<const Definition>(define(old.interface.name, old.algorithm, variant));
+  if (std::memcmp(&resized->interface.signature, &old.interface.signature,
+                  sizeof(runtime::Signature)) != 0)
+    fail("the signature must not depend on {}", name);
+  nest = Nest(resized, nest.target);
+}
+
+std::string buffer(Nest& nest, const std::string& name) { return buffer_reads(nest, name, {}); }
 
 std::string buffer_at(Nest& nest, const std::string& name, const Place& loop) {
   return name == loop.stage ? buffer_result(nest, loop) : buffer_reads(nest, name, loop);
@@ -239,21 +267,25 @@ std::string reuse_at(Nest& nest, const std::string& name, const Place& loop) {
 void prefetch(Nest& nest, const std::string& name, const Place& loop, int distance) {
   Stage& stage = nest.stage(loop.stage);
   const int t = nest.definition->readable(name);
-  if (t < 0 || nest.definition->spec(t).type == runtime::kNone)
-    fail("{} is not an input of real numbers", quote(name));
+  if (t >= 0 ? nest.definition->spec(t).type == runtime::kNone : index_of(nest.stages, name) < 0)
+    fail("{} is not an input of real numbers, nor a stage", quote(name));
   if (distance < 1 || distance > 1 << 16) fail("the distance is {}, expected 1 to 65536", distance);
-  if (!nest.level(loop).origins.contains(loop.loop))
+  if (t >= 0 && !nest.level(loop).origins.contains(loop.loop))
     fail("prefetch along a loop before it is split or fused");
   std::vector<Read> reads;
   for (const Write& write : stage.writes) find_reads(nest, write.value, name, reads);
-  if (reads.empty()) fail("{} does not read {}", stage.name, name);
+  if (reads.empty() || (t < 0 && !stage.consumes(name)))
+    fail("{} does not read {}", stage.name, name);
   for (Read& read : reads) {
-    for (Expr& e : read.index) {
-      if (!reads_in(e).empty())
-        fail("{} is read at an index from another tensor, which is not known ahead", name);
+    for (Expr& e : t >= 0 ? std::span(read.index) : std::span<Expr>()) {
+      for (const Read& inner : reads_in(e)) {
+        const auto moves = [&](const Expr& i) { return ir::expr_uses_var(i, loop.loop); };
+        if (nest.definition->readable(inner.name) < 0 || std::ranges::any_of(inner.index, moves))
+          fail("{} is read at an index from another tensor, which is not known ahead", name);
+      }
       e = substitute_loops({{loop.loop, loop_variable(loop.loop) + distance}}, e);
     }
-    stage.prefetches.push_back(read);
+    stage.prefetches.push_back({read, t >= 0 ? 0 : distance});
   }
 }
 

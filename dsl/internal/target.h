@@ -1,6 +1,7 @@
 // What a kernel is compiled for.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -32,7 +33,15 @@ struct Target {
   std::string name() const;
 
   // As schedules see it.
-  int vector_bytes() const { return 16 << static_cast<int>(scheduled_as.value_or(isa)); }
+  Isa scheduled_isa() const { return scheduled_as.value_or(isa); }
+  int vector_bytes() const {
+    return 16 << static_cast<int>(std::min(scheduled_isa(), Isa::avx512));
+  }
+  int vector_registers() const {
+    return arch == Arch::aarch64 || scheduled_isa() >= Isa::avx512 ? 32 : 16;
+  }
+  bool has_matrix_unit() const { return scheduled_isa() > Isa::avx512; }
+  bool has_multiply_add() const { return arch == Arch::aarch64 || isa >= Isa::avx2; }
   // In Halide's spelling.
   std::string halide_target() const;
 };

@@ -60,7 +60,9 @@ class Tree {
     const char* sign = stage.kind == Stage::Kind::sum       ? "+="
                        : stage.kind == Stage::Kind::maximum ? "max="
                        : stage.kind == Stage::Kind::minimum ? "min="
+                       : stage.kind == Stage::Kind::fold    ? "fold="
                                                             : "=";
+    if (stage.tensor < 0) targets.resize(1);
     return fmt::format("{} {} ...", fmt::join(targets, ", "), sign);
   }
 
@@ -72,7 +74,9 @@ class Tree {
     const bool single =
         stage.at && level.origins.contains(level.name) && is_fixed(stage, level.name, *stage.at);
     line(indent, fmt::format("for {} in {}({}):", here.text(),
-                             level.kind == Level::Kind::serial ? "range" : name_of(level.kind),
+                             stage.tensorized == level.name      ? "tensorized"
+                             : level.kind == Level::Kind::serial ? "range"
+                                                                 : name_of(level.kind),
                              single ? "1" : gpu::size_text(level.extent)));
     for (const Stage* producer : nest_.producers_at(here)) print(*producer, 0, indent + 1);
     print(stage, depth + 1, indent + 1);

@@ -150,20 +150,28 @@ extern "C" {{
       variants += fmt::format("{{{}ULL, {{{}}}, {{{{{}}}}}}},\n", key, fmt::join(cpus, ", "),
                               fmt::join(gpus, ", "));
     }
-    const runtime::Signature& signature = op.interface.signature;
+    Words forms;
+    for (const runtime::Signature& form : op.interface.forms)
+      forms.push_back(fmt::format("std::bit_cast<rt::Signature>(Bytes{{{{{}}}}})",
+                                  byte_list(&form, sizeof form)));
     text_.source += fmt::format(
         "namespace tables::of_{0} {{\n"
         "struct Bytes {{ unsigned char bytes[{1}]; }};\n"
-        "constexpr auto signature = std::bit_cast<rt::Signature>(Bytes{{{{{2}}}}});\n"
+        "constexpr rt::Signature forms[] = {{{2}}};\n"
         "constexpr rt::Variant variants[] = {{{3}}};\n"
-        "constexpr rt::Operator op = {{&signature, variants}};\n}}\n",
-        op.interface.name, sizeof signature, byte_list(&signature, sizeof signature), variants);
+        "constexpr rt::Operator op = {{forms, variants}};\n}}\n",
+        op.interface.name, sizeof(runtime::Signature), fmt::join(forms, ", "), variants);
   }
 
   static std::string initial_value(const Interface& op, int p) {
     const bool real = op.signature.params[p].kind == ParamKind::real;
-    if (std::isnan(op.fallback(p))) return real ? "HALYARD_UNSET_REAL" : "HALYARD_UNSET_INT";
-    return fmt::format("{}", op.fallback(p));
+    const std::string unset = real ? "HALYARD_UNSET_REAL" : "HALYARD_UNSET_INT";
+    const int length = op.params[p].length;
+    Words values;
+    for (int i = p; i < p + std::max(length, 1); ++i)
+      values.push_back(std::isnan(op.fallback(i)) ? unset : fmt::format("{}", op.fallback(i)));
+    if (op.signature.params[p].kind == ParamKind::packed) return "NULL";
+    return length > 0 ? fmt::format("{{{}}}", fmt::join(values, ", ")) : values[0];
   }
 
   void add_params(const LibraryOperator& entry) {
@@ -181,7 +189,7 @@ extern "C" {{
     header += paragraph(fmt::format("Runs on: {}.", fmt::join(machines, ", "))) + " */\n";
 
     Words fields(op.signature.fields), values(op.signature.fields);
-    for (int p = 0; p < op.signature.params.count; ++p) {
+    for (int p = 0; p < op.signature.params.count; p += std::max(op.params[p].length, 1)) {
       const Interface::Param& param = op.params[p];
       const runtime::ParamSpec& spec = op.signature.params[p];
       Words constants;
@@ -192,8 +200,12 @@ extern "C" {{
       if (!constants.empty())
         header += fmt::format("enum {{\n  {}\n}};\n", fmt::join(constants, ",\n  "));
       fields[spec.field] = fmt::format(
-          "{} {}; /* {}{}default: {} */", spec.kind == ParamKind::real ? "double" : "int64_t",
-          param.name, commented(param.doc), param.doc.empty() ? "" : "; ", op.fallback_text(p));
+          "{} {}; /* {}{}default: {} */",
+          spec.kind == ParamKind::real     ? "double"
+          : spec.kind == ParamKind::packed ? "const void*"
+                                           : "int64_t",
+          param.length > 0 ? fmt::format("{}[{}]", param.list, param.length) : param.name,
+          commented(param.doc), param.doc.empty() ? "" : "; ", op.fallback_text(p));
       values[spec.field] = initial_value(op, p);
     }
     for (int t = 0; t < op.signature.tensors.count; ++t) {
@@ -202,6 +214,9 @@ extern "C" {{
       fields[field] = fmt::format("const DLTensor* {}; /* or NULL */", op.tensors[t].name);
       values[field] = "NULL";
     }
+    // A list is one member, of several fields.
+    std::erase(fields, "");
+    std::erase(values, "");
     const std::string type = claim(fmt::format("{}_{}_params", name_, op.name));
     fields.insert(fields.begin(),
                   "size_t size; /* of this struct: start from the defaults below */");
@@ -253,6 +268,21 @@ extern "C" {{
     add_function("halyard_status", op.name + "_workspace",
                  joined({context, inputs, {"size_t* bytes"}, params}),
                  body(read, "query_workspace", "context, tensors, bytes, params"));
+    if (op.signature.constant == kNone) return;
+    text_.header +=
+        "\n/*\n" +
+        paragraph(fmt::format(
+            "Lays out {} once for this CPU, in memory that params.packed can then name. No other "
+            "input "
+            "needs data. The result serves this library in this process: never store it.",
+            op.tensors[op.signature.constant].name)) +
+        " */\n";
+    add_function("halyard_status", op.name + "_packed_size",
+                 joined({inputs, {"size_t* bytes"}, params}),
+                 body(read, "query_packed_size", "tensors, bytes, params"));
+    add_function("halyard_status", op.name + "_pack",
+                 joined({context, inputs, {"void* packed", "size_t bytes"}, params}),
+                 body(read, "pack", "context, tensors, packed, bytes, params"));
   }
 
   void add_generic(const std::vector<Interface>& ops) {
@@ -295,6 +325,11 @@ extern "C" {{
                  body("query_shapes", "tensors, shapes, params"));
     add_function("halyard_status", "workspace", {op, context, tensors, "size_t* bytes", params},
                  body("query_workspace", "context, tensors, bytes, params"));
+    add_function("halyard_status", "packed_size", {op, tensors, "size_t* bytes", params},
+                 body("query_packed_size", "tensors, bytes, params"));
+    add_function("halyard_status", "pack",
+                 {op, context, tensors, "void* packed", "size_t bytes", params},
+                 body("pack", "context, tensors, packed, bytes, params"));
     text_.header += "\n";
   }
 

@@ -58,7 +58,7 @@ class Contents {
           backends.insert(backend);
           if (backend == Backend::cpu) {
             for (const Target& cpu : request_.cpus) add(op, recipe.scheduled(variant, cpu));
-          } else if (!variant.strided) {
+          } else if (!variant.strided && !variant.is_packed()) {
             add(op, recipe.scheduled(variant, gpu_target(request_.cpus.at(0).arch, backend)));
           }
         }
@@ -72,22 +72,26 @@ class Contents {
   void add(LibraryOperator& op, const std::shared_ptr<Log>& log) {
     const Definition& definition = log->definition();
     for (const auto& setting : definition.variant.settings) settings_.insert(setting.first);
-    if (!op.kernels.contains(definition.key) && !definition.variant.strided) {
-      op.contents.push_back(to_text(op.interface, definition.variant));
-    }
+    Variant shown{definition.variant.dtype, definition.variant.settings};
+    for (const std::string& automatic : {kPathName, kPackedName}) shown.settings.erase(automatic);
+    if (const std::string text = to_text(op.interface, shown);
+        std::ranges::count(op.contents, text) == 0)
+      op.contents.push_back(text);
     const Target& target = log->target();
     LibraryOperator::Kernels& slots = op.kernels[definition.key];
     std::string& function = target.is_gpu() ? slots.gpus[static_cast<int>(target.backend) - 1]
                                             : slots.cpus[static_cast<int>(target.isa)];
     if (!function.empty()) return;
-    kernels.push_back({log, KernelObject(*log)});
-    function = kernels.back().object.function();
+    // Variants with the same loops and schedule share a kernel.
+    const KernelObject object(*log);
+    function = object.function();
+    if (functions_.insert(function).second) kernels.push_back({log, object});
     op.backends.insert(target.backend);
   }
 
   const LibraryRequest& request_;
   std::set<DType> types_;
-  std::set<std::string> settings_;
+  std::set<std::string> settings_, functions_;
 };
 
 // Stops at the first failure, and throws it.

@@ -17,11 +17,14 @@ void print_arguments(const Interface& op) {
   for (int t = 0; t < op.signature.tensors.count; ++t)
     fmt::print("    {}: {}\n", op.tensors[t].name, tensor_notes(op, t));
   for (const Interface::Param& param : op.params) {
+    if (!param.list.empty() && param.length == 0) continue;
     const std::string choices =
         param.choices.empty() ? "" : fmt::format(" ({})", fmt::join(param.choices, ", "));
     if (!param.doc.empty() || !choices.empty())
-      fmt::print("    {}: {}{}\n", param.name, param.doc, choices);
+      fmt::print("    {}: {}{}\n", param.title(), param.doc, choices);
   }
+  if (const int s = index_of(op.selectors, kPathName); s >= 0)
+    fmt::print("    Its paths: {}.\n", fmt::join(op.selectors[s].values, ", "));
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ std::vector<std::string> type_names(const Interface& op, int variable) {
   if (variable == kNone) return {"i32", "i64"};
   const runtime::TypeVariable& spec = op.signature.types[variable];
   std::vector<std::string> names;
-  for (const DType dtype : {f32, f16, bf16, f64}) {
+  for (const DType dtype : {f32, f16, bf16, f64, i64}) {
     if ((spec.allowed & bit(dtype)) != 0) names.push_back(name_of(dtype));
   }
   if (spec.or_t != 0) names.emplace_back("T");
@@ -41,12 +41,13 @@ Json tensor_json(const Interface& op, int t) {
   }
   if (spec.field != kNone) tensor["offset"] = 8 * (1 + spec.field);
   if (spec.argument != kNone) tensor["argument"] = spec.argument;
+  if (t == op.signature.constant) tensor["constant"] = true;
   if (spec.like != kNone) tensor["in_place"] = op.tensors[spec.like].name;
   return tensor;
 }
 
 Json param_json(const Interface& op, int p) {
-  constexpr std::array kKinds = {"real", "integer", "boolean", "choice"};
+  constexpr std::array kKinds = {"real", "integer", "boolean", "choice", "packed"};
   const runtime::ParamSpec& spec = op.signature.params[p];
   const double fallback = op.fallback(p);
   Json param = {{"name", op.params[p].name},
@@ -59,6 +60,7 @@ Json param_json(const Interface& op, int p) {
                                                              : Json(static_cast<int64_t>(fallback));
   }
   if (!op.params[p].choices.empty()) param["choices"] = op.params[p].choices;
+  if (!op.params[p].list.empty()) param["list"] = op.params[p].list;
   return param;
 }
 
@@ -73,10 +75,11 @@ std::string signature_line(const Interface& op) {
     (spec.role == Role::output ? outputs : inputs).push_back(full);
     if (spec.role == Role::inout) outputs.push_back(name);
   }
-  for (int p = 0; p < op.signature.params.count; ++p) {
+  for (int p = 0; p < op.signature.params.count; p += std::max(op.params[p].length, 1)) {
+    if (op.signature.params[p].kind == runtime::ParamKind::packed) continue;
     const bool required =
         std::isnan(op.fallback(p)) && op.signature.params[p].kind != runtime::ParamKind::real;
-    params.push_back(op.params[p].name + (required ? "" : "=" + op.fallback_text(p)));
+    params.push_back(op.params[p].title() + (required ? "" : "=" + op.fallback_text(p)));
   }
   return fmt::format("{}({}{}{}) -> {}", op.name, fmt::join(inputs, ", "),
                      inputs.empty() || params.empty() ? "" : "; ", fmt::join(params, ", "),
@@ -87,8 +90,18 @@ std::string tensor_notes(const Interface& op, int t) {
   const runtime::TensorSpec& spec = op.signature.tensors[t];
   std::string notes =
       op.tensors[t].shape + ", " + (spec.type == 0 ? "T" : either(type_names(op, spec.type)));
+  for (const DType dtype : {f32, f16, bf16, f64}) {
+    if (spec.type > 0 && op.signature.types[spec.type].under == bit(dtype))
+      notes += ", and T unless T is " + name_of(dtype);
+  }
   if (spec.field != kNone) notes += "; optional";
-  if (spec.broadcasts != 0) notes += "; broadcasts";
+  if (spec.broadcast == runtime::Broadcast::all) notes += "; broadcasts";
+  if (spec.broadcast == runtime::Broadcast::rows) notes += "; its leading axes broadcast";
+  if (spec.keeps_last != 0) {
+    notes += fmt::format("; seen along the axis {}",
+                         op.signature.text(op.signature.symbols[spec.moved_axis].name));
+  }
+  if (t == op.signature.constant) notes += "; can be packed";
   if (spec.role == Role::output) notes += "; output";
   if (spec.role == Role::inout) notes += "; updated in place";
   if (spec.like != kNone) notes += ", which may be " + op.tensors[spec.like].name + " itself";

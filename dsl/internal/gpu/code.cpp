@@ -24,12 +24,6 @@ Stmt store(const std::string& buffer, const Expr& index, const Expr& value) {
                          alignment(index));
 }
 
-Expr either(const Expr& predicate, const Expr& then, const Expr& otherwise) {
-  if (ir::is_const(predicate)) return ir::is_const_one(predicate) ? then : otherwise;
-  return ir::Call::make(then.type(), ir::Call::if_then_else, {predicate, then, otherwise},
-                        ir::Call::PureIntrinsic);
-}
-
 Expr Code::insert_let(const Expr& value, size_t position) {
   const std::string variable = fmt::format("v{}", count_++);
   std::vector<Step>& steps = scopes_.back().steps;

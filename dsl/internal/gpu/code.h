@@ -55,7 +55,5 @@ class Code {
 
 Expr load(Halide::Type type, const std::string& buffer, const Expr& index);
 ir::Stmt store(const std::string& buffer, const Expr& index, const Expr& value);
-// Evaluates only the one that it picks.
-Expr either(const Expr& predicate, const Expr& then, const Expr& otherwise);
 
 }  // namespace halyard::internal::gpu

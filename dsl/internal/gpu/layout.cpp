@@ -177,7 +177,7 @@ void Layout::find_region(const Stage& stage) {
 
   if (layout.home == Home::scratch) {
     // In floating point, which cannot overflow.
-    Expr bytes = Expr(static_cast<double>(storage_type(stage).bytes()));
+    Expr bytes = Expr(static_cast<double>(storage_type(stage).bytes() * stage.components()));
     for (const Expr& bound : bounds) bytes *= cast<double>(bound);
     layout.offset = scratch_bytes;
     scratch_bytes += aligned(cast<int64_t>(min(bytes, Expr(0x1p48))));
@@ -190,7 +190,8 @@ void Layout::find_region(const Stage& stage) {
         "further in, or inline it",
         stage.at->text(), stage.name, stage.axes[i].name, size_text(layout.extent[i]));
   }
-  layout.size = std::max<int64_t>(constant_bound(product(layout.extent)).value_or(INT32_MAX), 1);
+  layout.size = std::max<int64_t>(constant_bound(product(layout.extent)).value_or(INT32_MAX), 1) *
+                std::ssize(stage.writes);
 }
 
 // The stage's splits and fusions again, on its region.

@@ -59,9 +59,9 @@ Lowered lower(const Nest& nest, const std::string& name) {
   }
 
   const Expr none = cast<int64_t>(0);
-  const Expr verdict =
-      call_runtime(Halide::Int(32), "halyard_plan",
-                   {refusal(preconditions), layout.scratch_bytes, none, none, none});
+  const Expr verdict = call_runtime(
+      Halide::Int(32), "halyard_plan",
+      {refusal(preconditions), layout.scratch_bytes, none, none, none, none - 1, none});
   const Expr go = verdict != static_cast<int>(runtime::Verdict::stop);
   const Stmt host =
       map_expressions(ir::IfThenElse::make(go, ir::Block::make(launches)), [&](const Expr& e) {

@@ -116,8 +116,7 @@ Access GlobalMemory::element(int t, const Index& index, const Expr& predicate) {
   code_.loaded_in_place |= stored >= 0 && spec.role != runtime::Role::output;
 
   const Index at = buffers_.coordinates(t, index);
-  const bool dense =
-      spec.type != runtime::kNone && spec.axes.count > 0 && (wide_ || !may_be_strided(spec));
+  const bool dense = is_dense(spec, !wide_);
   for (int axis = dense ? 1 : 0; axis < std::ssize(at); ++axis)
     access.outer += cast<int64_t>(code_.name(without_hints(at[axis]))) *
                     cast<int64_t>(buffers_.stride(t, axis));
@@ -130,7 +129,8 @@ Access GlobalMemory::element(int t, const Index& index, const Expr& predicate) {
   return access;
 }
 
-Access GlobalMemory::element(const Stage& scratch, const Index& index, const Expr& predicate) {
+Access GlobalMemory::element(const Stage& scratch, const Index& index, int component,
+                             const Expr& predicate) {
   const StageLayout& own = layout_.of(scratch);
   const Halide::Type type = Layout::storage_type(scratch);
   entry_.buffers[kWorkspace] =
@@ -145,6 +145,7 @@ Access GlobalMemory::element(const Stage& scratch, const Index& index, const Exp
       access.outer += cast<int64_t>(code_.name(position)) * stride;
     }
   }
+  if (component > 0) access.outer += stride * component;
   return access;
 }
 

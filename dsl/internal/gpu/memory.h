@@ -24,7 +24,7 @@ class GlobalMemory {
   GlobalMemory(const Layout& layout, const Buffers& buffers, Code& code, Entry& entry, bool wide);
 
   Access element(int tensor, const Index& index, const Expr& predicate);
-  Access element(const Stage& scratch, const Index& index, const Expr& predicate);
+  Access element(const Stage& scratch, const Index& index, int component, const Expr& predicate);
 
   // With `changing`, the launch stores to these too, so they are loaded here and now.
   Index load(const std::vector<Access>& accesses, bool changing = false);

@@ -33,6 +33,7 @@ Expr to_opencl(const Expr& e) {
     return op->name == kWiden + "f16" ? call(e.type(), "widen_f16", {bits})
                                       : Halide::reinterpret<float>(cast<uint32_t>(bits) << 16);
   }
+  if (const ir::Call* op = as_multiply_add(e)) return call(e.type(), "fma", op->args);
   if (const ir::Call* op = as_call(e, kPack)) {
     const auto half = [&](int i) {
       return cast<uint32_t>(

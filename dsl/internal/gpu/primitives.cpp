@@ -1,6 +1,7 @@
 #include "dsl/internal/gpu/primitives.h"
 
 #include "dsl/internal/gpu/code.h"
+#include "dsl/internal/numerics.h"
 #include "dsl/internal/text.h"
 
 namespace halyard::internal::gpu {
@@ -46,7 +47,7 @@ Expr widen(DType dtype, const Expr& stored) {
 }
 
 Expr narrow(DType dtype, const Expr& value) {
-  if (bytes_of(dtype) > 2) return cast(Halide::Float(8 * bytes_of(dtype)), value);
+  if (bytes_of(dtype) > 2) return cast(storage_type(dtype), value);
   // What is in that type already is copied, bit for bit.
   if (const ir::Call* widened = as_call(value, kWiden + name_of(dtype)))
     return unpack(widened->args[0], as_constant(widened->args[1]).value_or(0));

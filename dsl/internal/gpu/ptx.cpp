@@ -13,7 +13,7 @@ namespace {
 using Halide::cast;
 using Halide::reinterpret;
 
-const std::string kMultiplyWide = "halyard_multiply_wide";
+const std::string kMultiplyWide = "halyard_multiply_wide", kLess = "halyard_less";
 
 // {0} is the result, and the arguments follow.
 const std::map<std::string, std::string>& instructions() {
@@ -27,6 +27,8 @@ const std::map<std::string, std::string>& instructions() {
       {kWiden + "f16_1", "{{ .reg .b16 a, b; mov.b32 {{a, b}}, {1}; cvt.f32.f16 {0}, b; }}"},
       // It finds this only where the operands are widened beside the product.
       {kMultiplyWide, "mul.wide.s32 {0}, {1}, {2};"},
+      // It would turn a comparison and a choice into a maximum, which drops a NaN.
+      {kLess, "{{ .reg .pred p; setp.lt.f32 p, {1}, {2}; selp.u32 {0}, 1, 0, p; }}"},
       // Halide takes shared memory to start at 0, where newer GPUs keep data of their own.
       {kSharedBase, "mov.u32 {0}, halyard_shared;"}};
   return kInstructions;
@@ -78,6 +80,10 @@ Expr to_ptx(const Expr& e) {
     return call(op->type, single ? "llvm.nvvm.mul.rn.f" : "llvm.nvvm.mul.rn.d", a);
   if (op->is_intrinsic(ir::Call::strict_div))
     return call(op->type, single ? "llvm.nvvm.div.rn.f" : "llvm.nvvm.div.rn.d", a);
+  if (as_multiply_add(e) != nullptr)
+    return call(op->type, single ? "llvm.nvvm.fma.rn.f" : "llvm.nvvm.fma.rn.d", a);
+  if (op->is_intrinsic(ir::Call::strict_lt) && a[0].type().bits() == 32)
+    return call(Halide::UInt(32), kLess, a) != 0;
   if (op->name == "sqrt_f32") return call(op->type, "llvm.nvvm.sqrt.rn.f", a);
   if (op->name.starts_with("is_nan_")) {
     const Halide::Type bits = Halide::Int(a[0].type().bits());

@@ -20,9 +20,6 @@ const ir::Call* as_placeholder(const Expr& e, std::string_view name) {
   return call != nullptr && call->name == name ? call : nullptr;
 }
 
-// The exponent of the least power of two that is at least n, which is positive.
-Expr exponent(const Expr& n) { return 32 - count_leading_zeros(cast<uint32_t>(n - 1)); }
-
 class Uniformity : public ir::IRGraphVisitor {
  public:
   using IRGraphVisitor::include;
@@ -140,34 +137,10 @@ std::optional<int64_t> constant_bound(const Expr& e) { return bound_over_fits(in
 Expr expand_sizes(const Expr& e) {
   return rewrite(e, [](const Expr& node) {
     if (const ir::Call* call = as_placeholder(node, "fit"))
-      return cast<int>(cast<uint32_t>(1) << exponent(clamp(call->args[0], 1, call->args[1])));
+      return cast<int>(cast<uint32_t>(1) << exponent_above(clamp(call->args[0], 1, call->args[1])));
     const ir::Call* call = as_placeholder(node, "quotient");
-    if (call == nullptr) return node;
-    // As for runtime::RowDivisor.
-    const Expr size = max(call->args[1], 1), shift = cast<uint64_t>(31 + exponent(size));
-    const Expr multiplier =
-        cast<uint32_t>(((cast<uint64_t>(1) << shift) / cast<uint64_t>(size)) + 1);
-    return cast<int>((cast<uint64_t>(cast<uint32_t>(call->args[0])) * cast<uint64_t>(multiplier)) >>
-                     shift);
+    return call != nullptr ? divide_by_size(call->args[0], call->args[1]) : node;
   });
-}
-
-Expr without_hints(const Expr& e) {
-  return rewrite(e, [](const Expr& node) {
-    const ir::Call* hint =
-        ir::Call::as_intrinsic(node, {ir::Call::likely, ir::Call::likely_if_innermost,
-                                      ir::Call::promise_clamped, ir::Call::unsafe_promise_clamped});
-    return hint != nullptr ? hint->args[0] : node;
-  });
-}
-
-std::vector<Expr> terms_of(const Expr& condition) {
-  if (!condition.defined()) return {};
-  const auto* both = condition.as<ir::And>();
-  if (both == nullptr) return {condition};
-  std::vector<Expr> terms = terms_of(both->a);
-  std::ranges::copy(terms_of(both->b), std::back_inserter(terms));
-  return terms;
 }
 
 }  // namespace halyard::internal::gpu

@@ -30,10 +30,4 @@ std::string size_text(const Expr& e);
 // fit() and quotient() as arithmetic. A GPU has no divider, so a quotient is a multiplication.
 Expr expand_sizes(const Expr& e);
 
-// Without likely() and promise_clamped(), which are for Halide's own lowering.
-Expr without_hints(const Expr& e);
-
-// The operands of &&.
-std::vector<Expr> terms_of(const Expr& condition);
-
 }  // namespace halyard::internal::gpu

@@ -1,5 +1,7 @@
 #include "dsl/internal/gpu/thread.h"
 
+#include <span>
+
 #include "dsl/internal/gpu/fold.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "dsl/internal/gpu/values.h"
@@ -127,7 +129,11 @@ class Thread {
       compute(stage, at);
     } else {
       const Place here{stage.name, stage.levels[depth].name};
-      iterate(loops[depth], at, [&](const Cursor& inside) {
+      LoopLayout loop = loops[depth];
+      if (loop.reduces && loop.kind == Level::Kind::serial && !loop.spread &&
+          nest_.group(stage).size() == 1)
+        loop.extent = values_.trip_count(stage, depth, at);
+      iterate(loop, at, [&](const Cursor& inside) {
         run_producers(here, inside);
         run(stage, depth + 1, inside);
         for (const Stage& other : nest_.stages) {
@@ -174,13 +180,24 @@ class Thread {
     const Index terms = values_.compute(stage, points);
     if (!stage.reduces()) return values_.write(stage, points, terms);
 
+    const size_t count = stage.components();
+    // The results at one point, given where its state starts in a list.
+    const auto advance = [&](size_t point, Index::const_iterator first) {
+      Index state(first, first + static_cast<ptrdiff_t>(count)), next;
+      // Each value is stored before the next is computed.
+      for (Expr& value : count > 1 ? std::span(state) : std::span<Expr>())
+        value = code_.bind(either(points[point].predicate, value, ir::make_zero(stage.type)));
+      for (size_t c = 0; c < count; ++c)
+        next.push_back(stage.step(state, terms[(point * count) + c]));
+      return next;
+    };
     if (const auto array = accumulators_.find(stage.name); array != accumulators_.end()) {
       std::vector<Guarded> updates;
       for (size_t i = 0; i < points.size(); ++i) {
-        const Expr at = slot(stage, points[i]);
-        updates.push_back({points[i].predicate,
-                           store(array->second, at,
-                                 stage.combine(load(stage.type, array->second, at), terms[i]))});
+        const Index state = load_sums(stage, array->second, points[i]);
+        for (int c = 0; const Expr& next : advance(i, state.begin()))
+          updates.push_back(
+              {points[i].predicate, store(array->second, slot(stage, points[i], c++), next)});
       }
       return code_.add(updates);
     }
@@ -188,8 +205,11 @@ class Thread {
     const ptrdiff_t together = layout_.of(stage).loops.back().reduces ? 1 : std::ssize(points);
     for (ptrdiff_t first = 0; first < std::ssize(points); first += together) {
       const std::vector<Point> some(points.begin() + first, points.begin() + first + together);
-      Index sums = values_.read(stage, some);
-      for (ptrdiff_t i = 0; i < together; ++i) sums[i] = stage.combine(sums[i], terms[first + i]);
+      const Index states = values_.read(stage, some);
+      Index sums;
+      for (ptrdiff_t i = 0; i < together; ++i)
+        std::ranges::copy(advance(first + i, states.begin() + (i * std::ssize(stage.writes))),
+                          std::back_inserter(sums));
       values_.write(stage, some, sums);
     }
   }
@@ -209,11 +229,18 @@ class Thread {
     return loops;
   }
 
-  Expr slot(const Stage& stage, const Point& point) const {
+  Expr slot(const Stage& stage, const Point& point, int component) const {
     Expr flat = 0;
     for (const auto& [variable, extent] : sum_loops(stage))
       flat = (flat * extent) + point.loops.at(variable);
-    return ir::simplify(flat);
+    return ir::simplify((flat * static_cast<int>(stage.components())) + component);
+  }
+
+  Index load_sums(const Stage& stage, const std::string& array, const Point& point) const {
+    Index sums;
+    for (int c = 0; c < std::ssize(stage.writes); ++c)
+      sums.push_back(load(stage.type, array, slot(stage, point, c)));
+    return sums;
   }
 
   // For each element that the reduction loops from this depth add to.
@@ -227,16 +254,22 @@ class Thread {
   }
 
   void begin_reduction(const Stage& stage, const Cursor& at) {
-    int64_t count = 1;
+    const auto identities = [&](size_t count) {
+      Index all;
+      for (size_t i = 0; i < count; ++i) all.push_back(stage.identity(i % stage.components()));
+      return all;
+    };
+    int64_t count = std::ssize(stage.writes);
     for (const auto& loop : sum_loops(stage))
       count = std::min<int64_t>(count * loop.second, INT32_MAX);
     if (count < 1 || count > kMaxRegisters) {
       return for_each_sum(stage, layout_.of(stage).first_reduction(), at, [&](const auto& points) {
-        values_.write(stage, points, Index(points.size(), stage.identity()));
+        values_.write(stage, points, identities(points.size() * stage.components()));
       });
     }
     const std::string& array = accumulators_[stage.name] = code_.allocate(stage.type, count);
-    for (int i = 0; i < count; ++i) code_.add(store(array, i, stage.identity()));
+    for (int i = 0; const Expr& identity : identities(count))
+      code_.add(store(array, i++, identity));
   }
 
   void end_reduction(const Stage& stage, const Cursor& at) {
@@ -246,11 +279,10 @@ class Thread {
     for_each_sum(stage, own.first_reduction(), at, [&](const std::vector<Point>& points) {
       Index sums;
       for (const Point& point : points) {
-        Expr& sum = sums.emplace_back(load(stage.type, array.mapped(), slot(stage, point)));
+        std::ranges::copy(load_sums(stage, array.mapped(), point), std::back_inserter(sums));
         if (own.fold() == nullptr) continue;
         if (own.fold_offset.defined() && sums.size() > 1) code_.barrier();
-        sum = fold(code_, layout_, stage, sum);
-
+        sums.back() = fold(code_, layout_, stage, sums.back());
         if (own.fold_offset.defined()) ++shared_writes_;
       }
       values_.write(stage, points, sums);

@@ -123,6 +123,42 @@ std::vector<Point> Values::points(const Stage& stage, const Cursor& at, bool ter
   return all;
 }
 
+Expr Values::trip_count(const Stage& stage, size_t depth, const Cursor& at) {
+  const StageLayout& own = layout_.of(stage);
+  std::set<std::string>
+      alike;  // the loops so far that all of the block's threads are at one place in
+  for (const Place& place : layout_.nest.path(stage)) {
+    if (at.loops.contains(place.text()) && !layout_.nest.level(place).is_threads())
+      alike.insert(place.text());
+  }
+  const auto agreed = [&](const Expr& e) {
+    return std::ranges::all_of(loops_in(e),
+                               [&](const std::string& loop) { return alike.contains(loop); });
+  };
+  Expr count = own.loops[depth].extent;
+  for (const Expr& term : terms_of(without_hints(stage.condition))) {
+    const auto* less = term.as<ir::LT>();
+    if (less == nullptr || as_loop(less->a) != stage.levels[depth].name) continue;
+    const auto of_stage = [&](const Read& read) { return definition_.readable(read.name) < 0; };
+    const Expr end = substitute_loops(own.values, less->b);
+    if (!agreed(end) || std::ranges::any_of(reads_in(end), of_stage)) continue;
+    // A tensor is read only at indices that are inside it.
+    Index inside;
+    for (const Read& read : reads_in(end)) {
+      const Index& extents = definition_.operands[definition_.readable(read.name)].extents;
+      for (size_t i = 0; i < extents.size(); ++i) {
+        if (reads_in(read.index[i]).empty())
+          inside.push_back(
+              substitute_loops(at.loops, read.index[i] >= 0 && read.index[i] < extents[i]));
+      }
+    }
+    const Expr predicate = all_of(inside);
+    count = code_.name(min(count, evaluate_one(substitute_loops(at.loops, end),
+                                               {at.loops, {}, predicate, predicate})));
+  }
+  return count;
+}
+
 // Nothing has checked the index tensors, as the runtime does for the CPU.
 Expr Values::in_range(const Index& index, const Point& point) {
   Expr valid = ir::const_true();
@@ -165,21 +201,22 @@ Expr Values::load_index(const Access& low, int t) {
   return code_.name(index_from_words(words[0], words[1], wide));
 }
 
-Expr Values::position(const Stage& stage, const Index& index, const Point& point) const {
+Expr Values::position(const Stage& stage, const Read& read, const Point& point) const {
   const StageLayout& own = layout_.of(stage);
+  const Index& index = read.index;
   Expr flat = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) {
     if (ir::is_const_one(own.extent[axis])) continue;
     flat = (flat * own.extent[axis]) +
            difference(index[axis], substitute_loops(point.loops, own.min[axis]));
   }
-  return simplified(flat);
+  return simplified(flat + static_cast<int>(own.size / std::ssize(stage.writes) * read.component));
 }
 
-Expr Values::load_local(const Stage& stage, const Index& index, const Point& point) const {
+Expr Values::load_local(const Stage& stage, const Read& read, const Point& point) const {
   const StageLayout& own = layout_.of(stage);
   const Halide::Type type = Layout::storage_type(stage);
-  const Expr at = position(stage, index, point);
+  const Expr at = position(stage, read, point);
   return cast(stage.type, own.home == Home::shared ? load_shared(type, own.offset, at)
                                                    : load(type, arrays_.at(stage.name), at));
 }
@@ -198,13 +235,14 @@ Index Values::load_all(const std::vector<Item>& reads, bool anywhere) {
     if (t >= 0 && definition_.operands[t].dtype == DType::i64) {
       results[i] = load_index(prepare_load(t, read.index, point, valid), t);
     } else if (stage != nullptr && stage->at) {
-      results[i] = load_local(*stage, read.index, point);
+      results[i] = load_local(*stage, read, point);
       if (anywhere || !ir::is_const_one(valid))
         results[i] = code_.bind(either(predicate, results[i], unread(stage->type, valid)));
     } else {
       waiting.push_back(i);
-      accesses.push_back(t >= 0 ? prepare_load(t, read.index, point, valid)
-                                : memory_.element(*stage, read.index, code_.name(predicate)));
+      accesses.push_back(
+          t >= 0 ? prepare_load(t, read.index, point, valid)
+                 : memory_.element(*stage, read.index, read.component, code_.name(predicate)));
       if (t < 0) accesses.back().value = unread(accesses.back().type, valid);
     }
   }
@@ -260,12 +298,14 @@ Index Values::read(const Stage& stage, const std::vector<Point>& points) {
   Index values;
   std::vector<Access> accesses;
   for (const Point& point : points) {
-    const Index index = at_point(stage.axis_variables(), point);
-    if (stage.at) {
-      values.push_back(load_local(stage, index, point));
-    } else {
-      accesses.push_back(memory_.element(stage, index, point.predicate));
-      accesses.back().value = unread(accesses.back().type);
+    for (int c = 0; c < std::ssize(stage.writes); ++c) {
+      const Read read{stage.name, at_point(stage.axis_variables(), point), c};
+      if (stage.at) {
+        values.push_back(load_local(stage, read, point));
+      } else {
+        accesses.push_back(memory_.element(stage, read.index, c, point.predicate));
+        accesses.back().value = unread(accesses.back().type);
+      }
     }
   }
   for (const Expr& value : memory_.load(accesses, true)) values.push_back(cast(stage.type, value));
@@ -276,18 +316,20 @@ void Values::write(const Stage& stage, const std::vector<Point>& points, const I
   const StageLayout& own = layout_.of(stage);
   std::vector<Access> accesses;
   std::vector<Guarded> stores;
-  for (size_t i = 0; i < points.size(); ++i) {
-    const Index index = at_point(stage.axis_variables(), points[i]);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Point& point = points[i / stage.components()];
+    const Read element{stage.name, at_point(stage.axis_variables(), point),
+                       static_cast<int>(i % stage.components())};
     const Expr value = cast(Layout::storage_type(stage), values[i]);
     if (own.home == Home::scratch) {
-      accesses.push_back(memory_.element(stage, index, points[i].predicate));
+      accesses.push_back(memory_.element(stage, element.index, element.component, point.predicate));
       accesses.back().value = value;
       continue;
     }
-    const Expr at = position(stage, index, points[i]);
-    stores.push_back({points[i].predicate, own.home == Home::shared
-                                               ? store_shared(own.offset, at, value)
-                                               : store(arrays_.at(stage.name), at, value)});
+    const Expr at = position(stage, element, point);
+    stores.push_back({point.predicate, own.home == Home::shared
+                                           ? store_shared(own.offset, at, value)
+                                           : store(arrays_.at(stage.name), at, value)});
   }
   memory_.store(accesses);
   code_.add(stores);

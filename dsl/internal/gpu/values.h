@@ -30,9 +30,13 @@ class Values {
   // One for each lane of the stage's vector. Without `terms`, its reductions are left out.
   std::vector<Point> points(const Stage& stage, const Cursor& at, bool terms);
 
-  // The stage's right side at each point. Each may be used only under the point's predicate.
+  // How often a reduction loop must run: less than its extent, if `where` ends it at a value that a
+  // whole block agrees on.
+  Expr trip_count(const Stage& stage, size_t depth, const Cursor& at);
+
+  // The stage's right sides at each point. Each may be used only under the point's predicate.
   Index compute(const Stage& stage, const std::vector<Point>& points);
-  // What an intermediate stage holds at its own points.
+  // What an intermediate stage holds at its own points. As above, each point has all of its values.
   Index read(const Stage& stage, const std::vector<Point>& points);
   void write(const Stage& stage, const std::vector<Point>& points, const Index& values);
   void store_output(const Stage& stage, const std::vector<Point>& points);
@@ -53,8 +57,8 @@ class Values {
   Expr in_range(const Index& index, const Point& point);
   Access prepare_load(int tensor, const Index& index, const Point& point, const Expr& valid);
   Expr load_index(const Access& low_word, int tensor);
-  Expr position(const Stage& stage, const Index& index, const Point& point) const;
-  Expr load_local(const Stage& stage, const Index& index, const Point& point) const;
+  Expr position(const Stage& stage, const Read& read, const Point& point) const;
+  Expr load_local(const Stage& stage, const Read& read, const Point& point) const;
 
   const Layout& layout_;
   const Definition& definition_;

@@ -1,0 +1,236 @@
+// Attention: Vaswani et al., arXiv:1706.03762, with grouped heads (arXiv:2305.13245), in blocks as
+// FlashAttention has it (arXiv:2205.14135).
+// https://pytorch.org/docs/stable/generated/torch.nn.functional.scaled_dot_product_attention.html
+#include <cfloat>
+#include <numbers>
+
+#include "dsl/math.h"
+#include "dsl/op.h"
+#include "dsl/registry.h"
+
+namespace halyard {
+namespace {
+
+// Scores are in powers of two.
+constexpr float kLog2e = std::numbers::log2e_v<float>;
+// With no more rows than this for a key head, threads share the keys instead of the rows.
+constexpr int kFewRows = 16;
+constexpr int kMostParts = 32, kLeastKeysInPart = 256;
+
+// Takes a batch entry, a token, a head and an element of that.
+using Heads = std::function<Element(const Expr&, const Expr&, const Expr&, const Expr&)>;
+
+struct Operands {
+  Heads q, k, v, y;
+  Expr batch, queries, keys, heads, key_heads, depth, value_depth;
+  Tensor bias;
+  std::optional<Tensor> kv_len;
+};
+
+struct Options {
+  Options(Op& op, const Expr& depth)
+      : scale(op.param("scale", rsqrt(Halide::cast<double>(max(depth, 1))),
+                       "of the scores; by default 1/sqrt(head size)")),
+        causal(op.choice("causal", {"none", "top_left", "bottom_right"},
+                         "the corner that the mask's diagonal starts at")),
+        window(op.param("window", 0, "if not 0, how many keys a query sees, its own included")),
+        softcap(
+            op.param("softcap", 0.0, "if not 0, scores become softcap * tanh(score / softcap)")) {
+    op.require(window >= 0, "window must not be negative");
+    op.require(window == 0 || !causal.is("none"), "window needs causal");
+    op.require(softcap >= 0, "softcap must not be negative");
+  }
+
+  // The first key that a query sees, and the one after its last.
+  std::array<Expr, 2> visible(const Expr& query, const Expr& queries, const Expr& length) const {
+    const Expr after = query + 1 + select(causal.is("bottom_right"), length - queries, 0);
+    return {select(window > 0, max(after, window) - window, 0),
+            select(causal.is("none"), length, clamp(after, 0, length))};
+  }
+
+  Expr logit(const Expr& score, const Element& bias, const Expr& has_bias) const {
+    const Expr capped =
+        branch(softcap > 0, hyperbolic_tangent(score * (scale / softcap)) * (softcap * kLog2e),
+               score * (scale * kLog2e));
+    // The lowest float is a common mask, and must not overflow: a row of those is no empty row.
+    const Expr biased = capped + bias * kLog2e;
+    return branch(has_bias, select(-INFINITY < bias && biased < -FLT_MAX, -FLT_MAX, biased),
+                  capped);
+  }
+
+  Param scale, causal, window, softcap;
+};
+
+// A softmax over some keys is a weighted sum of their values, the sum of the weights, and the whole
+// number that was taken from each logit to keep the weights small. Two such add up exactly.
+const Index kNoKeys = {0.0f, 0.0f, -FLT_MAX};
+
+Index merge(const Index& a, const Index& b) {
+  const Expr top = select(a[2] < b[2], b[2], a[2]);
+  const Expr of_a = exp2_whole(a[2] - top), of_b = exp2_whole(b[2] - top);
+  return {multiply_add(a[0], of_a, b[0] * of_b), multiply_add(a[1], of_a, b[1] * of_b), top};
+}
+
+Expr divide_up(const Expr& n, const Expr& size) { return (n + (size - 1)) / size; }
+
+void attend(Op& op, const Operands& in, const Options& options) {
+  // The rows of a key head are its queries, each for all the heads that share it.
+  const Expr group = op.dim("group", in.heads / in.key_heads);
+  const Expr all_rows = op.dim("head_rows", in.queries * group);
+  const std::string path =
+      op.path({{"one_row", all_rows <= 1}, {"few_rows", all_rows <= kFewRows}, {"many_rows"}});
+  const bool split = path != "many_rows";
+  const Expr rows = split ? min(all_rows, path == "one_row" ? 1 : kFewRows) : all_rows;
+  const int tile_rows = op.size("rows", split ? 4 : 32), block_keys = op.size("keys", 32);
+  const Expr parts = split ? min(divide_up(in.keys, kLeastKeysInPart), kMostParts) : 1;
+
+  auto batch = op.loop("batch", in.batch), head = op.loop("head", in.key_heads);
+  auto tile = op.loop("tile", divide_up(rows, tile_rows)), row = op.loop("row", tile_rows);
+  auto [part, block, key, k] = op.loops("part", "block", "key", "k");
+  auto col = op.loop("col", in.value_depth);
+  const Index of_tile = {batch, head, tile};
+  const Index of_part = split ? Index{batch, head, tile, part} : of_tile;
+
+  // The last tile is filled up with copies of the last row.
+  const auto query_and_head = [&](const Expr& r) {
+    const auto [query, member] = unflatten(min(tile * tile_rows + r, rows - 1), in.queries, group);
+    return std::array{query, clamp(head * group + member, 0, in.heads - 1)};
+  };
+  const auto [query, query_head] = query_and_head(row);
+  const Expr length =
+      in.kv_len ? select(in.kv_len->present(), (*in.kv_len)(batch), in.keys) : in.keys;
+  const auto visible = [&](const Expr& r) {
+    return options.visible(query_and_head(r)[0], in.queries, length);
+  };
+
+  // Blocks cover just the keys that a row of the tile sees, so no other is ever read.
+  const Expr tile_begin = visible(0)[0], end = visible(tile_rows - 1)[1];
+  const Expr tile_blocks = divide_up(end - tile_begin, block_keys);
+  const Expr part_blocks = divide_up(tile_blocks, max(parts, 1));
+  const Expr begin = tile_begin + (split ? part * part_blocks + block : block) * block_keys;
+  const Expr blocks = split ? min(part_blocks, tile_blocks - part * part_blocks) : tile_blocks;
+  const Expr token = clamp(min(begin + key, end - 1), 0, in.keys - 1);
+
+  auto queries = op.stage("queries"), keys = op.stage("keys"), values = op.stage("values");
+  auto first = op.stage("first"), last = op.stage("last");
+  queries(of_tile, row, k) = in.q(batch, query, query_head, k);
+  first(of_tile, row) = visible(row)[0];
+  last(of_tile, row) = visible(row)[1];
+  keys(of_part, block, key, k) = in.k(batch, token, head, k);
+  values(of_part, block, key, col) = in.v(batch, token, head, col);
+
+  // One block.
+  auto each_k = op.reduce("k", in.depth), each_key = op.reduce("key", block_keys);
+  const Expr in_block = each_key < end - begin;
+  auto scores = op.stage("scores"), logits = op.stage("logits"), peak = op.stage("peak");
+  auto top = op.stage("top"), weights = op.stage("weights"), mass = op.stage("mass");
+  auto weighted = op.stage("weighted");
+  scores(of_part, block, key, row) +=
+      product(keys(of_part, block, key, each_k), queries(of_tile, row, each_k));
+  logits(of_part, block, key, row) =
+      select(first(of_tile, row) <= begin + key && begin + key < last(of_tile, row),
+             options.logit(scores(of_part, block, key, row),
+                           in.bias(batch, query_head, query, token), in.bias.present()),
+             -INFINITY);
+  peak(of_part, block, row).where(in_block).maximize(logits(of_part, block, each_key, row));
+  top(of_part, block, row) =
+      select(peak(of_part, block, row) < -FLT_MAX, -FLT_MAX, ceil(peak(of_part, block, row)));
+  weights(of_part, block, key, row) =
+      exp2_nonpositive(logits(of_part, block, key, row) - top(of_part, block, row));
+  mass(of_part, block, row).where(in_block) += weights(of_part, block, each_key, row);
+  weighted(of_part, block, col, row).where(in_block) +=
+      product(values(of_part, block, each_key, col), weights(of_part, block, each_key, row));
+
+  // All the blocks of a part, and then all the parts.
+  auto each_block = op.reduce("block", divide_up(divide_up(in.keys, block_keys), max(parts, 1)));
+  auto state = op.stage("state");
+  state(of_part, col, row).where(each_block < blocks).fold(kNoKeys, [&](const Index& so_far) {
+    return merge(so_far, {weighted(of_part, each_block, col, row), mass(of_part, each_block, row),
+                          top(of_part, each_block, row)});
+  });
+  if (split) {
+    const Element one = state(of_tile, op.reduce("part", parts), col, row);
+    state = op.stage("merged");
+    state(of_tile, col, row).fold(kNoKeys, [&](const Index& so_far) {
+      return merge(so_far, {one[0], one[1], one[2]});
+    });
+  }
+  const Element total = state(of_tile, col, row);
+  Expr result = total[0] / select(total[1] < 0.25f, 1, total[1]);  // any key weighs more
+  if (in.kv_len) result = select((*in.kv_len)(batch).in_range(), result, NAN);
+  in.y(batch, query, query_head, col).where(tile * tile_rows + row < rows) = result;
+}
+
+Heads heads_of(const Tensor& tensor) {
+  return [=](const auto&... index) { return tensor(index...); };
+}
+
+// A bias is read across its rows, so its last axis may as well have any stride.
+const TensorOptions kBias = {.absent = 0, .broadcast = true, .innermost = Innermost::any};
+
+void attention(Op& op) {
+  op.describe(
+      "y = softmax(scale * q @ k.T + bias) @ v, for each head. A query that sees no key gives "
+      "zeros.");
+  auto q = op.input("q", "[B, Sq, H, D]"), k = op.input("k", "[B, Sk, Hk, D]");
+  auto v = op.input("v", "[B, Sk, Hk, Dv]"), bias = op.input("bias", "[B, H, Sq, Sk]", kBias);
+  auto kv_len = op.indices("kv_len", "[B]", {.below = "Sk + 1", .optional = true});
+  auto y = op.output("y", "[B, Sq, H, Dv]");
+  const Options options(op, op.dim("D"));
+  op.require(op.dim("H") == op.dim("H / Hk * Hk"), "the heads of k must divide the heads of q");
+
+  attend(op,
+         {heads_of(q), heads_of(k), heads_of(v), heads_of(y), op.dim("B"), op.dim("Sq"),
+          op.dim("Sk"), op.dim("H"), op.dim("Hk"), op.dim("D"), op.dim("Dv"), bias, kv_len},
+         options);
+}
+
+// The two ways in which one projection gives q, k and v.
+void attention_stacked(Op& op) {
+  op.describe("attention, of the q, k and v that lie side by side in the last axis of qkv.");
+  const bool by_head = op.variant("layout", {"BS3NH", "SBN3H"},
+                                  "whether a head's q, k and v are apart, or together") == "SBN3H";
+  auto size = op.param("head_dim", required, "the size of a head of q and of k");
+  auto count = op.param("num_heads", 0, "for BS3NH; SBN3H has it in its shape");
+  auto qkv = op.input(
+      "qkv", by_head ? "[S, B, N, 2 * head_dim + Hv]" : "[B, S, num_heads * (2 * head_dim + Hv)]");
+  auto bias = op.input("bias", by_head ? "[B, N, S, S]" : "[B, num_heads, S, S]", kBias);
+  auto y = op.output("y", by_head ? "[S, B, N, Hv]" : "[B, S, num_heads, Hv]");
+  const Options options(op, size);
+  const Expr heads = by_head ? op.dim("N") : count, depth = max(size, 0),
+             value_depth = op.dim("Hv");
+  op.require(size > 0 && value_depth >= 0, "head_dim must be positive, and leave room for v");
+  op.require(by_head ? count == 0 || count == heads : count > 0,
+             "num_heads must be the number of heads");
+
+  const auto view = [&](int which, const Expr& width) -> Heads {
+    return [=](const Expr& b, const Expr& s, const Expr& h, const Expr& i) {
+      return by_head ? qkv(s, b, h, which * depth + i)
+                     : qkv(b, s, which * heads * depth + h * max(width, 0) + i);
+    };
+  };
+  const Heads result = [=](const Expr& b, const Expr& s, const Expr& h, const Expr& i) {
+    return by_head ? y(s, b, h, i) : y(b, s, h, i);
+  };
+  attend(op,
+         {view(0, depth),
+          view(1, depth),
+          view(2, value_depth),
+          result,
+          op.dim("B"),
+          op.dim("S"),
+          op.dim("S"),
+          heads,
+          heads,
+          depth,
+          value_depth,
+          bias,
+          {}},
+         options);
+}
+
+HALYARD_OPERATOR(attention);
+HALYARD_OPERATOR(attention_stacked);
+
+}  // namespace
+}  // namespace halyard

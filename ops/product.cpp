@@ -1,0 +1,47 @@
+// Products of matrices.
+#include "dsl/math.h"
+#include "dsl/registry.h"
+#include "ops/activation.h"
+
+namespace halyard {
+namespace {
+
+// Rosenblatt, Psychological Review 1958.
+// https://pytorch.org/docs/stable/generated/torch.nn.functional.linear.html
+void linear(Op& op) {
+  op.describe("y = activation(x @ weight.T + bias).");
+  const Activation activation(op);
+  auto x = op.input("x", "[..., K]");
+  auto weight = op.input("weight", "[N, K]",
+                         {.type = op.type("Weight", {T, f16, bf16}, f32), .constant = true});
+  auto bias = op.input("bias", "[N]", {.absent = 0});
+  auto y = op.output("y", "[..., N]");
+  auto [row, col] = op.loops("row", "col");
+  auto k = op.reduce("k", "K");
+  const Expr rows = op.dim("rows");
+  op.path({{"one_row", rows <= 1}, {"few_rows", rows <= 48}, {"many_rows"}});
+
+  auto sum = op.stage("sum");
+  sum(row, col) += product(x(row, k), weight(col, k));
+  y(row, col) = activation(sum(row, col) + bias(col));
+}
+
+// https://pytorch.org/docs/stable/generated/torch.matmul.html
+void matmul(Op& op) {
+  op.describe("y = a @ b.");
+  auto a = op.input("a", "[..., M, K]", {.broadcast_rows = true});
+  auto b = op.input("b", "[..., K, N]", {.broadcast_rows = true});
+  auto y = op.output("y", "[..., M, N]");
+  auto [batch, row, col] = op.loops("batch", "row", "col");
+  auto k = op.reduce("k", "K");
+
+  auto sum = op.stage("sum");
+  sum(batch, row, col) += product(a(batch, row, k), b(batch, k, col));
+  y(batch, row, col) = sum(batch, row, col);
+}
+
+HALYARD_OPERATOR(linear);
+HALYARD_OPERATOR(matmul);
+
+}  // namespace
+}  // namespace halyard

@@ -1,0 +1,20 @@
+// A constant that is laid out ahead of time, in the caller's memory. The kernel that reads it also
+// writes it, and says in its plan how large it is and what identifies its layout.
+#pragma once
+
+#include "runtime/call.h"
+
+namespace halyard::runtime {
+
+// Each is for a call that has been described, and the kernel that takes the constant packed.
+halyard_status packed_size(const Call& call, Kernel kernel, size_t& bytes);
+halyard_status pack(const Call& call, Kernel kernel, const halyard_context& context, void* memory,
+                    size_t bytes);
+
+// Finds the values in the memory that the call names, if they are what the plan needs.
+halyard_status open_packed(const Call& call, const Plan& plan, char*& values);
+
+// For tensors that are not on the CPU.
+halyard_status refuse_packing(const Call& call);
+
+}  // namespace halyard::runtime

@@ -1,0 +1,147 @@
+#include "dsl/registry.h"
+#include "schedules/gpu_recipes.h"
+#include "schedules/gpu_tiles.h"
+#include "schedules/recipes.h"
+#include "schedules/schedules.h"
+#include "schedules/tiles.h"
+
+namespace halyard {
+namespace {
+
+// The vectors lie along the rows, so the softmax needs no sum across lanes, and keys and values are
+// only ever broadcast. A panel of rows goes through a whole block in the nearest cache.
+void schedule_prefill(Schedule& s) {
+  const Tile by_key = register_tile(s, "key", "row", 3), by_col = register_tile(s, "col", "row", 3);
+  const TileSide& panel = by_key.cols;
+  s.resize("rows", s.knob("rows", {96, 48, 192}));
+  s.resize("keys", s.knob("keys", {256, 128, 512}));
+
+  block_panels(s, "queries", panel, {"k"});
+  block_panels(s, "values", by_col.rows, {"key"});
+  s.vectorize("values.col_inner");
+  s.vectorize("keys.k", s.lanes());
+  for (const char* stage : {"first", "last"}) block_tiles(s, stage, {panel});
+  move_inside(s, "scores", {"key"});
+  block_tiles(s, "scores", {by_key.rows, panel});
+  accumulate_tile(s, "scores", by_key, {"k"});
+  move_inside(s, "logits", {"key"});
+  block_tiles(s, "logits", {by_key.rows, panel});
+  for (const char* stage : {"peak", "weights", "mass"}) block_panels(s, stage, panel, {"key"});
+  block_tiles(s, "top", {panel});
+  move_inside(s, "weighted", {"col"});
+  block_tiles(s, "weighted", {by_col.rows, panel});
+  accumulate_tile(s, "weighted", by_col, {"key"});
+  move_inside(s, "state", {"block", "row", "col"});
+  block_tiles(s, "state", {by_col.rows, panel});
+  for (const char* stage : {"first", "last", "logits", "peak", "top", "weights", "mass", "state"})
+    vectorize_side(s, stage, panel);
+
+  move_inside(s, "y", {"head", "tile", "row", "col"});
+  const Name task = parallel_through(s, "y", "y.tile");
+  s.vectorize("y.col", s.lanes());
+  for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
+  for (const char* stage : {"keys", "values"}) s.compute_at(stage, "state.block");
+  for (const char* stage : {"logits", "peak", "top", "weights", "mass"})
+    s.compute_at(stage, "state.row_outer");
+  s.compute_at("scores", "logits.key_outer");
+  s.compute_at("weighted", "state.col_outer");
+}
+
+// Each key and value is used just a few times, so the vectors lie along them as they are in memory.
+void schedule_decode(Schedule& s) {
+  const int rows = s.variant("path", "one_row") ? 1 : 4;
+  const Tile by_key{{"row", rows}, {"key", rows == 1 ? 8 : 2}},
+      by_col{{"row", rows}, {"col", 2 * s.lanes()}};
+  s.resize("rows", rows);
+  s.resize("keys", s.knob("keys", {64, 32, 128}));
+
+  s.vectorize("queries.k", s.lanes());
+  s.compute_inline("keys");
+  s.compute_inline("values");
+  block_tiles(s, "scores", {by_key.rows, by_key.cols});
+  accumulate_dots(s, "scores", by_key, "k");
+  for (const char* stage : {"logits", "weights"}) {
+    move_inside(s, stage, {"key"});
+    s.block(stage);
+  }
+  block_tiles(s, "weighted", {by_col.rows, by_col.cols});
+  accumulate_tile(s, "weighted", by_col, {"key"});
+  move_inside(s, "state", {"block", "row", "col"});
+  s.block("state");
+  move_inside(s, "merged", {"part", "row", "col"});
+  s.block("merged");
+
+  const Name task = parallel_through(s, "state", "state.part");
+  for (const char* stage : {"queries", "first", "last"}) s.compute_at(stage, task);
+  for (const char* stage : {"scores", "logits", "peak", "top", "weights", "mass", "weighted"})
+    s.compute_at(stage, "state.block");
+  for (const char* loop :
+       {"logits.key", "peak.key", "weights.key", "mass.key", "state.col", "merged.col", "y.col"})
+    s.vectorize(loop, s.lanes());
+  move_inside(s, "y", {"head", "tile", "row", "col_outer", "col_inner"});
+  s.compute_at("merged", parallel_through(s, "y", "y.tile"));
+}
+
+}  // namespace
+
+void schedule_attention_cpu(Schedule& s) {
+  s.variant("path", "many_rows") ? schedule_prefill(s) : schedule_decode(s);
+}
+
+// A block of threads has a tile of rows and up to 128 columns, whose state is in registers. Wider
+// values take more blocks, each of which computes the scores again.
+void schedule_attention_gpu(Schedule& s) {
+  const bool prefill = s.variant("path", "many_rows");
+  const int rows = prefill                        ? 32
+                   : s.variant("path", "one_row") ? 1
+                                                  : 4,
+            threads = prefill ? 256 : 128;
+  const int keys = prefill ? 32 : 128;
+  s.resize("rows", rows);
+  s.resize("keys", keys);
+  const GpuSide row{"row", prefill ? 16 : 1, prefill ? 2 : rows};
+  const GpuSide col{"col", prefill ? 16 : 128, prefill ? 8 : 1},
+      key{"key", prefill ? 16 : 128, prefill ? 2 : 1};
+  const auto over_blocks = [&](const Name& stage) {
+    for (const Name& loop : s.get_loops()[stage].loops()) {
+      if (loop.text().ends_with(".row_outer_inner")) return;
+      s.gpu_blocks(loop);
+    }
+  };
+
+  move_inside(s, "y", {"head", "tile", "row", "col"});
+  if (prefill) {
+    s.compute_at("state", gpu_share_tile(s, "y", row, col));
+    over_blocks("y");
+    move_inside(s, "state", {"row", "col"});
+    s.unroll("state.row", row.each);
+    s.unroll("state.col", col.each);
+  } else {
+    s.compute_at("merged", gpu_flatten(s, "y", 1));
+    move_inside(s, "state", {"row", "col"});
+    gpu_share_tile(s, "state", row, col);
+    move_inside(s, "state",
+                {"row_outer_inner", "col_outer_inner", "block", "row_inner", "col_inner"});
+    over_blocks("state");
+  }
+  for (const char* stage : {"first", "last"}) s.compute_inline(stage);
+  s.compute_inline("top");
+  for (const char* stage : {"logits", "peak", "weights", "mass", "weighted"})
+    s.compute_at(stage, "state.block");
+  s.compute_at("scores", gpu_share_tile(s, "logits", row, key));
+  gpu_accumulate_tile(s, "scores", row, key, {"k", 16},
+                      {{"queries", "row", "k"}, {"keys", "key", "k"}});
+  gpu_share_all(s, "weights", "row", threads);
+  for (const std::string stage : {"peak", "mass"}) {
+    s.gpu_threads(stage + ".row", rows);
+    s.gpu_lanes(stage + ".key", std::min(threads / rows, 32));
+  }
+  gpu_accumulate_tile(s, "weighted", row, col, {"key", 16}, {{"values", "col", "col"}});
+}
+
+HALYARD_CPU_SCHEDULE(attention, schedule_attention_cpu);
+HALYARD_GPU_SCHEDULE(attention, schedule_attention_gpu);
+HALYARD_CPU_SCHEDULE(attention_stacked, schedule_attention_cpu);
+HALYARD_GPU_SCHEDULE(attention_stacked, schedule_attention_gpu);
+
+}  // namespace halyard

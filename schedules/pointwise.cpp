@@ -1,0 +1,59 @@
+// The operators that compute each element of y from one place in their inputs.
+#include "dsl/registry.h"
+#include "schedules/gpu_recipes.h"
+#include "schedules/recipes.h"
+#include "schedules/schedules.h"
+
+namespace halyard {
+
+void schedule_elementwise_cpu(Schedule& s) { schedule_pointwise(s, "y"); }
+
+void schedule_elementwise_gpu(Schedule& s) { schedule_pointwise_gpu(s, "y"); }
+
+void schedule_repeat_cpu(Schedule& s) {
+  follow_last_axis(s, "y");
+  schedule_pointwise(s, "y");
+}
+
+void schedule_repeat_gpu(Schedule& s) {
+  follow_last_axis(s, "y");
+  schedule_pointwise_gpu(s, "y");
+}
+
+void schedule_concat_cpu(Schedule& s) {
+  for (const char* store : {"first", "second"}) {
+    follow_last_axis(s, store);
+    parallel_through(s, store, s.get_loops()[store].loops()[1]);
+    vectorize_store(s, store);
+  }
+}
+
+void schedule_concat_gpu(Schedule& s) {
+  for (const char* store : {"first", "second"}) {
+    follow_last_axis(s, store);
+    gpu_flatten(s, store, s.lanes());
+  }
+}
+
+HALYARD_CPU_SCHEDULE(relu, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(relu, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(silu, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(silu, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(gelu, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(gelu, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(silu_mul, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(silu_mul, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(add, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(add, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(mul, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(mul, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(embedding, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(embedding, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(copy, schedule_elementwise_cpu);
+HALYARD_GPU_SCHEDULE(copy, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(repeat, schedule_repeat_cpu);
+HALYARD_GPU_SCHEDULE(repeat, schedule_repeat_gpu);
+HALYARD_CPU_SCHEDULE(concat, schedule_concat_cpu);
+HALYARD_GPU_SCHEDULE(concat, schedule_concat_gpu);
+
+}  // namespace halyard

@@ -1,0 +1,53 @@
+#include "dsl/registry.h"
+#include "schedules/gpu_recipes.h"
+#include "schedules/recipes.h"
+#include "schedules/schedules.h"
+
+namespace halyard {
+
+void schedule_softmax_cpu(Schedule& s) { schedule_rows(s, "y", "x"); }
+
+void schedule_softmax_gpu(Schedule& s) {
+  s.compute_inline("weights");
+  schedule_rows_gpu(s, "y");
+}
+
+void schedule_log_softmax_cpu(Schedule& s) { schedule_rows(s, "y", "x"); }
+
+void schedule_log_softmax_gpu(Schedule& s) { schedule_rows_gpu(s, "y"); }
+
+void schedule_argmax_cpu(Schedule& s) {
+  s.parallel("y.row");
+  compute_per_row(s, {"peak", "first"}, "y.row");
+}
+
+void schedule_argmax_gpu(Schedule& s) {
+  s.gpu_blocks("y.row");
+  gpu_compute_per_row(s, {"peak", "first"}, "y.row");
+}
+
+void schedule_mean_cpu(Schedule& s) {
+  if (s.variant("path", "last"))
+    return compute_per_row(s, {"total"}, parallel_through(s, "y", "y.inner"), 2);
+  const Size width = 4 * s.lanes();
+  s.compute_at("total", parallel_through(s, "y", s.vectorize("y.inner", width)));
+  s.vectorize("total.inner", width);
+}
+
+void schedule_mean_gpu(Schedule& s) {
+  if (!s.variant("path", "last")) return s.compute_at("total", gpu_flatten(s, "y", 1));
+  const Name rows = s.fuse("y.row", "y.inner");
+  s.gpu_blocks(rows);
+  gpu_compute_per_row(s, {"total"}, rows, 2);
+}
+
+HALYARD_CPU_SCHEDULE(softmax, schedule_softmax_cpu);
+HALYARD_GPU_SCHEDULE(softmax, schedule_softmax_gpu);
+HALYARD_CPU_SCHEDULE(log_softmax, schedule_log_softmax_cpu);
+HALYARD_GPU_SCHEDULE(log_softmax, schedule_log_softmax_gpu);
+HALYARD_CPU_SCHEDULE(argmax, schedule_argmax_cpu);
+HALYARD_GPU_SCHEDULE(argmax, schedule_argmax_gpu);
+HALYARD_CPU_SCHEDULE(mean, schedule_mean_cpu);
+HALYARD_GPU_SCHEDULE(mean, schedule_mean_gpu);
+
+}  // namespace halyard

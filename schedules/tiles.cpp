@@ -1,0 +1,58 @@
+#include "schedules/tiles.h"
+
+#include "schedules/recipes.h"
+
+namespace halyard {
+
+Tile register_tile(const Schedule& s, const std::string& rows, const std::string& cols,
+                   int vectors) {
+  // Two units with a latency of four need eight sums in flight. Three quarters of the registers
+  // give them twelve or more, and leave enough for the operands.
+  return {{rows, s.registers() * 3 / 4 / vectors}, {cols, vectors * s.lanes()}};
+}
+
+void block_tiles(Schedule& s, const Name& stage, const std::vector<TileSide>& sides) {
+  std::vector<std::string> inner;
+  for (const TileSide& side : sides) {
+    s.split(s.get_loops()[stage][side.loop], side.size);
+    inner.push_back(side.loop + "_inner");
+  }
+  move_inside(s, stage, inner);
+  s.block(stage);
+}
+
+void block_panels(Schedule& s, const Name& stage, const TileSide& side,
+                  const std::vector<std::string>& depth) {
+  move_inside(s, stage, depth);
+  block_tiles(s, stage, {side});
+}
+
+void vectorize_side(Schedule& s, const Name& stage, const TileSide& side) {
+  s.unroll(s.vectorize(s.get_loops()[stage][side.loop + "_inner"], s.lanes()));
+}
+
+void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
+                     const std::vector<std::string>& depth) {
+  std::vector<std::string> order = depth;
+  order.insert(order.end(), {tile.rows.loop + "_inner", tile.cols.loop + "_inner"});
+  move_inside(s, sum, order);
+  s.unroll(s.get_loops()[sum][tile.rows.loop + "_inner"]);
+  vectorize_side(s, sum, tile.cols);
+}
+
+void accumulate_dots(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth) {
+  const std::string rows = tile.rows.loop + "_inner", cols = tile.cols.loop + "_inner";
+  move_inside(s, sum, {cols, rows, depth});
+  const StageLoops own = s.get_loops()[sum];
+  const std::vector<Name> loops = own.loops();
+  s.vectorize(own[depth], s.lanes());
+  const StageLoops lanes = s.get_loops()[sum.text() + "_lanes"];
+  s.compute_at(lanes, loops[loops.size() - 4]);
+  move_inside(s, lanes, {cols, rows, depth + "_inner"});
+  for (const StageLoops& stage : {own, lanes}) {
+    s.unroll(stage[cols]);
+    s.unroll(stage[rows]);
+  }
+}
+
+}  // namespace halyard

@@ -1,0 +1,43 @@
+// The register-tiled product, which linear, matmul, conv2d and attention share on the CPU. A tile
+// of sums stays in registers. At each step it loads a few vectors of one operand, which lies in
+// panels as wide as the tile, and multiplies them by single values of the other.
+#pragma once
+
+#include "dsl/schedule.h"
+
+namespace halyard {
+
+// Along which loop a tile lies, and how far.
+struct TileSide {
+  std::string loop;
+  Size size;
+};
+
+struct Tile {
+  TileSide rows, cols;  // the vectors lie along `cols`
+};
+
+// As many rows of this many vectors as there are registers for.
+Tile register_tile(const Schedule& s, const std::string& rows, const std::string& cols,
+                   int vectors);
+
+// Splits these loops of a stage, puts the inner parts innermost, and stores the stage in that
+// order.
+void block_tiles(Schedule& s, const Name& stage, const std::vector<TileSide>& sides);
+
+// Stores an operand in panels, each with all of the loops `depth` before its next.
+void block_panels(Schedule& s, const Name& stage, const TileSide& side,
+                  const std::vector<std::string>& depth);
+
+// Makes unrolled vectors of the inner part of a loop that has been blocked.
+void vectorize_side(Schedule& s, const Name& stage, const TileSide& side);
+
+// For a sum that is blocked by this tile: keeps the tile in registers, inside the loops `depth`.
+void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
+                     const std::vector<std::string>& depth);
+
+// The same for a sum whose operands both lie along its last loop, `depth`: the vectors do too, and
+// each element of the tile has one.
+void accumulate_dots(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth);
+
+}  // namespace halyard
