@@ -7,20 +7,34 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import onnxruntime
 import torch
 
 from bench import ggml_build, native, peer_ggml, peer_onnx, peer_torch, report, timing
-from bench.cases import Case, all_cases
+from bench.cases import Case, Contender, all_cases
+from bench.compute import cases as compute_cases
+from bench.compute import peer_ggml as compute_ggml
+from bench.compute import peer_onednn
+from bench.compute import peer_onnx as compute_onnx
+from bench.compute import peer_torch as compute_torch
+from bench.compute import report as compute_report
+from bench.compute.cases import ComputeCase
 from bench.ggml_build import ROOT, WORK
 
-PEERS = {
+PEERS: dict[str, Callable[[Case, int], Iterable[Contender]]] = {
     "eager": peer_torch.eager,
     "compile": peer_torch.compiled,
     "onnxruntime": peer_onnx.contenders,
     "ggml": peer_ggml.contenders,
+}
+COMPUTE_PEERS: dict[str, Callable[[ComputeCase, int], Iterable[Contender]]] = {
+    "eager": compute_torch.contenders,
+    "onnxruntime": compute_onnx.contenders,
+    "ggml": compute_ggml.contenders,
+    "onednn": peer_onednn.contenders,
 }
 
 
@@ -33,7 +47,8 @@ def parse_arguments() -> argparse.Namespace:
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16'",
     )
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    peers = list(PEERS | COMPUTE_PEERS)
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--generate", default="", help="more flags for `halyard generate`")
@@ -41,7 +56,9 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.threads < 1 or arguments.rounds < 1:
         parser.error("--threads and --rounds must be positive")
-    if not any(arguments.rows.search(case.label) for case in all_cases()):
+    everything = [*all_cases(), *compute_cases.all_cases()]
+    arguments.cases = [case for case in everything if arguments.rows.search(case.label)]
+    if not arguments.cases:
         parser.error(f"no row matches {arguments.rows.pattern!r}")
     return arguments
 
@@ -55,37 +72,59 @@ def call_overhead(op: str) -> list[int]:
     return [*map(int, printed.split())]
 
 
+def memory_row(case: Case, contenders: list[Contender], arguments: argparse.Namespace) -> report.Row:
+    contenders += native.copies(case, arguments.threads)
+    for peer in filter(PEERS.__contains__, arguments.peers):
+        contenders += PEERS[peer](case, arguments.threads)
+    timing.check(case, contenders, lambda d: peer_torch.formula(case.op, d))
+    timing.measure(contenders, arguments.rounds)
+    return report.Row.of(case, contenders)
+
+
+def compute_row(case: ComputeCase, contenders: list[Contender], arguments: argparse.Namespace) -> compute_report.Row:
+    if case.shape[0] == 1:
+        contenders.append(native.read(case, arguments.threads))
+    for peer in filter(COMPUTE_PEERS.__contains__, arguments.peers):
+        contenders += COMPUTE_PEERS[peer](case, arguments.threads)
+    timing.check(case, contenders, lambda d: (case.compute(d),))
+    timing.measure(contenders, arguments.rounds)
+    return compute_report.Row.of_compute(case, contenders)
+
+
 def main() -> None:
     arguments = parse_arguments()
     timing.keep_freed_memory()
     torch.set_grad_enabled(False)
     WORK.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(WORK / "inductor"))
-    cases = [case for case in all_cases() if arguments.rows.search(case.label)]
+    cases: list[Case] = arguments.cases
     ops = list(dict.fromkeys(case.op for case in cases))
-    halyard = native.Halyard(ops, shlex.split(arguments.generate))
+    dtypes = list(dict.fromkeys(case.dtype for case in cases))
+    halyard = native.Halyard(ops, dtypes, shlex.split(arguments.generate))
 
     print(
         f"{arguments.threads} threads. PyTorch {torch.__version__}, ONNX Runtime "
-        f"{onnxruntime.__version__}, the ggml of llama-cpp-python {ggml_build.VERSION}.\n"
+        f"{onnxruntime.__version__}, the ggml of llama-cpp-python {ggml_build.VERSION}, "
+        f"oneDNN {peer_onednn.version()}."
     )
-    print(report.HEADER)
-    rows = []
+    memory_rows: list[report.Row] = []
+    compute_rows: list[compute_report.Row] = []
     while cases:
         case = cases.pop(0)  # and let go of the last one's data
-        contenders = [
-            halyard.contender(case, arguments.threads),
-            *native.copies(case, arguments.threads),
-        ]
-        for peer in arguments.peers:
-            contenders += PEERS[peer](case, arguments.threads)
-        timing.check(case, contenders)
-        timing.measure(contenders, arguments.rounds)
-        rows.append(report.Row.of(case, contenders))
+        ours = list(halyard.contenders(case, arguments.threads))
+        if isinstance(case, ComputeCase):
+            print("" if compute_rows else f"\n{compute_report.HEADER}\n", end="")
+            compute_rows.append(compute_row(case, ours, arguments))
+        else:
+            print("" if memory_rows else f"\n{report.HEADER}\n", end="")
+            memory_rows.append(memory_row(case, ours, arguments))
+        rows = [*memory_rows, *compute_rows]
         print(rows[-1].line(), flush=True)
 
-    overheads = {op: call_overhead(op) for op in ops}
-    print(f"\n{report.summary(rows, overheads)}")
+    overheads = {op: call_overhead(op) for op in dict.fromkeys(row.op for row in memory_rows)}
+    if memory_rows:
+        print(f"\n{report.summary(memory_rows, overheads)}")
+    print(f"\n{compute_report.summary(compute_rows)}")
     if arguments.json:
         results = {"rows": [dataclasses.asdict(row) for row in rows], "calls": overheads}
         arguments.json.write_text(json.dumps(results, indent=1) + "\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from bench.cases import EPS
+from bench.cases import Case
 
 CPU, CUDA = 1, 2
 
@@ -68,19 +68,19 @@ class Call:
     """An operator's arguments, which this keeps alive."""
 
     def __init__(
-        self, library: Library, op: str, tensors: dict[str, DLTensor], context: Context
+        self, library: Library, case: Case, tensors: dict[str, DLTensor], context: Context
     ) -> None:
-        self.library, self.op, self.tensors, self.context = library, op, tensors, context
-        signature = library.signatures[op]
+        self.library, self.op, self.tensors, self.context = library, case.op, tensors, context
+        self.signature = signature = library.signatures[case.op]
         self.params = ctypes.create_string_buffer(signature["params_size"])
         c_int64.from_buffer(self.params).value = signature["params_size"]
         for p in signature["params"]:
             kind = ctypes.c_double if p["kind"] == "real" else c_int64
-            kind.from_buffer(self.params, p["offset"]).value = (
-                EPS if p["name"] == "eps" else p["default"]
-            )
+            kind.from_buffer(self.params, p["offset"]).value = case.params.get(p["name"], p["default"])
         required = {}
         for t in signature["tensors"]:
+            if t["name"] not in tensors:
+                continue
             address = ctypes.addressof(tensors[t["name"]])
             if "offset" in t:
                 c_void_p.from_buffer(self.params, t["offset"]).value = address
@@ -91,7 +91,7 @@ class Call:
             c_void_p(a)
             for a in (ctypes.addressof(context), *addresses, ctypes.addressof(self.params))
         ]
-        self.function = library.handle[f"{library.name}_{op}"]
+        self.function = library.handle[f"{library.name}_{case.op}"]
 
     def check(self, status: int) -> None:
         if status != 0:
@@ -100,12 +100,27 @@ class Call:
     def run(self) -> None:
         self.check(self.function(*self.arguments))
 
-    def workspace(self) -> int:
-        context, *tensors, params = self.arguments
-        size = c_size_t()
+    def generic(self, name: str, context: bool, *rest: object) -> None:
+        """Calls one of the entry points that take any operator."""
+        tensors = self.arguments[1:-1]
         index = list(self.library.signatures).index(self.op)
-        query = self.library.handle[f"{self.library.name}_workspace"]
-        self.check(
-            query(index, context, (c_void_p * len(tensors))(*tensors), ctypes.byref(size), params)
-        )
+        start = [index, *self.arguments[:context], (c_void_p * len(tensors))(*tensors)]
+        self.check(self.library.handle[f"{self.library.name}_{name}"](*start, *rest, self.arguments[-1]))
+
+    def workspace(self) -> int:
+        size = c_size_t()
+        self.generic("workspace", True, ctypes.byref(size))
         return size.value
+
+    def pack(self) -> bool:
+        """From now on, uses a packed copy of the operator's constant, if it has one."""
+        for p in self.signature["params"]:
+            if p["kind"] != "packed":
+                continue
+            size = c_size_t()
+            self.generic("packed_size", False, ctypes.byref(size))
+            self.packed = torch.zeros(size.value, dtype=torch.uint8)
+            self.generic("pack", True, c_void_p(self.packed.data_ptr()), size)
+            c_void_p.from_buffer(self.params, p["offset"]).value = self.packed.data_ptr()
+            return True
+        return False

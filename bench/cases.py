@@ -56,6 +56,15 @@ class Case:
         return f"{self.op} {list(self.shape)} {self.dtype}"
 
     @property
+    def outputs(self) -> dict[str, str]:
+        return OUTPUTS[self.op]
+
+    @property
+    def params(self) -> dict[str, float]:
+        """Those that are not the defaults."""
+        return {"eps": EPS}
+
+    @property
     def bytes(self) -> int:
         """The least that must be read and written."""
         data = self.data(self.dtype)
@@ -66,17 +75,17 @@ class Case:
     def data(self, dtype: str) -> Tensors:
         """Inputs and preallocated outputs, which every library that has this type shares."""
         if dtype not in self._data:
+            torch.manual_seed(0)
             data = {
                 name: t.to(DTYPES[dtype]) if t.is_floating_point() else t
                 for name, t in self._inputs().items()
             }
-            for name, like in OUTPUTS[self.op].items():
+            for name, like in self.outputs.items():
                 data.setdefault(name, torch.zeros_like(data[like]))
             self._data[dtype] = data
         return self._data[dtype]
 
     def _inputs(self) -> Tensors:
-        torch.manual_seed(0)
         x, n = torch.randn(self.shape), self.shape[-1]
         if self.op == "rope_2d":
             grid = torch.cartesian_prod(torch.arange(32), torch.arange(32))[: self.shape[1]]

@@ -67,6 +67,19 @@ void repeat_copy(int64_t count, char* to, const char* from, int64_t bytes, int t
   }
 }
 
+// One word of each cache line, in four streams for each thread: one stream gets less.
+void repeat_read(int64_t count, const volatile uint64_t* from, int64_t bytes, int threads) {
+  const int64_t words = bytes / threads / 4 / 8;
+  while (count-- > 0) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t t = 0; t < threads; ++t) {
+      for (int64_t i = 0; i < words; i += 8) {
+        for (int stream = 0; stream < 4; ++stream) static_cast<void>(from[(((4 * t) + stream) * words) + i]);
+      }
+    }
+  }
+}
+
 void set_ggml_data(ggml_tensor* tensor, void* data) { tensor->data = data; }
 
 // Planned once, with a pool of its own, as llama.cpp does.

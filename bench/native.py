@@ -10,7 +10,7 @@ import torch
 
 from bench import ggml_build
 from bench.binding import Call, Context, DLTensor, Library
-from bench.cases import OUTPUTS, Case, Contender
+from bench.cases import Case, Contender
 from bench.ggml_build import ROOT, WORK, run
 
 
@@ -24,6 +24,7 @@ def loops() -> ctypes.CDLL:
     library = ctypes.CDLL(str(WORK / "native.so"))
     library.repeat_call.argtypes = [c_int64, c_void_p, c_void_p]
     library.repeat_copy.argtypes = [c_int64, c_void_p, c_void_p, c_int64, c_int, c_bool]
+    library.repeat_read.argtypes = [c_int64, c_void_p, c_int64, c_int]
     library.repeat_ggml.argtypes = [c_int64, c_void_p]
     return library
 
@@ -31,24 +32,32 @@ def loops() -> ctypes.CDLL:
 class Halyard:
     """A generated library, called as a C program would call it."""
 
-    def __init__(self, ops: list[str], flags: list[str]) -> None:
-        generate = [str(ROOT / "build" / "halyard"), "generate", *ops, "--dtype", "f32,f16,bf16"]
+    def __init__(self, ops: list[str], dtypes: list[str], flags: list[str]) -> None:
+        generate = [str(ROOT / "build" / "halyard"), "generate", *ops, "--dtype", ",".join(dtypes)]
         subprocess.run([*generate, "--name", "bench", "--shared", "-o", WORK, *flags], check=True)
         self.library = Library(WORK, "bench")
 
-    def contender(self, case: Case, threads: int) -> Contender:
+    def contenders(self, case: Case, threads: int) -> Iterator[Contender]:
+        """With its weights packed if it has any, and then as they are."""
         data = case.data(case.dtype)
         tensors = {name: DLTensor.of(t) for name, t in data.items()}
-        call = Call(self.library, case.op, tensors, Context(threads=threads))
-        pointers = (c_void_p * 8)(*call.arguments)
-        function = ctypes.cast(call.function, c_void_p)
+        for name in ("halyard", "unpacked"):
+            call = Call(self.library, case, tensors, Context(threads=threads))
+            packed = name == "halyard" and call.pack()
+            pointers = (c_void_p * 8)(*call.arguments)
 
-        def repeat(count: int) -> None:
-            call.check(loops().repeat_call(count, function, pointers))
+            def repeat(count: int, call: Call = call, pointers: object = pointers) -> None:
+                call.check(loops().repeat_call(count, ctypes.cast(call.function, c_void_p), pointers))
 
-        return Contender(
-            "halyard", repeat, lambda: {n: data[n] for n in OUTPUTS[case.op]}, case.dtype
-        )
+            yield Contender(name, repeat, lambda: {n: data[n] for n in case.outputs}, case.dtype)
+            if not packed:
+                return
+
+
+def read(case: Case, threads: int) -> Contender:
+    """Reads as many bytes as the row must, and does nothing with them."""
+    source = torch.ones(case.bytes, dtype=torch.uint8)
+    return Contender("read", lambda n: loops().repeat_read(n, source.data_ptr(), len(source), threads), None, case.dtype)
 
 
 def copies(case: Case, threads: int) -> Iterator[Contender]:

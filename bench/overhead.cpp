@@ -18,7 +18,7 @@ namespace {
 
 int empty_kernel(void** arguments) {
   runtime::Frame& frame = **static_cast<runtime::Frame**>(arguments[0]);
-  frame.host->plan(frame, {"", 0, 512, 1, 1});
+  frame.host->plan(frame, {"", 0, 512, 1, 1, -1, 0});
   static_cast<runtime::CpuHost*>(frame.host)
       ->parallel_for([](runtime::Frame*, int, void*) { return 0; }, 0, 1, nullptr);
   return 0;
@@ -56,7 +56,7 @@ void measure(const std::vector<std::string>& words) {
   Packed packed = pack(op, arguments);
   const runtime::Variant variant{0, {empty_kernel}, {}};
   const auto call = [&] {
-    return runtime::invoke({&op.signature, {&variant, 1}}, nullptr, packed.tensors.data(),
+    return runtime::invoke({op.forms, {&variant, 1}}, nullptr, packed.tensors.data(),
                            packed.params.data());
   };
   const double repeated = median_nanoseconds(call);

@@ -93,6 +93,11 @@ def build(case: Case, g: Builder) -> None:
             g.rope("rope_ext_inplace", half, g.data["positions"][..., axis], n // 2, ROPE_2D_BASE)
 
 
+def planned(builder: Builder, outputs: list[str], dtype: str, threads: int) -> Contender:
+    plan = call("plan_ggml", builder.graph, c_int(threads))
+    return Contender("ggml", lambda n: loops().repeat_ggml(n, plan), lambda: {name: builder.data[name] for name in outputs}, dtype)
+
+
 def contenders(case: Case, threads: int) -> Iterator[Contender]:
     """Its norms take only f32, and its rotations no bf16."""
     dtype = "f32" if "norm" in case.op else case.dtype
@@ -101,9 +106,4 @@ def contenders(case: Case, threads: int) -> Iterator[Contender]:
     build(case, builder)
     names = [name for name in OUTPUTS[case.op] if name != "dweight"]
     for count in thread_counts(case, threads):
-        plan = call("plan_ggml", builder.graph, c_int(count))
-
-        def repeat(n: int, plan: c_void_p = plan) -> None:
-            loops().repeat_ggml(n, plan)
-
-        yield Contender("ggml", repeat, lambda: {name: builder.data[name] for name in names}, dtype)
+        yield planned(builder, names, dtype, count)

@@ -1,13 +1,13 @@
 """ONNX Runtime's CPU provider, with its inputs and outputs bound in advance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import onnxruntime as ort
 import torch
 from onnx import TensorProto, helper
 
-from bench.cases import EPS, OUTPUTS, Case, Contender, Tensors
+from bench.cases import EPS, Case, Contender, Tensors
 from bench.native import thread_counts
 from bench.peer_torch import angles_2d
 
@@ -15,6 +15,7 @@ TYPES = {
     torch.float32: TensorProto.FLOAT,
     torch.float16: TensorProto.FLOAT16,
     torch.bfloat16: TensorProto.BFLOAT16,
+    torch.int32: TensorProto.INT32,
     torch.int64: TensorProto.INT64,
 }
 MICROSOFT = "com.microsoft"
@@ -83,9 +84,11 @@ def graphs(case: Case, d: Tensors) -> Iterator[Graph]:
 
 
 def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) -> Contender:
-    outputs = {name: f"new_{name}" if f"new_{name}" in d else name for name in OUTPUTS[case.op]}
+    outputs = {name: f"new_{name}" if f"new_{name}" in d else name for name in case.outputs}
     used = {name for n in nodes for name in n.input}
     inputs = [name for name in d if name in used and name not in outputs.values()]
+    caches = [name for n in nodes for name in n.output if name.endswith("_present")]
+    written = [*outputs.values(), *caches]
 
     def described(name: str) -> Any:
         return helper.make_tensor_value_info(name, TYPES[d[name].dtype], list(d[name].shape))
@@ -100,7 +103,7 @@ def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) ->
         for n in constants
     ]
     graph = helper.make_graph(
-        nodes, case.op, [*map(described, inputs)], [*map(described, outputs.values())], initializers
+        nodes, case.op, [*map(described, inputs)], [*map(described, written)], initializers
     )
     opsets = [helper.make_opsetid("", 23), helper.make_opsetid(MICROSOFT, 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=11)
@@ -109,7 +112,7 @@ def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) ->
     options.log_severity_level = 4
     session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     binding = session.io_binding()
-    for name in [*inputs, *outputs.values()]:
+    for name in [*inputs, *written]:
         bind = binding.bind_input if name in inputs else binding.bind_output
         bind(name, "cpu", 0, TYPES[d[name].dtype], list(d[name].shape), d[name].data_ptr())
 
@@ -120,16 +123,21 @@ def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) ->
     return Contender("onnxruntime", repeat, lambda: {k: d[v] for k, v in outputs.items()}, dtype)
 
 
-def contenders(case: Case, threads: int) -> Iterator[Contender]:
-    """In the row's type if it has kernels for that, and otherwise in f16."""
+def in_some_type(case: Case, threads: int, ways: Callable[[Tensors], Iterator[Graph]], fallback: str) -> list[Contender]:
+    """In the row's type if it has kernels for that, and otherwise in another."""
     errors = ort.capi.onnxruntime_pybind11_state
-    for dtype in dict.fromkeys([case.dtype, "f16"]):
-        d, found = dict(case.data(dtype)), []
-        for nodes in graphs(case, d):
+    found: list[Contender] = []
+    for dtype in dict.fromkeys([case.dtype, fallback]):
+        d = dict(case.data(dtype))
+        for nodes in ways(d):
             try:
                 found += [contender(case, dtype, nodes, d, n) for n in thread_counts(case, threads)]
             except (errors.NotImplemented, errors.InvalidGraph):
                 continue
         if found:
-            yield from found
-            return
+            break
+    return found
+
+
+def contenders(case: Case, threads: int) -> list[Contender]:
+    return in_some_type(case, threads, lambda d: graphs(case, d), "f16")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm, rms_norm
 
-from bench.cases import EPS, OUTPUTS, ROPE_2D_BASE, Case, Contender, Tensors
+from bench.cases import EPS, ROPE_2D_BASE, Case, Contender, Tensors
 
 
 def wide(t: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ def contender(library: str, case: Case, call: Callable[[], tuple[Tensor, ...]]) 
             call()
 
     return Contender(
-        library, repeat, lambda: dict(zip(OUTPUTS[case.op], call(), strict=True)), case.dtype
+        library, repeat, lambda: dict(zip(case.outputs, call(), strict=True)), case.dtype
     )
 
 

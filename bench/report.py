@@ -1,5 +1,6 @@
 """The benchmark's results, as Markdown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
@@ -45,15 +46,15 @@ class Row:
         return self.seconds[library] / self.seconds["halyard"]
 
     def gain_on_fastest(self) -> float:
-        return min(self.gain(peer) for peer in PEERS if peer in self.seconds)
+        return min(self.gain(peer) for peer in [*PEERS, "onednn"] if peer in self.seconds)
+
+    def cell(self, peer: str) -> str:
+        if peer not in self.seconds:
+            return "-"
+        other = f" ({self.dtypes[peer]})" if self.dtypes[peer] != self.dtype else ""
+        return f"{self.gain(peer):.{2 if self.gain(peer) < 10 else 0}f}x{other}"
 
     def line(self) -> str:
-        def cell(peer: str) -> str:
-            if peer not in self.seconds:
-                return "-"
-            other = f" ({self.dtypes[peer]})" if self.dtypes[peer] != self.dtype else ""
-            return f"{self.gain(peer):.{2 if self.gain(peer) < 10 else 0}f}x{other}"
-
         ours = self.seconds["halyard"]
         cells = [
             self.op,
@@ -62,11 +63,11 @@ class Row:
             f"{self.bytes / 1e6:.{2 if self.bytes < 1e6 else 0}f}",
         ]
         cells += [f"{ours * 1e6:.{2 if ours < 1e-4 else 0}f}", f"{self.bytes / ours / 1e9:.0f}"]
-        cells += [*map(cell, PEERS), f"{self.gain('memcpy'):.0%}", f"{self.gain('stream'):.0%}"]
+        cells += [*map(self.cell, PEERS), f"{self.gain('memcpy'):.0%}", f"{self.gain('stream'):.0%}"]
         return f"| {' | '.join(cells)} |"
 
 
-def spread(rows: list[Row], values: list[float], spec: str) -> str:
+def spread(rows: Sequence[Row], values: list[float], spec: str) -> str:
     least = min(range(len(rows)), key=values.__getitem__)
     mean, label = geometric_mean(values), rows[least].label
     return f"geometric mean {mean:{spec}}, least {values[least]:{spec}} ({label})"

@@ -4,13 +4,16 @@ import ctypes
 import resource
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from bench.cases import OUTPUTS, TOLERANCE, Case, Contender, relative_error
-from bench.peer_torch import formula
+from torch import Tensor
+
+from bench.cases import TOLERANCE, Case, Contender, Tensors, relative_error
 
 SAMPLE_SECONDS = 0.01
+SLOW_SECONDS, FAR_BEHIND = 0.5, 3
 
 
 def keep_freed_memory() -> None:
@@ -21,16 +24,16 @@ def keep_freed_memory() -> None:
     libc.mallopt(trim_threshold, 2**31 - 1)
 
 
-def check(case: Case, contenders: list[Contender]) -> None:
+def check(case: Case, contenders: list[Contender], formula: Callable[[Tensors], tuple[Tensor, ...]]) -> None:
     """Stops the run unless all compute the same thing. The tests say how accurately we do."""
     for dtype in {c.dtype for c in contenders}:
         data = case.data(dtype)
         exact = {k: t.double() if t.is_floating_point() else t for k, t in data.items()}
-        expected = dict(zip(OUTPUTS[case.op], formula(case.op, exact), strict=True))
+        expected = dict(zip(case.outputs, formula(exact), strict=True))
         for c in contenders:
             if c.dtype != dtype or c.results is None:
                 continue
-            for name in OUTPUTS[case.op]:
+            for name in case.outputs:
                 data[name].copy_(exact[name])
             c.repeat(1)
             for name, result in c.results().items():
@@ -62,18 +65,23 @@ def timed(contender: Contender, count: int) -> float:
 
 
 def measure(contenders: list[Contender], rounds: int) -> None:
-    counts = []
+    counts, firsts = [], []
     for c in contenders:
-        c.repeat(2)
+        c.repeat(1)
         count = 1
-        while timed(c, count) * count < SAMPLE_SECONDS:
+        while (seconds := timed(c, count)) * count < SAMPLE_SECONDS:
             count *= 2
         counts.append(count)
+        firsts.append(seconds)
     for _ in range(rounds):
-        for c, count in zip(contenders, counts, strict=True):
+        for c, count, first in zip(contenders, counts, firsts, strict=True):
+            # One sample says enough of a contender that is both slow and far behind.
+            if first > max(SLOW_SECONDS, FAR_BEHIND * min(firsts)):
+                c.seconds = [first]
+                continue
             wait_until_idle()
             # This wakes its threads, and leaves the caches as it would.
-            c.repeat(count // 2 + 1)
+            c.repeat(count // 2 + 1 if first < SLOW_SECONDS else 0)
             faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
             c.seconds.append(timed(c, count))
             c.faults += (

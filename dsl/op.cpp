@@ -53,7 +53,9 @@ Element::Element(std::shared_ptr<internal::Builder> builder, std::string name, s
 
 // NOLINTNEXTLINE(misc-unconventional-assign-operator)
 void Element::operator=(const Expr& value) const {
-  builder_->add_stage(new_stage(stage_, Stage::Kind::pure, condition_), name_, index_, value);
+  Stage stage = new_stage(stage_, Stage::Kind::pure, condition_);
+  stage.needed = needed_;
+  builder_->add_stage(stage, name_, index_, value);
 }
 
 void Element::operator+=(const Expr& value) const {
@@ -105,7 +107,14 @@ Expr Element::in_range() const {
 
 Element Element::where(const Expr& condition) const {
   Element result = *this;
+  if (!condition.defined()) return result;
   result.condition_ = condition_.defined() ? condition_ && condition : condition;
+  return result;
+}
+
+Element Element::until(const Loop& loop, const Expr& end) const {
+  Element result = *this;
+  result.needed_ = loop < end;
   return result;
 }
 
@@ -299,7 +308,9 @@ std::string Op::path(const std::vector<Path>& paths) {
       fail("the last path has no condition, and each of the others has one");
     number = number.defined() ? select(paths[i].condition, i, number) : i;
   }
-  return names[builder_->add_path(names, number)];
+  const int chosen = builder_->add_path(names, number);
+  internal::Variant& variant = builder_->definition.variant;
+  return variant.settings[internal::kPathName] = variant.on_gpu && paths[chosen].cpu_only ? names.back() : names[chosen];
 }
 
 int Op::size(const std::string& name, int fallback) { return builder_->add_size(name, fallback); }

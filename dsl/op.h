@@ -86,6 +86,9 @@ class Element : public Expr {
 
   // Leaves out the stores, or the terms of a reduction, for which the condition is false.
   Element where(const Expr& condition) const;
+  // A promise that no value of an intermediate stage matters once a loop has reached `end`, so that
+  // those need not be computed. `end` may depend on its other loops and on tensors.
+  Element until(const Loop& loop, const Expr& end) const;
 
  private:
   friend class Tensor;
@@ -95,7 +98,7 @@ class Element : public Expr {
   std::shared_ptr<internal::Builder> builder_;
   std::string name_, stage_;
   Index index_;
-  Expr condition_;
+  Expr condition_, needed_;
 };
 
 // An input, an output or a stage. Loads widen and stores round, so values are always f32 or f64.
@@ -239,6 +242,7 @@ class Op {
   struct Path {
     std::string name;
     Expr condition = {};
+    bool cpu_only = false;  // a GPU then takes the last path instead
   };
   std::string path(const std::vector<Path>& paths);
   // The size of a block, for an algorithm that works in blocks. A schedule may set it.

@@ -274,7 +274,7 @@ Schedule customize(const std::string& name, const std::function<void(Op&)>& algo
     fail("isa is for the CPU, and the target is {}", target.name());
   if (!options.isa.empty()) target.isa = internal::parse_isa(options.isa, target.arch);
   return Schedule(std::make_shared<internal::Log>(
-      internal::define(name, algorithm, {options.dtype, options.variant}), target, options.knobs));
+      internal::define(name, algorithm, {options.dtype, options.variant, false, {}, target.is_gpu()}), target, options.knobs));
 }
 
 }  // namespace halyard

@@ -15,7 +15,7 @@ namespace {
 constexpr float kLog2e = std::numbers::log2e_v<float>;
 // With no more rows than this for a key head, threads share the keys instead of the rows.
 constexpr int kFewRows = 16;
-constexpr int kMostParts = 32, kLeastKeysInPart = 256;
+constexpr int kMostParts = 64, kLeastKeysInPart = 256;
 
 // Takes a batch entry, a token, a head and an element of that.
 using Heads = std::function<Element(const Expr&, const Expr&, const Expr&, const Expr&)>;
@@ -92,32 +92,27 @@ void attend(Op& op, const Operands& in, const Options& options) {
   const Index of_part = split ? Index{batch, head, tile, part} : of_tile;
 
   // The last tile is filled up with copies of the last row.
-  const auto query_and_head = [&](const Expr& r) {
-    const auto [query, member] = unflatten(min(tile * tile_rows + r, rows - 1), in.queries, group);
-    return std::array{query, clamp(head * group + member, 0, in.heads - 1)};
-  };
-  const auto [query, query_head] = query_and_head(row);
+  const auto [query, member] = unflatten(min(tile * tile_rows + row, rows - 1), in.queries, group);
+  const Expr query_head = clamp(head * group + member, 0, in.heads - 1);
   const Expr length =
       in.kv_len ? select(in.kv_len->present(), (*in.kv_len)(batch), in.keys) : in.keys;
-  const auto visible = [&](const Expr& r) {
-    return options.visible(query_and_head(r)[0], in.queries, length);
-  };
 
   // Blocks cover just the keys that a row of the tile sees, so no other is ever read.
-  const Expr tile_begin = visible(0)[0], end = visible(tile_rows - 1)[1];
+  auto first = op.stage("first"), last = op.stage("last");
+  const std::array visible = options.visible(query, in.queries, length);
+  first(of_tile, row) = visible[0];
+  last(of_tile, row) = visible[1];
+  const Expr tile_begin = first(of_tile, 0), end = last(of_tile, tile_rows - 1);
   const Expr tile_blocks = divide_up(end - tile_begin, block_keys);
-  const Expr part_blocks = divide_up(tile_blocks, max(parts, 1));
-  const Expr begin = tile_begin + (split ? part * part_blocks + block : block) * block_keys;
-  const Expr blocks = split ? min(part_blocks, tile_blocks - part * part_blocks) : tile_blocks;
-  const Expr token = clamp(min(begin + key, end - 1), 0, in.keys - 1);
+  const Expr part_blocks = divide_up(divide_up(in.keys, block_keys), max(parts, 1));
+  const Expr blocks_before = split ? part * part_blocks : 0;
+  const Expr begin = tile_begin + (blocks_before + block) * block_keys;
+  const Expr token = Halide::Internal::promise_clamped(min(begin + key, max(end - 1, 0)), 0, in.keys - 1);
 
   auto queries = op.stage("queries"), keys = op.stage("keys"), values = op.stage("values");
-  auto first = op.stage("first"), last = op.stage("last");
   queries(of_tile, row, k) = in.q(batch, query, query_head, k);
-  first(of_tile, row) = visible(row)[0];
-  last(of_tile, row) = visible(row)[1];
-  keys(of_part, block, key, k) = in.k(batch, token, head, k);
-  values(of_part, block, key, col) = in.v(batch, token, head, col);
+  keys(of_part, block, key, k).until(key, end - begin) = in.k(batch, token, head, k);
+  values(of_part, block, key, col).until(key, end - begin) = in.v(batch, token, head, col);
 
   // One block.
   auto each_k = op.reduce("k", in.depth), each_key = op.reduce("key", block_keys);
@@ -127,31 +122,30 @@ void attend(Op& op, const Operands& in, const Options& options) {
   auto weighted = op.stage("weighted");
   scores(of_part, block, key, row) +=
       product(keys(of_part, block, key, each_k), queries(of_tile, row, each_k));
-  logits(of_part, block, key, row) =
-      select(first(of_tile, row) <= begin + key && begin + key < last(of_tile, row),
+  logits(of_part, block, key, row).until(key, end - begin) = select(first(of_tile, row) <= begin + key && begin + key < last(of_tile, row),
              options.logit(scores(of_part, block, key, row),
                            in.bias(batch, query_head, query, token), in.bias.present()),
              -INFINITY);
   peak(of_part, block, row).where(in_block).maximize(logits(of_part, block, each_key, row));
   top(of_part, block, row) =
       select(peak(of_part, block, row) < -FLT_MAX, -FLT_MAX, ceil(peak(of_part, block, row)));
-  weights(of_part, block, key, row) =
-      exp2_nonpositive(logits(of_part, block, key, row) - top(of_part, block, row));
+  weights(of_part, block, key, row).until(key, end - begin) = exp2_nonpositive(logits(of_part, block, key, row) - top(of_part, block, row));
   mass(of_part, block, row).where(in_block) += weights(of_part, block, each_key, row);
   weighted(of_part, block, col, row).where(in_block) +=
       product(values(of_part, block, each_key, col), weights(of_part, block, each_key, row));
 
   // All the blocks of a part, and then all the parts.
-  auto each_block = op.reduce("block", divide_up(divide_up(in.keys, block_keys), max(parts, 1)));
+  auto each_block = op.reduce("block", part_blocks);
   auto state = op.stage("state");
-  state(of_part, col, row).where(each_block < blocks).fold(kNoKeys, [&](const Index& so_far) {
+  state(of_part, col, row).where(each_block < tile_blocks - blocks_before).fold(kNoKeys, [&](const Index& so_far) {
     return merge(so_far, {weighted(of_part, each_block, col, row), mass(of_part, each_block, row),
                           top(of_part, each_block, row)});
   });
   if (split) {
-    const Element one = state(of_tile, op.reduce("part", parts), col, row);
+    auto each_part = op.reduce("part", parts);
+    const Element one = state(of_tile, each_part, col, row);
     state = op.stage("merged");
-    state(of_tile, col, row).fold(kNoKeys, [&](const Index& so_far) {
+    state(of_tile, col, row).where(each_part * part_blocks < tile_blocks).fold(kNoKeys, [&](const Index& so_far) {
       return merge(so_far, {one[0], one[1], one[2]});
     });
   }

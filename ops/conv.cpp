@@ -6,6 +6,88 @@
 namespace halyard {
 namespace {
 
+// What the ways to convolve have in common. Each tensor is indexed as if it were NHWC or OHWI.
+struct Convolution {
+  Op& op;
+  const ImageLayout& layout;
+  Window window;
+  Tensor padded, weight, bias, y;
+  Activation activation;
+  Loop batch;
+
+  Element tap(const Expr& filter, const Index& at, const Expr& channel) const {
+    return weight(layout(filter, at[0], at[1], channel));
+  }
+
+  void store(const Index& at, const Expr& filter, const Expr& sum, const Expr& condition = {}) const {
+    y(layout(batch, at[0], at[1], filter)).where(condition) = activation(sum + bias(filter));
+  }
+};
+
+// Each channel has one filter of its own.
+void depthwise(const Convolution& c) {
+  auto [row, col, channel, down, across] = c.op.loops("row", "col", "channel", "down", "across");
+  const Index taps = {c.op.reduce("down", "KH"), c.op.reduce("across", "KW")};
+  const Index here = c.layout(c.batch, row, col, channel);
+
+  auto filters = c.op.stage("filters"), sum = c.op.stage("sum");
+  filters(down, across, channel) = c.tap(channel, {down, across}, 0);
+  sum(here) += product(c.padded(c.batch, c.window.at({row, col}, taps), channel), filters(taps, channel));
+  c.store({row, col}, channel, sum(here));
+}
+
+// For each group, a product of matrices: of the pixels' patches, by the filters.
+void direct(const Convolution& c, bool pointwise) {
+  Op& op = c.op;
+  auto group = op.loop("group", "groups"), pixel = op.loop("pixel", "pixels");
+  auto feature = op.loop("feature", "group_O"), k = op.loop("k"), each_k = op.reduce("k", "group_C");
+  const Index tap = pointwise ? Index{} : Index{op.loop("down"), op.loop("across")};
+  const Index each_tap = pointwise ? Index{} : Index{op.reduce("down", "KH"), op.reduce("across", "KW")};
+  const Index offset = pointwise ? Index{0, 0} : tap;
+  const auto [row, col] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
+  const Expr filter = group * op.dim("group_O") + feature, channel = group * max(op.dim("group_C"), 0) + k;
+
+  auto patches = op.stage("patches"), filters = op.stage("filters"), sum = op.stage("sum");
+  patches(c.batch, group, pixel, tap, k) = c.padded(c.batch, c.window.at({row, col}, offset), channel);
+  filters(group, feature, tap, k) = c.tap(filter, offset, k);
+  sum(c.batch, group, pixel, feature) += product(patches(c.batch, group, pixel, each_tap, each_k), filters(group, feature, each_tap, each_k));
+  c.store({row, col}, filter, sum(c.batch, group, pixel, feature));
+}
+
+// Lavin and Gray's F(2x2, 3x3), arXiv:1509.09308: a patch of 4 by 4 gives 2 by 2 pixels, with 16
+// products in place of 36. Each transform is applied down and then across.
+void winograd(const Convolution& c) {
+  Op& op = c.op;
+  const Expr rows = op.dim("(OH + 1) / 2"), cols = op.dim("(OW + 1) / 2");
+  auto patch = op.loop("patch", rows * cols), feature = op.loop("feature", "O");
+  auto down = op.loop("down", 4), across = op.loop("across", 4), k = op.loop("k"), each_k = op.reduce("k", "C");
+  auto row = op.loop("row", 2), col = op.loop("col", 2);
+  const auto [top, left] = unflatten(patch, rows, cols);
+
+  using Line = std::function<Expr(const Expr&)>;
+  const auto of_image = [](const Expr& i, const Line& d) {  // d0 - d2, d1 + d2, d2 - d1, d1 - d3
+    return multiply_add(select(i == 1, 1.0f, -1.0f), d(select(i < 2, 2, i == 2, 1, 3)), d(select(i == 3, 1, i)));
+  };
+  const auto of_filter = [](const Expr& i, const Line& g) {
+    return mux(i, {g(0), (g(0) + g(1) + g(2)) * 0.5f, (g(0) - g(1) + g(2)) * 0.5f, g(2)});
+  };
+  const auto of_sums = [](const Expr& i, const Line& m) { return select(i == 0, m(0) + m(1) + m(2), m(1) - m(2) - m(3)); };
+  const auto both = [](const auto& transform, const Index& at, const auto& element) {
+    return transform(at[1], [&](const Expr& j) { return transform(at[0], [&](const Expr& i) { return element(i, j); }); });
+  };
+
+  auto patches = op.stage("patches"), filters = op.stage("filters"), sum = op.stage("sum");
+  patches(c.batch, down, across, patch, k) = both(of_image, {down, across}, [&](const Expr& i, const Expr& j) {
+    return c.padded(c.batch, 2 * top + i, 2 * left + j, k);
+  });
+  filters(feature, down, across, k) = both(of_filter, {down, across}, [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
+  sum(c.batch, down, across, patch, feature) += product(patches(c.batch, down, across, patch, each_k), filters(feature, down, across, each_k));
+  const Index at = {2 * top + row, 2 * left + col}, last = {op.dim("OH") - 1, op.dim("OW") - 1};
+  c.store({min(at[0], last[0]), min(at[1], last[1])}, feature,
+          both(of_sums, {row, col}, [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
+          at[0] <= last[0] && at[1] <= last[1]);
+}
+
 // LeCun et al., Proc. IEEE 1998; groups are from Krizhevsky, Sutskever and Hinton, NIPS 2012.
 // https://pytorch.org/docs/stable/generated/torch.nn.Conv2d.html
 void conv2d(Op& op) {
@@ -20,53 +102,31 @@ void conv2d(Op& op) {
   auto weight = op.input("weight", layout.shape({"O", "KH", "KW", "C/groups"}), {.constant = true});
   auto bias = op.input("bias", "[O]", {.absent = 0});
   const Expr in = op.dim("C"), out = op.dim("O");
-  op.require(groups > 0 && in % groups == 0 && out % groups == 0,
-             "groups must divide the channels of x and the filters of weight");
+  op.require(groups > 0 && in % groups == 0 && out % groups == 0, "groups must divide the channels of x and the filters of weight");
   const Window window{{op.dim("KH"), op.dim("KW")}, stride, dilation, padding};
   window.declare(op);
   auto y = op.output("y", layout.shape({"N", "OH", "OW", "O"}));
-  const Expr depth = op.dim("group_C", in / groups), features = op.dim("group_O", out / groups);
-  const Expr pixels = op.dim("pixels", op.dim("OH * OW"));
+  op.dim("group_C", in / groups);
+  op.dim("group_O", out / groups);
+  op.dim("pixels", op.dim("OH * OW"));
+
+  // No path depends on the size of the image, so packed weights serve any.
   const Expr unpadded = max(padding[0], padding[1], padding[2], padding[3]) == 0;
-  const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
-                                    {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-                                    {"general"}});
+  const Expr dense = max(groups, stride[0], stride[1], dilation[0], dilation[1]) == 1;
+  const std::string path = op.path({
+      {"depthwise", groups > 1 && in == groups && out == groups},
+      {"pointwise", op.dim("KH * KW") == 1 && unpadded},
+      {.name = "winograd", .condition = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16, .cpu_only = true},
+      {"general"}});
+
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
-  auto padded = op.stage("padded"), filters = op.stage("filters"), sum = op.stage("sum");
   const auto image = [&](const Expr& i, const Expr& j) { return x(layout(batch, i, j, channel)); };
-  padded(batch, row, col, channel) =
-      path == "pointwise" ? image(row, col) : window.read(op, {row, col}, 0, image);
+  auto padded = op.stage("padded");
+  padded(batch, row, col, channel) = path == "pointwise" ? image(row, col) : window.read(op, {row, col}, 0, image);
 
-  // The taps of a filter, as the loops of a sum and of its operands. A pointwise one has just one.
-  Index taps, tap_loops;
-  if (path != "pointwise") {
-    taps = {op.reduce("down", "KH"), op.reduce("across", "KW")};
-    tap_loops = {op.loop("down"), op.loop("across")};
-  }
-  const Index tap = tap_loops.empty() ? Index{0, 0} : tap_loops;
-
-  if (path == "depthwise") {
-    filters(tap, channel) = weight(layout(channel, tap[0], tap[1], 0));
-    const Index here = layout(batch, row, col, channel);
-    sum(here) +=
-        product(padded(batch, window.at({row, col}, taps), channel), filters(taps, channel));
-    y(here) = activation(sum(here) + bias(channel));
-    return;
-  }
-
-  // For each group, a product of matrices: of the pixels' patches, by the filters.
-  auto group = op.loop("group", groups), pixel = op.loop("pixel", pixels);
-  auto feature = op.loop("feature", features), k = op.reduce("k", depth), c = op.loop("k");
-  const auto [down, across] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
-  const Expr filter = group * features + feature;
-  auto patches = op.stage("patches");
-  patches(batch, group, pixel, tap_loops, c) =
-      padded(batch, window.at({down, across}, tap), group * max(depth, 0) + c);
-  filters(group, feature, tap_loops, c) = weight(layout(filter, tap[0], tap[1], c));
-  sum(batch, group, pixel, feature) +=
-      product(patches(batch, group, pixel, taps, k), filters(group, feature, taps, k));
-  y(layout(batch, down, across, filter)) =
-      activation(sum(batch, group, pixel, feature) + bias(filter));
+  const Convolution convolution{op, layout, window, padded, weight, bias, y, activation, batch};
+  if (path == "depthwise") return depthwise(convolution);
+  path == "winograd" ? winograd(convolution) : direct(convolution, path == "pointwise");
 }
 
 HALYARD_OPERATOR(conv2d);

@@ -8,18 +8,29 @@
 namespace halyard {
 namespace {
 
+struct Inputs {
+  const char *q, *k, *v;
+};
+
 // The vectors lie along the rows, so the softmax needs no sum across lanes, and keys and values are
 // only ever broadcast. A panel of rows goes through a whole block in the nearest cache.
-void schedule_prefill(Schedule& s) {
+void schedule_prefill(Schedule& s, const Inputs& in) {
   const Tile by_key = register_tile(s, "key", "row", 3), by_col = register_tile(s, "col", "row", 3);
   const TileSide& panel = by_key.cols;
   s.resize("rows", s.knob("rows", {96, 48, 192}));
-  s.resize("keys", s.knob("keys", {256, 128, 512}));
+  s.resize("keys", s.knob("keys", {240, 120, 480}));
 
+  // A token's head is a few cache lines, far from the next token's, which the CPU cannot foresee.
+  s.prefetch(in.q, "queries.row", 4);
+  s.prefetch(in.k, "keys.key", 8);
+  s.prefetch(in.v, "values.key", 8);
   block_panels(s, "queries", panel, {"k"});
-  block_panels(s, "values", by_col.rows, {"key"});
+  s.unroll("queries.k", 16);
+  move_inside(s, "queries", {"k_outer", "k_inner"});
+  s.vectorize("keys.k", 16);
+  block_panels(s, "values", {"col", 16}, {"key"});
+  move_inside(s, "values", {"key", "col_outer", "col_inner"});
   s.vectorize("values.col_inner");
-  s.vectorize("keys.k", s.lanes());
   for (const char* stage : {"first", "last"}) block_tiles(s, stage, {panel});
   move_inside(s, "scores", {"key"});
   block_tiles(s, "scores", {by_key.rows, panel});
@@ -48,16 +59,20 @@ void schedule_prefill(Schedule& s) {
 }
 
 // Each key and value is used just a few times, so the vectors lie along them as they are in memory.
-void schedule_decode(Schedule& s) {
+void schedule_decode(Schedule& s, const Inputs& in) {
   const int rows = s.variant("path", "one_row") ? 1 : 4;
   const Tile by_key{{"row", rows}, {"key", rows == 1 ? 8 : 2}},
       by_col{{"row", rows}, {"col", 2 * s.lanes()}};
   s.resize("rows", rows);
-  s.resize("keys", s.knob("keys", {64, 32, 128}));
+  const Size keys = s.knob("decode_keys", {32, 16, 64});
+  s.resize("keys", keys);
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
   s.compute_inline("values");
+  // While one block is used, the next is on its way.
+  s.prefetch(in.k, "scores.key", keys);
+  s.prefetch(in.v, "weighted.key", keys);
   block_tiles(s, "scores", {by_key.rows, by_key.cols});
   accumulate_dots(s, "scores", by_key, "k");
   for (const char* stage : {"logits", "weights"}) {
@@ -71,8 +86,10 @@ void schedule_decode(Schedule& s) {
   move_inside(s, "merged", {"part", "row", "col"});
   s.block("merged");
 
-  const Name task = parallel_through(s, "state", "state.part");
-  for (const char* stage : {"queries", "first", "last"}) s.compute_at(stage, task);
+  // The heads of a part lie in the same pages.
+  s.reorder("state.part", "state.head", "state.tile");
+  const Name task = parallel_through(s, "state", "state.tile");
+  s.compute_at("queries", task);
   for (const char* stage : {"scores", "logits", "peak", "top", "weights", "mass", "weighted"})
     s.compute_at(stage, "state.block");
   for (const char* loop :
@@ -82,11 +99,15 @@ void schedule_decode(Schedule& s) {
   s.compute_at("merged", parallel_through(s, "y", "y.tile"));
 }
 
+void schedule_cpu(Schedule& s, const Inputs& in) {
+  s.variant("path", "many_rows") ? schedule_prefill(s, in) : schedule_decode(s, in);
+}
+
 }  // namespace
 
-void schedule_attention_cpu(Schedule& s) {
-  s.variant("path", "many_rows") ? schedule_prefill(s) : schedule_decode(s);
-}
+void schedule_attention_cpu(Schedule& s) { schedule_cpu(s, {"q", "k", "v"}); }
+
+void schedule_attention_stacked_cpu(Schedule& s) { schedule_cpu(s, {"qkv", "qkv", "qkv"}); }
 
 // A block of threads has a tile of rows and up to 128 columns, whose state is in registers. Wider
 // values take more blocks, each of which computes the scores again.
@@ -141,7 +162,7 @@ void schedule_attention_gpu(Schedule& s) {
 
 HALYARD_CPU_SCHEDULE(attention, schedule_attention_cpu);
 HALYARD_GPU_SCHEDULE(attention, schedule_attention_gpu);
-HALYARD_CPU_SCHEDULE(attention_stacked, schedule_attention_cpu);
+HALYARD_CPU_SCHEDULE(attention_stacked, schedule_attention_stacked_cpu);
 HALYARD_GPU_SCHEDULE(attention_stacked, schedule_attention_gpu);
 
 }  // namespace halyard

@@ -8,73 +8,129 @@
 namespace halyard {
 namespace {
 
-void schedule_depthwise_rows(Schedule& s) {
-  // NHWC: the vectors lie along the channels.
+Tile tile_of(const Schedule& s, const std::string& rows) { return register_tile(s, rows, "feature", s.registers() / 8); }
+
+// The image with its padding, in f32 and with the channels last.
+void pad_image(Schedule& s) {
+  s.vectorize("padded.channel", s.lanes());
+  if (s.variant("layout", "NCHW")) s.reorder("padded.channel_outer", "padded.col");
+  parallel_through(s, "padded", "padded.row");
+}
+
+void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>& depth) {
+  block_panels(s, "filters", tile.cols, depth);
+  s.prepack("filters");
+  parallel_through(s, "filters", "filters.feature_outer");
+}
+
+// Returns the loop over tasks, each of which has 64 features for some tiles of rows.
+Name share_tiles(Schedule& s, const Tile& tile, const Size& rows) {
+  block_tiles(s, "y", {tile.rows, tile.cols});
+  const std::string down = "y." + tile.rows.loop + "_outer";
+  return parallel_through(s, "y", s.tile(down, "y.feature_outer", rows / tile.rows.size, s.knob("features", {64, 128}) / tile.cols.size)[1]);
+}
+
+void schedule_general(Schedule& s) {
+  const Tile tile = tile_of(s, "pixel");
+  pad_image(s);
+  pack_filters(s, tile, {"down", "across", "k"});
+  s.compute_inline("patches");
+  block_tiles(s, "sum", {tile.rows, tile.cols});
+  accumulate_tile(s, "sum", tile, {"down", "across", "k"});
+  move_inside(s, "y", {"group", "pixel", "feature"});
+  share_tiles(s, tile, s.knob("pixels", {96, 48, 192}));
+  // A panel is long, so it stays in the cache while the pixels pass.
+  s.reorder("y.feature_outer_inner", "y.pixel_outer_inner");
+  s.compute_at("sum", "y.pixel_outer_inner");
+  vectorize_side(s, "y", tile.cols);
+}
+
+void schedule_pointwise_filters(Schedule& s) {
+  const Tile tile = tile_of(s, "pixel");
+  const bool planar = s.variant("layout", "NCHW");
+  pack_filters(s, tile, {"k"});
+  s.compute_inline("padded");
+  // The tiles read pixels where they lie, if that is in f32 with the channels last.
+  if (!planar && s.dtype("x") == f32) {
+    s.compute_inline("patches");
+  } else {
+    const auto [some, pixel] = s.split("patches.pixel", 16);
+    const Name channels = s.vectorize("patches.k", s.lanes());
+    if (planar) s.reorder(channels, pixel);
+    parallel_through(s, "patches", some);
+  }
+  block_tiles(s, "sum", {tile.rows, tile.cols});
+  accumulate_tile(s, "sum", tile, {"k"});
+  move_inside(s, "y", {"group", "pixel", "feature"});
+  share_tiles(s, tile, s.knob("pixels", {96, 48, 192}));
+  // A panel is short, so the cost of finding a pixel is shared among several.
+  s.reorder("y.pixel_inner", "y.feature_outer_inner");
+  s.compute_at("sum", "y.pixel_outer_inner");
+  vectorize_side(s, "y", tile.cols);
+}
+
+void schedule_winograd(Schedule& s) {
+  const Tile tile = tile_of(s, "patch");
+  pad_image(s);
+  pack_filters(s, tile, {"down", "across", "k"});
+  move_inside(s, "filters", {"down", "across", "feature_inner"});
+  for (const char* loop : {"filters.down", "filters.across", "patches.across", "y.row", "y.col"}) s.unroll(loop);
+  s.vectorize("filters.feature_inner");
+  move_inside(s, "sum", {"feature", "patch"});
+  block_tiles(s, "sum", {tile.rows, tile.cols});
+  accumulate_tile(s, "sum", tile, {"k"});
+
+  move_inside(s, "y", {"patch", "feature", "row", "col"});
+  s.compute_at("sum", share_tiles(s, tile, s.knob("patches", {24, 12, 48})));
+  move_inside(s, "y", {"patch_inner", "feature_outer_inner", "feature_inner"});
+  s.vectorize("y.feature_inner", s.lanes());
+  move_inside(s, "y", {"row", "col", "feature_inner_inner"});
+  s.compute_at("patches", "sum.down");
+  s.vectorize("patches.k", s.lanes());
+  move_inside(s, "patches", {"across", "k_inner"});
+}
+
+// NHWC: the vectors lie along the channels.
+void schedule_depthwise_pixels(Schedule& s) {
   const Tile tile{{"col", 4}, {"channel", 2 * s.lanes()}};
   block_panels(s, "filters", tile.cols, {"down", "across"});
   s.prepack("filters");
-  block_panels(s, "padded", tile.cols, {"row", "col"});
+  block_tiles(s, "padded", {tile.cols});
   vectorize_side(s, "padded", tile.cols);
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});
-  const auto [band, row] = s.split("y.row", 8);
-  s.reorder(band, "y.channel_outer", row, "y.col_outer");
-  s.compute_at("padded", parallel_through(s, "y", "y.channel_outer"));
-  s.compute_at("sum", "y.col_outer");
+  s.compute_at("padded", parallel_through(s, "y", s.split("y.row", s.knob("rows", {7, 4, 14}))[0]));
+  s.compute_at("sum", "y.channel_outer");
+  s.unroll("y.col_inner");
   vectorize_side(s, "y", tile.cols);
 }
 
+// NCHW: they lie along the lines.
 void schedule_depthwise_planes(Schedule& s) {
-  // NCHW: they lie along the lines.
+  const Tile tile{{"row", 8}, {"col", s.lanes()}};
   s.prepack("filters");
   move_inside(s, "padded", {"row", "col"});
   s.block("padded");
   s.vectorize("padded.col", s.lanes());
-  const auto [band, row] = s.split("y.row", 32);
-  s.compute_at("padded", parallel_through(s, "y", band));
-  s.compute_at("sum", s.vectorize("y.col", s.lanes()));
-  s.vectorize("sum.col", s.lanes());
+  block_tiles(s, "sum", {tile.rows, tile.cols});
+  accumulate_tile(s, "sum", tile, {"down", "across"});
+  block_tiles(s, "y", {tile.rows, tile.cols});
+  const Name band = parallel_through(s, "y", s.split("y.row_outer", 8)[0]);
+  s.compute_at("padded", band);
+  s.compute_at("sum", "y.row_outer_inner");
+  s.reorder("y.row_inner", "y.col_outer");
+  vectorize_side(s, "y", tile.cols);
   s.specialize("stride[1]", 1);
 }
 
 }  // namespace
 
 void schedule_conv2d_cpu(Schedule& s) {
-  const bool planar = s.variant("layout", "NCHW"), pointwise = s.variant("path", "pointwise");
-  if (s.variant("path", "depthwise"))
-    return planar ? schedule_depthwise_planes(s) : schedule_depthwise_rows(s);
-
-  const Tile tile = register_tile(s, "pixel", "feature", s.registers() / 8);
-  std::vector<std::string> depth = {"down", "across", "k"};
-  if (pointwise) depth = {"k"};
-  block_panels(s, "filters", tile.cols, depth);
-  s.prepack("filters");
-  parallel_through(s, "filters", "filters.feature_outer");
-
-  // The tiles read pixels where they lie, if that is in f32 with the channels last.
-  s.compute_inline(pointwise ? "padded" : "patches");
-  if (pointwise && !planar && s.dtype("x") == f32) {
-    s.compute_inline("patches");
-  } else if (pointwise) {
-    s.vectorize("patches.k", s.lanes());
-    parallel_through(s, "patches", s.split("patches.pixel", 16)[0]);
-  } else {
-    s.vectorize("padded.channel", s.lanes());
-    parallel_through(s, "padded", "padded.row");
-  }
-
-  block_tiles(s, "sum", {tile.rows, tile.cols});
-  accumulate_tile(s, "sum", tile, depth);
-  move_inside(s, "y", {"group", "pixel", "feature"});
-  block_tiles(s, "y", {tile.rows, tile.cols});
-  const auto [pixels, features, pixel, feature] =
-      s.tile("y.pixel_outer", "y.feature_outer", s.knob("task_tiles", {16, 8, 32}),
-             s.knob("task_panels", {4, 2, 8}));
-  s.reorder(feature, pixel);
-  parallel_through(s, "y", features);
-  s.compute_at("sum", pixel);
-  vectorize_side(s, "y", tile.cols);
+  if (s.variant("path", "general")) return schedule_general(s);
+  if (s.variant("path", "pointwise")) return schedule_pointwise_filters(s);
+  if (s.variant("path", "winograd")) return schedule_winograd(s);
+  s.variant("layout", "NCHW") ? schedule_depthwise_planes(s) : schedule_depthwise_pixels(s);
 }
 
 void schedule_conv2d_gpu(Schedule& s) {

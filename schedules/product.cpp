@@ -38,8 +38,8 @@ void schedule_dots(Schedule& s, bool one_row) {
 }
 
 // A task goes through k in slices, so that a slice of a panel stays in the nearest cache while all
-// the task's rows use it. Returns the loop over those slices.
-Name schedule_slices(Schedule& s, const Tile& tile, const std::string& left, const Name& panels) {
+// the task's rows use it.
+void schedule_slices(Schedule& s, const Tile& tile, const std::string& left, const Name& panels) {
   const Size slice = s.knob("slice", {256, 128, 512});
   const StageLoops rows = s.buffer(left);
   s.split(rows["k"], slice);
@@ -61,7 +61,7 @@ Name schedule_slices(Schedule& s, const Tile& tile, const std::string& left, con
   s.compute_at("sum", share_tiles(s, tile, s.knob("task_rows", {256, 128, 512}) / tile.rows.size,
                                   s.knob("task_panels", {4, 2, 8}))[0]);
   s.vectorize("y.col_inner", s.lanes());
-  return "sum.col_outer";
+  
 }
 
 // Of a matrix whose rows become the columns of panels: each row is read a cache line at a time.
@@ -86,8 +86,8 @@ void schedule_linear_cpu(Schedule& s) {
     s.parallel(panels["col_outer"]);
   }
   if (one_row) tile.rows.size = 1;
-  const Name slice = schedule_slices(s, tile, "x", panels);
-  if (!packed) s.compute_at(panels, slice);
+  schedule_slices(s, tile, "x", panels);
+  if (!packed) s.compute_at(panels, "sum.col_outer");
 }
 
 void schedule_matmul_cpu(Schedule& s) {
@@ -95,7 +95,9 @@ void schedule_matmul_cpu(Schedule& s) {
   const StageLoops panels = s.buffer("b");
   block_panels(s, panels, tile.cols, {"k"});
   vectorize_side(s, panels, tile.cols);
-  s.compute_at(panels, schedule_slices(s, tile, "a", panels));
+  schedule_slices(s, tile, "a", panels);
+  s.compute_at(panels, "sum.k_outer");
+  move_inside(s, panels, {"col_outer", "col_inner_outer", "col_inner_inner"});
 }
 
 void schedule_linear_gpu(Schedule& s) {

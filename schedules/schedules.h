@@ -54,8 +54,8 @@ void schedule_conv2d_gpu(Schedule& s);
 // For maxpool2d and avgpool2d.
 void schedule_pool_cpu(Schedule& s);
 void schedule_pool_gpu(Schedule& s);
-// For attention_stacked too.
 void schedule_attention_cpu(Schedule& s);
-void schedule_attention_gpu(Schedule& s);
+void schedule_attention_stacked_cpu(Schedule& s);
+void schedule_attention_gpu(Schedule& s);  // for both
 
 }  // namespace halyard

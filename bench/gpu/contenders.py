@@ -62,7 +62,7 @@ def halyard(library: Library, cuda: Cuda, case: Case, sets: int) -> Iterator[Gra
         calls = [
             Call(
                 library,
-                case.op,
+                case,
                 {n: DLTensor.of(t, places[n][i]) for n, t in data.items()},
                 context,
             )

@@ -158,6 +158,7 @@ void Builder::add_stage(Stage stage, const std::string& target, const Index& ind
         fail("an input cannot be assigned to");
       if (stage.reduces()) fail("an output is stored once: reduce in a stage, and assign that");
       stage.kind = Stage::Kind::store;
+      if (stage.needed.defined()) fail("until() is for intermediate stages: use where()");
     } else if (stage.condition.defined() && !stage.reduces()) {
       fail("where() is for stores and reductions: use select()");
     }

@@ -24,9 +24,10 @@ class Buffers {
   Expr load_stored(int t, const Index& index) const;
   // Widened. An optional input is loaded like any other, until guard_loads().
   Expr load(int t, const Index& index) const;
+  // With Limits::steady_load() for each load of an index tensor, which nothing ever stores to.
+  Expr with_steady_indices(const Expr& e) const;
   // The inputs that are optional, and those that a stage's condition reads: Halide may test that
-  // even
-  // when the stage's loops, and the tensor, are empty.
+  // even when the stage's loops, and the tensor, are empty.
   std::map<std::string, OptionalBuffer> guarded_inputs(const std::vector<Stage>& stages) const;
   // Of an axis of coordinates(), as the runtime gives it.
   Expr stride(int t, int axis) const;

@@ -70,7 +70,9 @@ Interface Recipe::interface() const {
 }
 
 std::shared_ptr<Log> Recipe::unscheduled(const Variant& variant, const Target& target) const {
-  Definition definition = define(name, algorithm, variant);
+  Variant wanted = variant;
+  wanted.on_gpu = target.is_gpu();
+  Definition definition = define(name, algorithm, wanted);
   // The runtime has one table for all of a form's kernels.
   const auto matches = [&](const runtime::Signature& form) {
     return std::memcmp(&form, &definition.interface.signature, sizeof form) == 0;
@@ -90,6 +92,7 @@ std::shared_ptr<Log> Recipe::scheduled(const Variant& variant, const Target& tar
   if (target.is_gpu() && !schedule)
     fail("{} has no GPU schedule: give it one with HALYARD_GPU_SCHEDULE or --schedule", name);
   if (schedule) within(name, [&] { schedule(s); });
+  log->drop_unused_knobs();
   log->check();
   return log;
 }

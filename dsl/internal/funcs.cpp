@@ -64,10 +64,11 @@ class BindSymbols : public ir::IRMutator {
 
 class Funcs {
  public:
-  Funcs(const Nest& nest, const Buffers& buffers, const Halide::Target& target)
+  Funcs(const Nest& nest, const Buffers& buffers, const Halide::Target& target, Limits& limits)
       : nest_(nest), definition_(*nest.definition), buffers_(buffers), target_(target) {
-    for (const Stage& stage : nest.stages) define(stage);
-    for (const Stage& stage : nest.stages) schedule(stage);
+    std::vector<Stage> stages;
+    for (const Stage& stage : nest.stages) define(stages.emplace_back(limits.hide(nest, stage)));
+    for (const Stage& stage : stages) schedule(stage);
     for (const Stage& stage : nest.stages) {
       if (stage.with) share_loops(stage, *stage.with);
     }
@@ -89,6 +90,7 @@ class Funcs {
         return mark_opaque(
             make_multiply_add(without_opaque(a[0]), without_opaque(a[1]), without_opaque(a[2])));
       }
+      if (Limits::is_end(node)) return buffers_.with_steady_indices(node);
       const auto read = as_read(node);
       if (!read) return node;
       if (const int t = definition_.readable(read->name); t >= 0)
@@ -171,7 +173,7 @@ class Funcs {
       const auto dtype = stage.storage();
       const Expr value =
           with_prefetches(stage, dtype ? encode(*dtype, stage.value()) : translate(stage.value()));
-      f(vars) = stage.condition.defined() ? ir::make_zero(value.type()) : value;
+      f(vars) = stage.condition.defined() ? Halide::undef(value.type()) : value;
       if (stage.condition.defined())
         define_update(f, stage, {}, reversed(stage.axis_variables()), value);
     }
@@ -355,13 +357,15 @@ class Funcs {
     if (has_update(stage)) arrange(f.update(), stage, true);
     if (stage.kind == Stage::Kind::store) return;
     arrange(f, stage, false);
+    const bool blocked = std::ranges::any_of(stage.axes, &Axis::whole);
     for (const Axis& axis : stage.axes) {
       if (axis.bound.defined()) f.bound_storage(Halide::Var(axis.name), translate(axis.bound));
       if (axis.whole || stage.prepacked)
         f.bound(Halide::Var(axis.name), translate(axis.min), translate(axis.extent));
+      // The tests of a tail hide this from Halide, and the tile would not be in registers.
+      if (blocked && !axis.whole && stage.at && nest_.is_fixed(stage, axis.name, *stage.at)) f.bound_extent(Halide::Var(axis.name), 1);
     }
-    if (stage.components() > 1)
-      f.bound(kComponent, 0, static_cast<int>(stage.components())).unroll(kComponent);
+    if (stage.components() > 1) f.bound(kComponent, 0, static_cast<int>(stage.components())).unroll(kComponent);
     f.compute_at(stage.at ? loop_level(*stage.at) : Halide::LoopLevel::root());
     if (stage.slides && stage.at) {
       const std::vector<Place> path = nest_.path(stage);
@@ -398,8 +402,8 @@ std::string func_name(const Stage& stage) {
 }
 
 std::vector<Func> make_funcs(const Nest& nest, const Buffers& buffers,
-                             const Halide::Target& target) {
-  return Funcs(nest, buffers, target).outputs;
+                             const Halide::Target& target, Limits& limits) {
+  return Funcs(nest, buffers, target, limits).outputs;
 }
 
 }  // namespace halyard::internal

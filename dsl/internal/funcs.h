@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dsl/internal/buffers.h"
-#include "dsl/internal/nest.h"
+#include "dsl/internal/limits.h"
 
 namespace halyard::internal {
 
@@ -11,6 +11,6 @@ std::string func_name(const Stage& stage);
 
 // One Func for each store, in order. Each has its own buffer, even where two store to one tensor.
 std::vector<Halide::Func> make_funcs(const Nest& nest, const Buffers& buffers,
-                                     const Halide::Target& target);
+                                     const Halide::Target& target, Limits& limits);
 
 }  // namespace halyard::internal

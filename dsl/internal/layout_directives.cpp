@@ -14,8 +14,7 @@ void check_blockable(const Nest& nest, const Stage& stage) {
     fail("{} is plain Halide, and has its own schedule", stage.name);
   if (nest.group(stage).size() > 1) fail("{} shares its loops, by compute_with", stage.name);
   if (stage.slides) fail("{} slides, by reuse_at", stage.name);
-  if (stage.kind == Stage::Kind::pure && stage.condition.defined())
-    fail("{} is padded already", stage.name);
+  
   if (!stage.levels.empty() && stage.levels.back().reduces &&
       stage.levels.back().kind == Level::Kind::vectorized)
     fail("the reduction of {} is vectorized: block it before that", stage.name);
@@ -52,8 +51,9 @@ class Blocks {
     for (const auto* axes : {&stage.axes, &stage.reductions}) {
       for (const Axis& axis : *axes) {
         Expr value = loop_variable(axis.name);
-        // A reduction computes its padding too, so that a tile has no tests in it.
-        const bool padded = stage.reduces() && axes == &stage.axes;
+        // An intermediate stage computes its padding too, from its last element, so that a tile has no
+        // tests in it.
+        const bool padded = stage.tensor < 0 && axes == &stage.axes;
         Index tests;
         for (const Transform& t : stage.transforms) {
           if (!ir::expr_uses_var(value, t.whole)) continue;
@@ -152,6 +152,7 @@ void block(Nest& nest, const std::string& name) {
 
   const Blocks blocks(nest, stage);
   if (stage.condition.defined()) stage.condition = blocks.convert(stage.condition);
+  if (stage.needed.defined()) stage.needed = blocks.convert(stage.needed);
   if (blocks.guard.defined())
     stage.condition = stage.condition.defined() ? blocks.guard && stage.condition : blocks.guard;
   for (auto& [read, ahead] : stage.prefetches) {

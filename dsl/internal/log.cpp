@@ -165,6 +165,10 @@ Size Log::knob(const std::string& name, const std::vector<int>& values, const st
   return {knob.chosen, full};
 }
 
+void Log::drop_unused_knobs() {
+  std::erase_if(knob_settings_, [&](const auto& setting) { return index_of(knobs_, setting.first) < 0; });
+}
+
 void Log::check() const {
   within(definition().interface.name, [&] {
     for (const auto& setting : knob_settings_) {

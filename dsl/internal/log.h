@@ -39,6 +39,9 @@ class Log {
   void load(const std::string& text, const std::string& source, const std::string& scope,
             bool any_operator);
 
+  // A knob that was set may belong to another of the operator's variants.
+  void drop_unused_knobs();
+
   // Throws if the schedule as a whole is wrong.
   void check() const;
 

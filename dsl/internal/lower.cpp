@@ -87,10 +87,19 @@ std::map<std::string, Expr> sliding_conditions(const Nest& nest, const Buffers& 
   return conditions;
 }
 
+bool fuses_multiply_adds(const Nest& nest) {
+  bool found = false;
+  for (const Stage& stage : nest.stages) {
+    for (const Expr& e : stage.expressions())
+      for_each_node(e, [&](const Expr& node) { found |= as_multiply_add(node) != nullptr; });
+  }
+  return found && nest.target.has_multiply_add();
+}
+
 class Finish : public ir::IRMutator {
  public:
-  Finish(const Log& log, const Buffers& buffers, const std::vector<Halide::Func>& outputs)
-      : log_(log), buffers_(buffers) {
+  Finish(const Log& log, const Buffers& buffers, const Limits& limits, const std::vector<Halide::Func>& outputs)
+      : log_(log), buffers_(buffers), limits_(limits) {
     for (int t = 0; t < std::ssize(log.definition().operands); ++t)
       note_stride(t, buffers.input(t).name());
     std::map<int, std::string> first_store;
@@ -114,8 +123,8 @@ class Finish : public ir::IRMutator {
 
   Stmt mutate(const Stmt& lowered) override {
     const Target& target = log_.target();
-    Stmt general =
-        stream_stores(lowered, streamed_, Target{target.arch, target.isa}.vector_bytes());
+    Stmt general = limits_.reveal(lowered, [&](const Expr& e) { return buffers_.bind_symbols(e); });
+    general = stream_stores(general, streamed_, Target{target.arch, target.isa}.vector_bytes());
     general = alias_buffers(general, aliases_);
     general = guard_sliding_loops(general, sliding_conditions(log_.nest(), buffers_));
     Stmt s = general;
@@ -127,7 +136,7 @@ class Finish : public ir::IRMutator {
     }
     s = with_unit_strides(s, unit_strides_);
     if (target.isa >= Isa::avx512) s = shuffle_halves(s);
-    s = lower_multiply_adds(lower_prefetches(s), target.has_multiply_add());
+    s = lower_multiply_adds(lower_prefetches(s), fuses_multiply_adds(log_.nest()));
     s = guard_loads(s, buffers_.guarded_inputs(log_.nest().stages));
     return add_plan(s, plan_inputs(log_.nest(), buffers_));
   }
@@ -141,6 +150,7 @@ class Finish : public ir::IRMutator {
 
   const Log& log_;
   const Buffers& buffers_;
+  const Limits& limits_;
   std::set<std::string> streamed_;
   std::map<std::string, std::string> aliases_;
   std::set<std::string> unit_strides_;
@@ -151,12 +161,20 @@ class Finish : public ir::IRMutator {
 Halide::Module lower(const Log& log, const std::string& name) {
   const Halide::Target target(log.target().halide_target());
   const Buffers buffers(log.definition(), target);
-  const std::vector<Halide::Func> outputs = make_funcs(log.nest(), buffers, target);
-  Finish finish(log, buffers, outputs);
+  Limits limits;
+  const std::vector<Halide::Func> outputs = make_funcs(log.nest(), buffers, target, limits);
+  Finish finish(log, buffers, limits, outputs);
   Halide::Pipeline pipeline(outputs);
   pipeline.add_custom_lowering_pass(&finish, nullptr);
-  return pipeline.compile_to_module(buffers.arguments(), name, target,
-                                    Halide::LinkageType::ExternalPlusArgv);
+  Halide::Module strict = pipeline.compile_to_module(buffers.arguments(), name, target, Halide::LinkageType::ExternalPlusArgv);
+  if (!fuses_multiply_adds(log.nest())) return strict;
+  // Each operation is marked strict by now. The target's flag would make the multiply-adds so too.
+  Halide::Module module(name, target.without_feature(Halide::Target::StrictFloat));
+  module.set_any_strict_float(true);
+  module.set_conceptual_code_stmt(strict.get_conceptual_stmt());
+  for (const ir::LoweredFunc& function : strict.functions()) module.append(function);
+  for (const Halide::Buffer<>& constant : strict.buffers()) module.append(constant);
+  return module;
 }
 
 }  // namespace halyard::internal

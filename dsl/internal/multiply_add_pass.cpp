@@ -12,15 +12,28 @@ class LowerMultiplyAdds : public ir::IRMutator {
  private:
   using IRMutator::visit;
 
+  // Halide has no strict form of a conversion, so that is fast math too.
+  Expr visit(const ir::Cast* op) override {
+    const Expr value = mutate(op->value);
+    if (!fused_ || !op->type.is_float() || !value.type().is_float()) return ir::Cast::make(op->type, value);
+    return hidden(ir::Cast::make(op->type, op->type.bits() < value.type().bits() ? hidden(value) : value));
+  }
+
+  // What goes straight into fast math need not be hidden from it.
+  Expr operand(const Expr& e) {
+    const auto* widened = e.as<ir::Cast>();
+    if (widened != nullptr && e.type().bits() > widened->value.type().bits())
+      return ir::Cast::make(e.type(), mutate(widened->value));
+    return mutate(e);
+  }
+
   Expr visit(const ir::Call* op) override {
-    Expr e = IRMutator::visit(op);
-    if (op->name == kOpaque) return fused_ ? hidden(without_opaque(e)) : without_opaque(e);
-    const ir::Call* call = as_multiply_add(e);
-    if (call == nullptr) return e;
-    const Index& a = call->args;
+    if (op->name == kOpaque) return fused_ ? hidden(mutate(op->args[0])) : mutate(op->args[0]);
+    if (as_multiply_add(op) == nullptr) return IRMutator::visit(op);
+    const Index a = {operand(op->args[0]), operand(op->args[1]), mutate(op->args[2])};
     if (fused_) return ir::Add::make(ir::Mul::make(a[0], a[1]), a[2]);
     const auto strict = [&](ir::Call::IntrinsicOp operation, const Expr& x, const Expr& y) {
-      return ir::Call::make(e.type(), operation, {x, y}, ir::Call::PureIntrinsic);
+      return ir::Call::make(op->type, operation, {x, y}, ir::Call::PureIntrinsic);
     };
     return strict(ir::Call::strict_add, strict(ir::Call::strict_mul, a[0], a[1]), a[2]);
   }

@@ -38,6 +38,8 @@ struct Nest {
   // The loops around a stage's body, outermost first, each canonical.
   std::vector<Place> path(const Stage& stage) const;
   bool is_inside(const Stage& stage, const Place& loop) const;
+  // Whether one iteration of a loop needs just one value of an axis of a stage inside it.
+  bool is_fixed(const Stage& stage, const std::string& axis, const Place& loop) const;
 
   std::vector<const Stage*> consumers(const Stage& producer) const;
   // Directly or not.

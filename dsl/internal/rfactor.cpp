@@ -32,7 +32,7 @@ void absorb_transforms(Stage& stage) {
   for (Level& level : stage.levels) {
     if (!level.reduces) continue;
     stage.reductions.push_back({level.name, level.extent, 0, level.bound});
-    level.origins = {level.name};
+    level.origins.insert(level.name);
   }
 }
 

@@ -60,6 +60,7 @@ std::vector<Expr> Stage::expressions() const {
     all.push_back(write.value);
   }
   if (condition.defined()) all.push_back(condition);
+  if (needed.defined()) all.push_back(needed);
   return all;
 }
 
@@ -69,6 +70,7 @@ void Stage::rewrite_expressions(const std::function<Expr(const Expr&)>& f) {
     write.value = f(write.value);
   }
   if (condition.defined()) condition = f(condition);
+  if (needed.defined()) needed = f(needed);
 }
 
 void Stage::rewrite_prefetches(const std::function<Expr(const Expr&)>& f) {

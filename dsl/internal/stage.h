@@ -79,7 +79,8 @@ struct Stage {
   // any indices, and several at once.
   std::vector<Write> writes;
   Index initial;    // a fold's state
-  Expr condition;   // where it writes, which terms it reduces, or where it is not padded with 0
+  Expr condition;   // where it writes, or which terms it reduces
+  Expr needed;  // of a pure stage: where its values matter
   int tensor = -1;  // of a store
   // Of a stage in plain Halide.
   std::vector<std::string> inputs;

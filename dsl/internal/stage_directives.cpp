@@ -15,8 +15,7 @@ constexpr size_t kMaxSpecializations = 4;
 std::string buffer_result(Nest& nest, const Place& loop) {
   Stage& stage = nest.stage(loop.stage);
   if (stage.kind == Stage::Kind::fold) fail("{} is a fold, so it cannot be buffered", stage.name);
-  if (stage.kind == Stage::Kind::pure && stage.condition.defined())
-    fail("{} is padded: buffer it before block", stage.name);
+  
   if (stage.writes.size() > 1)
     fail("{} stores several elements at once, so it cannot be buffered", stage.name);
   for (int d = 0; d <= nest.depth(loop); ++d) {
@@ -147,12 +146,14 @@ Stage& insert_stage(Nest& nest, Stage stage, const std::string& before) {
 
 void replace_reads(Stage& stage, const std::string& name,
                    const std::function<Expr(Halide::Type, const Read&)>& f) {
-  stage.rewrite_expressions([&](const Expr& e) {
+  const auto replace = [&](const Expr& e) {
     return rewrite(e, [&](const Expr& node) {
       const auto read = as_read(node);
       return read && read->name == name ? f(node.type(), *read) : node;
     });
-  });
+  };
+  stage.rewrite_expressions(replace);
+  stage.rewrite_prefetches(replace);
 }
 
 void move_attachments(Nest& nest, const Place& from, const Place& to) {
@@ -217,8 +218,7 @@ void compute_with(Nest& nest, const std::string& name, const Place& loop) {
 void compute_inline(Nest& nest, const std::string& name) {
   const Stage stage = intermediate(nest, name);
   if (stage.reduces()) fail("{} is a reduction, which needs loops: use compute_at", name);
-  if (stage.prepacked || stage.condition.defined())
-    fail("{} is packed or padded, so it must be stored", name);
+  if (stage.prepacked) fail("{} is packed ahead of time, so it must be stored", name);
   for (const Stage& other : nest.stages) {
     if (other.at && other.at->stage == name)
       fail("{} is computed at {}", other.name, other.at->text());
@@ -280,7 +280,7 @@ void prefetch(Nest& nest, const std::string& name, const Place& loop, int distan
     for (Expr& e : t >= 0 ? std::span(read.index) : std::span<Expr>()) {
       for (const Read& inner : reads_in(e)) {
         const auto moves = [&](const Expr& i) { return ir::expr_uses_var(i, loop.loop); };
-        if (nest.definition->readable(inner.name) < 0 || std::ranges::any_of(inner.index, moves))
+        if (std::ranges::any_of(inner.index, moves))
           fail("{} is read at an index from another tensor, which is not known ahead", name);
       }
       e = substitute_loops({{loop.loop, loop_variable(loop.loop) + distance}}, e);

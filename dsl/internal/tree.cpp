@@ -21,37 +21,16 @@ class Tree {
     text += fmt::format("{}{:{}}{}", text.empty() ? "" : "\n", "", 2 * indent, content);
   }
 
-  // Whether one iteration of `loop` needs just one value of an axis of a stage inside it.
-  bool is_fixed(const Stage& stage, const std::string& axis, const Place& loop) const {
-    const std::vector<Place> path = nest_.path(stage);
-    const auto last = std::ranges::find(path, nest_.canonical(loop));
-    if (last == path.end()) return false;
-    const auto around = static_cast<int>(path.size() - stage.levels.size());
-    const int outside = static_cast<int>(last - path.begin()) + 1 - around;
-    if (outside > 0) {
-      return std::none_of(stage.levels.begin() + outside, stage.levels.end(),
-                          [&](const Level& level) { return level.origins.contains(axis); });
-    }
-    const int a = index_of(stage.axes, axis);
-    bool fixed = a >= 0;
-    for (const Stage* consumer : nest_.consumers(stage)) {
-      for (const Read& read : consumer->reads()) {
-        if (!fixed || read.name != stage.name) continue;
-        const std::string index = as_loop(read.index[a]);
-        fixed = !index.empty() && is_fixed(*consumer, index, loop);
-      }
-    }
-    return fixed;
-  }
-
   std::string body(const Stage& stage) const {
     if (stage.kind == Stage::Kind::halide) return stage.name + " = <Halide>";
     std::vector<std::string> targets;
     for (const Write& write : stage.writes) {
       std::vector<std::string> index;
-      std::ranges::transform(write.index, std::back_inserter(index), [](const Expr& e) {
-        const std::vector<Read> reads = reads_in(e);
-        return reads.empty() ? to_text(e) : reads[0].name + "[...]";
+      std::ranges::transform(write.index, std::back_inserter(index), [](const Expr& e) -> std::string {
+ const std::vector<Read> reads = reads_in(e);
+        constexpr size_t kLongest = 40;
+        if (!reads.empty()) return reads[0].name + "[...]";
+        return to_text(e).size() <= kLongest ? to_text(e) : "...";
       });
       const std::string& name =
           stage.tensor >= 0 ? nest_.definition->operands[stage.tensor].name : stage.name;
@@ -72,7 +51,7 @@ class Tree {
     const Level& level = stage.levels[depth];
     const Place here{stage.name, level.name};
     const bool single =
-        stage.at && level.origins.contains(level.name) && is_fixed(stage, level.name, *stage.at);
+        stage.at && level.origins.contains(level.name) && nest_.is_fixed(stage, level.name, *stage.at);
     line(indent, fmt::format("for {} in {}({}):", here.text(),
                              stage.tensorized == level.name      ? "tensorized"
                              : level.kind == Level::Kind::serial ? "range"

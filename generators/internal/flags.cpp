@@ -76,14 +76,16 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
     std::set<std::string> known;
     for (Recipe& recipe : recipes) {
       const Interface op = recipe.interface();
-      const Variant any{op.allowed_types(0, f32).at(0), {}};
       for (const Backend backend : backends) {
         const Target target = host_target(recipe.backend_for(backend));
-        const auto knobs = names_of(recipe.scheduled(any, target)->knobs());
-        known.insert(knobs.begin(), knobs.end());
-        if (std::ranges::count(knobs, name) == 0) continue;
-        (target.is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs)[name] =
-            static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
+        auto& set = target.is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs;
+        for (const Variant& variant : variants_of(op, {op.allowed_types(0, f32).at(0), {}})) {
+          const auto knobs = names_of(recipe.scheduled(variant, target)->knobs());
+          known.insert(knobs.begin(), knobs.end());
+          if (std::ranges::count(knobs, name) == 0) continue;
+          set[name] = static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
+          break;
+        }
       }
     }
     if (!known.contains(name)) throw Error(unknown("knob", name, {known.begin(), known.end()}));

@@ -1,0 +1,1 @@
+"""The rows for attention, conv2d and linear."""

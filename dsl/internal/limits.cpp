@@ -1,0 +1,130 @@
+#include "dsl/internal/limits.h"
+
+#include "dsl/internal/text.h"
+
+namespace halyard::internal {
+namespace {
+
+const std::string kMark = "halyard_limit_", kLoadMark = "halyard_load_";
+
+// Halide needs an end before the stages that give it have been computed.
+Expr without_stages(const Nest& nest, const Expr& e) {
+  return rewrite(e, [&](const Expr& node) {
+    const auto read = as_read(node);
+    if (!read || nest.definition->readable(read->name) >= 0) return node;
+    const Stage& stage = nest.stage(read->name);
+    if (stage.kind != Stage::Kind::pure ) return node;
+    return without_stages(nest, substitute_loops(stage.axes_at(read->index), stage.value()));
+  });
+}
+
+// Takes the loops and reads out of an expression.
+class Arguments : public ir::IRGraphMutator {
+ public:
+  using IRGraphMutator::mutate;
+  Expr mutate(const Expr& e) override {
+    if (as_loop(e).empty() && !as_read(e)) return IRGraphMutator::mutate(e);
+    const auto known = std::ranges::find_if(found, [&](const Expr& other) { return ir::graph_equal(e, other); });
+    const auto position = known - found.begin();
+    if (known == found.end()) found.push_back(e);
+    return state_variable(e.type(), position);
+  }
+
+  Index found;
+};
+
+class Reveal : public ir::IRMutator {
+ public:
+  explicit Reveal(Index ends) : ends_(std::move(ends)) {}
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const ir::Call* op) override {
+    Expr e = IRMutator::visit(op);
+    if (op->name.starts_with(kLoadMark)) {
+      const Index& a = e.as<ir::Call>()->args;
+      return either(a[2], ir::Load::make(op->type, op->name.substr(kLoadMark.size()), a[1], {}, {}, ir::const_true(), {}), 0);
+    }
+    if (!Limits::is_end(op)) return e;
+    const Expr& end = ends_[std::stoi(op->name.substr(kMark.size()))];
+    return ir::common_subexpression_elimination(substitute_state(e.as<ir::Call>()->args, end));
+  }
+
+  // Halide leaves the test in a loop that it has shortened.
+  ir::Stmt visit(const ir::For* op) override {
+    const auto* test = op->body.as<ir::IfThenElse>();
+    const auto* less = test != nullptr && !test->else_case.defined() ? test->condition.as<ir::LT>() : nullptr;
+    if (less == nullptr || as_loop(less->a) != op->name || less->b.as<ir::Variable>() == nullptr || as_loop(less->b) == op->name)
+      return IRMutator::visit(op);
+    return ir::For::make(op->name, mutate(op->min), min(mutate(op->extent), less->b - mutate(op->min)), op->for_type,
+                         op->partition_policy, op->device_api, mutate(test->then_case));
+  }
+
+  Index ends_;
+};
+
+}  // namespace
+
+Expr Limits::hide(const Nest& nest, const Stage& stage, const Expr& term) {
+  const auto* less = term.as<ir::LT>();
+  if (less == nullptr || less->b.type() != Halide::Int(32)) return {};
+  const Expr end = without_hints(without_stages(nest, less->b));
+  const auto varies = [&](const std::string& loop) {
+    return ir::expr_uses_var(less->a, loop) || std::ranges::any_of(stage.levels, [&](const Level& level) {
+      return level.kind == Level::Kind::vectorized && level.origins.contains(loop);
+    });
+  };
+  if (reads_in(less->b).empty() || !reads_in(less->a).empty() || std::ranges::any_of(loops_in(end), varies)) return {};
+  Arguments arguments;
+  const Expr general = arguments.mutate(end);
+  const auto known = std::ranges::find_if(ends_, [&](const Expr& e) { return ir::graph_equal(e, general); });
+  const std::string name = kMark + std::to_string(known - ends_.begin());
+  if (known == ends_.end()) ends_.push_back(general);
+  return less->a < ir::Call::make(end.type(), name, arguments.found, ir::Call::PureExtern);
+}
+
+Stage Limits::hide(const Nest& nest, Stage stage) {
+  Index terms;
+  for (const Expr& term : terms_of(stage.condition)) {
+    const Expr hidden = stage.reduces() ? hide(nest, stage, term) : Expr();
+    terms.push_back(hidden.defined() ? hidden : term);
+  }
+  if (stage.needed.defined()) {
+    // A block is computed whole if any of it is needed, and so is a loop that is split further.
+    std::map<std::string, Expr> starts;
+    for (const Axis& axis : stage.axes) {
+      if (axis.whole) starts[axis.name] = 0;
+    }
+    const auto* less = stage.needed.as<ir::LT>();
+    const Expr first = ir::simplify(substitute_loops(starts, less->a));
+    const auto is_serial = [&](const std::string& loop) {
+      const int depth = index_of(stage.levels, loop);
+      return depth >= 0 && stage.levels[depth].kind == Level::Kind::serial;
+    };
+    const Expr hidden = std::ranges::all_of(loops_in(first), is_serial) ? hide(nest, stage, ir::LT::make(first, less->b)) : Expr();
+    if (hidden.defined() && !stage.slides && nest.group(nest.stage(stage.name)).size() == 1) terms.push_back(hidden);
+  }
+  stage.condition = {};
+  for (const Expr& term : terms) stage.condition = stage.condition.defined() ? stage.condition && term : term;
+  return stage;
+}
+
+bool Limits::is_end(const Expr& e) {
+  const auto* call = e.as<ir::Call>();
+  return call != nullptr && call->name.starts_with(kMark);
+}
+
+Expr Limits::steady_load(const Halide::Parameter& buffer, const Expr& offset, const Expr& readable) {
+  const Expr pointer = ir::Variable::make(Halide::Handle(), buffer.name(), buffer);
+  return ir::Call::make(buffer.type(), kLoadMark + buffer.name(), {pointer, offset, readable}, ir::Call::PureExtern);
+}
+
+ir::Stmt Limits::reveal(const ir::Stmt& s, const std::function<Expr(const Expr&)>& bind) const {
+  if (ends_.empty()) return s;
+  Index ends;
+  std::ranges::transform(ends_, std::back_inserter(ends), bind);
+  return Reveal(ends).mutate(s);
+}
+
+}  // namespace halyard::internal
