@@ -309,8 +309,7 @@ std::string Op::path(const std::vector<Path>& paths) {
     number = number.defined() ? select(paths[i].condition, i, number) : i;
   }
   const int chosen = builder_->add_path(names, number);
-  internal::Variant& variant = builder_->definition.variant;
-  return variant.settings[internal::kPathName] = variant.on_gpu && paths[chosen].cpu_only ? names.back() : names[chosen];
+  return builder_->definition.variant.falls_back ? names.back() : names[chosen];
 }
 
 int Op::size(const std::string& name, int fallback) { return builder_->add_size(name, fallback); }

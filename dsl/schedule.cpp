@@ -96,7 +96,8 @@ bool Schedule::variant(const std::string& name, const std::string& word) const {
   const int s = internal::index_of(selectors, name);
   if (s < 0) throw Error(internal::unknown("variant", name, internal::names_of(selectors)));
   const std::vector<std::string>& words = selectors[s].values;
-  return words[internal::parse_choice(name, word, words)] == definition.variant.settings.at(name);
+  const bool falls_back = name == internal::kPathName && definition.variant.falls_back;
+  return words[internal::parse_choice(name, word, words)] == (falls_back ? words.back() : definition.variant.settings.at(name));
 }
 
 DType Schedule::dtype(const std::string& tensor) const {
@@ -109,6 +110,8 @@ DType Schedule::dtype(const std::string& tensor) const {
 int Schedule::registers() const { return log_->target().vector_registers(); }
 
 bool Schedule::has_matrix_unit() const { return log_->target().has_matrix_unit(); }
+
+void Schedule::fall_back() { apply("fall_back", {}); }
 
 void Schedule::resize(const std::string& name, const Size& size) {
   apply("resize", {name}, {size});
@@ -274,7 +277,7 @@ Schedule customize(const std::string& name, const std::function<void(Op&)>& algo
     fail("isa is for the CPU, and the target is {}", target.name());
   if (!options.isa.empty()) target.isa = internal::parse_isa(options.isa, target.arch);
   return Schedule(std::make_shared<internal::Log>(
-      internal::define(name, algorithm, {options.dtype, options.variant, false, {}, target.is_gpu()}), target, options.knobs));
+      internal::define(name, algorithm, {options.dtype, options.variant}), target, options.knobs));
 }
 
 }  // namespace halyard

@@ -112,7 +112,9 @@ class Schedule {
   // A size for the tuner to choose. The first value is the default.
   Size knob(const std::string& name, const std::vector<int>& values);
 
-  // Sets one of the algorithm's sizes. It comes before any other directive.
+  // These two define the stages anew, so they come before any other directive. One takes the
+  // algorithm of the last path in place of this one's, and the other sets one of its sizes.
+  void fall_back();
   void resize(const std::string& name, const Size& size);
 
   // Each returns the new loops, outermost first.

@@ -107,7 +107,8 @@ void attend(Op& op, const Operands& in, const Options& options) {
   const Expr part_blocks = divide_up(divide_up(in.keys, block_keys), max(parts, 1));
   const Expr blocks_before = split ? part * part_blocks : 0;
   const Expr begin = tile_begin + (blocks_before + block) * block_keys;
-  const Expr token = Halide::Internal::promise_clamped(min(begin + key, max(end - 1, 0)), 0, in.keys - 1);
+  const Expr token =
+      Halide::Internal::promise_clamped(min(begin + key, max(end - 1, 0)), 0, in.keys - 1);
 
   auto queries = op.stage("queries"), keys = op.stage("keys"), values = op.stage("values");
   queries(of_tile, row, k) = in.q(batch, query, query_head, k);
@@ -122,14 +123,22 @@ void attend(Op& op, const Operands& in, const Options& options) {
   auto weighted = op.stage("weighted");
   scores(of_part, block, key, row) +=
       product(keys(of_part, block, key, each_k), queries(of_tile, row, each_k));
-  logits(of_part, block, key, row).until(key, end - begin) = select(first(of_tile, row) <= begin + key && begin + key < last(of_tile, row),
-             options.logit(scores(of_part, block, key, row),
-                           in.bias(batch, query_head, query, token), in.bias.present()),
-             -INFINITY);
+  const Expr score = scores(of_part, block, key, row), position = begin + key;
+  const auto sees = [&](const Expr& latest, const Expr& earliest) {
+    return first(of_tile, latest) <= position && position < last(of_tile, earliest);
+  };
+  // Most keys are seen by all the rows, and then there is only the scale to apply.
+  const Expr plain = options.softcap == 0 && !in.bias.present() && sees(tile_rows - 1, 0);
+  const Expr logit = select(
+      sees(row, row),
+      options.logit(score, in.bias(batch, query_head, query, token), in.bias.present()), -INFINITY);
+  logits(of_part, block, key, row).until(key, end - begin) =
+      split ? logit : branch(plain, score * (options.scale * kLog2e), logit);
   peak(of_part, block, row).where(in_block).maximize(logits(of_part, block, each_key, row));
   top(of_part, block, row) =
       select(peak(of_part, block, row) < -FLT_MAX, -FLT_MAX, ceil(peak(of_part, block, row)));
-  weights(of_part, block, key, row).until(key, end - begin) = exp2_nonpositive(logits(of_part, block, key, row) - top(of_part, block, row));
+  weights(of_part, block, key, row).until(key, end - begin) =
+      exp2_nonpositive(logits(of_part, block, key, row) - top(of_part, block, row));
   mass(of_part, block, row).where(in_block) += weights(of_part, block, each_key, row);
   weighted(of_part, block, col, row).where(in_block) +=
       product(values(of_part, block, each_key, col), weights(of_part, block, each_key, row));
@@ -137,17 +146,20 @@ void attend(Op& op, const Operands& in, const Options& options) {
   // All the blocks of a part, and then all the parts.
   auto each_block = op.reduce("block", part_blocks);
   auto state = op.stage("state");
-  state(of_part, col, row).where(each_block < tile_blocks - blocks_before).fold(kNoKeys, [&](const Index& so_far) {
-    return merge(so_far, {weighted(of_part, each_block, col, row), mass(of_part, each_block, row),
-                          top(of_part, each_block, row)});
-  });
+  state(of_part, col, row)
+      .where(each_block < tile_blocks - blocks_before)
+      .fold(kNoKeys, [&](const Index& so_far) {
+        return merge(so_far, {weighted(of_part, each_block, col, row),
+                              mass(of_part, each_block, row), top(of_part, each_block, row)});
+      });
   if (split) {
     auto each_part = op.reduce("part", parts);
     const Element one = state(of_tile, each_part, col, row);
     state = op.stage("merged");
-    state(of_tile, col, row).where(each_part * part_blocks < tile_blocks).fold(kNoKeys, [&](const Index& so_far) {
-      return merge(so_far, {one[0], one[1], one[2]});
-    });
+    state(of_tile, col, row)
+        .where(each_part * part_blocks < tile_blocks)
+        .fold(kNoKeys,
+              [&](const Index& so_far) { return merge(so_far, {one[0], one[1], one[2]}); });
   }
   const Element total = state(of_tile, col, row);
   Expr result = total[0] / select(total[1] < 0.25f, 1, total[1]);  // any key weighs more

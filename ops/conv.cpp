@@ -116,7 +116,7 @@ void conv2d(Op& op) {
   const std::string path = op.path({
       {"depthwise", groups > 1 && in == groups && out == groups},
       {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-      {.name = "winograd", .condition = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16, .cpu_only = true},
+      {"winograd", dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16},
       {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");

@@ -3,9 +3,11 @@
 #include <pthread.h>
 #include <sched.h>
 #include <strings.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 
 #ifdef __x86_64__
@@ -27,7 +29,10 @@ Isa detect_isa() {
   if (__get_cpuid_count(7, 0, &a, &b, &c, &d) == 0) return Isa::baseline;
   if (!has(saved, 0x06) || !has(b, bit_AVX2 | bit_BMI | bit_BMI2)) return Isa::baseline;
   const unsigned skylake = bit_AVX512F | bit_AVX512CD | bit_AVX512VL | bit_AVX512BW | bit_AVX512DQ;
-  return has(saved, 0xe6) && has(b, skylake) ? Isa::avx512 : Isa::avx2;
+  if (!has(saved, 0xe6) || !has(b, skylake)) return Isa::avx2;
+  const bool tiles = has(saved, 0x60000) && has(d, (1U << 24) | (1U << 22));  // AMX-TILE, AMX-BF16
+  if (a < 1 || __get_cpuid_count(7, 1, &a, &b, &c, &d) == 0 || !has(a, 1U << 5)) return Isa::avx512;
+  return tiles ? Isa::amx : Isa::avx512_bf16;
 #else
   return Isa::baseline;
 #endif
@@ -67,6 +72,18 @@ void detect() {
 const Cpu& this_cpu() {
   pthread_once(&once, detect);
   return cpu;
+}
+
+bool may_use_amx() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  static std::atomic<int> answer = 0;
+  if (answer.load() == 0)
+    answer = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0 ? 1 : -1;
+  return answer.load() > 0;
+#else
+  return false;
+#endif
 }
 
 void fence_streaming_stores() {

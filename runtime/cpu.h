@@ -9,8 +9,10 @@
 namespace halyard::runtime {
 
 // Each includes the one before. AArch64 has only the baseline.
-enum class Isa : uint8_t { baseline, avx2, avx512 };
-[[maybe_unused]] constexpr std::array kIsaNames = {"baseline", "avx2", "avx512"};
+// The last two add only products of bf16, so only kernels that are tensorized are built for them.
+enum class Isa : uint8_t { baseline, avx2, avx512, avx512_bf16, amx };
+[[maybe_unused]] constexpr std::array kIsaNames = {"baseline", "avx2", "avx512", "avx512_bf16",
+                                                   "amx"};
 
 struct Cpu {
   Isa isa;              // the best that CPU and system support, capped by $HALYARD_ISA
@@ -21,6 +23,10 @@ struct Cpu {
 
 // Found on first use, and again after a fork.
 const Cpu& this_cpu();
+
+// Asks Linux for the use of AMX, which enlarges the process's signal frames. So it is asked only
+// when a kernel needs it, and may refuse.
+bool may_use_amx();
 
 // Makes this thread's streaming stores visible to the others.
 void fence_streaming_stores();

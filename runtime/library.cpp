@@ -57,7 +57,7 @@ halyard_status pick_isa(const Call& call, const Variant& variant, Kernel& kernel
   const int best = static_cast<int>(this_cpu().isa);
   for (int i = best; i >= 0; --i) {
     kernel = variant.kernels[i];
-    if (kernel != nullptr) return HALYARD_OK;
+    if (kernel != nullptr && (static_cast<Isa>(i) != Isa::amx || may_use_amx())) return HALYARD_OK;
   }
   return call.error()
       .add("this library has no kernel for this CPU, whose best instruction set is %s",

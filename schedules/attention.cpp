@@ -25,7 +25,7 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   s.prefetch(in.k, "keys.key", 8);
   s.prefetch(in.v, "values.key", 8);
   block_panels(s, "queries", panel, {"k"});
-  s.unroll("queries.k", 16);
+  s.vectorize("queries.k", 16);
   move_inside(s, "queries", {"k_outer", "k_inner"});
   s.vectorize("keys.k", 16);
   block_panels(s, "values", {"col", 16}, {"key"});
@@ -47,7 +47,10 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   for (const char* stage : {"first", "last", "logits", "peak", "top", "weights", "mass", "state"})
     vectorize_side(s, stage, panel);
 
-  move_inside(s, "y", {"head", "tile", "row", "col"});
+  // Halide would allocate the state for all the heads, were theirs the middle one of the fused
+  // loops.
+  s.split("y.head", 1);
+  move_inside(s, "y", {"head_outer", "tile", "head_inner", "row", "col"});
   const Name task = parallel_through(s, "y", "y.tile");
   s.vectorize("y.col", s.lanes());
   for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
@@ -80,7 +83,9 @@ void schedule_decode(Schedule& s, const Inputs& in) {
     s.block(stage);
   }
   block_tiles(s, "weighted", {by_col.rows, by_col.cols});
-  accumulate_tile(s, "weighted", by_col, {"key"});
+  const StageLoops sums = s.buffer_at("weighted", "weighted.row_outer");
+  accumulate_tile(s, sums, by_col, {"key"});
+  accumulate_tile(s, "weighted", by_col, {});
   move_inside(s, "state", {"block", "row", "col"});
   s.block("state");
   move_inside(s, "merged", {"part", "row", "col"});

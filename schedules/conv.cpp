@@ -8,7 +8,9 @@
 namespace halyard {
 namespace {
 
-Tile tile_of(const Schedule& s, const std::string& rows) { return register_tile(s, rows, "feature", s.registers() / 8); }
+Tile tile_of(const Schedule& s, const std::string& rows) {
+  return register_tile(s, rows, "feature", s.registers() / 8);
+}
 
 // The image with its padding, in f32 and with the channels last.
 void pad_image(Schedule& s) {
@@ -27,7 +29,9 @@ void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>&
 Name share_tiles(Schedule& s, const Tile& tile, const Size& rows) {
   block_tiles(s, "y", {tile.rows, tile.cols});
   const std::string down = "y." + tile.rows.loop + "_outer";
-  return parallel_through(s, "y", s.tile(down, "y.feature_outer", rows / tile.rows.size, s.knob("features", {64, 128}) / tile.cols.size)[1]);
+  return parallel_through(s, "y",
+                          s.tile(down, "y.feature_outer", rows / tile.rows.size,
+                                 s.knob("features", {64, 128}) / tile.cols.size)[1]);
 }
 
 void schedule_general(Schedule& s) {
@@ -55,8 +59,11 @@ void schedule_pointwise_filters(Schedule& s) {
     s.compute_inline("patches");
   } else {
     const auto [some, pixel] = s.split("patches.pixel", 16);
-    const Name channels = s.vectorize("patches.k", s.lanes());
-    if (planar) s.reorder(channels, pixel);
+    if (planar) {
+      s.reorder(s.unroll("patches.k", 16), pixel);
+    } else {
+      s.vectorize("patches.k", s.lanes());
+    }
     parallel_through(s, "patches", some);
   }
   block_tiles(s, "sum", {tile.rows, tile.cols});
@@ -69,12 +76,34 @@ void schedule_pointwise_filters(Schedule& s) {
   vectorize_side(s, "y", tile.cols);
 }
 
+// A task copies its pixels' patches, so that a tile's rows are evenly spaced.
+void schedule_on_unit(Schedule& s) {
+  const Tile tile = matrix_tile("pixel", "feature");
+  block_pairs(s, "filters", tile.cols);
+  s.prepack("filters");
+  parallel_through(s, "filters", "filters.feature_outer");
+  s.compute_inline("padded");
+  s.keep_narrow("patches");
+  s.split("patches.pixel", tile.rows.size);
+  move_inside(s, "patches", {"pixel_inner", "k"});
+  s.block("patches");
+  s.vectorize("patches.k", 2 * s.lanes());
+  block_tiles(s, "sum", {tile.rows, tile.cols});
+  accumulate_on_unit(s, "sum", tile, "k");
+  move_inside(s, "y", {"group", "pixel", "feature"});
+  block_tiles(s, "y", {tile.rows, tile.cols});
+  s.compute_at("patches", parallel_through(s, "y", s.split("y.feature_outer", 8)[0]));
+  s.compute_at("sum", "y.feature_outer_inner");
+  vectorize_side(s, "y", tile.cols);
+}
+
 void schedule_winograd(Schedule& s) {
   const Tile tile = tile_of(s, "patch");
   pad_image(s);
   pack_filters(s, tile, {"down", "across", "k"});
   move_inside(s, "filters", {"down", "across", "feature_inner"});
-  for (const char* loop : {"filters.down", "filters.across", "patches.across", "y.row", "y.col"}) s.unroll(loop);
+  for (const char* loop : {"filters.down", "filters.across", "patches.across", "y.row", "y.col"})
+    s.unroll(loop);
   s.vectorize("filters.feature_inner");
   move_inside(s, "sum", {"feature", "patch"});
   block_tiles(s, "sum", {tile.rows, tile.cols});
@@ -112,7 +141,8 @@ void schedule_depthwise_planes(Schedule& s) {
   s.prepack("filters");
   move_inside(s, "padded", {"row", "col"});
   s.block("padded");
-  s.vectorize("padded.col", s.lanes());
+  // Short vectors, since those at the ends of a line are gathered.
+  s.vectorize("padded.col", 4);
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});
@@ -127,6 +157,10 @@ void schedule_depthwise_planes(Schedule& s) {
 }  // namespace
 
 void schedule_conv2d_cpu(Schedule& s) {
+  if (s.has_matrix_unit() && s.dtype("x") == bf16 && !s.variant("path", "depthwise")) {
+    if (s.variant("path", "winograd")) s.fall_back();
+    return schedule_on_unit(s);
+  }
   if (s.variant("path", "general")) return schedule_general(s);
   if (s.variant("path", "pointwise")) return schedule_pointwise_filters(s);
   if (s.variant("path", "winograd")) return schedule_winograd(s);
@@ -134,6 +168,8 @@ void schedule_conv2d_cpu(Schedule& s) {
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
+  // Its transforms would cost a GPU more than they save.
+  if (s.variant("path", "winograd")) s.fall_back();
   s.compute_inline("padded");
   if (s.variant("path", "depthwise")) {
     s.compute_inline("filters");

@@ -1,5 +1,4 @@
 #include "dsl/registry.h"
-#include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
 #include "schedules/recipes.h"
 #include "schedules/schedules.h"
@@ -8,66 +7,87 @@
 namespace halyard {
 namespace {
 
-// Gives each task so many tiles down and across. Returns the loops over tasks, and over a task's
-// panels and its tiles in each.
-std::array<Name, 3> share_tiles(Schedule& s, const Tile& tile, const Size& down,
-                                const Size& across) {
+// Gives each task so many tiles down and across. Returns the loops over tasks, and over the tiles in
+// one of a task's panels.
+std::array<Name, 2> share_tiles(Schedule& s, const Tile& tile, const Size& down, const Size& across) {
   block_tiles(s, "y", {tile.rows, tile.cols});
   const auto [rows, cols, row, col] = s.tile("y.row_outer", "y.col_outer", down, across);
   s.reorder(col, row);
-  return {parallel_through(s, "y", cols), col, row};
+  return {parallel_through(s, "y", cols), row};
 }
 
-// A copy in f32, unless the tensor is in that already.
-void widen_rows(Schedule& s, const std::string& input) {
-  if (s.dtype(input) == f32) return;
-  const StageLoops copy = s.buffer(input);
-  const std::vector<Name> loops = copy.loops();
-  s.vectorize(loops.back(), 2 * s.lanes());
-  parallel_through(s, copy, loops[loops.size() - 2]);
+// A copy of x in f32, unless it is in that already.
+void widen_rows(Schedule& s) {
+  if (s.dtype("x") == f32) return;
+  const StageLoops copy = s.buffer("x");
+  s.vectorize(copy["k"], 2 * s.lanes());
+  s.parallel(copy["row"]);
 }
 
 // With few rows, there is no time to rearrange the weights.
 void schedule_dots(Schedule& s, bool one_row) {
-  const Tile tile =
-      one_row ? Tile{{"row", 1}, {"col", 8}} : Tile{{"row", 4}, {"col", s.registers() * 3 / 16}};
-  widen_rows(s, "x");
+  const Tile tile = one_row ? Tile{{"row", 1}, {"col", 8}} : Tile{{"row", 4}, {"col", s.registers() * 3 / 16}};
+  widen_rows(s);
   block_tiles(s, "sum", {tile.rows, tile.cols});
-  s.compute_at("sum", share_tiles(s, tile, 16, 4)[2]);
+  s.compute_at("sum", share_tiles(s, tile, 16, 4)[1]);
   accumulate_dots(s, "sum", tile, "k");
 }
 
 // A task goes through k in slices, so that a slice of a panel stays in the nearest cache while all
 // the task's rows use it.
-void schedule_slices(Schedule& s, const Tile& tile, const std::string& left, const Name& panels) {
-  const Size slice = s.knob("slice", {256, 128, 512});
+void slice_sum(Schedule& s, const Tile& tile, const Size& slice, const Size& panels) {
+  s.split("sum.k", slice);
+  block_tiles(s, "sum", {tile.rows, tile.cols});
+  move_inside(s, "sum", {"k_outer", "col_outer", "row_outer", "k_inner", "row_inner", "col_inner"});
+  s.compute_at("sum", share_tiles(s, tile, s.knob("task_rows", {256, 128, 512}) / tile.rows.size, panels)[0]);
+  s.vectorize("y.col_inner", s.lanes());
+}
+
+void schedule_in_registers(Schedule& s, const Tile& tile, const std::string& left, const Name& panels) {
+  // One row uses a weight once, and short slices of several panels make as many streams from memory.
+  const bool one_row = tile.rows.size.value() == 1;
+  const Size slice = one_row ? s.knob("row_slice", {16, 8, 32, 64}) : s.knob("slice", {128, 64, 256, 512});
   const StageLoops rows = s.buffer(left);
   s.split(rows["k"], slice);
   move_inside(s, rows, {"row", "k_inner"});
   block_tiles(s, rows, {tile.rows});
-  move_inside(s, rows, {"k_inner"});
   s.vectorize(rows["k_inner"], s.lanes());
   parallel_through(s, rows, rows["row_outer"]);
 
-  s.split("sum.k", slice);
-  block_tiles(s, "sum", {tile.rows, tile.cols});
-  move_inside(s, "sum", {"k_outer", "col_outer", "row_outer", "k_inner", "row_inner", "col_inner"});
+  slice_sum(s, tile, slice, s.knob("task_panels", {4, 2, 8}));
   const StageLoops partial = s.rfactor("sum.k_outer");
   s.compute_at(partial, "sum.row_outer");
   accumulate_tile(s, partial, tile, {"k_inner"});
   accumulate_tile(s, "sum", tile, {});
-  s.prefetch(panels, partial["k_inner"], slice * tile.cols.size);
-
-  s.compute_at("sum", share_tiles(s, tile, s.knob("task_rows", {256, 128, 512}) / tile.rows.size,
-                                  s.knob("task_panels", {4, 2, 8}))[0]);
-  s.vectorize("y.col_inner", s.lanes());
-  
+  s.prefetch(panels, partial["k_inner"], s.knob("ahead", {64, 16, 256}) * tile.cols.size);
 }
 
-// Of a matrix whose rows become the columns of panels: each row is read a cache line at a time.
-void transpose_panels(Schedule& s, const StageLoops& panels) {
-  s.unroll(panels["k"], 16);
-  move_inside(s, panels, {"k_inner"});
+void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
+  // It is long, since each call sets the unit up; and no power of two, or all of a tile's rows would
+  // fall in one set of the cache.
+  const Size slice = s.knob("unit_slice", {1056, 544, 2080});
+  const StageLoops rows = s.buffer(left);
+  s.keep_narrow(rows);
+  s.split(rows["k"], slice);
+  s.split(rows["row"], tile.rows.size);
+  move_inside(s, rows, {"row_inner", "k_inner"});
+  s.block(rows);
+  s.vectorize(rows["k_inner"], 2 * s.lanes());
+  parallel_through(s, rows, rows["row_outer"]);
+
+  slice_sum(s, tile, slice, 4);
+  accumulate_on_unit(s, "sum", tile, "k_inner");
+}
+
+// One row would fill a 32nd of the unit, so vectors read the weights that were packed for it.
+void schedule_pairs(Schedule& s, const Tile& tile) {
+  widen_rows(s);
+  s.split("sum.k", 2);
+  block_tiles(s, "sum", {tile.rows, tile.cols});
+  accumulate_tile(s, "sum", tile, {"k_outer", "k_inner"});
+  s.unroll("sum.k_inner");
+  s.compute_at("sum", share_tiles(s, tile, 1, 4)[1]);
+  s.vectorize("y.col_inner", s.lanes());
 }
 
 }  // namespace
@@ -76,28 +96,45 @@ void schedule_linear_cpu(Schedule& s) {
   const bool packed = s.variant("packed"), one_row = s.variant("path", "one_row");
   if (!packed && !s.variant("path", "many_rows")) return schedule_dots(s, one_row);
 
-  Tile tile = register_tile(s, "row", "col", 3);
+  // Every path packs the weights in the same way.
+  const bool on_unit = s.has_matrix_unit() && s.dtype("x") == bf16;
+  Tile tile = on_unit ? matrix_tile("row", "col") : register_tile(s, "row", "col", 3);
   const StageLoops panels = s.buffer("weight");
-  if (packed) s.keep_narrow(panels);
-  block_panels(s, panels, tile.cols, {"k"});
-  transpose_panels(s, panels);
-  if (packed) {
-    s.prepack(panels);
-    s.parallel(panels["col_outer"]);
+  if (on_unit) {
+    block_pairs(s, panels, tile.cols);
+  } else {
+    if (packed) s.keep_narrow(panels);
+    block_panels(s, panels, tile.cols, {"k"});
+    // A row of the weights is read a cache line at a time.
+    s.unroll(panels["k"], 16);
+    move_inside(s, panels, {"k_inner"});
   }
   if (one_row) tile.rows.size = 1;
-  schedule_slices(s, tile, "x", panels);
-  if (!packed) s.compute_at(panels, "sum.col_outer");
+  if (!on_unit) {
+    schedule_in_registers(s, tile, "x", panels);
+  } else {
+    one_row ? schedule_pairs(s, tile) : schedule_on_unit(s, tile, "x");
+  }
+  if (!packed) return s.compute_at(panels, "sum.col_outer");
+  s.prepack(panels);
+  s.parallel(panels["col_outer"]);
 }
 
 void schedule_matmul_cpu(Schedule& s) {
-  const Tile tile = register_tile(s, "row", "col", 3);
   const StageLoops panels = s.buffer("b");
-  block_panels(s, panels, tile.cols, {"k"});
-  vectorize_side(s, panels, tile.cols);
-  schedule_slices(s, tile, "a", panels);
+  if (s.has_matrix_unit() && s.dtype("a") == bf16) {
+    const Tile tile = matrix_tile("row", "col");
+    block_pairs(s, panels, tile.cols);
+    s.vectorize(panels["col_inner"]);
+    schedule_on_unit(s, tile, "a");
+  } else {
+    const Tile tile = register_tile(s, "row", "col", 3);
+    block_panels(s, panels, tile.cols, {"k"});
+    move_inside(s, panels, {"col_outer", "col_inner"});
+    vectorize_side(s, panels, tile.cols);
+    schedule_in_registers(s, tile, "a", panels);
+  }
   s.compute_at(panels, "sum.k_outer");
-  move_inside(s, panels, {"col_outer", "col_inner_outer", "col_inner_inner"});
 }
 
 void schedule_linear_gpu(Schedule& s) {

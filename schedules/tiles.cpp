@@ -40,6 +40,22 @@ void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
   vectorize_side(s, sum, tile.cols);
 }
 
+Tile matrix_tile(const std::string& rows, const std::string& cols) {
+  return {{rows, 32}, {cols, 32}};
+}
+
+void block_pairs(Schedule& s, const Name& stage, const TileSide& side) {
+  s.keep_narrow(stage);
+  move_inside(s, stage, {"k"});
+  block_tiles(s, stage, {side, {"k", 2}});
+  s.unroll(s.get_loops()[stage]["k_inner"]);
+}
+
+void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth) {
+  move_inside(s, sum, {tile.rows.loop + "_inner", tile.cols.loop + "_inner", depth});
+  s.tensorize(s.get_loops()[sum][tile.rows.loop + "_inner"]);
+}
+
 void accumulate_dots(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth) {
   const std::string rows = tile.rows.loop + "_inner", cols = tile.cols.loop + "_inner";
   move_inside(s, sum, {cols, rows, depth});

@@ -36,6 +36,12 @@ void vectorize_side(Schedule& s, const Name& stage, const TileSide& side);
 void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
                      const std::vector<std::string>& depth);
 
+// On a matrix unit, both operands are stages that are kept in bf16. One ends in the rows and `k`,
+// and the other is stored in panels in which each two values of `k` are adjacent.
+Tile matrix_tile(const std::string& rows, const std::string& cols);
+void block_pairs(Schedule& s, const Name& stage, const TileSide& side);
+void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth);
+
 // The same for a sum whose operands both lie along its last loop, `depth`: the vectors do too, and
 // each element of the tile has one.
 void accumulate_dots(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth);

@@ -70,9 +70,7 @@ Interface Recipe::interface() const {
 }
 
 std::shared_ptr<Log> Recipe::unscheduled(const Variant& variant, const Target& target) const {
-  Variant wanted = variant;
-  wanted.on_gpu = target.is_gpu();
-  Definition definition = define(name, algorithm, wanted);
+  Definition definition = define(name, algorithm, variant);
   // The runtime has one table for all of a form's kernels.
   const auto matches = [&](const runtime::Signature& form) {
     return std::memcmp(&form, &definition.interface.signature, sizeof form) == 0;

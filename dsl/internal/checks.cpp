@@ -104,7 +104,8 @@ void check_prefetches(const Nest& nest, const Stage& stage) {
     for (const Expr& e : read.index) {
       for (const Read& inner : reads_in(e)) {
         if (nest.definition->readable(inner.name) < 0 && !stage.consumes(inner.name))
-          fail("{} prefetches {} at an index from {}, which it does not read", stage.name, read.name, inner.name);
+          fail("{} prefetches {} at an index from {}, which it does not read", stage.name,
+               read.name, inner.name);
       }
     }
     const auto same = [&](const Read& other) {
@@ -147,6 +148,7 @@ void check_nest(const Nest& nest) {
     for (const Stage& stage : nest.stages) {
       check_loops_around(nest, stage);
       check_prefetches(nest, stage);
+      if (stage.tensorized) check_tensorized(nest, stage);
       if (stage.prepacked) check_prepacked(nest, stage);
       if (stage.kind == Stage::Kind::fold) check_steps(nest, stage);
       if (stage.at) check_placement(nest, stage, *stage.at);

@@ -78,7 +78,7 @@ std::string identity(const Log& log) {
   const runtime::Signature& signature = definition.interface.signature;
   std::ostringstream out;
   out << build_fingerprint() << log.target().halide_target() << log.target().name()
-      << log.lanes().value() << ' ' << definition.variant.strided << log.text();
+      << name_of(log.target().scheduled_isa()) << ' ' << definition.variant.strided << log.text();
 
   out.write(reinterpret_cast<const char*>(&signature), sizeof signature);
   for (const Operand& operand : definition.operands)

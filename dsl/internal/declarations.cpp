@@ -20,7 +20,7 @@ Builder::Builder(const std::string& name, const Variant& wanted)
     : writer(signature, name), wanted_(wanted), types_{wanted.dtype} {
   definition.interface.name = name;
   signature.form = signature.constant = kNone;
-  definition.variant = {wanted.dtype, {}, wanted.strided, {}, wanted.on_gpu};
+  definition.variant = {wanted.dtype, {}, wanted.strided, {}, wanted.falls_back};
   definition.key = wanted.strided ? runtime::kStridedKey : 0;
   definition.real = Halide::Float(wanted.dtype == f64 ? 64 : 32);
   const auto usual = static_cast<int16_t>(bit(f32) | bit(f16) | bit(bf16));

@@ -23,6 +23,7 @@ void parallel(Nest& nest, const Place& loop);
 void compute_at(Nest& nest, const std::string& name, const Place& loop);
 void compute_with(Nest& nest, const std::string& name, const Place& loop);
 void compute_inline(Nest& nest, const std::string& name);
+void fall_back(Nest& nest);
 void resize(Nest& nest, const std::string& name, int size);
 std::string buffer(Nest& nest, const std::string& name);
 std::string buffer_at(Nest& nest, const std::string& name, const Place& loop);

@@ -357,15 +357,13 @@ class Funcs {
     if (has_update(stage)) arrange(f.update(), stage, true);
     if (stage.kind == Stage::Kind::store) return;
     arrange(f, stage, false);
-    const bool blocked = std::ranges::any_of(stage.axes, &Axis::whole);
     for (const Axis& axis : stage.axes) {
       if (axis.bound.defined()) f.bound_storage(Halide::Var(axis.name), translate(axis.bound));
       if (axis.whole || stage.prepacked)
         f.bound(Halide::Var(axis.name), translate(axis.min), translate(axis.extent));
-      // The tests of a tail hide this from Halide, and the tile would not be in registers.
-      if (blocked && !axis.whole && stage.at && nest_.is_fixed(stage, axis.name, *stage.at)) f.bound_extent(Halide::Var(axis.name), 1);
     }
-    if (stage.components() > 1) f.bound(kComponent, 0, static_cast<int>(stage.components())).unroll(kComponent);
+    if (stage.components() > 1)
+      f.bound(kComponent, 0, static_cast<int>(stage.components())).unroll(kComponent);
     f.compute_at(stage.at ? loop_level(*stage.at) : Halide::LoopLevel::root());
     if (stage.slides && stage.at) {
       const std::vector<Place> path = nest_.path(stage);
@@ -401,8 +399,8 @@ std::string func_name(const Stage& stage) {
   return name;
 }
 
-std::vector<Func> make_funcs(const Nest& nest, const Buffers& buffers,
-                             const Halide::Target& target, Limits& limits) {
+std::vector<Func> make_funcs(const Nest& nest, const Buffers& buffers, const Halide::Target& target,
+                             Limits& limits) {
   return Funcs(nest, buffers, target, limits).outputs;
 }
 

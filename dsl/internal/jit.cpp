@@ -37,10 +37,14 @@ std::shared_ptr<Jit> Jit::of_recipe(const Recipe& recipe, const Target& target) 
 std::shared_ptr<Jit> Jit::of_schedule(const Log& log) {
   const Definition& definition = log.definition();
   auto jit = std::make_shared<Jit>(
-      definition.interface, log.target().backend, [log](const Variant& wanted) {
+      definition.interface, log.target().backend, [log](Variant wanted) {
         Definition copy = log.definition();
         copy.variant.strided = wanted.strided;
         const Interface& op = copy.interface;
+        // The last path suits any call.
+        if (const int s = index_of(op.selectors, kPathName); s >= 0 &&
+            (copy.variant.falls_back || copy.variant.settings.at(kPathName) == op.selectors[s].values.back()))
+          wanted.settings[kPathName] = copy.variant.settings.at(kPathName);
         if (to_text(op, wanted) != to_text(op, copy.variant)) {
           fail("{} was built for ({}), and is called with ({})", op.name,
                to_text(op, log.definition().variant), to_text(op, wanted));
@@ -58,6 +62,9 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   const std::shared_ptr<Log> log = scheduler_(variant_of(op_, key));
   if (log->target().isa > host_target().isa)
     fail("{}: this CPU cannot run {}", op_.name, name_of(log->target().isa));
+
+  if (log->target().isa == Isa::amx && log->nest().is_tensorized() && !runtime::may_use_amx())
+    fail("{}: the system refuses the use of AMX: set HALYARD_ISA=avx512_bf16", op_.name);
 
   const KernelObject object(*log);
   const Path library = Toolchain(host_arch()).link_kernel(object.compile());

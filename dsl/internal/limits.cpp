@@ -13,7 +13,7 @@ Expr without_stages(const Nest& nest, const Expr& e) {
     const auto read = as_read(node);
     if (!read || nest.definition->readable(read->name) >= 0) return node;
     const Stage& stage = nest.stage(read->name);
-    if (stage.kind != Stage::Kind::pure ) return node;
+    if (stage.kind != Stage::Kind::pure) return node;
     return without_stages(nest, substitute_loops(stage.axes_at(read->index), stage.value()));
   });
 }
@@ -24,7 +24,8 @@ class Arguments : public ir::IRGraphMutator {
   using IRGraphMutator::mutate;
   Expr mutate(const Expr& e) override {
     if (as_loop(e).empty() && !as_read(e)) return IRGraphMutator::mutate(e);
-    const auto known = std::ranges::find_if(found, [&](const Expr& other) { return ir::graph_equal(e, other); });
+    const auto known =
+        std::ranges::find_if(found, [&](const Expr& other) { return ir::graph_equal(e, other); });
     const auto position = known - found.begin();
     if (known == found.end()) found.push_back(e);
     return state_variable(e.type(), position);
@@ -44,7 +45,10 @@ class Reveal : public ir::IRMutator {
     Expr e = IRMutator::visit(op);
     if (op->name.starts_with(kLoadMark)) {
       const Index& a = e.as<ir::Call>()->args;
-      return either(a[2], ir::Load::make(op->type, op->name.substr(kLoadMark.size()), a[1], {}, {}, ir::const_true(), {}), 0);
+      return either(a[2],
+                    ir::Load::make(op->type, op->name.substr(kLoadMark.size()), a[1], {}, {},
+                                   ir::const_true(), {}),
+                    0);
     }
     if (!Limits::is_end(op)) return e;
     const Expr& end = ends_[std::stoi(op->name.substr(kMark.size()))];
@@ -54,10 +58,13 @@ class Reveal : public ir::IRMutator {
   // Halide leaves the test in a loop that it has shortened.
   ir::Stmt visit(const ir::For* op) override {
     const auto* test = op->body.as<ir::IfThenElse>();
-    const auto* less = test != nullptr && !test->else_case.defined() ? test->condition.as<ir::LT>() : nullptr;
-    if (less == nullptr || as_loop(less->a) != op->name || less->b.as<ir::Variable>() == nullptr || as_loop(less->b) == op->name)
+    const auto* less =
+        test != nullptr && !test->else_case.defined() ? test->condition.as<ir::LT>() : nullptr;
+    if (less == nullptr || as_loop(less->a) != op->name || less->b.as<ir::Variable>() == nullptr ||
+        as_loop(less->b) == op->name)
       return IRMutator::visit(op);
-    return ir::For::make(op->name, mutate(op->min), min(mutate(op->extent), less->b - mutate(op->min)), op->for_type,
+    return ir::For::make(op->name, mutate(op->min),
+                         min(mutate(op->extent), less->b - mutate(op->min)), op->for_type,
                          op->partition_policy, op->device_api, mutate(test->then_case));
   }
 
@@ -70,18 +77,26 @@ Expr Limits::hide(const Nest& nest, const Stage& stage, const Expr& term) {
   const auto* less = term.as<ir::LT>();
   if (less == nullptr || less->b.type() != Halide::Int(32)) return {};
   const Expr end = without_hints(without_stages(nest, less->b));
-  const auto varies = [&](const std::string& loop) {
-    return ir::expr_uses_var(less->a, loop) || std::ranges::any_of(stage.levels, [&](const Level& level) {
+  const auto has_lanes = [&](const std::string& loop) {
+    return std::ranges::any_of(stage.levels, [&](const Level& level) {
       return level.kind == Level::Kind::vectorized && level.origins.contains(loop);
     });
   };
-  if (reads_in(less->b).empty() || !reads_in(less->a).empty() || std::ranges::any_of(loops_in(end), varies)) return {};
+  const auto varies = [&](const std::string& loop) {
+    return ir::expr_uses_var(less->a, loop) || has_lanes(loop);
+  };
+  if (reads_in(less->b).empty() || !reads_in(less->a).empty() ||
+      std::ranges::any_of(loops_in(end), varies))
+    return {};
   Arguments arguments;
   const Expr general = arguments.mutate(end);
-  const auto known = std::ranges::find_if(ends_, [&](const Expr& e) { return ir::graph_equal(e, general); });
+  const auto known =
+      std::ranges::find_if(ends_, [&](const Expr& e) { return ir::graph_equal(e, general); });
   const std::string name = kMark + std::to_string(known - ends_.begin());
   if (known == ends_.end()) ends_.push_back(general);
-  return less->a < ir::Call::make(end.type(), name, arguments.found, ir::Call::PureExtern);
+  const Expr hidden =
+      less->a < ir::Call::make(end.type(), name, arguments.found, ir::Call::PureExtern);
+  return std::ranges::any_of(loops_in(less->a), has_lanes) ? likely(hidden) : hidden;
 }
 
 Stage Limits::hide(const Nest& nest, Stage stage) {
@@ -102,11 +117,15 @@ Stage Limits::hide(const Nest& nest, Stage stage) {
       const int depth = index_of(stage.levels, loop);
       return depth >= 0 && stage.levels[depth].kind == Level::Kind::serial;
     };
-    const Expr hidden = std::ranges::all_of(loops_in(first), is_serial) ? hide(nest, stage, ir::LT::make(first, less->b)) : Expr();
-    if (hidden.defined() && !stage.slides && nest.group(nest.stage(stage.name)).size() == 1) terms.push_back(hidden);
+    const Expr hidden = std::ranges::all_of(loops_in(first), is_serial)
+                            ? hide(nest, stage, ir::LT::make(first, less->b))
+                            : Expr();
+    if (hidden.defined() && !stage.slides && nest.group(nest.stage(stage.name)).size() == 1)
+      terms.push_back(hidden);
   }
   stage.condition = {};
-  for (const Expr& term : terms) stage.condition = stage.condition.defined() ? stage.condition && term : term;
+  for (const Expr& term : terms)
+    stage.condition = stage.condition.defined() ? stage.condition && term : term;
   return stage;
 }
 
@@ -115,9 +134,11 @@ bool Limits::is_end(const Expr& e) {
   return call != nullptr && call->name.starts_with(kMark);
 }
 
-Expr Limits::steady_load(const Halide::Parameter& buffer, const Expr& offset, const Expr& readable) {
+Expr Limits::steady_load(const Halide::Parameter& buffer, const Expr& offset,
+                         const Expr& readable) {
   const Expr pointer = ir::Variable::make(Halide::Handle(), buffer.name(), buffer);
-  return ir::Call::make(buffer.type(), kLoadMark + buffer.name(), {pointer, offset, readable}, ir::Call::PureExtern);
+  return ir::Call::make(buffer.type(), kLoadMark + buffer.name(), {pointer, offset, readable},
+                        ir::Call::PureExtern);
 }
 
 ir::Stmt Limits::reveal(const ir::Stmt& s, const std::function<Expr(const Expr&)>& bind) const {

@@ -69,6 +69,7 @@ const std::vector<Handler>& handlers() {
     {"compute_at", "stage, loop", 2, 2, 0, 0, [](G g, Made&) { compute_at(g.nest, g.name(), g.loop(1)); }},
     {"compute_with", "stage, loop", 2, 2, 0, 0, [](G g, Made&) { compute_with(g.nest, g.name(), g.loop(1)); }},
     {"compute_inline", "stage", 1, 1, 0, 0, [](G g, Made&) { compute_inline(g.nest, g.name()); }},
+    {"fall_back", "", 0, 0, 0, 0, [](G g, Made&) { fall_back(g.nest); }},
     {"resize", "name, size", 1, 1, 1, 1, [](G g, Made&) { resize(g.nest, g.name(), g.size(0)); }},
     {"buffer", "tensor", 1, 1, 0, 0, [](G g, Made& m) { m = {buffer(g.nest, g.name())}; }},
     {"block", "stage", 1, 1, 0, 0, [](G g, Made&) { block(g.nest, g.name()); }},
@@ -127,8 +128,9 @@ Made Log::apply(Directive directive, const std::string& scope) {
   }
   if (directives_.size() >= kMaxDirectives)
     fail("a schedule may have at most {} directives", kMaxDirectives);
-  if (handler.name == "resize" && !directives_.empty() && directives_.back().name != "resize")
-    fail("resize: it defines the stages anew, so it comes before any other directive");
+  const auto redefines = [](const Directive& d) { return d.name == "resize" || d.name == "fall_back"; };
+  if (redefines(directive) && !std::ranges::all_of(directives_, redefines))
+    fail("{}: it defines the stages anew, so it comes before any other directive", directive.name);
   for (std::string& name : directive.names) name = resolve(name, scope);
 
   Nest changed = nest_;

@@ -98,7 +98,8 @@ bool fuses_multiply_adds(const Nest& nest) {
 
 class Finish : public ir::IRMutator {
  public:
-  Finish(const Log& log, const Buffers& buffers, const Limits& limits, const std::vector<Halide::Func>& outputs)
+  Finish(const Log& log, const Buffers& buffers, const Limits& limits,
+         const std::vector<Halide::Func>& outputs)
       : log_(log), buffers_(buffers), limits_(limits) {
     for (int t = 0; t < std::ssize(log.definition().operands); ++t)
       note_stride(t, buffers.input(t).name());
@@ -125,6 +126,15 @@ class Finish : public ir::IRMutator {
     const Target& target = log_.target();
     Stmt general = limits_.reveal(lowered, [&](const Expr& e) { return buffers_.bind_symbols(e); });
     general = stream_stores(general, streamed_, Target{target.arch, target.isa}.vector_bytes());
+    for (const Stage& stage : log_.nest().stages) {
+      if (!stage.tensorized) continue;
+      const std::string unit = name_of(target.scheduled_isa()) +
+                               (target.isa < target.scheduled_isa() ? "_stand_in" : "");
+      general = within("tensorize " + stage.name, [&] {
+        return call_matrix_unit(general, {func_name(stage), *stage.tensorized},
+                                "halyard_tile_" + unit);
+      });
+    }
     general = alias_buffers(general, aliases_);
     general = guard_sliding_loops(general, sliding_conditions(log_.nest(), buffers_));
     Stmt s = general;
@@ -166,7 +176,8 @@ Halide::Module lower(const Log& log, const std::string& name) {
   Finish finish(log, buffers, limits, outputs);
   Halide::Pipeline pipeline(outputs);
   pipeline.add_custom_lowering_pass(&finish, nullptr);
-  Halide::Module strict = pipeline.compile_to_module(buffers.arguments(), name, target, Halide::LinkageType::ExternalPlusArgv);
+  Halide::Module strict = pipeline.compile_to_module(buffers.arguments(), name, target,
+                                                     Halide::LinkageType::ExternalPlusArgv);
   if (!fuses_multiply_adds(log.nest())) return strict;
   // Each operation is marked strict by now. The target's flag would make the multiply-adds so too.
   Halide::Module module(name, target.without_feature(Halide::Target::StrictFloat));

@@ -65,26 +65,26 @@ bool Nest::is_inside(const Stage& of, const Place& loop) const {
 }
 
 bool Nest::is_fixed(const Stage& stage, const std::string& axis, const Place& loop) const {
-    const std::vector<Place> loops = path(stage);
-    const auto last = std::ranges::find(loops, canonical(loop));
-    if (last == loops.end()) return false;
-    const auto around = static_cast<int>(loops.size() - stage.levels.size());
-    const int outside = static_cast<int>(last - loops.begin()) + 1 - around;
-    if (outside > 0) {
-      return std::none_of(stage.levels.begin() + outside, stage.levels.end(),
-                          [&](const Level& level) { return level.origins.contains(axis); });
-    }
-    const int a = index_of(stage.axes, axis);
-    bool fixed = a >= 0;
-  for (const Stage* consumer : consumers(stage)) {
-      for (const Read& read : consumer->reads()) {
-        if (!fixed || read.name != stage.name) continue;
-        const std::string index = as_loop(read.index[a]);
-        fixed = !index.empty() && is_fixed(*consumer, index, loop);
-      }
-    }
-    return fixed;
+  const std::vector<Place> loops = path(stage);
+  const auto last = std::ranges::find(loops, canonical(loop));
+  if (last == loops.end()) return false;
+  const auto around = static_cast<int>(loops.size() - stage.levels.size());
+  const int outside = static_cast<int>(last - loops.begin()) + 1 - around;
+  if (outside > 0) {
+    return std::none_of(stage.levels.begin() + outside, stage.levels.end(),
+                        [&](const Level& level) { return level.origins.contains(axis); });
   }
+  const int a = index_of(stage.axes, axis);
+  bool fixed = a >= 0;
+  for (const Stage* consumer : consumers(stage)) {
+    for (const Read& read : consumer->reads()) {
+      if (!fixed || read.name != stage.name) continue;
+      const std::string index = as_loop(read.index[a]);
+      fixed = !index.empty() && is_fixed(*consumer, index, loop);
+    }
+  }
+  return fixed;
+}
 
 std::vector<const Stage*> Nest::consumers(const Stage& producer) const {
   std::vector<const Stage*> found;
@@ -111,6 +111,10 @@ std::vector<const Stage*> Nest::producers_at(const Place& loop) const {
     if (other.at && canonical(*other.at) == canonical(loop)) found.push_back(&other);
   }
   return found;
+}
+
+bool Nest::is_tensorized() const {
+  return std::ranges::any_of(stages, [](const Stage& s) { return s.tensorized.has_value(); });
 }
 
 std::vector<Precondition> Nest::preconditions() const {

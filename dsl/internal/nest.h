@@ -49,6 +49,8 @@ struct Nest {
   // Those that are computed at a loop, in order.
   std::vector<const Stage*> producers_at(const Place& loop) const;
 
+  bool is_tensorized() const;
+
   // The definition's, and those that the schedule adds.
   std::vector<Precondition> preconditions() const;
 };
@@ -59,5 +61,6 @@ std::string print_tree(const Nest& nest);
 // Throws if the nest as a whole could give a wrong result (checks.cpp, in_place.cpp).
 void check_nest(const Nest& nest);
 void check_in_place(const Nest& nest);
+void check_tensorized(const Nest& nest, const Stage& stage);  // tensorize.cpp
 
 }  // namespace halyard::internal

@@ -40,6 +40,13 @@ ir::Stmt with_unit_strides(const ir::Stmt& s, const std::set<std::string>& strid
 // such loop of a Func only under that Func's condition.
 ir::Stmt guard_sliding_loops(const ir::Stmt& s, const std::map<std::string, Expr>& conditions);
 
+// Replaces a loop, and the two inside it, with a call of one of runtime/matrix.h's functions. The
+// loop is of the Func's update (tensorize.cpp).
+struct TileLoops {
+  std::string func, row;
+};
+ir::Stmt call_matrix_unit(const ir::Stmt& s, const TileLoops& loops, const std::string& function);
+
 // Takes the 16-bit halves of 32-bit lanes with one shuffle each, where LLVM would use five
 // instructions.
 ir::Stmt shuffle_halves(const ir::Stmt& s);

@@ -37,8 +37,9 @@ std::optional<DType> Stage::storage() const {
 
 Expr Stage::combine(const Expr& a, const Expr& b) const {
   if (kind == Kind::sum) return a + b;
-  const Expr best = kind == Kind::maximum ? max(a, b) : min(a, b);
-  return type.is_float() ? select(is_nan(a), a, is_nan(b), b, best) : best;
+  if (!type.is_float()) return kind == Kind::maximum ? max(a, b) : min(a, b);
+  // A NaN in b fails the comparison.
+  return select(is_nan(a), a, kind == Kind::maximum ? b < a : a < b, a, b);
 }
 
 Index Stage::axis_variables() const {

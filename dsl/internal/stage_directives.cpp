@@ -11,6 +11,14 @@ namespace {
 constexpr size_t kMaxStages = 64;
 constexpr size_t kMaxSpecializations = 4;
 
+void redefine(Nest& nest, const Variant& variant) {
+  const Interface& op = nest.definition->interface;
+  auto changed = std::make_shared<const Definition>(define(op.name, nest.definition->algorithm, variant));
+  if (std::memcmp(&changed->interface.signature, &op.signature, sizeof op.signature) != 0)
+    fail("that would change the signature");
+  nest = Nest(changed, nest.target);
+}
+
 // The stage computes into a buffer inside one of its own loops, and then copies from there.
 std::string buffer_result(Nest& nest, const Place& loop) {
   Stage& stage = nest.stage(loop.stage);
@@ -232,21 +240,23 @@ void compute_inline(Nest& nest, const std::string& name) {
   }
 }
 
+void fall_back(Nest& nest) {
+  Variant variant = nest.definition->variant;
+  if (!variant.settings.contains(kPathName)) fail("the operator has no paths");
+  variant.falls_back = true;
+  variant.sizes.clear();
+  redefine(nest, variant);
+}
+
 void resize(Nest& nest, const std::string& name, int size) {
-  const Definition& old = *nest.definition;
-  Variant variant = old.variant;
+  Variant variant = nest.definition->variant;
   if (!variant.sizes.contains(name)) {
     std::vector<std::string> known;
     for (const auto& entry : variant.sizes) known.push_back(entry.first);
     throw Error(unknown("size", name, known));
   }
   variant.sizes[name] = size;
-  auto resized =
-      std::make_shared<const Definition>(define(old.interface.name, old.algorithm, variant));
-  if (std::memcmp(&resized->interface.signature, &old.interface.signature,
-                  sizeof(runtime::Signature)) != 0)
-    fail("the signature must not depend on {}", name);
-  nest = Nest(resized, nest.target);
+  redefine(nest, variant);
 }
 
 std::string buffer(Nest& nest, const std::string& name) { return buffer_reads(nest, name, {}); }

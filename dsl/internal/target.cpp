@@ -10,7 +10,8 @@ std::string Target::halide_target() const {
   // The runtime has made every check, and strict floats make the bits independent of the schedule.
   return fmt::format(
       "{}-64-linux{}-no_runtime-no_asserts-no_bounds_query-user_context-large_buffers-strict_float",
-      arch == Arch::x86_64 ? "x86" : "arm", kFeatures[static_cast<int>(isa)]);
+      arch == Arch::x86_64 ? "x86" : "arm",
+      kFeatures[static_cast<int>(std::min(isa, Isa::avx512))]);
 }
 
 Arch host_arch() {
@@ -36,7 +37,7 @@ Target host_target(Backend backend) {
 
 std::vector<Isa> isas_of(Arch arch) {
   if (arch == Arch::aarch64) return {Isa::baseline};
-  return {Isa::baseline, Isa::avx2, Isa::avx512};
+  return {Isa::baseline, Isa::avx2, Isa::avx512, Isa::avx512_bf16, Isa::amx};
 }
 
 std::string name_of(Arch arch) { return arch == Arch::x86_64 ? "x86_64" : "aarch64"; }

@@ -70,7 +70,7 @@ Path Toolchain::compile_runtime(const std::set<Backend>& backends) const {
 Path Toolchain::link_kernel(const Path& object) const {
   const std::string name = key("kernel", {object}) + ".so";
   return cached(name, [&](const Path& directory) {
-    const Path hooks = compile("#include \"runtime/hooks.cpp\"\n");
+    const Path hooks = compile("#include \"runtime/hooks.cpp\"\n#include \"runtime/matrix.cpp\"\n");
     run_program({compiler_, "-shared", "-Wl,--no-undefined", "-Wl,-z,noexecstack", object, hooks,
                  "-o", name},
                 directory);

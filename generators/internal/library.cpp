@@ -57,7 +57,15 @@ class Contents {
           const Backend backend = recipe.backend_for(asked);
           backends.insert(backend);
           if (backend == Backend::cpu) {
-            for (const Target& cpu : request_.cpus) add(op, recipe.scheduled(variant, cpu));
+            for (Target cpu : request_.cpus) {
+              auto log = recipe.scheduled(variant, cpu);
+              // The runtime falls back to the nearest instruction set that has a kernel.
+              if (cpu.isa > Isa::avx512 && !log->nest().is_tensorized()) {
+                cpu.isa = Isa::avx512;
+                log = recipe.scheduled(variant, cpu);
+              }
+              add(op, log);
+            }
           } else if (!variant.strided && !variant.is_packed()) {
             add(op, recipe.scheduled(variant, gpu_target(request_.cpus.at(0).arch, backend)));
           }

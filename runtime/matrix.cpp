@@ -1,0 +1,217 @@
+// Like hooks.cpp, this holds no state, so a kernel that is loaded on its own carries a copy.
+#include "runtime/matrix.h"
+
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+namespace halyard::runtime {
+namespace {
+
+constexpr int64_t kHalf = kMatrixTile / 2;  // the rows of one of AMX's tiles, and the words in each
+constexpr int64_t kPairRow = int64_t{2} * kMatrixTile;  // elements of b for one pair of k
+
+// The instructions, as Intel's manual describes them.
+
+float without_subnormal(uint32_t bits) {
+  return std::bit_cast<float>((bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits);
+}
+
+void add_pair(float& sum, uint32_t a, uint32_t b) {
+  for (const int shift : {0, 16}) {
+    sum +=
+        without_subnormal((a << shift) & 0xffff0000) * without_subnormal((b << shift) & 0xffff0000);
+    sum = without_subnormal(std::bit_cast<uint32_t>(sum));
+  }
+}
+
+using Words = std::array<uint32_t, kHalf>;
+
+struct PlainVectors {
+  using Vector = Words;
+  static void load(Vector& to, const void* from) { std::memcpy(&to, from, sizeof to); }
+  static void store(void* to, const Vector& from) { std::memcpy(to, &from, sizeof from); }
+  static void keep_low_halves(Vector& v) {
+    for (uint32_t& word : v) word &= 0xffff;
+  }
+  static void add_dots(Vector& sums, uint32_t a, const Vector& b) {
+    for (int j = 0; j < kHalf; ++j) {
+      auto sum = std::bit_cast<float>(sums[j]);
+      add_pair(sum, a, b[j]);
+      sums[j] = std::bit_cast<uint32_t>(sum);
+    }
+  }
+};
+
+struct PlainTiles {
+  template <int kTile>
+  void load(const void* from, int64_t stride) {
+    for (int i = 0; i < kHalf; ++i)
+      PlainVectors::load(tiles[kTile][i], static_cast<const char*>(from) + (i * stride));
+  }
+  template <int kTile>
+  void store(void* to, int64_t stride) {
+    for (int i = 0; i < kHalf; ++i)
+      PlainVectors::store(static_cast<char*>(to) + (i * stride), tiles[kTile][i]);
+  }
+  template <int kC, int kA, int kB>
+  void multiply() {
+    for (int i = 0; i < kHalf; ++i) {
+      for (int k = 0; k < kHalf; ++k)
+        PlainVectors::add_dots(tiles[kC][i], tiles[kA][i][k], tiles[kB][k]);
+    }
+  }
+
+  std::array<std::array<Words, kHalf>, 8> tiles;
+};
+
+// The instructions themselves.
+
+struct RealVectors {
+  using Vector = __m512;
+  [[gnu::target("avx512f")]] static void load(Vector& to, const void* from) {
+    to = _mm512_loadu_ps(from);
+  }
+  [[gnu::target("avx512f")]] static void store(void* to, const Vector& from) {
+    _mm512_storeu_ps(to, from);
+  }
+  [[gnu::target("avx512f")]] static void keep_low_halves(Vector& v) {
+    v = _mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(v), _mm512_set1_epi32(0xffff)));
+  }
+  [[gnu::target("avx512f,avx512bf16")]] static void add_dots(Vector& sums, uint32_t a,
+                                                             const Vector& b) {
+    sums =
+        _mm512_dpbf16_ps(sums, reinterpret_cast<__m512bh>(_mm512_set1_epi32(static_cast<int>(a))),
+                         reinterpret_cast<__m512bh>(b));
+  }
+};
+
+// In assembly, since GCC's intrinsics take no template's constant, nor say that they read memory.
+struct RealTiles {
+  RealTiles() {
+    // Palette 1; eight tiles of 16 rows of 64 bytes.
+    alignas(64) std::array<uint8_t, 64> config = {1};
+    for (size_t tile = 0; tile < 8; ++tile) config[16 + (2 * tile)] = 64, config[48 + tile] = kHalf;
+    asm volatile("ldtilecfg %0" ::"m"(config));
+  }
+  ~RealTiles() { asm volatile("tilerelease"); }
+  RealTiles(const RealTiles&) = delete;
+  RealTiles& operator=(const RealTiles&) = delete;
+
+  template <int kTile>
+  static void load(const void* from, int64_t stride) {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kTile>
+  static void store(void* to, int64_t stride) {
+    asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kC, int kA, int kB>
+  static void multiply() {
+    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kC), "i"(kA), "i"(kB));
+  }
+};
+
+// Eight rows at a time, whose sums take 16 registers.
+template <class Unit>
+int32_t product_in_vectors(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
+                           const uint16_t* b, int32_t depth) {
+  constexpr int kRows = 8;
+  for (int first = 0; first < kMatrixTile;
+       first += kRows, c += kRows * c_stride, a += kRows * a_stride) {
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attributes
+    typename Unit::Vector sums[kRows][2], left, right;
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * kRows; ++i)
+      Unit::load(sums[i / 2][i % 2], c + (i / 2 * c_stride) + (i % 2 * kHalf));
+    const auto step = [&](int64_t k, size_t elements) {
+      Unit::load(left, b + (k * kMatrixTile));
+      Unit::load(right, b + (k * kMatrixTile) + kMatrixTile);
+      if (elements == 1) Unit::keep_low_halves(left), Unit::keep_low_halves(right);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) {
+        uint32_t pair = 0;
+        std::memcpy(&pair, a + (i * a_stride) + k, 2 * elements);
+        Unit::add_dots(sums[i][0], pair, left);
+        Unit::add_dots(sums[i][1], pair, right);
+      }
+    };
+    for (int64_t k = 0; k + 1 < depth; k += 2) step(k, 2);
+    if (depth % 2 == 1) step(depth - 1, 1);
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * kRows; ++i)
+      Unit::store(c + (i / 2 * c_stride) + (i % 2 * kHalf), sums[i / 2][i % 2]);
+  }
+  return 0;
+}
+
+// Four tiles hold the sums, two hold 32 of a's columns, and two as many of b's rows.
+template <class Unit>
+int32_t product_in_tiles(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
+                         const uint16_t* b, int32_t depth) {
+  Unit unit;
+  float* const lower = c + (kHalf * c_stride);
+  unit.template load<0>(c, 4 * c_stride);
+  unit.template load<1>(c + kHalf, 4 * c_stride);
+  unit.template load<2>(lower, 4 * c_stride);
+  unit.template load<3>(lower + kHalf, 4 * c_stride);
+  const auto step = [&](const uint16_t* rows, int64_t stride, const uint16_t* pairs) {
+    unit.template load<4>(rows, 2 * stride);
+    unit.template load<6>(pairs, 2 * kPairRow);
+    unit.template multiply<0, 4, 6>();
+    unit.template load<7>(pairs + kMatrixTile, 2 * kPairRow);
+    unit.template multiply<1, 4, 7>();
+    unit.template load<5>(rows + (kHalf * stride), 2 * stride);
+    unit.template multiply<2, 5, 6>();
+    unit.template multiply<3, 5, 7>();
+  };
+  int64_t k = 0;
+  for (; k + kMatrixTile <= depth; k += kMatrixTile) step(a + k, a_stride, b + (k * kMatrixTile));
+  if (const int64_t rest = depth - k; rest > 0) {
+    std::array<uint16_t, size_t{kMatrixTile} * kMatrixTile> rows{}, pairs{};
+    for (int64_t i = 0; i < kMatrixTile; ++i)
+      std::copy_n(a + (i * a_stride) + k, rest, &rows[i * kMatrixTile]);
+    std::copy_n(b + (k * kMatrixTile), (rest + 1) / 2 * kPairRow, pairs.begin());
+    for (int64_t j = 0; rest % 2 == 1 && j < kMatrixTile; ++j)
+      pairs[(rest / 2 * kPairRow) + (2 * j) + 1] = 0;
+    step(rows.data(), kMatrixTile, pairs.data());
+  }
+  unit.template store<0>(c, 4 * c_stride);
+  unit.template store<1>(c + kHalf, 4 * c_stride);
+  unit.template store<2>(lower, 4 * c_stride);
+  unit.template store<3>(lower + kHalf, 4 * c_stride);
+  return 0;
+}
+
+}  // namespace
+}  // namespace halyard::runtime
+
+namespace rt = halyard::runtime;
+
+int32_t halyard_tile_amx(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
+                         const uint16_t* b, int32_t depth) {
+  return rt::product_in_tiles<rt::RealTiles>(c, c_stride, a, a_stride, b, depth);
+}
+
+int32_t halyard_tile_amx_stand_in(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
+                                  const uint16_t* b, int32_t depth) {
+  return rt::product_in_tiles<rt::PlainTiles>(c, c_stride, a, a_stride, b, depth);
+}
+
+[[gnu::target("avx512f,avx512bf16"), gnu::flatten]] int32_t halyard_tile_avx512_bf16(
+    float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride, const uint16_t* b,
+    int32_t depth) {
+  return rt::product_in_vectors<rt::RealVectors>(c, c_stride, a, a_stride, b, depth);
+}
+
+int32_t halyard_tile_avx512_bf16_stand_in(float* c, int64_t c_stride, const uint16_t* a,
+                                          int64_t a_stride, const uint16_t* b, int32_t depth) {
+  return rt::product_in_vectors<rt::PlainVectors>(c, c_stride, a, a_stride, b, depth);
+}
+
+#endif
