@@ -7,9 +7,10 @@
 namespace halyard {
 namespace {
 
-// Gives each task so many tiles down and across. Returns the loops over tasks, and over the tiles in
-// one of a task's panels.
-std::array<Name, 2> share_tiles(Schedule& s, const Tile& tile, const Size& down, const Size& across) {
+// Gives each task so many tiles down and across. Returns the loops over tasks, and over the tiles
+// in one of a task's panels.
+std::array<Name, 2> share_tiles(Schedule& s, const Tile& tile, const Size& down,
+                                const Size& across) {
   block_tiles(s, "y", {tile.rows, tile.cols});
   const auto [rows, cols, row, col] = s.tile("y.row_outer", "y.col_outer", down, across);
   s.reorder(col, row);
@@ -26,7 +27,8 @@ void widen_rows(Schedule& s) {
 
 // With few rows, there is no time to rearrange the weights.
 void schedule_dots(Schedule& s, bool one_row) {
-  const Tile tile = one_row ? Tile{{"row", 1}, {"col", 8}} : Tile{{"row", 4}, {"col", s.registers() * 3 / 16}};
+  const Tile tile =
+      one_row ? Tile{{"row", 1}, {"col", 8}} : Tile{{"row", 4}, {"col", s.registers() * 3 / 16}};
   widen_rows(s);
   block_tiles(s, "sum", {tile.rows, tile.cols});
   s.compute_at("sum", share_tiles(s, tile, 16, 4)[1]);
@@ -39,14 +41,14 @@ void slice_sum(Schedule& s, const Tile& tile, const Size& slice, const Size& pan
   s.split("sum.k", slice);
   block_tiles(s, "sum", {tile.rows, tile.cols});
   move_inside(s, "sum", {"k_outer", "col_outer", "row_outer", "k_inner", "row_inner", "col_inner"});
-  s.compute_at("sum", share_tiles(s, tile, s.knob("task_rows", {256, 128, 512}) / tile.rows.size, panels)[0]);
+  s.compute_at("sum", share_tiles(s, tile, s.knob("task_rows", {256, 128, 512}) / tile.rows.size,
+                                  panels)[0]);
   s.vectorize("y.col_inner", s.lanes());
 }
 
-void schedule_in_registers(Schedule& s, const Tile& tile, const std::string& left, const Name& panels) {
-  // One row uses a weight once, and short slices of several panels make as many streams from memory.
-  const bool one_row = tile.rows.size.value() == 1;
-  const Size slice = one_row ? s.knob("row_slice", {16, 8, 32, 64}) : s.knob("slice", {128, 64, 256, 512});
+void schedule_in_registers(Schedule& s, const Tile& tile, const std::string& left,
+                           const Name& panels) {
+  const Size slice = s.knob("slice", {128, 64, 256, 512});
   const StageLoops rows = s.buffer(left);
   s.split(rows["k"], slice);
   move_inside(s, rows, {"row", "k_inner"});
@@ -63,8 +65,8 @@ void schedule_in_registers(Schedule& s, const Tile& tile, const std::string& lef
 }
 
 void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
-  // It is long, since each call sets the unit up; and no power of two, or all of a tile's rows would
-  // fall in one set of the cache.
+  // It is long, since each call sets the unit up; and no power of two, or all of a tile's rows
+  // would fall in one set of the cache.
   const Size slice = s.knob("unit_slice", {1056, 544, 2080});
   const StageLoops rows = s.buffer(left);
   s.keep_narrow(rows);
@@ -79,14 +81,23 @@ void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
   accumulate_on_unit(s, "sum", tile, "k_inner");
 }
 
-// One row would fill a 32nd of the unit, so vectors read the weights that were packed for it.
-void schedule_pairs(Schedule& s, const Tile& tile) {
+// One row uses each weight once, and memory gives more to several streams than to one. So the tile
+// lies across several panels. It would fill just a 32nd of a matrix unit, so vectors read the pairs
+// that were packed for that.
+void schedule_one_row(Schedule& s, const TileSide& panel, bool pairs) {
+  const Size streams = s.knob("streams", {4, 2, 8});
   widen_rows(s);
-  s.split("sum.k", 2);
-  block_tiles(s, "sum", {tile.rows, tile.cols});
-  accumulate_tile(s, "sum", tile, {"k_outer", "k_inner"});
-  s.unroll("sum.k_inner");
-  s.compute_at("sum", share_tiles(s, tile, 1, 4)[1]);
+  if (pairs) s.split("sum.k", 2);
+  for (const char* stage : {"sum", "y"}) {
+    block_tiles(s, stage, {panel});
+    s.split(s.get_loops()[stage]["col_outer"], streams);
+    move_inside(s, stage, {"col_outer_inner", "col_inner"});
+    s.block(stage);
+  }
+  if (pairs) s.unroll("sum.k_inner");
+  s.unroll("sum.col_outer_inner");
+  vectorize_side(s, "sum", panel);
+  s.compute_at("sum", parallel_through(s, "y", "y.col_outer_outer"));
   s.vectorize("y.col_inner", s.lanes());
 }
 
@@ -98,7 +109,7 @@ void schedule_linear_cpu(Schedule& s) {
 
   // Every path packs the weights in the same way.
   const bool on_unit = s.has_matrix_unit() && s.dtype("x") == bf16;
-  Tile tile = on_unit ? matrix_tile("row", "col") : register_tile(s, "row", "col", 3);
+  const Tile tile = on_unit ? matrix_tile("row", "col") : register_tile(s, "row", "col", 3);
   const StageLoops panels = s.buffer("weight");
   if (on_unit) {
     block_pairs(s, panels, tile.cols);
@@ -109,11 +120,10 @@ void schedule_linear_cpu(Schedule& s) {
     s.unroll(panels["k"], 16);
     move_inside(s, panels, {"k_inner"});
   }
-  if (one_row) tile.rows.size = 1;
-  if (!on_unit) {
-    schedule_in_registers(s, tile, "x", panels);
+  if (one_row) {
+    schedule_one_row(s, tile.cols, on_unit);
   } else {
-    one_row ? schedule_pairs(s, tile) : schedule_on_unit(s, tile, "x");
+    on_unit ? schedule_on_unit(s, tile, "x") : schedule_in_registers(s, tile, "x", panels);
   }
   if (!packed) return s.compute_at(panels, "sum.col_outer");
   s.prepack(panels);

@@ -58,13 +58,13 @@ void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const st
 
 void accumulate_dots(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth) {
   const std::string rows = tile.rows.loop + "_inner", cols = tile.cols.loop + "_inner";
-  move_inside(s, sum, {cols, rows, depth});
+  move_inside(s, sum, {rows, cols, depth});
   const StageLoops own = s.get_loops()[sum];
   const std::vector<Name> loops = own.loops();
   s.vectorize(own[depth], s.lanes());
   const StageLoops lanes = s.get_loops()[sum.text() + "_lanes"];
   s.compute_at(lanes, loops[loops.size() - 4]);
-  move_inside(s, lanes, {cols, rows, depth + "_inner"});
+  move_inside(s, lanes, {rows, cols, depth + "_inner"});
   for (const StageLoops& stage : {own, lanes}) {
     s.unroll(stage[cols]);
     s.unroll(stage[rows]);

@@ -6,7 +6,8 @@ set(cache "HALYARD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache")
 # These tests reach Halyard only through its program and the libraries that it generates.
 function(add_library_tests suffix)
   add_library(support${suffix} STATIC support/library.cpp support/memory.cpp support/problems.cpp
-                                      support/reference.cpp support/shell.cpp support/values.cpp
+                                      support/fused_problems.cpp support/fused_reference.cpp support/plain_problems.cpp
+                                      support/product_problems.cpp support/window_problems.cpp support/shell.cpp support/values.cpp
                                       support/gpu.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
   target_compile_definitions(
     support${suffix} PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"
@@ -15,14 +16,14 @@ function(add_library_tests suffix)
                                                 GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
   target_compile_options(support${suffix} PUBLIC ${ARGN})
   target_link_options(support${suffix} PUBLIC ${ARGN})
-  add_executable(library_tests${suffix} arguments_test.cpp gpu_test.cpp operators_test.cpp threads_test.cpp)
+  add_executable(library_tests${suffix} arguments_test.cpp contracts_test.cpp gpu_test.cpp operators_test.cpp threads_test.cpp)
   target_link_libraries(library_tests${suffix} PRIVATE support${suffix})
   add_dependencies(library_tests${suffix} halyard)
 endfunction()
 
 add_library_tests("")
 
-add_executable(dsl_tests definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
+add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          support/callable.cpp "${PROJECT_SOURCE_DIR}/examples/qk_norm/qk_norm.cpp")
 target_link_libraries(dsl_tests PRIVATE support halyard_ops halyard_generator)
@@ -42,7 +43,7 @@ endforeach()
 
 # The runtime is compiled into each library, so a sanitizer needs its own compiler command. Without
 # address randomisation, because older sanitizers cannot map their shadow on newer kernels.
-set(sanitized_address "Arguments.*:Threads.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*Large*")
+set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*Large*:*attention*cuda*:*conv2d_cuda*")
 set(sanitized_thread "Threads.*:*/CpuOperator.*_f32:*/Gpu.*Threads*/cuda")
 foreach(kinds IN ITEMS address,undefined thread)
   string(REGEX REPLACE ",.*" "" name ${kinds})
@@ -60,7 +61,7 @@ endforeach()
 # A library of all instruction sets, on an emulated CPU that has nothing past SSE3.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME qemu.baseline COMMAND sh -c "command -v qemu-x86_64 || exit 77; exec \"$@\"" sh
-           qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*)
+           qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*-*attention_stacked*:*amx*:*avx512_bf16*)
   set_tests_properties(qemu.baseline PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT
                        "${cache};HALYARD_TEST_DISPATCH=1")
 endif()
@@ -68,6 +69,6 @@ endif()
 # Oclgrind interprets kernels, and reports races and stray accesses.
 foreach(dtype IN ITEMS f32 bf16)
   add_test(NAME oclgrind.${dtype} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/under_oclgrind.sh" $<TARGET_FILE:library_tests>
-           --gtest_filter=*/Operator.*InPlace*opencl_${dtype}:*/Gpu.*OutOfRange*/opencl)
+           --gtest_filter=*/InPlaceOperator.*opencl_${dtype}:*/*Gpu.*OutOfRange*/opencl)
   set_tests_properties(oclgrind.${dtype} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT "${cache}")
 endforeach()

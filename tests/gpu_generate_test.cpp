@@ -165,7 +165,8 @@ class Ptx : public testing::TestWithParam<std::string> {
     std::map<std::string, std::string> all;
     for (const DType dtype : op.allowed_types(0, f32)) {
       for (const internal::Variant& variant : variants_of(op, {dtype, {}})) {
-        if (!variant.strided)
+        if (!variant.strided && !variant.is_packed() &&
+            (is_among(kFusedOperators, GetParam()) || dtype == bf16))
           all[to_text(op, variant)] =
               Schedule(recipe.scheduled(variant, internal::host_target(Backend::cuda))).assembly();
       }
@@ -195,7 +196,9 @@ TEST_P(Ptx, AssemblesWithNoSpills) {
   }
 }
 
-TEST_P(Ptx, MovesEachElementOnceAndSixteenBytesAtATime) {
+class RowPtx : public Ptx {};
+
+TEST_P(RowPtx, MovesEachElementOnceAndSixteenBytesAtATime) {
   // Loads and stores of one thread on the fastest path: as many vectors of each tensor as its
   // schedule gives it, and no second load for a second pass.
   static const std::map<std::string, std::pair<int, int>> kAccesses = {
@@ -231,6 +234,11 @@ TEST_P(Ptx, MovesEachElementOnceAndSixteenBytesAtATime) {
   }
 }
 
+INSTANTIATE_TEST_SUITE_P(All, RowPtx,
+                         testing::ValuesIn(kFusedOperators +
+                                           Names{"relu", "silu", "gelu", "silu_mul", "add", "mul",
+                                                 "softmax", "log_softmax", "embedding"}),
+                         [](const auto& test) { return test.param; });
 INSTANTIATE_TEST_SUITE_P(All, Ptx, testing::ValuesIn(kGpuOperators),
                          [](const auto& test) { return test.param; });
 

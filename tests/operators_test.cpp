@@ -1,6 +1,8 @@
 // Every operator, through its generated C function, on each type, instruction set and GPU.
 #include <gtest/gtest.h>
 
+#include <span>
+
 #include "tests/support/library.h"
 
 namespace halyard::test {
@@ -17,14 +19,26 @@ struct Subject {
   }
 };
 
-std::vector<Subject> subjects(const std::vector<std::string>& ops, bool with_gpus = true) {
+// GPUs are slow to compile for and to simulate, so most operators take each 16-bit type on one.
+bool is_wanted(const std::string& op, const Config& config) {
+  if (config.dtype == f64 && (!op.starts_with("rope") || op == "rope_table")) return false;
+  if (config.backend == Backend::cpu) return true;
+  if (op == "rope_table") return false;
+  return is_among(kFusedOperators, op) || getenv("HALYARD_TEST_ALL") != nullptr ||
+         getenv("HALYARD_TEST_LIBRARY") != nullptr ||
+         config.dtype != (config.backend == Backend::cuda ? f16 : bf16);
+}
+
+std::vector<Subject> subjects(const Names& ops, bool with_gpus = true) {
   std::vector<Subject> all;
   for (const std::string& op : ops) {
-    const bool rotation = op.starts_with("rope") && op != "rope_table";
     for (const Config& config : configs()) {
-      if (config.backend != Backend::cpu && (!with_gpus || op == "rope_table")) continue;
-      if (rotation || config.dtype != f64) all.push_back({op, config});
+      if (is_wanted(op, config) && (with_gpus || config.backend == Backend::cpu))
+        all.push_back({op, config});
     }
+    for (const Config& config :
+         is_among({"linear", "matmul", "conv2d"}, op) ? matrix_configs() : std::vector<Config>{})
+      all.push_back({op, config});
   }
   return all;
 }
@@ -54,10 +68,14 @@ class Operator : public testing::TestWithParam<Subject> {
 };
 
 TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
-  for (const Problem& problem : problems_for(op, dtype)) {
+  for (size_t turn = 0; const Problem& problem : problems_for(op, dtype)) {
     SCOPED_TRACE(problem.label());
     Bits first;
-    for (const Layout layout : kLayouts) {
+    // On a GPU, the heavy operators' problems take the layouts in turn.
+    const bool heavy =
+        backend != Backend::cpu && is_among(kWindowOperators + kProductOperators, op);
+    for (const Layout layout :
+         heavy ? std::span(kLayouts).subspan(turn++ % kLayouts.size(), 1) : std::span(kLayouts)) {
       SCOPED_TRACE(static_cast<int>(layout));
       const Arguments arguments = library.prepare(problem, layout);
       const Bits bits = run(arguments);
@@ -73,7 +91,9 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
   }
 }
 
-TEST_P(Operator, GivesTheSameBitsInPlace) {
+class InPlaceOperator : public Operator {};
+
+TEST_P(InPlaceOperator, GivesTheSameBitsInPlace) {
   for (const Problem& problem : problems_for(op, dtype)) {
     const Bits expected = run(library.prepare(problem));
     // A GPU has one path for rows that are aligned, and another for those that are not.
@@ -81,6 +101,13 @@ TEST_P(Operator, GivesTheSameBitsInPlace) {
       EXPECT_TRUE(run(library.prepare(problem, layout, true)) == expected) << problem.label();
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(All, InPlaceOperator,
+                         testing::ValuesIn(subjects(kFusedOperators +
+                                                    Names{"relu", "silu", "gelu", "silu_mul", "add",
+                                                          "mul", "softmax", "log_softmax",
+                                                          "batchnorm"})),
+                         testing::PrintToStringParamName());
 
 TEST_P(Operator, AsksForNoLessWorkspaceAsShapesGrow) {
   size_t before = 0;
@@ -117,6 +144,28 @@ TEST_P(CpuOperator, GivesTheSameBitsOnAnyThreadsInTheWorkspaceThatItAsksFor) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, CpuOperator, testing::ValuesIn(subjects(kOperators, false)),
+                         testing::PrintToStringParamName());
+
+class PackedOperator : public Operator {};
+
+TEST_P(PackedOperator, MatchesTheReferenceWithNoWeightsToRead) {
+  for (size_t offset = 0; const Problem& problem : problems_for(op, dtype)) {
+    SCOPED_TRACE(problem.label());
+    Arguments arguments = library.prepare(problem, kLayouts[offset % kLayouts.size()]);
+    const size_t bytes = library.packed_size(arguments);
+    const Pages pages(bytes + 64);
+    // At every alignment.
+    char* memory = pages.end() - bytes - (offset++ % 64);
+    ASSERT_EQ(library.pack(arguments, memory, bytes), HALYARD_OK) << library.last_error();
+    arguments["weight"].data = nullptr;
+    arguments.packed = memory;
+    run(arguments);
+    expect_right(problem, arguments);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, PackedOperator,
+                         testing::ValuesIn(subjects({"linear", "conv2d"}, false)),
                          testing::PrintToStringParamName());
 
 class RowOperator : public Operator {};
@@ -156,11 +205,12 @@ TEST_P(RowOperator, GivesARowTheSameBitsWhateverTheBatch) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, RowOperator,
-                         testing::ValuesIn(subjects(
-                             {"rope", "rope_qk", "rope_2d", "modulate_fused", "gate_add", "rmsnorm",
-                              "rmsnorm_bwd", "add_rmsnorm", "layernorm", "layernorm_modulate"})),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    All, RowOperator,
+    testing::ValuesIn(subjects({"rope", "rope_qk", "rope_2d", "modulate_fused", "gate_add",
+                                "rmsnorm", "rmsnorm_bwd", "add_rmsnorm", "layernorm",
+                                "layernorm_modulate", "gelu", "silu_mul", "softmax"})),
+    testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace halyard::test

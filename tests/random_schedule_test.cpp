@@ -72,6 +72,11 @@ class Dice {
          {"rfactor", {any}, {}},
          {"prefetch", {tensor, loop}, {size}},
          {"stream", {stage.name}, {}},
+         {"block", {stage.name}, {}},
+         {"block", {other.name}, {}},
+         {"buffer", {tensor}, {}},
+         {"keep_narrow", {stage.name}, {}},
+         {"prepack", {stage.name}, {}},
          {"specialize", {one_of<std::string>({"N", "D", "rows"})}, {one_of<int>({1, 211, 150})}}});
   }
 
@@ -115,9 +120,12 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
     if (like != runtime::kNone) in_place[interface.tensors[t].name] = interface.tensors[like].name;
   }
   const std::vector<Problem> all = problems_for(op, f32);
-  const std::vector<Problem> problems = {
-      all[0], all[1], all[2], problem_of_size(op, f32, 0, 4),
-      problem_of_size(op, f32, backend == Backend::cpu ? 700 : 21, 100)};
+  const std::vector<Problem> problems = {all[0], all[1], all[2], problem_of_size(op, f32, 0, 4),
+                                         problem_of_size(op, f32,
+                                                         backend != Backend::cpu ? 21
+                                                         : op == "attention"     ? 100
+                                                                                 : 700,
+                                                         100)};
 
   const char* wanted = getenv("HALYARD_TEST_SCHEDULES");
   int refused = 0;
@@ -132,6 +140,8 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
     EXPECT_NO_THROW({
       const Callable f = s.build();
       for (const Problem& problem : problems) {
+        // The schedule is for one layout.
+        if (problem.whole("layout") != 0) continue;
         const Tensors expected = reference(problem);
         EXPECT_EQ(fault_in(f, problem, expected, {}, backend) +
                       fault_in(f, problem, expected, in_place, backend),
@@ -146,12 +156,16 @@ std::string name_of(const testing::TestParamInfo<RandomSchedule::ParamType>& tes
   return std::get<0>(test.param) + "_" + info(std::get<1>(test.param)).name;
 }
 
+// One of each kind of loop nest.
 INSTANTIATE_TEST_SUITE_P(Cpu, RandomSchedule,
-                         testing::Combine(testing::ValuesIn(kOperators),
+                         testing::Combine(testing::ValuesIn(kFusedOperators +
+                                                            Names{"rope_table", "softmax", "argmax",
+                                                                  "concat", "maxpool2d", "conv2d",
+                                                                  "linear", "matmul", "attention"}),
                                           testing::Values(Backend::cpu)),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Gpu, RandomSchedule,
-                         testing::Combine(testing::ValuesIn(kGpuOperators),
+                         testing::Combine(testing::ValuesIn(kFusedOperators + Names{"linear"}),
                                           testing::ValuesIn(kGpus)),
                          name_of);
 

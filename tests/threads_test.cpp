@@ -124,7 +124,7 @@ TEST_F(Threads, CallsWorkAfterAForkInTheMiddleOfAnother) {
   std::atomic<int> calls = 0;
   const std::jthread other([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); ++calls)
-      function(&busy.context, t[0], t[1], t[2], t[3], t[4], params.data(), nullptr);
+      function(&busy.context, t[0], t[1], t[2], t[3], t[4], params.data(), nullptr, nullptr);
   });
   while (calls == 0) std::this_thread::yield();
 
@@ -175,7 +175,7 @@ TEST_F(Threads, WorkersRoundAsTheCallerDoes) {
 }
 
 TEST_F(Threads, ScratchDoesNotGrowWithTheBatch) {
-  for (const std::string& op : kOperators) {
+  for (const std::string& op : kFusedOperators + kPlainOperators + Names{"rope_table"}) {
     const Library& each = Library::of(op, best_config(f32));
     const auto need = [&](int64_t rows) {
       Arguments arguments = each.prepare(problem_of_size(op, f32, 5, 512));

@@ -1,5 +1,6 @@
 // The directives that change how a stage is stored.
 #include <span>
+#include <utility>
 
 #include "dsl/internal/directives.h"
 #include "dsl/internal/text.h"
@@ -14,7 +15,7 @@ void check_blockable(const Nest& nest, const Stage& stage) {
     fail("{} is plain Halide, and has its own schedule", stage.name);
   if (nest.group(stage).size() > 1) fail("{} shares its loops, by compute_with", stage.name);
   if (stage.slides) fail("{} slides, by reuse_at", stage.name);
-  
+
   if (!stage.levels.empty() && stage.levels.back().reduces &&
       stage.levels.back().kind == Level::Kind::vectorized)
     fail("the reduction of {} is vectorized: block it before that", stage.name);
@@ -51,8 +52,8 @@ class Blocks {
     for (const auto* axes : {&stage.axes, &stage.reductions}) {
       for (const Axis& axis : *axes) {
         Expr value = loop_variable(axis.name);
-        // An intermediate stage computes its padding too, from its last element, so that a tile has no
-        // tests in it.
+        // An intermediate stage computes its padding too, from its last element, so that a tile has
+        // no tests in it.
         const bool padded = stage.tensor < 0 && axes == &stage.axes;
         Index tests;
         for (const Transform& t : stage.transforms) {
@@ -159,10 +160,13 @@ void block(Nest& nest, const std::string& name) {
     for (Expr& e : ahead == 0 ? std::span(read.index) : std::span<Expr>()) e = blocks.convert(e);
     if (ahead != 0) read.index = blocks.convert(read.name, read.index);
   }
-  stage.axes.clear();
+  const std::vector<Axis> before = std::exchange(stage.axes, {});
   stage.reductions.clear();
   for (Level& level : stage.levels) {
-    const bool inner = std::ranges::count(stage.transforms, level.name, &Transform::inner) > 0;
+    const int old = index_of(before, level.name);
+    const bool inner =
+        old >= 0 ? before[old].whole
+                 : std::ranges::count(stage.transforms, level.name, &Transform::inner) > 0;
     (level.reduces ? stage.reductions : stage.axes)
         .push_back({level.name, level.extent, 0, level.bound, inner});
     // The loops around a store hold whole stages, which are too long to copy for a tail.

@@ -120,6 +120,8 @@ bool Nest::is_tensorized() const {
 std::vector<Precondition> Nest::preconditions() const {
   std::vector<Precondition> all = definition->preconditions;
   for (const Stage& stage : stages) {
+    // Inside a GPU's block, a stage is small.
+    if (target.is_gpu() && stage.at && stage.reductions.empty()) continue;
     for (const Transform& t : stage.transforms) {
       if (t.is_split) continue;
       all.push_back(

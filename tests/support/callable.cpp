@@ -1,8 +1,30 @@
 #include "tests/support/callable.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
+#include "dsl/internal/catalog.h"
+
 namespace halyard::test {
+namespace {
+
+// With choices as words, and each list as one.
+std::map<std::string, std::string> settings_of(const Problem& problem) {
+  std::map<std::string, std::string> settings;
+  for (const auto& [name, value] : problem.params) {
+    std::string& text = settings[name.substr(0, name.find('['))];
+    text += fmt::format("{}{}", text.empty() ? "" : ",", value);
+  }
+  if (!is_among(kOperators, problem.op)) return settings;
+  for (const auto& param : internal::find_operator(problem.op).interface().params) {
+    if (!param.choices.empty() && settings.contains(param.name))
+      settings[param.name] = param.choices[problem.whole(param.name)];
+  }
+  return settings;
+}
+
+}  // namespace
 
 std::string fault_in(const Callable& callable, const Problem& problem, const Tensors& expected,
                      const InPlace& in_place, Backend backend) {
@@ -13,13 +35,13 @@ std::string fault_in(const Callable& callable, const Problem& problem, const Ten
     tensors[name] = std::make_shared<Stored>(values, layout);
   for (const auto& [output, input] : in_place) tensors[output] = tensors.at(input);
   for (auto [name, blank] : expected) {
-    std::ranges::fill(blank.data, NAN);
+    std::ranges::fill(blank.data, blank.dtype == i64 ? -1 : NAN);
     if (!tensors.contains(name)) tensors[name] = std::make_shared<Stored>(blank, layout);
   }
   std::vector<Argument> arguments;
   arguments.reserve(tensors.size() + problem.params.size());
   for (const auto& [name, stored] : tensors) arguments.emplace_back(name, &stored->tensor);
-  for (const auto& [name, value] : problem.params) arguments.emplace_back(name, value);
+  for (const auto& [name, text] : settings_of(problem)) arguments.emplace_back(name, text);
 
   halyard_context context = HALYARD_CONTEXT_INIT;
   context.threads = 3;

@@ -14,6 +14,8 @@ namespace {
 
 using runtime::Isa;
 
+Isa best_vectors() { return std::min(runtime::this_cpu().isa, Isa::avx512); }
+
 Config config_of(Isa isa, DType dtype) {
   const auto name = [](Isa i) { return runtime::kIsaNames[static_cast<int>(i)]; };
   const Isa best = runtime::this_cpu().isa;
@@ -42,7 +44,15 @@ DType dtype_of(DLDataType type) {
 
 }  // namespace
 
-Config best_config(DType dtype) { return config_of(runtime::this_cpu().isa, dtype); }
+Config best_config(DType dtype) { return config_of(best_vectors(), dtype); }
+
+std::vector<Config> matrix_configs() {
+#ifdef __x86_64__
+  return {config_of(Isa::avx512_bf16, bf16), config_of(Isa::amx, bf16)};
+#else
+  return {};
+#endif
+}
 
 Config gpu_config(Backend gpu, DType dtype) {
   return {dtype, fmt::format("{}_{}", info(gpu).name, info(dtype).name),
@@ -59,7 +69,7 @@ std::vector<Config> configs() {
   std::vector<Config> all;
   for (const Isa isa : isas) {
     // The baseline converts f16 in software.
-    const bool every_type = isa == runtime::this_cpu().isa || getenv("HALYARD_TEST_ALL") != nullptr;
+    const bool every_type = isa == best_vectors() || getenv("HALYARD_TEST_ALL") != nullptr;
     for (const DType dtype : every_type ? std::vector{f32, f16, bf16, f64}
                                         : std::vector{isa == Isa::baseline ? f16 : bf16}) {
       all.push_back(config_of(isa, dtype));
@@ -99,9 +109,9 @@ Library::Function Library::function(const std::string& name) const {
 
 halyard_status Library::call_function(const std::string& name,
                                       std::vector<const void*> words) const {
-  words.resize(8);
+  words.resize(9);
   return function(name)(words[0], words[1], words[2], words[3], words[4], words[5], words[6],
-                        words[7]);
+                        words[7], words[8]);
 }
 
 std::vector<int64_t> Library::pack_params(const Arguments& arguments) const {
@@ -112,6 +122,10 @@ std::vector<int64_t> Library::pack_params(const Arguments& arguments) const {
   for (const auto& param : signature_->at("params")) {
     const auto given = arguments.params.find(param["name"]);
     used += given != arguments.params.end() ? 1 : 0;
+    if (param["kind"] == "packed") {
+      words[param["offset"].get<int>() / 8] = reinterpret_cast<intptr_t>(arguments.packed);
+      continue;
+    }
     const double value = given != arguments.params.end() ? given->second
                          : param["default"].is_null()    ? NAN
                                                          : param["default"].get<double>();
@@ -167,8 +181,11 @@ Arguments Library::prepare(const Problem& problem, Layout layout, bool in_place)
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     Values blank({shapes[i].shape, shapes[i].shape + shapes[i].ndim}, dtype_of(shapes[i].dtype));
-    std::ranges::fill(blank.data, NAN);
-    arguments.tensors[outputs[i]["name"]] = in_place && outputs[i].contains("in_place")
+    std::ranges::fill(blank.data, blank.dtype == i64 ? -1 : NAN);
+    // An input that broadcasts may be too small for that.
+    const bool fits = outputs[i].contains("in_place") &&
+                      problem.inputs.at(outputs[i]["in_place"]).shape == blank.shape;
+    arguments.tensors[outputs[i]["name"]] = in_place && fits
                                                 ? arguments.tensors.at(outputs[i]["in_place"])
                                                 : std::make_shared<Stored>(blank, layout);
   }
@@ -191,6 +208,24 @@ halyard_status Library::run(const Arguments& arguments) const {
   const halyard_status status = call(there);
   resident.download();
   return status;
+}
+
+size_t Library::packed_size(const Arguments& arguments) const {
+  const std::vector<int64_t> params = pack_params(arguments);
+  size_t bytes = 0;
+  std::vector<const void*> words = pack_tensors(arguments, false);
+  words.insert(words.end(), {&bytes, params.data()});
+  if (call_function(op_ + "_packed_size", words) != HALYARD_OK)
+    throw std::runtime_error(last_error());
+  return bytes;
+}
+
+halyard_status Library::pack(const Arguments& arguments, void* memory, size_t bytes) const {
+  const std::vector<int64_t> params = pack_params(arguments);
+  std::vector<const void*> words = pack_tensors(arguments, false);
+  words.insert(words.begin(), &arguments.context);
+  words.insert(words.end(), {memory, std::bit_cast<const void*>(bytes), params.data()});
+  return call_function(op_ + "_pack", words);
 }
 
 size_t Library::workspace(const Arguments& arguments) const {

@@ -21,6 +21,8 @@ struct Config {
 // compiled for the best one instead. With $HALYARD_TEST_DISPATCH, f16 in a library of all
 // instruction sets.
 std::vector<Config> configs();
+// bf16 on each matrix unit, or on its stand-in.
+std::vector<Config> matrix_configs();
 Config best_config(DType dtype);
 Config gpu_config(Backend gpu, DType dtype);
 
@@ -29,6 +31,7 @@ struct Arguments {
   StoredTensors tensors;
   Params params;
   halyard_context context = HALYARD_CONTEXT_INIT;
+  const void* packed = nullptr;
 
   DLTensor& operator[](const std::string& name) const { return tensors.at(name)->tensor; }
 };
@@ -47,6 +50,8 @@ class Library {
   // As call(), but a GPU gets a copy of the tensors, and a workspace, for the length of it.
   halyard_status run(const Arguments& arguments) const;
   size_t workspace(const Arguments& arguments) const;
+  size_t packed_size(const Arguments& arguments) const;
+  halyard_status pack(const Arguments& arguments, void* memory, size_t bytes) const;
   std::string last_error() const;
 
   // For calls that the above cannot express.
@@ -54,7 +59,7 @@ class Library {
   std::vector<const void*> pack_tensors(const Arguments& arguments, bool with_outputs) const;
   // Every argument fits a register or a stack slot, and a function ignores those past its last.
   using Word = const void*;
-  using Function = halyard_status (*)(Word, Word, Word, Word, Word, Word, Word, Word);
+  using Function = halyard_status (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word);
   Function function(const std::string& name) const;
   halyard_status call_function(const std::string& name, std::vector<const void*> words) const;
 

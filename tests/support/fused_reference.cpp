@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "tests/support/problems.h"
+#include "tests/support/families.h"
 
 namespace halyard::test {
 namespace {
@@ -28,7 +28,7 @@ class Reference {
       x = standardized(x, param("eps", op_ == "layernorm" ? 1e-5 : 1e-6));
     for (int64_t i = 0; i < x.size(); ++i) {
       const auto at = [&](const char* name, double absent = 0) {
-        return broadcast(name, x.shape, i, absent);
+        return in_.contains(name) ? broadcast(in_.at(name), x.shape, i) : absent;
       };
       x[i] = op_ == "gate_add"    ? x[i] + (at("gate") * at("branch"))
              : op_ == "layernorm" ? (x[i] * at("weight", 1)) + at("bias")
@@ -40,19 +40,6 @@ class Reference {
  private:
   double param(const std::string& name, double fallback = 0) const {
     return params_.contains(name) ? params_.at(name) : fallback;
-  }
-
-  double broadcast(const std::string& name, const Shape& to, int64_t i, double absent) const {
-    if (!in_.contains(name)) return absent;
-    const Values& v = in_.at(name);
-    int64_t offset = 0, stride = 1;
-    for (size_t n = 1; n <= v.shape.size(); ++n) {
-      const int64_t extent = v.shape[v.shape.size() - n];
-      offset += i % to[to.size() - n] % extent * stride;
-      i /= to[to.size() - n];
-      stride *= extent;
-    }
-    return v[offset];
   }
 
   Values rmsnorm(const Values& x) const {
@@ -199,6 +186,6 @@ class Reference {
 
 }  // namespace
 
-Tensors reference(const Problem& problem) { return Reference(problem).outputs(); }
+Tensors fused_reference(const Problem& problem) { return Reference(problem).outputs(); }
 
 }  // namespace halyard::test

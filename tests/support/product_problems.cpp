@@ -1,0 +1,255 @@
+// Products of matrices, and attention.
+#include <cfloat>
+#include <cmath>
+
+#include "tests/support/families.h"
+
+namespace halyard::test {
+namespace {
+
+Problem linear(Source& source, Shape rows, int64_t k, int64_t n, int activation = 0) {
+  rows.push_back(k);
+  Problem problem = source.problem({{"x", rows}, {"weight", {n, k}}}, {{"activation", activation}});
+  if (activation % 2 == 0) problem.inputs["bias"] = source.random({n});
+  return problem;
+}
+
+std::vector<Problem> linears(Source& source) {
+  std::vector<Problem> list = {
+      linear(source, {67}, 45, 53),       linear(source, {}, 1, 1, 1),
+      linear(source, {2, 3}, 131, 29, 2), linear(source, {1}, 264, 110, 3),
+      linear(source, {48}, 16, 7, 4),     linear(source, {7, 7}, 301, 24, 1),
+      linear(source, {261}, 3, 100),      linear(source, {0}, 4, 4),
+      linear(source, {3}, 4, 0)};
+  for (const int64_t rows : {1, 5, 50}) {
+    list.push_back(linear(source, {rows}, 0, 4));
+    list.emplace_back(linear(source, {rows}, 19, 9, 1)).inputs["weight"][40] = INFINITY;
+    list.emplace_back(linear(source, {rows}, 19, 9, 1)).inputs["x"][18] = NAN;
+    for (const DType weights : source.dtype == f32 ? std::vector{f16, bf16} : std::vector<DType>{})
+      list.emplace_back(linear(source, {rows}, 43, 27)).inputs["weight"] =
+          random_values({27, 43}, weights, source.rng);
+  }
+  return list;
+}
+
+std::vector<Problem> matmuls(Source& source) {
+  std::vector<Problem> list;
+  for (const auto& [a, b] : {std::pair<Shape, Shape>{{2, 9, 45}, {2, 45, 53}},
+                             {{1, 1}, {1, 1}},
+                             {{2, 1, 5, 7}, {3, 7, 26}},
+                             {{70, 133}, {133, 66}},
+                             {{2, 3, 2, 2, 3, 4}, {3, 1, 2, 4, 5}},
+                             {{3, 0}, {0, 4}},
+                             {{0, 3, 2}, {1, 2, 4}}})
+    list.push_back(source.problem({{"a", a}, {"b", b}}));
+  list.emplace_back(list[0]).inputs["b"][60] = NAN;
+  return list;
+}
+
+struct Heads {
+  int64_t batch, queries, keys, heads, key_heads, size, value_size;
+};
+
+Problem attention(Source& source, const Heads& h, Params params = {}, const Shape& bias = {}) {
+  Problem problem = source.problem({{"q", {h.batch, h.queries, h.heads, h.size}},
+                                    {"k", {h.batch, h.keys, h.key_heads, h.size}},
+                                    {"v", {h.batch, h.keys, h.key_heads, h.value_size}}},
+                                   std::move(params));
+  if (!bias.empty()) problem.inputs["bias"] = source.random(bias);
+  return problem;
+}
+
+// Fills some of a batch entry's keys and values with NaN.
+void spoil(Problem& problem, int64_t entry, int64_t first, int64_t end) {
+  for (const char* name : {"k", "v"}) {
+    Values& t = problem.inputs[name];
+    const int64_t width = t.shape[2] * t.shape[3];
+    std::fill_n(t.data.begin() + (((entry * t.shape[1]) + first) * width), (end - first) * width,
+                NAN);
+  }
+}
+
+std::vector<Problem> attentions(Source& source) {
+  const Params top_left = {{"causal", 1}}, bottom_right = {{"causal", 2}};
+  std::vector<Problem> list = {attention(source, {2, 19, 37, 2, 1, 21, 13}),
+                               attention(source, {1, 1, 1, 1, 1, 1, 1}),
+                               attention(source, {1, 3, 300, 4, 2, 9, 35}, bottom_right),
+                               attention(source, {1, 35, 35, 3, 1, 8, 8}, top_left),
+                               attention(source, {1, 17, 250, 1, 1, 4, 130}, {{"scale", 0.3}}),
+                               attention(source, {1, 1, 530, 2, 2, 16, 16}),
+                               attention(source, {0, 2, 2, 2, 2, 2, 2}),
+                               attention(source, {1, 2, 3, 1, 1, 0, 2})};
+  for (const int64_t queries : {1, 4, 23}) {
+    list.push_back(attention(source, {1, queries, 0, 1, 1, 4, 4}));
+    // The first queries see no key.
+    list.push_back(attention(source, {1, queries, 3, 1, 1, 4, 4}, bottom_right));
+    list.push_back(
+        attention(source, {2, queries, 11, 2, 2, 6, 5}, {{"softcap", 1.5}}, {2, 1, queries, 11}));
+    spoil(
+        list.emplace_back(attention(source, {1, queries, 40, 1, 1, 4, 4}, top_left, {queries, 1})),
+        0, queries, 40);
+    spoil(list.emplace_back(
+              attention(source, {1, queries, 300, 1, 1, 4, 4}, {{"causal", 2}, {"window", 9}})),
+          0, 0, 292 - queries);
+
+    Problem& lengths = list.emplace_back(
+        attention(source, {3, queries, 270, 1, 1, 4, 4}, queries == 4 ? Params{} : bottom_right));
+    lengths.inputs["kv_len"] = Values({3}, queries == 4 ? DType::i32 : i64, {33, 0, 270});
+    spoil(lengths, 0, 33, 270);
+    spoil(lengths, 1, 0, 270);
+
+    // Rows that are masked in part, whole, and by the lowest number; and a NaN in one query.
+    Problem& masked =
+        list.emplace_back(attention(source, {4, queries, 40, 1, 1, 4, 4}, {}, {4, 1, 1, 40}));
+    std::vector<double>& bias = masked.inputs["bias"].data;
+    std::fill_n(bias.begin(), 35, -INFINITY);
+    std::fill_n(bias.begin() + 40, 40, -INFINITY);
+    if (source.dtype == f32) std::fill_n(bias.begin() + 80, 40, -FLT_MAX);
+    masked.inputs["q"].data.back() = NAN;
+  }
+  return list;
+}
+
+Problem stacked(Source& source, bool by_head, const Heads& h, Params params = {},
+                const Shape& bias = {}) {
+  const int64_t width = (2 * h.size) + h.value_size;
+  params.insert({{"layout", by_head}, {"head_dim", h.size}, {"num_heads", by_head ? 0 : h.heads}});
+  Problem problem = source.problem({{"qkv", by_head ? Shape{h.keys, h.batch, h.heads, width}
+                                                    : Shape{h.batch, h.keys, h.heads * width}}},
+                                   params);
+  if (!bias.empty()) problem.inputs["bias"] = source.random(bias);
+  return problem;
+}
+
+std::vector<Problem> all(Source& source) {
+  if (source.op == "linear") return linears(source);
+  if (source.op == "matmul") return matmuls(source);
+  if (source.op == "attention") return attentions(source);
+  std::vector<Problem> list;
+  for (const bool by_head : {false, true}) {
+    for (const int64_t tokens : {19, 1, 6}) {
+      list.push_back(stacked(source, by_head, {2, tokens, tokens, 2, 2, 9, 5}));
+      list.push_back(stacked(source, by_head, {1, tokens, tokens, 2, 2, 8, 8},
+                             {{"causal", 1}, {"window", 4}}, {2, 1, tokens}));
+    }
+  }
+  return list;
+}
+
+Problem of_size(Source& source, int64_t rows, int64_t width) {
+  const int64_t part = std::max<int64_t>(width / 8, 1);
+  if (source.op == "linear") return linear(source, {rows}, part, part);
+  if (source.op == "matmul") return source.problem({{"a", {rows, part}}, {"b", {part, part}}});
+  const Heads heads{2, rows, rows, 2, 1, (part + 7) / 8, (part + 7) / 8};
+  return source.op == "attention" ? attention(source, heads, {{"causal", 1}})
+                                  : stacked(source, false, heads);
+}
+
+Values multiply(const Problem& problem) {
+  const bool is_linear = problem.op == "linear";
+  const Values &a = problem.inputs.at(is_linear ? "x" : "a"),
+               &b = problem.inputs.at(is_linear ? "weight" : "b");
+  const int64_t depth = a.shape.back(), n = b.shape[is_linear ? 0 : b.shape.size() - 1];
+  const auto leading = [](const Shape& s) { return Shape(s.begin(), s.end() - 2); };
+  Shape left = is_linear ? a.shape : broadcast_shape(leading(a.shape), leading(b.shape)),
+        right = left;
+  if (!is_linear)
+    left.insert(left.end(), a.shape.end() - 2, a.shape.end()),
+        right.insert(right.end(), {depth, n});
+  Shape shape = left;
+  shape.back() = n;
+  Values y(shape, a.dtype);
+  for (int64_t i = 0; i < y.size(); ++i) {
+    double sum = problem.inputs.contains("bias") ? problem.inputs.at("bias")[i % n] : 0;
+    const int64_t batch = is_linear ? 0 : i / n / shape[shape.size() - 2];
+    for (int64_t k = 0; k < depth; ++k) {
+      sum += broadcast(a, left, (i / n * depth) + k) *
+             (is_linear ? b[(i % n * depth) + k]
+                        : broadcast(b, right, (((batch * depth) + k) * n) + (i % n)));
+    }
+    y[i] = activate(problem.whole("activation"), sum);
+  }
+  return y;
+}
+
+Values attend(const Problem& problem) {
+  const Values &q = problem.inputs.at("q"), &k = problem.inputs.at("k"),
+               &v = problem.inputs.at("v");
+  const Heads h{q.shape[0], q.shape[1], k.shape[1], q.shape[2], k.shape[2], q.shape[3], v.shape[3]};
+  const double scale = problem.param("scale", h.size > 0 ? 1 / std::sqrt(h.size) : 1),
+               cap = problem.param("softcap");
+  const int64_t causal = problem.whole("causal"), window = problem.whole("window");
+  Values y({h.batch, h.queries, h.heads, h.value_size}, q.dtype);
+  for (int64_t row = 0; row < h.batch * h.queries * h.heads; ++row) {
+    const int64_t head = row % h.heads, query = row / h.heads % h.queries,
+                  entry = row / h.heads / h.queries;
+    const int64_t length = problem.inputs.contains("kv_len")
+                               ? static_cast<int64_t>(problem.inputs.at("kv_len")[entry])
+                               : h.keys;
+    const int64_t own = causal == 2 ? query + length - h.queries : query;
+    std::map<int64_t, double> scores;  // by the key's place in k
+    double top = -INFINITY;
+    for (int64_t key = 0; key < length; ++key) {
+      if (causal != 0 && (key > own || (window > 0 && key <= own - window))) continue;
+      const int64_t place =
+          (((entry * h.keys) + key) * h.key_heads) + (head / (h.heads / h.key_heads));
+      double score = 0;
+      for (int64_t i = 0; i < h.size; ++i)
+        score += scale * q[(row * h.size) + i] * k[(place * h.size) + i];
+      if (cap > 0) score = cap * std::tanh(score / cap);
+      if (problem.inputs.contains("bias")) {
+        score += broadcast(problem.inputs.at("bias"), {h.batch, h.heads, h.queries, h.keys},
+                           (((((entry * h.heads) + head) * h.queries) + query) * h.keys) + key);
+      }
+      if (score != -INFINITY) top = std::max(top, scores[place] = score);
+    }
+    double total = 0;
+    for (const auto& entry_score : scores) total += std::exp(entry_score.second - top);
+    for (const auto& [place, score] : scores) {
+      for (int64_t i = 0; i < h.value_size; ++i)
+        y[(row * h.value_size) + i] +=
+            std::exp(score - top) / total * v[(place * h.value_size) + i];
+    }
+  }
+  return y;
+}
+
+Values attend_stacked(Problem problem) {
+  const Values qkv = problem.inputs.at("qkv");
+  const bool by_head = problem.whole("layout") == 1;
+  const int64_t batch = qkv.shape[by_head ? 1 : 0], tokens = qkv.shape[by_head ? 0 : 1],
+                size = problem.whole("head_dim");
+  const int64_t heads = by_head ? qkv.shape[2] : problem.whole("num_heads"),
+                width = qkv.shape.back() / (by_head ? 1 : heads);
+  // Where a token of [B, S] is in the caller's tensors.
+  const auto place = [&](int64_t token) {
+    return by_head ? (token % tokens * batch) + (token / tokens) : token;
+  };
+  for (int64_t which = 0; const char* name : {"q", "k", "v"}) {
+    const int64_t own = which == 2 ? width - (2 * size) : size;
+    Values& part = problem.inputs[name] = Values({batch, tokens, heads, own}, qkv.dtype);
+    for (int64_t i = 0; i < part.size(); ++i) {
+      const int64_t head = i / own % heads, start = by_head ? (head * width) + (which * size)
+                                                            : (which * heads * size) + (head * own);
+      part[i] = qkv[(place(i / own / heads) * heads * width) + start + (i % own)];
+    }
+    ++which;
+  }
+  const Values plain = attend(problem);
+  Values y = plain;
+  if (by_head) std::swap(y.shape[0], y.shape[1]);
+  const int64_t run = heads * y.shape[3];
+  for (int64_t i = 0; i < y.size(); ++i) y[(place(i / run) * run) + (i % run)] = plain[i];
+  return y;
+}
+
+Tensors answer(const Problem& problem) {
+  if (problem.op == "attention_stacked") return {{"y", attend_stacked(problem)}};
+  return {{"y", problem.op == "attention" ? attend(problem) : multiply(problem)}};
+}
+
+}  // namespace
+
+constinit const Family kProducts = {all, of_size, answer};
+
+}  // namespace halyard::test

@@ -1,0 +1,157 @@
+// Convolution and pooling.
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "tests/support/families.h"
+
+namespace halyard::test {
+namespace {
+
+// Shapes are given as NHWC and OHWI.
+struct Case {
+  Shape x, weight;
+  std::map<std::string, Shape> lists = {};
+  Params params = {};
+  bool bias = true;
+};
+
+Shape stored(const Shape& s, bool last) { return last ? s : Shape{s[0], s[3], s[1], s[2]}; }
+
+Problem make(Source& source, Case c, bool last) {
+  const bool pool = source.op != "conv2d";
+  Problem problem = source.problem({{"x", stored(c.x, last)}}, pool ? Params{} : c.params);
+  problem.params["layout"] = last ? 1 : 0;
+  if (pool) c.lists["kernel"] = {c.weight[1], c.weight[2]};
+  if (!pool) problem.inputs["weight"] = source.random(stored(c.weight, last));
+  if (!pool && c.bias) problem.inputs["bias"] = source.random({c.weight[0]});
+  for (const auto& [name, values] : c.lists) {
+    for (size_t i = 0; i < values.size(); ++i)
+      problem.params[fmt::format("{}[{}]", name, i)] = static_cast<double>(values[i]);
+  }
+  return problem;
+}
+
+std::vector<Case> convolutions() {
+  const Shape same = {1, 1, 1, 1};
+  return {// The general path.
+          {{2, 9, 8, 5}, {19, 3, 2, 5}},
+          {{1, 1, 1, 1}, {1, 1, 1, 1}, {{"padding", {2, 0, 1, 3}}}},
+          {{1, 13, 11, 3},
+           {8, 5, 5, 3},
+           {{"stride", {2, 3}}, {"padding", {2, 1, 0, 2}}},
+           {{"activation", 1}}},
+          {{1, 8, 9, 6},
+           {9, 2, 3, 2},
+           {{"dilation", {3, 2}}, {"padding", same}},
+           {{"groups", 3}, {"activation", 2}}},
+          {{1, 4, 4, 3}, {6, 3, 3, 1}, {}, {{"groups", 3}}, false},
+          {{1, 5, 5, 35}, {33, 3, 3, 35}, {{"stride", {2, 2}}}},
+          // Pointwise.
+          {{2, 5, 7, 37}, {70, 1, 1, 37}, {}, {{"activation", 3}}},
+          {{1, 21, 19, 4}, {6, 1, 1, 2}, {{"stride", {2, 1}}}, {{"groups", 2}}, false},
+          // Winograd's, with odd and even sides.
+          {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 4}}},
+          {{1, 13, 12, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {}, false},
+          // Depthwise.
+          {{2, 9, 19, 21}, {21, 3, 3, 1}, {{"padding", same}}, {{"groups", 21}, {"activation", 1}}},
+          {{1, 70, 7, 2},
+           {2, 2, 3, 1},
+           {{"stride", {1, 2}}, {"dilation", {2, 1}}, {"padding", {0, 2, 1, 0}}},
+           {{"groups", 2}},
+           false},
+          // Nothing to write, and nothing to add.
+          {{0, 4, 4, 2}, {3, 3, 3, 2}},
+          {{1, 4, 4, 0}, {3, 3, 3, 0}},
+          {{1, 2, 2, 0}, {3, 1, 1, 0}}};
+}
+
+std::vector<Case> pools() {
+  return {{{2, 9, 19, 11}, {0, 2, 3}},
+          {{1, 1, 1, 1}, {0, 1, 1}},
+          {{1, 8, 21, 9}, {0, 3, 3}, {{"stride", {2, 2}}, {"padding", {1, 1, 1, 1}}}},
+          {{1, 5, 12, 3}, {0, 2, 4}, {{"stride", {1, 1}}, {"padding", {1, 3, 0, 2}}}},
+          {{0, 4, 4, 2}, {0, 2, 2}}};
+}
+
+std::vector<Problem> all(Source& source) {
+  std::vector<Problem> list;
+  for (const bool last : {false, true}) {
+    const std::vector<Case> cases = source.op == "conv2d" ? convolutions() : pools();
+    for (const Case& c : cases) list.push_back(make(source, c, last));
+    Values& x = list.emplace_back(make(source, cases[2], last)).inputs["x"];
+    x[7] = NAN;
+    x[x.size() - 40] = INFINITY;
+  }
+  return list;
+}
+
+Problem of_size(Source& source, int64_t rows, int64_t width) {
+  const int64_t side = std::max<int64_t>(width / 64, 2);
+  return make(source, {{rows, 2, side, 16}, {16, 2, 2, 16}, {{"padding", {1, 1, 0, 0}}}}, true);
+}
+
+// A tensor in either layout, indexed as NHWC.
+struct Image {
+  Image(Values v, bool last) : values(std::move(v)), last(last) {
+    const Shape& s = values.shape;
+    size = last ? s : Shape{s[0], s[2], s[3], s[1]};
+  }
+
+  double& at(int64_t n, int64_t y, int64_t x, int64_t c) {
+    const int64_t pixel = (y * size[2]) + x, pixels = size[1] * size[2];
+    return values[(n * pixels * size[3]) + (last ? (pixel * size[3]) + c : (c * pixels) + pixel)];
+  }
+
+  Values values;
+  bool last;
+  Shape size;
+};
+
+Tensors answer(const Problem& problem) {
+  const bool last = problem.whole("layout") == 1, pool = problem.op != "conv2d",
+             max = problem.op == "maxpool2d";
+  const auto item = [&](const char* list, int i, int64_t fallback) {
+    return problem.whole(fmt::format("{}[{}]", list, i), fallback);
+  };
+  Image x(problem.inputs.at("x"), last);
+  Image w = pool ? Image(Values({x.size[3], item("kernel", 0, 0), item("kernel", 1, 0), 1}), true)
+                 : Image(problem.inputs.at("weight"), last);
+  Shape stride(2), dilation(2), before(2), size = {x.size[0], 0, 0, w.size[0]};
+  for (const int i : {0, 1}) {
+    stride[i] = item("stride", i, pool ? w.size[i + 1] : 1);
+    dilation[i] = item("dilation", i, 1);
+    before[i] = item("padding", i, 0);
+    size[i + 1] = ((x.size[i + 1] + before[i] + item("padding", i + 2, 0) -
+                    (dilation[i] * (w.size[i + 1] - 1)) - 1) /
+                   stride[i]) +
+                  1;
+  }
+  Image y(Values(stored(size, last), x.values.dtype), last);
+  const int64_t per_group = pool ? 1 : w.size[0] / problem.whole("groups", 1),
+                taps = w.size[1] * w.size[2];
+  for (int64_t e = 0; e < y.values.size(); ++e) {
+    const int64_t o = e % size[3], col = e / size[3] % size[2],
+                  row = e / size[3] / size[2] % size[1], n = e / size[3] / size[2] / size[1];
+    double sum = max                               ? -INFINITY
+                 : problem.inputs.contains("bias") ? problem.inputs.at("bias")[o]
+                                                   : 0;
+    for (int64_t t = 0; t < taps * w.size[3]; ++t) {
+      const int64_t c = t / taps, down = t % taps / w.size[2], across = t % w.size[2];
+      const int64_t i = (row * stride[0]) + (down * dilation[0]) - before[0],
+                    j = (col * stride[1]) + (across * dilation[1]) - before[1];
+      if (i < 0 || i >= x.size[1] || j < 0 || j >= x.size[2]) continue;
+      const double value = x.at(n, i, j, (o / per_group * w.size[3]) + c);
+      if (!max) sum += value * (pool ? 1 / static_cast<double>(taps) : w.at(o, down, across, c));
+      if (max && (std::isnan(value) || value > sum)) sum = value;
+    }
+    y.at(n, row, col, o) = activate(problem.whole("activation"), sum);
+  }
+  return {{"y", y.values}};
+}
+
+}  // namespace
+
+constinit const Family kWindows = {all, of_size, answer};
+
+}  // namespace halyard::test
