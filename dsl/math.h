@@ -20,7 +20,7 @@ Halide::Expr branch(const Halide::Expr& condition, const Halide::Expr& then,
 std::array<Halide::Expr, 2> unflatten(const Halide::Expr& index, const Halide::Expr& outer,
                                       const Halide::Expr& inner);
 
-// These are in f32. They vectorise, keep NaN, and are within 3e-7 of the result, times |x| where
+// These are in f32. They vectorise, keep NaN, and are within 6e-7 of the result, times |x| where
 // that is larger than 1. The powers are for x <= 0, and give 0 below 2^-126.
 Halide::Expr exp2_nonpositive(const Halide::Expr& x);
 Halide::Expr exp_nonpositive(const Halide::Expr& x);

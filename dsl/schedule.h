@@ -203,7 +203,8 @@ class Schedule {
 struct CustomizeOptions {
   DType dtype = f32;
   std::string target = "cpu";  // or "cuda" or "opencl"
-  // For the CPU: "baseline", "avx2" or "avx512"; by default the best that this machine has.
+  // For the CPU: "baseline", "avx2", "avx512", "avx512_bf16" or "amx"; by default the best that
+  // this machine has.
   std::string isa = {};
   // The operator's other type variables and its `variant` parameters: {{"interleaved", "true"}}.
   std::map<std::string, std::string> variant = {};

@@ -38,7 +38,7 @@ struct Options {
             op.param("softcap", 0.0, "if not 0, scores become softcap * tanh(score / softcap)")) {
     op.require(window >= 0, "window must not be negative");
     op.require(window == 0 || !causal.is("none"), "window needs causal");
-    op.require(softcap >= 0, "softcap must not be negative");
+    op.require(softcap >= 0 && softcap <= 1e30f, "softcap must be from 0 to 1e30");
   }
 
   // The first key that a query sees, and the one after its last.
@@ -54,8 +54,8 @@ struct Options {
                score * (scale * kLog2e));
     // The lowest float is a common mask, and must not overflow: a row of those is no empty row.
     const Expr biased = capped + bias * kLog2e;
-    return branch(has_bias, select(-INFINITY < bias && biased < -FLT_MAX, -FLT_MAX, biased),
-                  capped);
+    const Expr finite = select(biased < -FLT_MAX, -FLT_MAX, FLT_MAX < biased, FLT_MAX, biased);
+    return branch(has_bias, select(abs(bias) < INFINITY, finite, biased), capped);
   }
 
   Param scale, causal, window, softcap;
@@ -162,7 +162,7 @@ void attend(Op& op, const Operands& in, const Options& options) {
               [&](const Index& so_far) { return merge(so_far, {one[0], one[1], one[2]}); });
   }
   const Element total = state(of_tile, col, row);
-  Expr result = total[0] / select(total[1] < 0.25f, 1, total[1]);  // any key weighs more
+  Expr result = select(total[1] < 0.25f, 0, total[0] / total[1]);  // the top key weighs more
   if (in.kv_len) result = select((*in.kv_len)(batch).in_range(), result, NAN);
   in.y(batch, query, query_head, col).where(tile * tile_rows + row < rows) = result;
 }

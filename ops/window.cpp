@@ -21,6 +21,7 @@ std::array<Expr, 4> padding_param(Op& op) {
 
 void Window::declare(Op& op) const {
   op.require(min(size[0], size[1]) > 0, "the kernel must not be empty");
+  op.require(min(op.dim("H"), op.dim("W")) > 0, "x must have a height and a width");
   op.require(min(stride[0], stride[1]) > 0, "stride must be positive");
   op.require(min(dilation[0], dilation[1]) > 0, "dilation must be positive");
   op.require(min(padding[0], padding[1], padding[2], padding[3]) >= 0,

@@ -36,7 +36,8 @@ struct Call {
   std::array<Element, kMaxTypeVariables> types;
   int row_rank = -1;  // how many axes `...` stands for
   std::array<int64_t, kMaxRank> row_extent;
-  int inner_axes = 0;  // how many of the caller's axes are inside one that a view moves
+  int viewed_rank = -1;  // of the tensors that are seen along an axis, which must agree
+  int inner_axes = 0;    // how many of the caller's axes are inside one that a view moves
   Key key = 0;
   bool in_place = false;
   const void* packed = nullptr;  // stands in for the signature's constant

@@ -9,7 +9,7 @@
 namespace halyard::runtime {
 
 // Each includes the one before. AArch64 has only the baseline.
-// The last two add only products of bf16, so only kernels that are tensorized are built for them.
+// The last two add only products of bf16, so few kernels are built for them.
 enum class Isa : uint8_t { baseline, avx2, avx512, avx512_bf16, amx };
 [[maybe_unused]] constexpr std::array kIsaNames = {"baseline", "avx2", "avx512", "avx512_bf16",
                                                    "amx"};

@@ -126,7 +126,10 @@ halyard_status apply_views(Call& call, int t, Axes& axes, View& moved) {
     int axis = static_cast<int>(call.symbols[spec.moved_axis]);
     if (axis < 0) axis += moved.rank;
     if (axis < 0 || axis >= moved.rank) return refuse(spec.moved_axis, "is not one of its axes");
-    call.inner_axes = moved.rank - 1 - axis;
+    if (spec.keeps_last != 0 && call.viewed_rank >= 0 && call.viewed_rank != moved.rank)
+      return about_shape(call, t).add(", expected %d axes", call.viewed_rank).invalid();
+    if (spec.keeps_last != 0)
+      call.viewed_rank = moved.rank, call.inner_axes = moved.rank - 1 - axis;
     for (int i = axis; i + 1 + spec.keeps_last < moved.rank; ++i) {
       std::swap(moved.extent[i], moved.extent[i + 1]);
       std::swap(moved.stride[i], moved.stride[i + 1]);

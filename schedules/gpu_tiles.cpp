@@ -25,8 +25,9 @@ void gpu_share_all(Schedule& s, const Name& stage, const std::string& last, int 
 void gpu_accumulate_tile(Schedule& s, const Name& sum, const GpuSide& rows, const GpuSide& cols,
                          const TileSide& depth, const std::vector<GpuOperand>& operands) {
   const StageLoops own = s.get_loops()[sum];
-  const Name slice = s.split(own[depth.loop], depth.size)[0];
+  const auto [slice, step] = s.split(own[depth.loop], depth.size);
   move_inside(s, sum, {rows.loop, cols.loop});
+  s.unroll(step, 4);
   s.unroll(own[rows.loop], rows.each);
   s.unroll(own[cols.loop], cols.each);
   for (const GpuOperand& operand : operands) {

@@ -26,19 +26,36 @@ void schedule_argmax_gpu(Schedule& s) {
   gpu_compute_per_row(s, {"peak", "first"}, "y.row");
 }
 
+namespace {
+
+// One running sum of a million terms would lose most of its digits.
+StageLoops sum_in_blocks(Schedule& s) {
+  const StageLoops partial = s.rfactor(s.split("total.k", 1024)[0]);
+  s.compute_at(partial, "total.k_outer");
+  return partial;
+}
+
+}  // namespace
+
 void schedule_mean_cpu(Schedule& s) {
   if (s.variant("path", "last"))
     return compute_per_row(s, {"total"}, parallel_through(s, "y", "y.inner"), 2);
   const Size width = 4 * s.lanes();
   s.compute_at("total", parallel_through(s, "y", s.vectorize("y.inner", width)));
+  s.vectorize(sum_in_blocks(s)["inner"], width);
   s.vectorize("total.inner", width);
 }
 
 void schedule_mean_gpu(Schedule& s) {
-  if (!s.variant("path", "last")) return s.compute_at("total", gpu_flatten(s, "y", 1));
+  if (!s.variant("path", "last")) {
+    s.compute_at("total", gpu_flatten(s, "y", 1));
+    sum_in_blocks(s);
+    return;
+  }
   const Name rows = s.fuse("y.row", "y.inner");
   s.gpu_blocks(rows);
-  gpu_compute_per_row(s, {"total"}, rows, 2);
+  s.compute_at("total", rows);
+  s.gpu_spread("total.k", 1024, 4);
 }
 
 HALYARD_CPU_SCHEDULE(softmax, schedule_softmax_cpu);

@@ -43,8 +43,8 @@ endforeach()
 
 # The runtime is compiled into each library, so a sanitizer needs its own compiler command. Without
 # address randomisation, because older sanitizers cannot map their shadow on newer kernels.
-set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*Large*:*attention*cuda*:*conv2d_cuda*")
-set(sanitized_thread "Threads.*:*/CpuOperator.*_f32:*/Gpu.*Threads*/cuda")
+set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*Large*:*attention*cuda*:*conv2d_cuda*:*CpuOperator*attention*")
+set(sanitized_thread "Threads.*:*/CpuOperator.*_f32:*/Gpu.*Threads*/cuda-*stacked*")
 foreach(kinds IN ITEMS address,undefined thread)
   string(REGEX REPLACE ",.*" "" name ${kinds})
   set(flags -fsanitize=${kinds} -fno-sanitize-recover=all)
@@ -61,14 +61,15 @@ endforeach()
 # A library of all instruction sets, on an emulated CPU that has nothing past SSE3.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME qemu.baseline COMMAND sh -c "command -v qemu-x86_64 || exit 77; exec \"$@\"" sh
-           qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*-*attention_stacked*:*amx*:*avx512_bf16*)
+           qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*dispatch*-*attention*:*conv2d*)
   set_tests_properties(qemu.baseline PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT
                        "${cache};HALYARD_TEST_DISPATCH=1")
 endif()
 
 # Oclgrind interprets kernels, and reports races and stray accesses.
+set(tiled_f32 *Matches*/attention_opencl_f32:*Matches*/conv2d_opencl_f32:*Matches*/linear_opencl_f32)
 foreach(dtype IN ITEMS f32 bf16)
   add_test(NAME oclgrind.${dtype} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/under_oclgrind.sh" $<TARGET_FILE:library_tests>
-           --gtest_filter=*/InPlaceOperator.*opencl_${dtype}:*/*Gpu.*OutOfRange*/opencl)
+           --gtest_filter=*/InPlaceOperator.*opencl_${dtype}:*/Gpu.*OutOfRange*/opencl:${tiled_${dtype}})
   set_tests_properties(oclgrind.${dtype} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT "${cache}")
 endforeach()

@@ -93,6 +93,26 @@ TEST(Paths, TheWorkspaceForOneShapeServesSmallerOnesOnOtherPaths) {
   }
 }
 
+TEST(Conv2d, RefusesAPaddedImageThatNoStrideCanSpan) {
+  Params params = {{"stride[0]", 16400}, {"stride[1]", 16400}};
+  for (const char* side : {"padding[0]", "padding[1]", "padding[2]", "padding[3]"})
+    params[side] = 16400;
+  const Library& library = library_of("conv2d");
+  EXPECT_EQ(library.call(library.prepare(
+                problem_of("conv2d", {{"x", {2, 2, 4, 4}}, {"weight", {3, 2, 1, 1}}}, params))),
+            HALYARD_UNSUPPORTED);
+  EXPECT_THAT(library.last_error(), HasSubstr("would pass 2^31 elements"));
+}
+
+TEST(Mean, KeepsItsDigitsAlongALongOuterAxis) {
+  Problem problem{"mean", {{"x", Values({1'000'000, 2}, f32)}}, {{"dim", 0}}};
+  std::ranges::fill(problem.inputs["x"].data, 0.1f);
+  const Arguments arguments = library_of("mean").prepare(problem);
+  ASSERT_EQ(library_of("mean").call(arguments), HALYARD_OK);
+  // Each of two sums of a thousand equal terms can lose 2^-15.
+  EXPECT_NEAR(arguments.tensors.at("y")->values()[0], 0.1, 0.1 * 0x1p-14);
+}
+
 TEST(Copy, GoesBetweenAnyStridesAndAnyTwoTypes) {
   for (const DType from : {f32, f16, bf16}) {
     const Problem problem = problem_of("copy", {{"x", {5, 37}}}, {}, from);
@@ -226,6 +246,10 @@ TEST(Refusals, NameTheirCause) {
        "b has shape [4, 1], which does not broadcast to [2, N=3]"},
       {problem_of("matmul", {{"a", {2, 3}}, {"b", {1, 4}}}), "b has shape [1, 4]"},
       {problem_of("concat", {{"a", {2, 3}}, {"b", {2, 4}}}), "b has shape [2, 4]"},
+      {problem_of("concat", {{"a", {2, 3}}, {"b", {2, 3, 1}}}, {{"dim", 1}}),
+       "b has shape [2, 3, 1], expected 2 axes"},
+      {problem_of("maxpool2d", {{"x", {1, 1, 0, 2}}}, {{"kernel[0]", 1}, {"kernel[1]", 1}}),
+       "must have a height"},
       {problem_of("mean", {{"x", {2, 3}}}, {{"dim", 2}}), "dim=2 is not one of its axes"},
       {problem_of("argmax", {{"x", {2, 0}}}), "no maximum"},
       {mixed, "weight has type f16, expected bf16"}};

@@ -209,5 +209,19 @@ TEST_F(Generate, CrossCompilesForAArch64) {
 }
 #endif
 
+#ifdef __x86_64__
+TEST_F(Generate, AMatrixUnitGetsEveryKernelThatReadsItsPackedWeightsAndNoOther) {
+  // Its panels are 32 wide, so the kernel for AVX-512 would refuse them.
+  const std::string sizes =
+      "\"$halyard\" generate linear --dtype bf16 --variant packed=true --variant path=one_row "
+      "--name t -o ";
+  succeed(sizes + "unit --isa avx512,amx && " + sizes + "plain --isa avx512");
+  EXPECT_GT(file_size(scratch.path / "unit/libt.a"), file_size(scratch.path / "plain/libt.a"));
+  succeed(
+      "\"$halyard\" generate relu --isa avx512,amx -o unit && \"$halyard\" generate relu --isa "
+      "avx512 -o plain && cmp unit/libops.a plain/libops.a");
+}
+#endif
+
 }  // namespace
 }  // namespace halyard::test

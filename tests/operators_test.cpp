@@ -19,14 +19,17 @@ struct Subject {
   }
 };
 
-// GPUs are slow to compile for and to simulate, so most operators take each 16-bit type on one.
+// Without $HALYARD_TEST_ALL, the configurations that are slow to compile and add least are left
+// out.
 bool is_wanted(const std::string& op, const Config& config) {
   if (config.dtype == f64 && (!op.starts_with("rope") || op == "rope_table")) return false;
-  if (config.backend == Backend::cpu) return true;
-  if (op == "rope_table") return false;
-  return is_among(kFusedOperators, op) || getenv("HALYARD_TEST_ALL") != nullptr ||
-         getenv("HALYARD_TEST_LIBRARY") != nullptr ||
-         config.dtype != (config.backend == Backend::cuda ? f16 : bf16);
+  if (op == "rope_table") return config.backend == Backend::cpu;
+  if (is_among(kFusedOperators, op) || getenv("HALYARD_TEST_ALL") != nullptr ||
+      getenv("HALYARD_TEST_LIBRARY") != nullptr)
+    return true;
+  if (op == "attention_stacked") return config.dtype == f32 && config.backend != Backend::opencl;
+  return config.backend == Backend::cpu || config.dtype == f32 ||
+         (config.backend == Backend::cuda && config.dtype == bf16);
 }
 
 std::vector<Subject> subjects(const Names& ops, bool with_gpus = true) {

@@ -73,7 +73,7 @@ class PlaceAllocations : public ir::IRMutator {
   // Each allocation lies after those around it. Its end is a let at the top of the kernel.
   std::vector<std::pair<std::string, Expr>> ends;
   Expr shared_bytes = cast<int64_t>(0), task_bytes = cast<int64_t>(0);
-  Expr packed_bytes = cast<int64_t>(-1);
+  Expr packed_bytes = cast<int64_t>(-1), too_large = ir::const_false();
 
  private:
   // A let or a loop.
@@ -107,7 +107,7 @@ class PlaceAllocations : public ir::IRMutator {
   Stmt visit(const ir::Allocate* op) override {
     Index constants;
     double most_bytes = op->type.bytes();
-    Expr size = Expr(most_bytes);
+    Expr size = Expr(most_bytes), outer_stride;
     for (const Expr& extent : op->extents) {
       const int constant = std::max(constant_bound(extent), 1);
       constants.emplace_back(constant);
@@ -115,6 +115,7 @@ class PlaceAllocations : public ir::IRMutator {
       const std::optional<Expr> bound = upper_bound(extent);
       if (!bound && constant == INT32_MAX)
         fail("the size of {} depends on the data: compute it further out", op->name);
+      outer_stride = size / op->type.bytes();
       size *= cast<double>(clamp(bound.value_or(constant), 1, constant));
     }
     const bool packed = op->name == inputs_.packed_func;
@@ -125,6 +126,8 @@ class PlaceAllocations : public ir::IRMutator {
     Expr bytes = cast<int64_t>(min(size, Expr(static_cast<double>(kTooManyBytes)))) +
                  (op->padding * op->type.bytes());
     if (packed) bytes = select(inputs_.is_packed, 0, packed_bytes = bytes);
+    // Halide's strides have 32 bits.
+    if (outer_stride.defined()) too_large = too_large || outer_stride > Expr(double{INT32_MAX});
     const int align = runtime::kScratchAlignment;
     ends.emplace_back(fmt::format("halyard.end.{}", ends.size()),
                       offset_ + ((bytes + (align - 1)) / align * align));
@@ -197,10 +200,14 @@ Stmt add_plan(const Stmt& s, const PlanInputs& inputs) {
   Stmt result =
       ir::IfThenElse::make(verdict() != static_cast<int>(runtime::Verdict::stop),
                            allocations.mutate(packs ? SelectStages(inputs).mutate(s) : s));
-  const Expr plan = call_runtime(Halide::Int(32), "halyard_plan",
-                                 {inputs.refusal, allocations.shared_bytes, allocations.task_bytes,
-                                  inputs.work, inputs.stored_bytes, allocations.packed_bytes,
-                                  packs ? inputs.packed_tag : cast<uint64_t>(0)});
+  const Expr refusal = select(
+      allocations.too_large,
+      Expr(std::string("at these sizes, a slice of its scratch memory would pass 2^31 elements")),
+      inputs.refusal);
+  const Expr plan = call_runtime(
+      Halide::Int(32), "halyard_plan",
+      {refusal, allocations.shared_bytes, allocations.task_bytes, inputs.work, inputs.stored_bytes,
+       allocations.packed_bytes, packs ? inputs.packed_tag : cast<uint64_t>(0)});
   result = ir::LetStmt::make(as_loop(verdict()), plan, result);
   for (const auto& [name, end] : std::views::reverse(allocations.ends))
     result = ir::LetStmt::make(name, end, result);

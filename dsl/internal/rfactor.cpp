@@ -32,6 +32,8 @@ void absorb_transforms(Stage& stage) {
   for (Level& level : stage.levels) {
     if (!level.reduces) continue;
     stage.reductions.push_back({level.name, level.extent, 0, level.bound});
+    // Only a tile is worth a copy of its loop for the tail of a vector.
+    if (std::ranges::none_of(stage.axes, &Axis::whole)) level.origins.clear();
     level.origins.insert(level.name);
   }
 }

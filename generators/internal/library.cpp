@@ -20,6 +20,17 @@ struct Kernel {
   KernelObject object;
 };
 
+// A matrix unit gets a kernel only if it gets another schedule, which it may do without
+// tensorizing: to read weights that were packed for it. Otherwise the runtime falls back to
+// AVX-512's.
+std::shared_ptr<Log> scheduled_for(const Recipe& recipe, const Variant& variant,
+                                   const Target& cpu) {
+  auto own = recipe.scheduled(variant, cpu);
+  if (cpu.isa <= Isa::avx512) return own;
+  auto plain = recipe.scheduled(variant, {cpu.arch, Isa::avx512});
+  return own->text() == plain->text() ? plain : own;
+}
+
 // Works out which kernels a request needs, and refuses any part of it that would have no effect.
 class Contents {
  public:
@@ -57,15 +68,7 @@ class Contents {
           const Backend backend = recipe.backend_for(asked);
           backends.insert(backend);
           if (backend == Backend::cpu) {
-            for (Target cpu : request_.cpus) {
-              auto log = recipe.scheduled(variant, cpu);
-              // The runtime falls back to the nearest instruction set that has a kernel.
-              if (cpu.isa > Isa::avx512 && !log->nest().is_tensorized()) {
-                cpu.isa = Isa::avx512;
-                log = recipe.scheduled(variant, cpu);
-              }
-              add(op, log);
-            }
+            for (const Target& cpu : request_.cpus) add(op, scheduled_for(recipe, variant, cpu));
           } else if (!variant.strided && !variant.is_packed()) {
             add(op, recipe.scheduled(variant, gpu_target(request_.cpus.at(0).arch, backend)));
           }

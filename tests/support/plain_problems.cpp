@@ -38,7 +38,9 @@ Problem shaped(Source& source, const Shape& shape, int64_t dim = -1) {
 // Values at the edges, each in a row of its own.
 Problem extreme(Source& source) {
   Problem problem = shaped(source, {8, 37});
-  Values& x = problem.inputs.contains("x") ? problem.inputs["x"] : problem.inputs.rbegin()->second;
+  Values& x = std::ranges::max_element(problem.inputs, {}, [](const auto& input) {
+                return input.second.size();
+              })->second;
   for (int64_t i = 0; i < 37; ++i)
     x[i] = rounded(x.dtype, x[i] * 40), x[37 + i] = -INFINITY, x[74 + i] = 1;
   x[(3 * 37) + 36] = x[(4 * 37) + 9] = x[(4 * 37) + 2] = NAN;

@@ -82,7 +82,8 @@ std::vector<Problem> attentions(Source& source) {
   for (const int64_t queries : {1, 4, 23}) {
     list.push_back(attention(source, {1, queries, 0, 1, 1, 4, 4}));
     // The first queries see no key.
-    list.push_back(attention(source, {1, queries, 3, 1, 1, 4, 4}, bottom_right));
+    list.emplace_back(attention(source, {1, queries, 3, 1, 1, 4, 4}, bottom_right)).inputs["v"][0] =
+        NAN;
     list.push_back(
         attention(source, {2, queries, 11, 2, 2, 6, 5}, {{"softcap", 1.5}}, {2, 1, queries, 11}));
     spoil(
@@ -105,6 +106,7 @@ std::vector<Problem> attentions(Source& source) {
     std::fill_n(bias.begin(), 35, -INFINITY);
     std::fill_n(bias.begin() + 40, 40, -INFINITY);
     if (source.dtype == f32) std::fill_n(bias.begin() + 80, 40, -FLT_MAX);
+    if (source.dtype == f32) bias[130] = 3e38f;
     masked.inputs["q"].data.back() = NAN;
   }
   return list;

@@ -1,6 +1,7 @@
 #include "dsl/internal/gpu/layout.h"
 
 #include <ranges>
+#include <utility>
 
 #include "dsl/internal/text.h"
 #include "runtime/kernel.h"
@@ -101,6 +102,8 @@ Layout::Layout(const Nest& nest) : nest(nest), scratch_bytes(cast<int64_t>(0)) {
     inherit_guards(stage);
   }
 
+  for (const Stage& stage : nest.stages) keep_needed_guards(stage);
+
   // A launch goes after those whose stages it reads.
   std::set<const Stage*> launched;
   const std::function<void(const Stage&)> visit = [&](const Stage& leader) {
@@ -166,11 +169,15 @@ void Layout::find_region(const Stage& stage) {
     layout.extent.push_back(axis.extent);
     bounds.push_back(max(axis.bound.defined() ? axis.bound : axis.extent, 0));
     const ir::Interval read = stage.at ? bounds_read(stage, i) : ir::Interval::everything();
+    const bool others_cover = std::exchange(layout.covers_reads, false);
     if (!read.is_bounded()) continue;
+    layout.covers_reads =
+        others_cover && ir::can_prove(read.min >= axis.min && read.max < axis.min + axis.extent);
     Expr extent = difference(read.max + 1, read.min);
     if (!is_uniform(extent)) extent = ir::find_constant_bound(extent, ir::Direction::Upper);
     const auto most = extent.defined() ? constant_bound(extent) : std::nullopt;
     if (!most || (*most > 1 && *most >= constant_bound(axis.extent).value_or(INT64_MAX))) continue;
+    layout.covers_reads = others_cover;
     layout.min.back() = read.min;
     layout.extent.back() = extent;
   }
@@ -295,6 +302,7 @@ void Layout::find_values(const Stage& stage) {
     if (overruns.contains(axis.name)) guard(false, values[axis.name], layout.extent[i]);
     if (layout.min[i].same_as(axis.min) && layout.extent[i].same_as(axis.extent)) continue;
     guard(false, value, axis.min + axis.extent);
+    layout.spare_guards.push_back(layout.guards.back());
     if (may_underrun(stage, i)) guard(false, axis.min - 1, value);
   }
 }
@@ -313,9 +321,33 @@ void Layout::inherit_guards(const Stage& stage) {
     // It is enough that the first of the elements is past the end.
     const ir::Interval first =
         ir::bounds_of_expr_in_scope(less->a, varying_loops(stage, *consumers[0]));
-    if (first.has_lower_bound() && !is_uniform(simplified(first.min)))
-      stages_[stage.name].guards.push_back(ir::LT::make(simplified(first.min), less->b));
+    if (!first.has_lower_bound() || is_uniform(simplified(first.min))) continue;
+    StageLayout& layout = stages_[stage.name];
+    layout.spare_guards.push_back(
+        layout.guards.emplace_back(ir::LT::make(simplified(first.min), less->b)));
   }
+}
+
+void Layout::keep_needed_guards(const Stage& stage) {
+  StageLayout& layout = stages_[stage.name];
+  // Whether it is the same for a whole block.
+  const auto is_common = [&](const Expr& e) {
+    return std::ranges::all_of(loops_in(e), [&](const std::string& loop) {
+      const Place place = nest.parse_place(loop);
+      const LoopLayout& own = stages_.at(place.stage).loops[nest.depth(place)];
+      return own.kind == Level::Kind::blocks || ir::is_const_one(own.extent);
+    });
+  };
+  const auto is_safe = [&](const Read& read) {
+    if (nest.definition->readable(read.name) < 0) {
+      const StageLayout& producer = of(nest.stage(read.name));
+      return producer.home == Home::shared && producer.covers_reads;
+    }
+    return std::ranges::all_of(
+        read.index, [&](const Expr& e) { return is_common(substitute_loops(layout.values, e)); });
+  };
+  if (!std::ranges::all_of(stage.reads(), is_safe)) layout.spare_guards.clear();
+  std::erase_if(layout.spare_guards, is_common);
 }
 
 void Layout::add_launch(const Stage& leader) {

@@ -47,7 +47,11 @@ struct StageLayout {
   Bindings values;    // of its axes and reductions, in terms of loop variables
   // Each is `a < b`. They keep it inside its region, and inside its reductions.
   std::vector<Expr> guards, reduction_guards;
-  int64_t size = 0;  // in registers or shared memory: the most values
+  // Those of `guards` that only keep it from the edge of a tensor, and that the terms of a sum can
+  // do without: all that they read is in shared memory, and what they add there is never stored.
+  std::vector<Expr> spare_guards;
+  bool covers_reads = true;  // its region has all that its consumers would read past their edges
+  int64_t size = 0;          // in registers or shared memory: the most values
   // Into the workspace or the block's shared memory, in bytes.
   Expr offset, fold_offset;
 
@@ -87,6 +91,7 @@ class Layout {
   ir::Scope<ir::Interval> varying_loops(const Stage& stage, const Stage& consumer) const;
   ir::Interval bounds_read(const Stage& stage, size_t axis) const;
   void inherit_guards(const Stage& stage);
+  void keep_needed_guards(const Stage& stage);
   bool may_underrun(const Stage& stage, size_t axis) const;
   void add_launch(const Stage& leader);
 

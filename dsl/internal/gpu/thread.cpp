@@ -175,7 +175,8 @@ class Thread {
   // Stages.
 
   void compute(const Stage& stage, const Cursor& at) {
-    const std::vector<Point> points = values_.points(stage, at, true);
+    const std::vector<Point> points =
+        values_.points(stage, at, true, accumulators_.contains(stage.name));
     if (stage.kind == Stage::Kind::store) return values_.store_output(stage, points);
     const Index terms = values_.compute(stage, points);
     if (!stage.reduces()) return values_.write(stage, points, terms);
@@ -315,7 +316,7 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     entry.name = fmt::format("{}_{}_{}_{}", layout.nest.definition->interface.name,
                              &launch - layout.launches.data(), launch.leader->name, suffix);
     std::ranges::replace(entry.name, '.', '_');
-    entry.fastest = entries.size() == 1;
+    entry.fastest = entries.size() == 1 && path != Path::general;
     entry.most_threads = launch.most_threads;
     entry.shared_bytes = launch.shared_bytes;
     const Thread thread(layout, launch, buffers, entry, path);

@@ -84,9 +84,12 @@ Expr Values::lane_condition(const Expr& condition, const LoopLayout& vector) {
   return whole ? first < less->b : condition;
 }
 
-std::vector<Point> Values::points(const Stage& stage, const Cursor& at, bool terms) {
+std::vector<Point> Values::points(const Stage& stage, const Cursor& at, bool terms,
+                                  bool in_registers) {
   const StageLayout& own = layout_.of(stage);
   Index conditions = own.guards, tests;
+  for (const Expr& spare : in_registers ? own.spare_guards : Index{})
+    std::erase_if(conditions, [&](const Expr& guard) { return guard.same_as(spare); });
   if (terms) {
     conditions.insert(conditions.end(), own.reduction_guards.begin(), own.reduction_guards.end());
     for (const Expr& term : terms_of(without_hints(stage.condition))) {

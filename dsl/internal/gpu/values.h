@@ -27,8 +27,10 @@ class Values {
   // Gives a stage its array in registers.
   void allocate(const Stage& stage);
 
-  // One for each lane of the stage's vector. Without `terms`, its reductions are left out.
-  std::vector<Point> points(const Stage& stage, const Cursor& at, bool terms);
+  // One for each lane of the stage's vector. Without `terms`, its reductions are left out. Terms
+  // that are added `in_registers` do without the spare guards.
+  std::vector<Point> points(const Stage& stage, const Cursor& at, bool terms,
+                            bool in_registers = false);
 
   // How often a reduction loop must run: less than its extent, if `where` ends it at a value that a
   // whole block agrees on.
