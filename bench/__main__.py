@@ -72,7 +72,9 @@ def call_overhead(op: str) -> list[int]:
     return [*map(int, printed.split())]
 
 
-def memory_row(case: Case, contenders: list[Contender], arguments: argparse.Namespace) -> report.Row:
+def memory_row(
+    case: Case, contenders: list[Contender], arguments: argparse.Namespace
+) -> report.Row:
     contenders += native.copies(case, arguments.threads)
     for peer in filter(PEERS.__contains__, arguments.peers):
         contenders += PEERS[peer](case, arguments.threads)
@@ -81,7 +83,9 @@ def memory_row(case: Case, contenders: list[Contender], arguments: argparse.Name
     return report.Row.of(case, contenders)
 
 
-def compute_row(case: ComputeCase, contenders: list[Contender], arguments: argparse.Namespace) -> compute_report.Row:
+def compute_row(
+    case: ComputeCase, contenders: list[Contender], arguments: argparse.Namespace
+) -> compute_report.Row:
     if case.shape[0] == 1:
         contenders.append(native.read(case, arguments.threads))
     for peer in filter(COMPUTE_PEERS.__contains__, arguments.peers):

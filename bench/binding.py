@@ -76,7 +76,9 @@ class Call:
         c_int64.from_buffer(self.params).value = signature["params_size"]
         for p in signature["params"]:
             kind = ctypes.c_double if p["kind"] == "real" else c_int64
-            kind.from_buffer(self.params, p["offset"]).value = case.params.get(p["name"], p["default"])
+            kind.from_buffer(self.params, p["offset"]).value = case.params.get(
+                p["name"], p["default"]
+            )
         required = {}
         for t in signature["tensors"]:
             if t["name"] not in tensors:
@@ -105,7 +107,9 @@ class Call:
         tensors = self.arguments[1:-1]
         index = list(self.library.signatures).index(self.op)
         start = [index, *self.arguments[:context], (c_void_p * len(tensors))(*tensors)]
-        self.check(self.library.handle[f"{self.library.name}_{name}"](*start, *rest, self.arguments[-1]))
+        self.check(
+            self.library.handle[f"{self.library.name}_{name}"](*start, *rest, self.arguments[-1])
+        )
 
     def workspace(self) -> int:
         size = c_size_t()

@@ -47,7 +47,9 @@ class Halyard:
             pointers = (c_void_p * 8)(*call.arguments)
 
             def repeat(count: int, call: Call = call, pointers: object = pointers) -> None:
-                call.check(loops().repeat_call(count, ctypes.cast(call.function, c_void_p), pointers))
+                call.check(
+                    loops().repeat_call(count, ctypes.cast(call.function, c_void_p), pointers)
+                )
 
             yield Contender(name, repeat, lambda: {n: data[n] for n in case.outputs}, case.dtype)
             if not packed:
@@ -57,7 +59,12 @@ class Halyard:
 def read(case: Case, threads: int) -> Contender:
     """Reads as many bytes as the row must, and does nothing with them."""
     source = torch.ones(case.bytes, dtype=torch.uint8)
-    return Contender("read", lambda n: loops().repeat_read(n, source.data_ptr(), len(source), threads), None, case.dtype)
+    return Contender(
+        "read",
+        lambda n: loops().repeat_read(n, source.data_ptr(), len(source), threads),
+        None,
+        case.dtype,
+    )
 
 
 def copies(case: Case, threads: int) -> Iterator[Contender]:

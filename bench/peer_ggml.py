@@ -95,7 +95,12 @@ def build(case: Case, g: Builder) -> None:
 
 def planned(builder: Builder, outputs: list[str], dtype: str, threads: int) -> Contender:
     plan = call("plan_ggml", builder.graph, c_int(threads))
-    return Contender("ggml", lambda n: loops().repeat_ggml(n, plan), lambda: {name: builder.data[name] for name in outputs}, dtype)
+    return Contender(
+        "ggml",
+        lambda n: loops().repeat_ggml(n, plan),
+        lambda: {name: builder.data[name] for name in outputs},
+        dtype,
+    )
 
 
 def contenders(case: Case, threads: int) -> Iterator[Contender]:

@@ -123,7 +123,9 @@ def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) ->
     return Contender("onnxruntime", repeat, lambda: {k: d[v] for k, v in outputs.items()}, dtype)
 
 
-def in_some_type(case: Case, threads: int, ways: Callable[[Tensors], Iterator[Graph]], fallback: str) -> list[Contender]:
+def in_some_type(
+    case: Case, threads: int, ways: Callable[[Tensors], Iterator[Graph]], fallback: str
+) -> list[Contender]:
     """In the row's type if it has kernels for that, and otherwise in another."""
     errors = ort.capi.onnxruntime_pybind11_state
     found: list[Contender] = []

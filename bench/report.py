@@ -63,7 +63,11 @@ class Row:
             f"{self.bytes / 1e6:.{2 if self.bytes < 1e6 else 0}f}",
         ]
         cells += [f"{ours * 1e6:.{2 if ours < 1e-4 else 0}f}", f"{self.bytes / ours / 1e9:.0f}"]
-        cells += [*map(self.cell, PEERS), f"{self.gain('memcpy'):.0%}", f"{self.gain('stream'):.0%}"]
+        cells += [
+            *map(self.cell, PEERS),
+            f"{self.gain('memcpy'):.0%}",
+            f"{self.gain('stream'):.0%}",
+        ]
         return f"| {' | '.join(cells)} |"
 
 

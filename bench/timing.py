@@ -24,7 +24,9 @@ def keep_freed_memory() -> None:
     libc.mallopt(trim_threshold, 2**31 - 1)
 
 
-def check(case: Case, contenders: list[Contender], formula: Callable[[Tensors], tuple[Tensor, ...]]) -> None:
+def check(
+    case: Case, contenders: list[Contender], formula: Callable[[Tensors], tuple[Tensor, ...]]
+) -> None:
     """Stops the run unless all compute the same thing. The tests say how accurately we do."""
     for dtype in {c.dtype for c in contenders}:
         data = case.data(dtype)

@@ -86,7 +86,12 @@ class Attention(ComputeCase):
     def _inputs(self) -> Tensors:
         queries, keys, heads, key_heads, size = self.shape
         q, kv = (1, queries, heads, size), (1, keys, key_heads, size)
-        return {"q": torch.randn(q), "k": torch.randn(kv), "v": torch.randn(kv), "y": torch.zeros(q)}
+        return {
+            "q": torch.randn(q),
+            "k": torch.randn(kv),
+            "v": torch.randn(kv),
+            "y": torch.zeros(q),
+        }
 
     def compute(self, d: Tensors) -> Tensor:
         q, k, v = (d[name].transpose(1, 2) for name in "qkv")
@@ -154,7 +159,9 @@ class Convolution(ComputeCase):
 
     def compute(self, d: Tensors) -> Tensor:
         x, weight = self.planar(d["x"]), self.planar(d["weight"])
-        return self.stored(conv2d(x, weight, d["bias"], self.stride, self.padding, 1, self.groups).relu_())
+        return self.stored(
+            conv2d(x, weight, d["bias"], self.stride, self.padding, 1, self.groups).relu_()
+        )
 
 
 class Linear(ComputeCase):

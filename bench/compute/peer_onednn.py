@@ -47,7 +47,9 @@ def version() -> str:
 
 def check(status: int, name: str) -> None:
     if status != 0:
-        raise (NotImplementedError if status == UNIMPLEMENTED else RuntimeError)(f"dnnl_{name}: {status}")
+        raise (NotImplementedError if status == UNIMPLEMENTED else RuntimeError)(
+            f"dnnl_{name}: {status}"
+        )
 
 
 def create(name: str, *arguments: object) -> c_void_p:
@@ -82,7 +84,9 @@ class Step:
     def __init__(self, description: c_void_p, memories: dict[int, c_void_p]) -> None:
         self.arguments = (Argument * len(memories))(*(Argument(*item) for item in memories.items()))
         primitive = create("primitive_create", description)
-        self.words = (c_void_p * 8)(primitive, stream(), len(memories), ctypes.addressof(self.arguments))
+        self.words = (c_void_p * 8)(
+            primitive, stream(), len(memories), ctypes.addressof(self.arguments)
+        )
 
     def run(self, count: int = 1) -> None:
         execute = ctypes.cast(function("primitive_execute"), c_void_p)
@@ -103,7 +107,10 @@ def pipeline(description: c_void_p, tensors: dict[int, Tensor], kept: list[Tenso
         if function("memory_desc_equal")(own, wanted):
             continue
         kept.append(torch.zeros(size(wanted), dtype=torch.uint8))
-        ends = [(own, memories[role]), (wanted, create("memory_create", wanted, engine(), c_void_p(kept[-1].data_ptr())))]
+        ends = [
+            (own, memories[role]),
+            (wanted, create("memory_create", wanted, engine(), c_void_p(kept[-1].data_ptr()))),
+        ]
         memories[role] = ends[1][1]
         (start, source), (end, target) = reversed(ends) if role == DESTINATION else ends
         reorder = create("reorder_primitive_desc_create", start, engine(), end, engine(), None)
@@ -123,7 +130,12 @@ def convolutions(case: Convolution, d: Tensors) -> Iterator[tuple[c_void_p, dict
     check(function("primitive_attr_set_post_ops")(attributes, steps), "set_post_ops")
     padding = dims(case.padding, case.padding)
     for free in (False, True):
-        operands = described(x, free), described(weight, True), described(d["bias"]), described(y, free)
+        operands = (
+            described(x, free),
+            described(weight, True),
+            described(d["bias"]),
+            described(y, free),
+        )
         settings = dims(case.stride, case.stride), dims(0, 0), padding, padding, attributes
         name = "convolution_forward_primitive_desc_create"
         yield (
@@ -133,7 +145,10 @@ def convolutions(case: Convolution, d: Tensors) -> Iterator[tuple[c_void_p, dict
 
 
 def products(d: Tensors) -> Iterator[tuple[c_void_p, dict[int, Tensor]]]:
-    for name, start, weight in (("matmul", [], d["weight"].T), ("inner_product_forward", [INFERENCE], d["weight"])):
+    for name, start, weight in (
+        ("matmul", [], d["weight"].T),
+        ("inner_product_forward", [INFERENCE], d["weight"]),
+    ):
         operands = described(d["x"]), described(weight, True), None, described(d["y"])
         yield (
             create(f"{name}_primitive_desc_create", engine(), *start, *operands, None),
@@ -141,7 +156,9 @@ def products(d: Tensors) -> Iterator[tuple[c_void_p, dict[int, Tensor]]]:
         )
 
 
-def contender(description: c_void_p, tensors: dict[int, Tensor], y: Tensor, dtype: str) -> Contender:
+def contender(
+    description: c_void_p, tensors: dict[int, Tensor], y: Tensor, dtype: str
+) -> Contender:
     kept: list[Tensor] = []
     steps = pipeline(description, tensors, kept)
 

@@ -21,11 +21,21 @@ def attentions(case: Attention, d: Tensors) -> Iterator[Graph]:
         yield [node("MultiHeadAttention", "q,k,v", "y", domain=MICROSOFT, num_heads=heads)]
         return
     # Its cache is updated in place, as ONNX Runtime's own generator does it.
-    d.update(last=torch.tensor([keys - 1], dtype=torch.int32), total=torch.tensor(keys, dtype=torch.int32))
+    d.update(
+        last=torch.tensor([keys - 1], dtype=torch.int32),
+        total=torch.tensor(keys, dtype=torch.int32),
+    )
     d.update(k_present=d["k_by_head"], v_present=d["v_by_head"])
     inputs = "q,k_new,v_new,k_by_head,v_by_head,last,total"
     yield [
-        node("GroupQueryAttention", inputs, "y,k_present,v_present", domain=MICROSOFT, num_heads=heads, kv_num_heads=key_heads)
+        node(
+            "GroupQueryAttention",
+            inputs,
+            "y,k_present,v_present",
+            domain=MICROSOFT,
+            num_heads=heads,
+            kv_num_heads=key_heads,
+        )
     ]
 
 

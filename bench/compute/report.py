@@ -40,7 +40,9 @@ class Row(report.Row):
 def summary(rows: list[Row]) -> str:
     lines = []
     for group, dtype in dict.fromkeys((row.group, row.dtype) for row in rows):
-        raced = [r for r in rows if (r.group, r.dtype) == (group, dtype) and r.seconds.keys() & PEERS]
+        raced = [
+            r for r in rows if (r.group, r.dtype) == (group, dtype) and r.seconds.keys() & PEERS
+        ]
         if raced:
             gains = report.spread(raced, [r.gain_on_fastest() for r in raced], ".2f")
             lines.append(f"- {group} in {dtype}, against the fastest peer: {gains}.")
