@@ -74,7 +74,8 @@ void repeat_read(int64_t count, const volatile uint64_t* from, int64_t bytes, in
 #pragma omp parallel for num_threads(threads)
     for (int64_t t = 0; t < threads; ++t) {
       for (int64_t i = 0; i < words; i += 8) {
-        for (int stream = 0; stream < 4; ++stream) static_cast<void>(from[(((4 * t) + stream) * words) + i]);
+        for (int stream = 0; stream < 4; ++stream)
+          static_cast<void>(from[(((4 * t) + stream) * words) + i]);
       }
     }
   }

@@ -238,11 +238,11 @@ class Op {
   }
 
   // A kernel is built for each path, and a call takes the first whose condition on dimensions and
-  // parameters holds, or else the last, which must suit any call. The definition runs once for each, and this is its name.
+  // parameters holds, or else the last, which must suit any call. The definition runs once for
+  // each, and this is its name.
   struct Path {
     std::string name;
     Expr condition = {};
-    
   };
   std::string path(const std::vector<Path>& paths);
   // The size of a block, for an algorithm that works in blocks. A schedule may set it.

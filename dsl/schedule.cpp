@@ -97,7 +97,8 @@ bool Schedule::variant(const std::string& name, const std::string& word) const {
   if (s < 0) throw Error(internal::unknown("variant", name, internal::names_of(selectors)));
   const std::vector<std::string>& words = selectors[s].values;
   const bool falls_back = name == internal::kPathName && definition.variant.falls_back;
-  return words[internal::parse_choice(name, word, words)] == (falls_back ? words.back() : definition.variant.settings.at(name));
+  return words[internal::parse_choice(name, word, words)] ==
+         (falls_back ? words.back() : definition.variant.settings.at(name));
 }
 
 DType Schedule::dtype(const std::string& tensor) const {

@@ -19,7 +19,8 @@ struct Convolution {
     return weight(layout(filter, at[0], at[1], channel));
   }
 
-  void store(const Index& at, const Expr& filter, const Expr& sum, const Expr& condition = {}) const {
+  void store(const Index& at, const Expr& filter, const Expr& sum,
+             const Expr& condition = {}) const {
     y(layout(batch, at[0], at[1], filter)).where(condition) = activation(sum + bias(filter));
   }
 };
@@ -32,7 +33,8 @@ void depthwise(const Convolution& c) {
 
   auto filters = c.op.stage("filters"), sum = c.op.stage("sum");
   filters(down, across, channel) = c.tap(channel, {down, across}, 0);
-  sum(here) += product(c.padded(c.batch, c.window.at({row, col}, taps), channel), filters(taps, channel));
+  sum(here) +=
+      product(c.padded(c.batch, c.window.at({row, col}, taps), channel), filters(taps, channel));
   c.store({row, col}, channel, sum(here));
 }
 
@@ -40,17 +42,22 @@ void depthwise(const Convolution& c) {
 void direct(const Convolution& c, bool pointwise) {
   Op& op = c.op;
   auto group = op.loop("group", "groups"), pixel = op.loop("pixel", "pixels");
-  auto feature = op.loop("feature", "group_O"), k = op.loop("k"), each_k = op.reduce("k", "group_C");
+  auto feature = op.loop("feature", "group_O"), k = op.loop("k"),
+       each_k = op.reduce("k", "group_C");
   const Index tap = pointwise ? Index{} : Index{op.loop("down"), op.loop("across")};
-  const Index each_tap = pointwise ? Index{} : Index{op.reduce("down", "KH"), op.reduce("across", "KW")};
+  const Index each_tap =
+      pointwise ? Index{} : Index{op.reduce("down", "KH"), op.reduce("across", "KW")};
   const Index offset = pointwise ? Index{0, 0} : tap;
   const auto [row, col] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
-  const Expr filter = group * op.dim("group_O") + feature, channel = group * max(op.dim("group_C"), 0) + k;
+  const Expr filter = group * op.dim("group_O") + feature,
+             channel = group * max(op.dim("group_C"), 0) + k;
 
   auto patches = op.stage("patches"), filters = op.stage("filters"), sum = op.stage("sum");
-  patches(c.batch, group, pixel, tap, k) = c.padded(c.batch, c.window.at({row, col}, offset), channel);
+  patches(c.batch, group, pixel, tap, k) =
+      c.padded(c.batch, c.window.at({row, col}, offset), channel);
   filters(group, feature, tap, k) = c.tap(filter, offset, k);
-  sum(c.batch, group, pixel, feature) += product(patches(c.batch, group, pixel, each_tap, each_k), filters(group, feature, each_tap, each_k));
+  sum(c.batch, group, pixel, feature) += product(patches(c.batch, group, pixel, each_tap, each_k),
+                                                 filters(group, feature, each_tap, each_k));
   c.store({row, col}, filter, sum(c.batch, group, pixel, feature));
 }
 
@@ -60,31 +67,42 @@ void winograd(const Convolution& c) {
   Op& op = c.op;
   const Expr rows = op.dim("(OH + 1) / 2"), cols = op.dim("(OW + 1) / 2");
   auto patch = op.loop("patch", rows * cols), feature = op.loop("feature", "O");
-  auto down = op.loop("down", 4), across = op.loop("across", 4), k = op.loop("k"), each_k = op.reduce("k", "C");
+  auto down = op.loop("down", 4), across = op.loop("across", 4), k = op.loop("k"),
+       each_k = op.reduce("k", "C");
   auto row = op.loop("row", 2), col = op.loop("col", 2);
   const auto [top, left] = unflatten(patch, rows, cols);
 
   using Line = std::function<Expr(const Expr&)>;
   const auto of_image = [](const Expr& i, const Line& d) {  // d0 - d2, d1 + d2, d2 - d1, d1 - d3
-    return multiply_add(select(i == 1, 1.0f, -1.0f), d(select(i < 2, 2, i == 2, 1, 3)), d(select(i == 3, 1, i)));
+    return multiply_add(select(i == 1, 1.0f, -1.0f), d(select(i < 2, 2, i == 2, 1, 3)),
+                        d(select(i == 3, 1, i)));
   };
   const auto of_filter = [](const Expr& i, const Line& g) {
     return mux(i, {g(0), (g(0) + g(1) + g(2)) * 0.5f, (g(0) - g(1) + g(2)) * 0.5f, g(2)});
   };
-  const auto of_sums = [](const Expr& i, const Line& m) { return select(i == 0, m(0) + m(1) + m(2), m(1) - m(2) - m(3)); };
+  const auto of_sums = [](const Expr& i, const Line& m) {
+    return select(i == 0, m(0) + m(1) + m(2), m(1) - m(2) - m(3));
+  };
   const auto both = [](const auto& transform, const Index& at, const auto& element) {
-    return transform(at[1], [&](const Expr& j) { return transform(at[0], [&](const Expr& i) { return element(i, j); }); });
+    return transform(at[1], [&](const Expr& j) {
+      return transform(at[0], [&](const Expr& i) { return element(i, j); });
+    });
   };
 
   auto patches = op.stage("patches"), filters = op.stage("filters"), sum = op.stage("sum");
-  patches(c.batch, down, across, patch, k) = both(of_image, {down, across}, [&](const Expr& i, const Expr& j) {
-    return c.padded(c.batch, 2 * top + i, 2 * left + j, k);
-  });
-  filters(feature, down, across, k) = both(of_filter, {down, across}, [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
-  sum(c.batch, down, across, patch, feature) += product(patches(c.batch, down, across, patch, each_k), filters(feature, down, across, each_k));
+  patches(c.batch, down, across, patch, k) =
+      both(of_image, {down, across}, [&](const Expr& i, const Expr& j) {
+        return c.padded(c.batch, 2 * top + i, 2 * left + j, k);
+      });
+  filters(feature, down, across, k) =
+      both(of_filter, {down, across},
+           [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
+  sum(c.batch, down, across, patch, feature) += product(
+      patches(c.batch, down, across, patch, each_k), filters(feature, down, across, each_k));
   const Index at = {2 * top + row, 2 * left + col}, last = {op.dim("OH") - 1, op.dim("OW") - 1};
   c.store({min(at[0], last[0]), min(at[1], last[1])}, feature,
-          both(of_sums, {row, col}, [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
+          both(of_sums, {row, col},
+               [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
           at[0] <= last[0] && at[1] <= last[1]);
 }
 
@@ -102,7 +120,8 @@ void conv2d(Op& op) {
   auto weight = op.input("weight", layout.shape({"O", "KH", "KW", "C/groups"}), {.constant = true});
   auto bias = op.input("bias", "[O]", {.absent = 0});
   const Expr in = op.dim("C"), out = op.dim("O");
-  op.require(groups > 0 && in % groups == 0 && out % groups == 0, "groups must divide the channels of x and the filters of weight");
+  op.require(groups > 0 && in % groups == 0 && out % groups == 0,
+             "groups must divide the channels of x and the filters of weight");
   const Window window{{op.dim("KH"), op.dim("KW")}, stride, dilation, padding};
   window.declare(op);
   auto y = op.output("y", layout.shape({"N", "OH", "OW", "O"}));
@@ -113,16 +132,17 @@ void conv2d(Op& op) {
   // No path depends on the size of the image, so packed weights serve any.
   const Expr unpadded = max(padding[0], padding[1], padding[2], padding[3]) == 0;
   const Expr dense = max(groups, stride[0], stride[1], dilation[0], dilation[1]) == 1;
-  const std::string path = op.path({
-      {"depthwise", groups > 1 && in == groups && out == groups},
-      {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-      {"winograd", dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16},
-      {"general"}});
+  const std::string path =
+      op.path({{"depthwise", groups > 1 && in == groups && out == groups},
+               {"pointwise", op.dim("KH * KW") == 1 && unpadded},
+               {"winograd", dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16},
+               {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
   const auto image = [&](const Expr& i, const Expr& j) { return x(layout(batch, i, j, channel)); };
   auto padded = op.stage("padded");
-  padded(batch, row, col, channel) = path == "pointwise" ? image(row, col) : window.read(op, {row, col}, 0, image);
+  padded(batch, row, col, channel) =
+      path == "pointwise" ? image(row, col) : window.read(op, {row, col}, 0, image);
 
   const Convolution convolution{op, layout, window, padded, weight, bias, y, activation, batch};
   if (path == "depthwise") return depthwise(convolution);

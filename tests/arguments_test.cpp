@@ -62,40 +62,28 @@ TEST(Arguments, WrongShapesAreRefused) {
   expect_refusal("rope_qk", shaped("k", {5, 1, 150}), "k has shape [5, 1, 150]");
   expect_refusal("rope_2d", shaped("x", {2, 5, 3, 74}), "multiple of 4 (D=74)");
   expect_refusal(
-      "rope",
-      [&](Arguments& a) {
-        shaped("x", {12, 3, 150})(a), a.tensors.erase("positions");
-      },
+      "rope", [&](Arguments& a) { shaped("x", {12, 3, 150})(a), a.tensors.erase("positions"); },
       "a row for each token (S=12, P=11)");
 }
 
 TEST(Arguments, MalformedTensorsAreRefused) {
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a.tensors.erase("weight"); }, "weight is missing");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a.tensors.erase("y"); }, "y is missing");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["x"].data = nullptr; }, "x has null data");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["x"].shape = nullptr; }, "x has a null shape");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["x"].ndim = 9; }, "x has 9 axes");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["x"].ndim = -1; }, "x has -1 axes");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["x"].shape[0] = -5; }, "x has shape [-5, 211]");
+  expect_refusal("rmsnorm", [](Arguments& a) { a.tensors.erase("weight"); }, "weight is missing");
+  expect_refusal("rmsnorm", [](Arguments& a) { a.tensors.erase("y"); }, "y is missing");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].data = nullptr; }, "x has null data");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].shape = nullptr; }, "x has a null shape");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].ndim = 9; }, "x has 9 axes");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].ndim = -1; }, "x has -1 axes");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].shape[0] = -5; }, "x has shape [-5, 211]");
   expect_refusal(
       "rmsnorm", [](Arguments& a) { a["x"].shape[0] = INT64_MAX; }, "sizes must be from 0");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["y"].byte_offset = 2; }, "y is not aligned");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["y"].byte_offset = 2; }, "y is not aligned");
   expect_refusal(
       "rmsnorm", [](Arguments& a) { a["weight"].dtype.bits = 16; },
       "weight has type f16, expected f32");
   expect_refusal(
       "rmsnorm", [](Arguments& a) { a["x"].dtype.bits = 64; },
       "x has type f64, expected f32 or f16 or bf16");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["x"].dtype.lanes = 4; }, "x has type f32x4");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["x"].dtype.lanes = 4; }, "x has type f32x4");
   expect_refusal(
       "rope", [](Arguments& a) { a["positions"].dtype.code = kDLUInt; },
       "positions has type u64, expected i32 or i64");
@@ -116,8 +104,7 @@ TEST(Arguments, WhatCannotBeDoneIsRefused) {
   unsupported(
       "rmsnorm", [](Arguments& a) { a["x"].strides[0] = (int64_t{1} << 32) + 211; },
       "x has a stride of 4294967507");
-  unsupported(
-      "rmsnorm", [](Arguments& a) { a["x"].strides[0] = INT64_MIN; }, "x has a stride of");
+  unsupported("rmsnorm", [](Arguments& a) { a["x"].strides[0] = INT64_MIN; }, "x has a stride of");
   unsupported(
       "layernorm", [](Arguments& a) { a["x"].strides[1] = 2; }, "x has an innermost stride of 2");
   unsupported(
@@ -151,10 +138,8 @@ TEST(Arguments, WrongParametersAreRefused) {
   expect_refusal("rope_table", set("rotary_dim", 7), "positive and even");
   expect_refusal("rope_table", set("rope_type", 1), "needs a positive factor (factor=unset)");
   expect_refusal("rope_table", set("rope_type", 4), "rope_type is 4");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a.context.size = 0; }, "context.size is 0");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a.context.threads = -1; }, "context.threads is -1");
+  expect_refusal("rmsnorm", [](Arguments& a) { a.context.size = 0; }, "context.size is 0");
+  expect_refusal("rmsnorm", [](Arguments& a) { a.context.threads = -1; }, "context.threads is -1");
   expect_refusal(
       "rmsnorm_bwd", [](Arguments& a) { a.context.workspace = &a, a.context.workspace_size = 8; },
       "the workspace has 8 bytes");
@@ -186,8 +171,7 @@ TEST(Arguments, OverlapsAreRefused) {
   expect_refusal(
       "rmsnorm", [](Arguments& a) { a["y"].strides[0] = 210; },
       "y has strides that make its own elements overlap");
-  expect_refusal(
-      "rmsnorm", [](Arguments& a) { a["y"].strides[0] = 0; }, "own elements overlap");
+  expect_refusal("rmsnorm", [](Arguments& a) { a["y"].strides[0] = 0; }, "own elements overlap");
   expect_refusal("add_rmsnorm", at("sum", "x", 0), "sum overlaps x");
   expect_refusal("add_rmsnorm", at("sum", "y", 0), "sum overlaps y");
   expect_refusal("rmsnorm_bwd", at("dx", "dy", 0), "dx overlaps dy");

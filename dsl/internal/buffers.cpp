@@ -105,12 +105,16 @@ Expr Buffers::load(int t, const Index& index) const {
 Expr Buffers::with_steady_indices(const Expr& e) const {
   return rewrite(e, [&](const Expr& node) {
     const auto* call = node.as<ir::Call>();
-    const auto input = call != nullptr ? std::ranges::find(inputs_, call->name, &Halide::Parameter::name) : inputs_.end();
+    const auto input = call != nullptr
+                           ? std::ranges::find(inputs_, call->name, &Halide::Parameter::name)
+                           : inputs_.end();
     const int t = static_cast<int>(input - inputs_.begin());
     if (input == inputs_.end() || definition_.spec(t).type != kNone) return node;
     Expr offset = cast<int64_t>(call->args[0]), readable = ir::const_true();
-    for (int d = 1; d < std::ssize(call->args); ++d) offset += cast<int64_t>(call->args[d]) * cast<int64_t>(stride(t, d - 1));
-    for (const Expr& extent : definition_.operands[t].extents) readable = readable && bind_symbols(extent) > 0;
+    for (int d = 1; d < std::ssize(call->args); ++d)
+      offset += cast<int64_t>(call->args[d]) * cast<int64_t>(stride(t, d - 1));
+    for (const Expr& extent : definition_.operands[t].extents)
+      readable = readable && bind_symbols(extent) > 0;
     return Limits::steady_load(*input, offset, readable);
   });
 }

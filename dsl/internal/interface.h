@@ -55,7 +55,7 @@ struct Variant {
   std::map<std::string, std::string> settings;
   bool strided = false;
   std::map<std::string, int> sizes = {};  // those of Op::size that a schedule has set
-  bool falls_back = false;  // the algorithm is that of the last path
+  bool falls_back = false;                // the algorithm is that of the last path
 
   bool is_packed() const;
 };

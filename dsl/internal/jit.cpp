@@ -36,14 +36,15 @@ std::shared_ptr<Jit> Jit::of_recipe(const Recipe& recipe, const Target& target) 
 
 std::shared_ptr<Jit> Jit::of_schedule(const Log& log) {
   const Definition& definition = log.definition();
-  auto jit = std::make_shared<Jit>(
-      definition.interface, log.target().backend, [log](Variant wanted) {
+  auto jit =
+      std::make_shared<Jit>(definition.interface, log.target().backend, [log](Variant wanted) {
         Definition copy = log.definition();
         copy.variant.strided = wanted.strided;
         const Interface& op = copy.interface;
         // The last path suits any call.
-        if (const int s = index_of(op.selectors, kPathName); s >= 0 &&
-            (copy.variant.falls_back || copy.variant.settings.at(kPathName) == op.selectors[s].values.back()))
+        if (const int s = index_of(op.selectors, kPathName);
+            s >= 0 && (copy.variant.falls_back ||
+                       copy.variant.settings.at(kPathName) == op.selectors[s].values.back()))
           wanted.settings[kPathName] = copy.variant.settings.at(kPathName);
         if (to_text(op, wanted) != to_text(op, copy.variant)) {
           fail("{} was built for ({}), and is called with ({})", op.name,

@@ -8,12 +8,13 @@ namespace halyard::internal {
 
 class Limits {
  public:
-  // The stage, with a call for each end that is read from tensors and is the same for a whole vector.
-  // A pure stage gets a condition, if that lets it skip what is not needed.
+  // The stage, with a call for each end that is read from tensors and is the same for a whole
+  // vector. A pure stage gets a condition, if that lets it skip what is not needed.
   Stage hide(const Nest& nest, Stage stage);
   static bool is_end(const Expr& e);
   // For the arguments of such a call: a load that Halide may move out of loops.
-  static Expr steady_load(const Halide::Parameter& buffer, const Expr& offset, const Expr& readable);
+  static Expr steady_load(const Halide::Parameter& buffer, const Expr& offset,
+                          const Expr& readable);
   // `bind` replaces the symbols.
   ir::Stmt reveal(const ir::Stmt& s, const std::function<Expr(const Expr&)>& bind) const;
 

@@ -128,7 +128,9 @@ Made Log::apply(Directive directive, const std::string& scope) {
   }
   if (directives_.size() >= kMaxDirectives)
     fail("a schedule may have at most {} directives", kMaxDirectives);
-  const auto redefines = [](const Directive& d) { return d.name == "resize" || d.name == "fall_back"; };
+  const auto redefines = [](const Directive& d) {
+    return d.name == "resize" || d.name == "fall_back";
+  };
   if (redefines(directive) && !std::ranges::all_of(directives_, redefines))
     fail("{}: it defines the stages anew, so it comes before any other directive", directive.name);
   for (std::string& name : directive.names) name = resolve(name, scope);
@@ -168,7 +170,8 @@ Size Log::knob(const std::string& name, const std::vector<int>& values, const st
 }
 
 void Log::drop_unused_knobs() {
-  std::erase_if(knob_settings_, [&](const auto& setting) { return index_of(knobs_, setting.first) < 0; });
+  std::erase_if(knob_settings_,
+                [&](const auto& setting) { return index_of(knobs_, setting.first) < 0; });
 }
 
 void Log::check() const {

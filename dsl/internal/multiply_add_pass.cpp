@@ -15,8 +15,10 @@ class LowerMultiplyAdds : public ir::IRMutator {
   // Halide has no strict form of a conversion, so that is fast math too.
   Expr visit(const ir::Cast* op) override {
     const Expr value = mutate(op->value);
-    if (!fused_ || !op->type.is_float() || !value.type().is_float()) return ir::Cast::make(op->type, value);
-    return hidden(ir::Cast::make(op->type, op->type.bits() < value.type().bits() ? hidden(value) : value));
+    if (!fused_ || !op->type.is_float() || !value.type().is_float())
+      return ir::Cast::make(op->type, value);
+    return hidden(
+        ir::Cast::make(op->type, op->type.bits() < value.type().bits() ? hidden(value) : value));
   }
 
   // What goes straight into fast math need not be hidden from it.

@@ -80,7 +80,7 @@ struct Stage {
   std::vector<Write> writes;
   Index initial;    // a fold's state
   Expr condition;   // where it writes, or which terms it reduces
-  Expr needed;  // of a pure stage: where its values matter
+  Expr needed;      // of a pure stage: where its values matter
   int tensor = -1;  // of a store
   // Of a stage in plain Halide.
   std::vector<std::string> inputs;

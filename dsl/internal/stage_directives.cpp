@@ -13,7 +13,8 @@ constexpr size_t kMaxSpecializations = 4;
 
 void redefine(Nest& nest, const Variant& variant) {
   const Interface& op = nest.definition->interface;
-  auto changed = std::make_shared<const Definition>(define(op.name, nest.definition->algorithm, variant));
+  auto changed =
+      std::make_shared<const Definition>(define(op.name, nest.definition->algorithm, variant));
   if (std::memcmp(&changed->interface.signature, &op.signature, sizeof op.signature) != 0)
     fail("that would change the signature");
   nest = Nest(changed, nest.target);
@@ -23,7 +24,7 @@ void redefine(Nest& nest, const Variant& variant) {
 std::string buffer_result(Nest& nest, const Place& loop) {
   Stage& stage = nest.stage(loop.stage);
   if (stage.kind == Stage::Kind::fold) fail("{} is a fold, so it cannot be buffered", stage.name);
-  
+
   if (stage.writes.size() > 1)
     fail("{} stores several elements at once, so it cannot be buffered", stage.name);
   for (int d = 0; d <= nest.depth(loop); ++d) {

@@ -26,12 +26,13 @@ class Tree {
     std::vector<std::string> targets;
     for (const Write& write : stage.writes) {
       std::vector<std::string> index;
-      std::ranges::transform(write.index, std::back_inserter(index), [](const Expr& e) -> std::string {
- const std::vector<Read> reads = reads_in(e);
-        constexpr size_t kLongest = 40;
-        if (!reads.empty()) return reads[0].name + "[...]";
-        return to_text(e).size() <= kLongest ? to_text(e) : "...";
-      });
+      std::ranges::transform(write.index, std::back_inserter(index),
+                             [](const Expr& e) -> std::string {
+                               const std::vector<Read> reads = reads_in(e);
+                               constexpr size_t kLongest = 40;
+                               if (!reads.empty()) return reads[0].name + "[...]";
+                               return to_text(e).size() <= kLongest ? to_text(e) : "...";
+                             });
       const std::string& name =
           stage.tensor >= 0 ? nest_.definition->operands[stage.tensor].name : stage.name;
       targets.push_back(fmt::format("{}[{}]", name, fmt::join(index, ", ")));
@@ -50,8 +51,8 @@ class Tree {
 
     const Level& level = stage.levels[depth];
     const Place here{stage.name, level.name};
-    const bool single =
-        stage.at && level.origins.contains(level.name) && nest_.is_fixed(stage, level.name, *stage.at);
+    const bool single = stage.at && level.origins.contains(level.name) &&
+                        nest_.is_fixed(stage, level.name, *stage.at);
     line(indent, fmt::format("for {} in {}({}):", here.text(),
                              stage.tensorized == level.name      ? "tensorized"
                              : level.kind == Level::Kind::serial ? "range"

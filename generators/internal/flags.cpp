@@ -83,7 +83,8 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
           const auto knobs = names_of(recipe.scheduled(variant, target)->knobs());
           known.insert(knobs.begin(), knobs.end());
           if (std::ranges::count(knobs, name) == 0) continue;
-          set[name] = static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
+          set[name] =
+              static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
           break;
         }
       }

@@ -122,7 +122,8 @@ Expr fit(const Expr& count, int most) {
 }
 
 Expr quotient(const Expr& number, const Expr& size) {
-  if (const auto known = as_constant(ir::simplify(size))) return *known <= 1 ? number : number / *known;
+  if (const auto known = as_constant(ir::simplify(size)))
+    return *known <= 1 ? number : number / *known;
   return placeholder("quotient", number, size);
 }
 
