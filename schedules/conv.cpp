@@ -25,13 +25,12 @@ void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>&
   parallel_through(s, "filters", "filters.feature_outer");
 }
 
-// Returns the loop over tasks, each of which has 64 features for some tiles of rows.
-Name share_tiles(Schedule& s, const Tile& tile, const Size& rows) {
+// Returns the loop over tasks, each of which has some tiles of rows and of features.
+Name share_tiles(Schedule& s, const Tile& tile, const Size& rows, const Size& features) {
   block_tiles(s, "y", {tile.rows, tile.cols});
   const std::string down = "y." + tile.rows.loop + "_outer";
-  return parallel_through(s, "y",
-                          s.tile(down, "y.feature_outer", rows / tile.rows.size,
-                                 s.knob("features", {64, 128}) / tile.cols.size)[1]);
+  return parallel_through(
+      s, "y", s.tile(down, "y.feature_outer", rows / tile.rows.size, features / tile.cols.size)[1]);
 }
 
 void schedule_general(Schedule& s) {
@@ -42,7 +41,8 @@ void schedule_general(Schedule& s) {
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across", "k"});
   move_inside(s, "y", {"group", "pixel", "feature"});
-  share_tiles(s, tile, s.knob("pixels", {96, 48, 192}));
+  const Size pixels = s.knob("pixels", {96, 48, 192});
+  share_tiles(s, tile, pixels, s.knob("features", {64, 128}));
   // A panel is long, so it stays in the cache while the pixels pass.
   s.reorder("y.feature_outer_inner", "y.pixel_outer_inner");
   s.compute_at("sum", "y.pixel_outer_inner");
@@ -51,25 +51,26 @@ void schedule_general(Schedule& s) {
 
 void schedule_pointwise_filters(Schedule& s) {
   const Tile tile = tile_of(s, "pixel");
-  const bool planar = s.variant("layout", "NCHW");
+  const bool planar = s.variant("layout", "NCHW"), widens = !planar && s.dtype("x") != f32;
   pack_filters(s, tile, {"k"});
   s.compute_inline("padded");
-  // The tiles read pixels where they lie, if that is in f32 with the channels last.
-  if (!planar && s.dtype("x") == f32) {
-    s.compute_inline("patches");
-  } else {
-    const auto [some, pixel] = s.split("patches.pixel", 16);
-    if (planar) {
-      s.reorder(s.unroll("patches.k", 16), pixel);
-    } else {
-      s.vectorize("patches.k", s.lanes());
-    }
-    parallel_through(s, "patches", some);
-  }
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"k"});
   move_inside(s, "y", {"group", "pixel", "feature"});
-  share_tiles(s, tile, s.knob("pixels", {96, 48, 192}));
+  const Size pixels = s.knob("pixels", {96, 48, 192});
+  const Name task = share_tiles(
+      s, tile, pixels, widens ? s.knob("features", {128, 64}) : s.knob("features", {64, 128}));
+  // Transposing is done once for all. Widening is cheap, so each task does its own, in its cache.
+  if (planar) {
+    const auto [some, pixel] = s.split("patches.pixel", 16);
+    s.reorder(s.unroll("patches.k", 16), pixel);
+    parallel_through(s, "patches", some);
+  } else if (widens) {
+    s.vectorize("patches.k", s.lanes());
+    s.compute_at("patches", task);
+  } else {
+    s.compute_inline("patches");
+  }
   // A panel is short, so the cost of finding a pixel is shared among several.
   s.reorder("y.pixel_inner", "y.feature_outer_inner");
   s.compute_at("sum", "y.pixel_outer_inner");
@@ -110,7 +111,8 @@ void schedule_winograd(Schedule& s) {
   accumulate_tile(s, "sum", tile, {"k"});
 
   move_inside(s, "y", {"patch", "feature", "row", "col"});
-  s.compute_at("sum", share_tiles(s, tile, s.knob("patches", {24, 12, 48})));
+  const Size patches = s.knob("patches", {24, 12, 48});
+  s.compute_at("sum", share_tiles(s, tile, patches, s.knob("features", {64, 128})));
   move_inside(s, "y", {"patch_inner", "feature_outer_inner", "feature_inner"});
   s.vectorize("y.feature_inner", s.lanes());
   move_inside(s, "y", {"row", "col", "feature_inner_inner"});
