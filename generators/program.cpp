@@ -32,7 +32,8 @@ void add_show(CLI::App& app, internal::ShowCommand& c) {
                   "f32 (default), f16, bf16 or f64; or a mixture: bf16:Table=f32");
   add_list(show, "--variant", c.variant, "NAME=VALUE", "Which loop structure: interleaved=true");
   show.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
-  show.add_option("--isa", c.isa, "baseline, avx2 or avx512 (default: this machine's best)");
+  show.add_option("--isa", c.isa,
+                  "baseline, avx2, avx512, avx512_bf16 or amx (default: this machine's best)");
   add_schedule_flags(show, c.schedule);
   show.add_flag("--unscheduled", c.unscheduled, "As it is before any schedule")
       ->excludes("--schedule");
@@ -53,7 +54,8 @@ void add_generate(CLI::App& app, internal::GenerateCommand& c) {
   add_list(generate, "--variant", c.variant, "NAME=VALUE",
            "Only this loop structure: interleaved=false");
   generate.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
-  add_list(generate, "--isa", c.isas, "LIST", "Of baseline, avx2, avx512 (default: all)")
+  add_list(generate, "--isa", c.isas, "LIST",
+           "Of baseline, avx2, avx512, avx512_bf16, amx (default: all)")
       ->delimiter(',');
   add_schedule_flags(generate, c.schedule);
   generate.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
