@@ -13,6 +13,7 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+find_package(yaml-cpp REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
@@ -42,10 +43,17 @@ add_custom_command(
     "-DHALIDE=${Halide_VERSION}" -DOUTPUT=embedded.cpp -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
   DEPENDS ${runtime_files} ${dsl_files} cmake/Embed.cmake
   VERBATIM)
-add_library(halyard_dsl STATIC ${dsl_files} embedded.cpp)
+
+# Text, files and processes. It needs no shared library, and so neither does halyard_tune.
+halyard_glob(base_files dsl/internal/files.cpp dsl/internal/kernel_file.cpp dsl/internal/process.cpp dsl/internal/text.cpp)
+add_library(halyard_base STATIC ${base_files} embedded.cpp)
+target_include_directories(halyard_base PRIVATE "${XXHASH_INCLUDE_DIR}")
+target_link_libraries(halyard_base PUBLIC halyard_runtime PRIVATE fmt::fmt-header-only)
+
+list(REMOVE_ITEM dsl_files ${base_files})
+add_library(halyard_dsl STATIC ${dsl_files})
 add_library(Halyard::dsl ALIAS halyard_dsl)
-target_include_directories(halyard_dsl PRIVATE "${XXHASH_INCLUDE_DIR}")
-target_link_libraries(halyard_dsl PUBLIC halyard_runtime Halide::Halide fmt::fmt ${CMAKE_DL_LIBS})
+target_link_libraries(halyard_dsl PUBLIC halyard_base Halide::Halide fmt::fmt)
 target_precompile_headers(halyard_dsl PRIVATE <Halide.h> <fmt/format.h> <fmt/ranges.h> <filesystem>)
 
 # An object library, because nothing refers to an operator but its own registration.
@@ -55,11 +63,20 @@ add_library(Halyard::ops ALIAS halyard_ops)
 target_link_libraries(halyard_ops PUBLIC halyard_dsl)
 target_precompile_headers(halyard_ops REUSE_FROM halyard_dsl)
 
+halyard_glob(tuner_files generators/internal/device.cpp generators/internal/measure/*.cpp generators/internal/tuner/*.cpp)
+add_library(halyard_tuner STATIC ${tuner_files})
+target_link_libraries(halyard_tuner PUBLIC halyard_base PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json)
+
+add_executable(halyard_tune generators/tune_main.cpp)
+target_link_libraries(halyard_tune PRIVATE halyard_tuner CLI11::CLI11)
+
 halyard_glob(generator_files generators/internal/*.cpp)
+list(REMOVE_ITEM generator_files ${tuner_files})
 add_library(halyard_generator STATIC generators/program.cpp ${generator_files})
 add_library(Halyard::generator ALIAS halyard_generator)
-target_compile_definitions(halyard_generator PRIVATE HALYARD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(halyard_generator PUBLIC halyard_dsl PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(halyard_generator PRIVATE HALYARD_VERSION="${PROJECT_VERSION}"
+                                                     HALYARD_SOURCE_TREE="${PROJECT_SOURCE_DIR}")
+target_link_libraries(halyard_generator PUBLIC halyard_dsl halyard_tuner PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json yaml-cpp)
 target_precompile_headers(halyard_generator REUSE_FROM halyard_dsl)
 
 add_executable(halyard generators/main.cpp)

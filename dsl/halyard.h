@@ -8,4 +8,5 @@
 #include "dsl/math.h"
 #include "dsl/op.h"
 #include "dsl/registry.h"
+#include "dsl/roofline.h"
 #include "dsl/schedule.h"

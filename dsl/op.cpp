@@ -134,6 +134,8 @@ Expr Tensor::rounded(const Expr& value) const {
 
 void Op::describe(const std::string& text) { builder_->definition.interface.doc = text; }
 
+void Op::relax_order() { builder_->definition.interface.relaxes_order = true; }
+
 void Op::types(const std::vector<DType>& allowed) {
   int bits = 0;
   for (const DType dtype : allowed) bits |= bit(dtype);

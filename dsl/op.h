@@ -196,6 +196,10 @@ class Op {
   // For the generated header and `halyard list`.
   void describe(const std::string& text);
 
+  // Lets tuning change the order of the operator's reductions, and so the last bits of its results.
+  // Otherwise a row's bits are the same in every batch, tuned or not.
+  void relax_order();
+
   // The types that T may be: f32, f16 and bf16 unless this is called first.
   void types(const std::vector<DType>& allowed);
   // Another type variable. The default is T if that is allowed, or else f32 if that is. With

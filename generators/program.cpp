@@ -4,10 +4,12 @@
 #include <cstdio>
 
 #include "generators/internal/commands.h"
+#include "generators/internal/tuner/flags.h"
 
 namespace halyard {
 namespace {
 
+using internal::add_threads_flag;
 using internal::ScheduleFlags;
 
 // A flag that may be repeated, and that does not swallow the operators after it.
@@ -23,6 +25,20 @@ void add_schedule_flags(CLI::App& app, ScheduleFlags& flags) {
   add_list(app, "--schedule", flags.files, "FILE",
            "Use this schedule for the operator that it names");
   add_list(app, "--knob", flags.knobs, "NAME=VALUE", "Set a knob of the schedule");
+}
+
+void add_jobs_flag(CLI::App& app, int& jobs) {
+  app.add_option("-j,--jobs", jobs, "Kernels to compile at once (default: one for each CPU)")
+      ->check(CLI::Range(1, 256));
+}
+
+void add_workload_flags(CLI::App& app, internal::WorkloadFlags& flags) {
+  app.add_option("operators", flags.ops, "By default, all of the manifest's")->delimiter(',');
+  app.add_option("--manifest", flags.manifest, "By default, Halyard's own")->type_name("FILE");
+  add_list(app, "--label", flags.labels, "PATTERN", "Only the workloads with such a label: '*-decode'");
+  add_list(app, "--dtype", flags.dtypes, "LIST", "Only in these types")->delimiter(',');
+  add_list(app, "--workload", flags.workloads, "YAML",
+           "In place of the manifest's: '{x_shape: [8, 4096], dtypes: [bf16]}'");
 }
 
 void add_show(CLI::App& app, internal::ShowCommand& c) {
@@ -59,9 +75,9 @@ void add_generate(CLI::App& app, internal::GenerateCommand& c) {
       ->delimiter(',');
   add_schedule_flags(generate, c.schedule);
   generate.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
-  generate
-      .add_option("-j,--jobs", c.jobs, "Kernels to compile at once (default: one for each CPU)")
-      ->check(CLI::Range(1, 256));
+  CLI::Option* records = add_list(generate, "--records", c.records, "FILE", "Build in the winners of `tune`");
+  add_list(generate, "--device", c.devices, "TEXT", "Only those of a device with this in its name")->needs(records);
+  add_jobs_flag(generate, c.jobs);
   generate.add_flag("-q,--quiet", c.quiet, "Show no progress");
   // For the tests of an instruction set that the machine lacks. Not listed, and not to be relied
   // on.
@@ -77,10 +93,42 @@ void add_run(CLI::App& app, internal::RunCommand& c) {
   run.add_option("-o,--output", c.output, "Where the outputs go")->type_name("FILE")->required();
   add_list(run, "--set", c.settings, "NAME=VALUE", "Set a parameter");
   run.add_flag("--in-place", c.in_place, "Let each output that can be its input");
-  run.add_option("--threads", c.threads, "At most this many (default: one for each CPU)")
-      ->check(CLI::Range(1, 256));
+  add_threads_flag(run, c.threads);
   add_schedule_flags(run, c.schedule);
   run.callback([&] { execute(c); });
+}
+
+void add_check(CLI::App& app, internal::CheckCommand& c) {
+  CLI::App& check = *app.add_subcommand("check", "Hold a manifest against the code");
+  check.add_option("manifest,--manifest", c.manifest, "By default, Halyard's own")->type_name("FILE");
+  check.callback([&] { execute(c); });
+}
+
+void add_bench(CLI::App& app, internal::BenchCommand& c) {
+  CLI::App& bench = *app.add_subcommand("bench", "Time workloads against this machine's roofline");
+  add_workload_flags(bench, c.workloads);
+  add_schedule_flags(bench, c.schedule);
+  add_list(bench, "--records", c.records, "FILE", "Use this device's winners, and show their gain");
+  bench.add_option("--json", c.json, "Write the results here too; - is for standard output")->type_name("FILE");
+  CLI::Option* html = bench.add_option("--html", c.html, "And here, as a page with a plot")->type_name("FILE");
+  bench.add_option("--ceilings", c.ceilings, "GFLOP/s, and GB/s of memory and of cache, in place of measuring them")
+      ->type_name("F,M,C")->delimiter(',')->expected(3)->allow_extra_args(false)->check(internal::positive_number());
+  bench.add_flag("--list", c.list, "Give the rows and their costs, and time nothing")->excludes(html);
+  add_threads_flag(bench, c.threads);
+  bench.add_flag("-q,--quiet", c.quiet, "Show no progress");
+  bench.callback([&] { execute(c); });
+}
+
+void add_tune(CLI::App& app, internal::TuneCommand& c) {
+  CLI::App& tune = *app.add_subcommand("tune", "Search the schedules' knobs, and record the winners");
+  add_workload_flags(tune, c.workloads);
+  add_schedule_flags(tune, c.schedule);
+  add_tune_flags(tune, c.options);
+  add_jobs_flag(tune, c.options.jobs);
+  tune.add_option("--export", c.directory,
+                  "Only compile candidates (--trials, or 32, for each workload), for halyard_tune to time")
+      ->type_name("DIR")->excludes("--records", "--budget", "--shard", "--strategy", "--seed", "--threads");
+  tune.callback([&] { execute(c); });
 }
 
 int parse_and_execute(int argc, char** argv) {
@@ -90,11 +138,17 @@ int parse_and_execute(int argc, char** argv) {
   internal::ShowCommand show;
   internal::GenerateCommand generate;
   internal::RunCommand run;
+  internal::CheckCommand check;
+  internal::BenchCommand bench;
+  internal::TuneCommand tune;
   app.add_subcommand("list", "Print the operators and their signatures")
       ->callback(internal::list_operators);
   add_show(app, show);
   add_generate(app, generate);
   add_run(app, run);
+  add_check(app, check);
+  add_bench(app, bench);
+  add_tune(app, tune);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& e) {
@@ -110,16 +164,7 @@ int parse_and_execute(int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) noexcept {
-  try {
-    const int status = parse_and_execute(argc, argv);
-    if (std::fflush(stdout) == 0) return status;
-    std::perror("halyard: cannot print");
-  } catch (const std::bad_alloc&) {
-    std::fputs("halyard: not enough memory\n", stderr);
-  } catch (const std::exception& e) {
-    std::fprintf(stderr, "halyard: %s\n", e.what());
-  }
-  return 1;
+  return internal::status_of_program("halyard", [&] { return parse_and_execute(argc, argv); });
 }
 
 }  // namespace halyard

@@ -74,6 +74,7 @@ Index merge(const Index& a, const Index& b) {
 Expr divide_up(const Expr& n, const Expr& size) { return (n + (size - 1)) / size; }
 
 void attend(Op& op, const Operands& in, const Options& options) {
+  op.relax_order();
   // The rows of a key head are its queries, each for all the heads that share it.
   const Expr group = op.dim("group", in.heads / in.key_heads);
   const Expr all_rows = op.dim("head_rows", in.queries * group);

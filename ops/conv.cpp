@@ -110,6 +110,7 @@ void winograd(const Convolution& c) {
 // https://pytorch.org/docs/stable/generated/torch.nn.Conv2d.html
 void conv2d(Op& op) {
   op.describe("y = activation(x correlated with weight, plus bias).");
+  op.relax_order();
   const ImageLayout layout(op);
   auto stride = op.list<2>("stride", {1, 1}, "down, across");
   auto padding = padding_param(op);

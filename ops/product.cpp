@@ -10,6 +10,7 @@ namespace {
 // https://pytorch.org/docs/stable/generated/torch.nn.functional.linear.html
 void linear(Op& op) {
   op.describe("y = activation(x @ weight.T + bias).");
+  op.relax_order();
   const Activation activation(op);
   auto x = op.input("x", "[..., K]");
   auto weight = op.input("weight", "[N, K]",
@@ -29,6 +30,7 @@ void linear(Op& op) {
 // https://pytorch.org/docs/stable/generated/torch.matmul.html
 void matmul(Op& op) {
   op.describe("y = a @ b.");
+  op.relax_order();
   auto a = op.input("a", "[..., M, K]", {.broadcast_rows = true});
   auto b = op.input("b", "[..., K, N]", {.broadcast_rows = true});
   auto y = op.output("y", "[..., M, N]");

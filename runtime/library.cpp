@@ -65,16 +65,35 @@ halyard_status pick_isa(const Call& call, const Variant& variant, Kernel& kernel
       .unsupported();
 }
 
-halyard_status workspace_of(const Call& call, const Variant& variant, Backend backend,
-                            const halyard_context& context, size_t& bytes) {
-  if (backend != Backend::cpu)
-    return gpu_workspace(call, kernel_on(variant, backend).kernel, bytes);
-  Kernel kernel = nullptr;
-  HALYARD_TRY(pick_isa(call, variant, kernel));
-  return cpu_workspace(call, kernel, context, bytes);
+GpuKernel best_for(const Operator& op, const Call& call, const GpuKernel& fallback) {
+  const auto holds = [&](const Tuned::Size& s) { return call.symbols[s.symbol] == s.value; };
+  for (const Tuned& tuned : op.tuned) {
+    if (tuned.replaces == fallback.kernel && std::ranges::all_of(tuned.shape, holds))
+      return tuned.kernel;
+  }
+  return fallback;
 }
 
-// Describes a call as if its constant were packed already, and finds the kernel for that.
+halyard_status workspace_of(const Operator& op, const Call& call, const Variant& variant,
+                            Backend backend, const halyard_context& context, size_t& bytes) {
+  const auto ask = [&](Kernel kernel, size_t& need) {
+    return backend == Backend::cpu ? cpu_workspace(call, kernel, context, need)
+                                   : gpu_workspace(call, kernel, need);
+  };
+  Kernel kernel = backend != Backend::cpu ? kernel_on(variant, backend).kernel : nullptr;
+  if (backend == Backend::cpu) HALYARD_TRY(pick_isa(call, variant, kernel));
+  HALYARD_TRY(ask(kernel, bytes));
+  // This shape, or a smaller one, may have been tuned.
+  for (const Tuned& tuned : op.tuned) {
+    size_t need = 0;
+    if (tuned.replaces == kernel && ask(tuned.kernel.kernel, need) == HALYARD_OK)
+      bytes = std::max(bytes, need);
+  }
+  return HALYARD_OK;
+}
+
+// Describes a call as if its constant were packed already, and finds the kernel for that. Any that
+// is tuned reads the same layout.
 halyard_status find_packer(const Operator& op, Call& call, const DLTensor* const* tensors,
                            const void* params, Kernel& kernel) {
   if (call.signature.constant == kNone)
@@ -149,12 +168,12 @@ halyard_status invoke(const Operator& op, const halyard_context* given,
   const Variant* variant = nullptr;
   if (backend != Backend::cpu) {
     HALYARD_TRY(find_variant(op, call, backend, call.key & ~kStridedKey, variant));
-    return run_on_gpu(call, kernel_on(*variant, backend), context);
+    return run_on_gpu(call, best_for(op, call, kernel_on(*variant, backend)), context);
   }
   Kernel kernel = nullptr;
   HALYARD_TRY(find_variant(op, call, backend, call.key, variant));
   HALYARD_TRY(pick_isa(call, *variant, kernel));
-  return run_on_cpu(call, kernel, context);
+  return run_on_cpu(call, best_for(op, call, {nullptr, kernel, nullptr}).kernel, context);
 }
 
 halyard_status query_shapes(const Operator& op, const DLTensor* const* tensors,
@@ -181,19 +200,18 @@ halyard_status query_workspace(const Operator& op, const halyard_context* given,
   *bytes = 0;
   if (is_empty(call)) return HALYARD_OK;
 
-  // The strided kernel has the same schedule, and so the same need.
   const Variant* variant = nullptr;
   HALYARD_TRY(find_variant(op, call, backend, call.key & ~kStridedKey, variant));
-  HALYARD_TRY(workspace_of(call, *variant, backend, context, *bytes));
+  HALYARD_TRY(workspace_of(op, call, *variant, backend, context, *bytes));
 
-  // A smaller shape may take another path.
-  Key paths = 0;
+  // A smaller shape may take another path, or have other strides.
+  Key paths = kStridedKey;
   for (const Derived& derived : call.signature.derived)
     paths |= derived.selector != kNone ? selector_key(derived.selector, kMaxChoices - 1) : 0;
   for (const Variant& other : op.variants) {
     size_t need = 0;
     if ((other.key | paths) == (variant->key | paths) && &other != variant && has(other, backend) &&
-        workspace_of(call, other, backend, context, need) == HALYARD_OK)
+        workspace_of(op, call, other, backend, context, need) == HALYARD_OK)
       *bytes = std::max(*bytes, need);
   }
   return HALYARD_OK;
@@ -222,17 +240,22 @@ halyard_status pack(const Operator& op, const halyard_context* given,
 
 halyard_status warm_up(const char* library, std::span<const Operator> ops,
                        const halyard_context* context, int32_t device_type) {
-  return with_device(library, ops, context, device_type,
-                     [&](Gpu& gpu, Backend backend) -> halyard_status {
-                       for (const Operator& op : ops) {
-                         for (const Variant& variant : op.variants) {
-                           const Program program = kernel_on(variant, backend).program;
-                           if (program != nullptr && gpu.can_run(program))
-                             HALYARD_TRY(gpu.load(program));
-                         }
-                       }
-                       return HALYARD_OK;
-                     });
+  const auto load_all = [&](Gpu& gpu, Backend backend) -> halyard_status {
+    const auto load = [&](Program program) -> halyard_status {
+      return program != nullptr && gpu.can_run(program) ? gpu.load(program) : HALYARD_OK;
+    };
+    for (const Operator& op : ops) {
+      for (const Variant& variant : op.variants) {
+        const GpuKernel& kernel = kernel_on(variant, backend);
+        HALYARD_TRY(load(kernel.program));
+        for (const Tuned& tuned : op.tuned) {
+          if (tuned.replaces == kernel.kernel) HALYARD_TRY(load(tuned.kernel.program));
+        }
+      }
+    }
+    return HALYARD_OK;
+  };
+  return with_device(library, ops, context, device_type, load_all);
 }
 
 halyard_status release(const char* library, std::span<const Operator> ops,

@@ -19,9 +19,22 @@ struct Variant {
   std::array<GpuKernel, kBackends.size() - 1> gpus;
 };
 
+// A kernel that stands in for another, in the calls whose symbols have these values.
+struct Tuned {
+  struct Size {
+    Id symbol;
+    double value;
+  };
+
+  Kernel replaces;
+  std::span<const Size> shape;
+  GpuKernel kernel;  // for the CPU, it has no driver or program
+};
+
 struct Operator {
   std::span<const Signature> forms;
   std::span<const Variant> variants;
+  std::span<const Tuned> tuned = {};
 };
 
 // In each, `tensors` has the function's tensors in order. The queries ignore the pure outputs.

@@ -15,15 +15,18 @@ struct Inputs {
 // The vectors lie along the rows, so the softmax needs no sum across lanes, and keys and values are
 // only ever broadcast. A panel of rows goes through a whole block in the nearest cache.
 void schedule_prefill(Schedule& s, const Inputs& in) {
-  const Tile by_key = register_tile(s, "key", "row", 3), by_col = register_tile(s, "col", "row", 3);
+  const Size vectors = s.knob("vectors", {3, 2, 1});
+  const Tile by_key = register_tile(s, "key", "row", vectors),
+             by_col = register_tile(s, "col", "row", vectors);
   const TileSide& panel = by_key.cols;
-  s.resize("rows", s.knob("rows", {96, 48, 192}));
-  s.resize("keys", s.knob("keys", {240, 120, 480}));
+  s.resize("rows", s.knob("rows", {96, 48, 192, 384}));
+  s.resize("keys", s.knob("keys", {240, 24, 60, 120, 480}));
 
   // A token's head is a few cache lines, far from the next token's, which the CPU cannot foresee.
+  const Size ahead = s.knob("ahead", {8, 2, 32});
   s.prefetch(in.q, "queries.row", 4);
-  s.prefetch(in.k, "keys.key", 8);
-  s.prefetch(in.v, "values.key", 8);
+  s.prefetch(in.k, "keys.key", ahead);
+  s.prefetch(in.v, "values.key", ahead);
   block_panels(s, "queries", panel, {"k"});
   s.vectorize("queries.k", 16);
   move_inside(s, "queries", {"k_outer", "k_inner"});
@@ -35,6 +38,7 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   move_inside(s, "scores", {"key"});
   block_tiles(s, "scores", {by_key.rows, panel});
   accumulate_tile(s, "scores", by_key, {"k"});
+  unroll_depth(s, "scores.k");
   move_inside(s, "logits", {"key"});
   block_tiles(s, "logits", {by_key.rows, panel});
   for (const char* stage : {"peak", "weights", "mass"}) block_panels(s, stage, panel, {"key"});
@@ -42,6 +46,7 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   move_inside(s, "weighted", {"col"});
   block_tiles(s, "weighted", {by_col.rows, panel});
   accumulate_tile(s, "weighted", by_col, {"key"});
+  unroll_depth(s, "weighted.key");
   move_inside(s, "state", {"block", "row", "col"});
   block_tiles(s, "state", {by_col.rows, panel});
   for (const char* stage : {"first", "last", "logits", "peak", "top", "weights", "mass", "state"})
@@ -64,18 +69,19 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
 // Each key and value is used just a few times, so the vectors lie along them as they are in memory.
 void schedule_decode(Schedule& s, const Inputs& in) {
   const int rows = s.variant("path", "one_row") ? 1 : 4;
-  const Tile by_key{{"row", rows}, {"key", rows == 1 ? 8 : 2}},
-      by_col{{"row", rows}, {"col", 2 * s.lanes()}};
+  const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4})}},
+      by_col{{"row", rows}, {"col", s.knob("vectors", {2, 1, 4}) * s.lanes()}};
   s.resize("rows", rows);
-  const Size keys = s.knob("decode_keys", {32, 16, 64});
+  const Size keys = s.knob("keys", {32, 8, 16, 64, 128});
   s.resize("keys", keys);
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
   s.compute_inline("values");
   // While one block is used, the next is on its way.
-  s.prefetch(in.k, "scores.key", keys);
-  s.prefetch(in.v, "weighted.key", keys);
+  const Size ahead = s.knob("ahead", {32, 4, 8, 16, 64});
+  s.prefetch(in.k, "scores.key", ahead);
+  s.prefetch(in.v, "weighted.key", ahead);
   block_tiles(s, "scores", {by_key.rows, by_key.cols});
   accumulate_dots(s, "scores", by_key, "k");
   for (const char* stage : {"logits", "weights"}) {

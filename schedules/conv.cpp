@@ -8,8 +8,11 @@
 namespace halyard {
 namespace {
 
-Tile tile_of(const Schedule& s, const std::string& rows) {
-  return register_tile(s, rows, "feature", s.registers() / 8);
+// Its width decides how the filters are packed, so only its height can follow the image.
+Tile tile_of(Schedule& s, const std::string& rows) {
+  Tile tile = register_tile(s, rows, "feature", s.registers() / 8);
+  tile.rows.size = s.knob("tile_rows", {tile.rows.size.value(), 5, 4, 2});
+  return tile;
 }
 
 // The image with its padding, in f32 and with the channels last.
@@ -25,13 +28,20 @@ void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>&
   parallel_through(s, "filters", "filters.feature_outer");
 }
 
-// Returns the loop over tasks, each of which has some tiles of rows and of features.
-Name share_tiles(Schedule& s, const Tile& tile, const Size& rows, const Size& features) {
+// Returns the loop over tasks, each of which has some tiles of rows, and by default this many
+// features.
+Name share_tiles(Schedule& s, const Tile& tile, const Size& tiles, int features) {
+  const Size panels = s.knob("task_panels", {features / tile.cols.size.value(), 1, 2, 4, 8, 16});
   block_tiles(s, "y", {tile.rows, tile.cols});
-  const std::string down = "y." + tile.rows.loop + "_outer";
-  return parallel_through(
-      s, "y", s.tile(down, "y.feature_outer", rows / tile.rows.size, features / tile.cols.size)[1]);
+  const auto [down, across, row, col] =
+      s.tile("y." + tile.rows.loop + "_outer", "y.feature_outer", tiles, panels);
+  // A thread keeps either its part of the image or its part of the filters.
+  if (s.knob("by_feature", {0, 1}).value() == 0) return parallel_through(s, "y", across);
+  s.reorder(across, down);
+  return parallel_through(s, "y", down);
 }
+
+Size pixel_tiles(Schedule& s) { return s.knob("task_tiles", {16, 1, 4, 8, 32, 64}); }
 
 void schedule_general(Schedule& s) {
   const Tile tile = tile_of(s, "pixel");
@@ -40,9 +50,9 @@ void schedule_general(Schedule& s) {
   s.compute_inline("patches");
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across", "k"});
+  unroll_depth(s, "sum.k");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  const Size pixels = s.knob("pixels", {96, 48, 192});
-  share_tiles(s, tile, pixels, s.knob("features", {64, 128}));
+  share_tiles(s, tile, pixel_tiles(s), 64);
   // A panel is long, so it stays in the cache while the pixels pass.
   s.reorder("y.feature_outer_inner", "y.pixel_outer_inner");
   s.compute_at("sum", "y.pixel_outer_inner");
@@ -56,10 +66,9 @@ void schedule_pointwise_filters(Schedule& s) {
   s.compute_inline("padded");
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"k"});
+  unroll_depth(s, "sum.k");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  const Size pixels = s.knob("pixels", {96, 48, 192});
-  const Name task = share_tiles(
-      s, tile, pixels, widens ? s.knob("features", {128, 64}) : s.knob("features", {64, 128}));
+  const Name task = share_tiles(s, tile, pixel_tiles(s), widens ? 128 : 64);
   // Transposing is done once for all. Widening is cheap, so each task does its own, in its cache.
   if (planar) {
     const auto [some, pixel] = s.split("patches.pixel", 16);
@@ -109,10 +118,10 @@ void schedule_winograd(Schedule& s) {
   move_inside(s, "sum", {"feature", "patch"});
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"k"});
+  unroll_depth(s, "sum.k");
 
   move_inside(s, "y", {"patch", "feature", "row", "col"});
-  const Size patches = s.knob("patches", {24, 12, 48});
-  s.compute_at("sum", share_tiles(s, tile, patches, s.knob("features", {64, 128})));
+  s.compute_at("sum", share_tiles(s, tile, s.knob("task_tiles", {4, 1, 2, 3, 8}), 64));
   move_inside(s, "y", {"patch_inner", "feature_outer_inner", "feature_inner"});
   s.vectorize("y.feature_inner", s.lanes());
   move_inside(s, "y", {"row", "col", "feature_inner_inner"});
@@ -123,7 +132,7 @@ void schedule_winograd(Schedule& s) {
 
 // NHWC: the vectors lie along the channels.
 void schedule_depthwise_pixels(Schedule& s) {
-  const Tile tile{{"col", 4}, {"channel", 2 * s.lanes()}};
+  const Tile tile{{"col", s.knob("tile_cols", {4, 2, 6})}, {"channel", 2 * s.lanes()}};
   block_panels(s, "filters", tile.cols, {"down", "across"});
   s.prepack("filters");
   block_tiles(s, "padded", {tile.cols});
@@ -131,7 +140,7 @@ void schedule_depthwise_pixels(Schedule& s) {
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});
-  s.compute_at("padded", parallel_through(s, "y", s.split("y.row", s.knob("rows", {7, 4, 14}))[0]));
+  s.compute_at("padded", parallel_through(s, "y", s.split("y.row", s.knob("rows", {7, 2, 4, 14, 28}))[0]));
   s.compute_at("sum", "y.channel_outer");
   s.unroll("y.col_inner");
   vectorize_side(s, "y", tile.cols);
@@ -139,16 +148,16 @@ void schedule_depthwise_pixels(Schedule& s) {
 
 // NCHW: they lie along the lines.
 void schedule_depthwise_planes(Schedule& s) {
-  const Tile tile{{"row", 8}, {"col", s.lanes()}};
+  const Tile tile{{"row", s.knob("tile_rows", {8, 4, 7, 14})}, {"col", s.lanes()}};
   s.prepack("filters");
   move_inside(s, "padded", {"row", "col"});
   s.block("padded");
   // Short vectors, since those at the ends of a line are gathered.
-  s.vectorize("padded.col", 4);
+  s.vectorize("padded.col", s.knob("pad_lanes", {4, 2, 8}));
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});
-  const Name band = parallel_through(s, "y", s.split("y.row_outer", 8)[0]);
+  const Name band = parallel_through(s, "y", s.split("y.row_outer", s.knob("task_tiles", {8, 2, 16}))[0]);
   s.compute_at("padded", band);
   s.compute_at("sum", "y.row_outer_inner");
   s.reorder("y.row_inner", "y.col_outer");

@@ -41,11 +41,12 @@ void gpu_accumulate_tile(Schedule& s, const Name& sum, const GpuSide& rows, cons
 
 void schedule_product_gpu(Schedule& s, const Name& output, const Name& sum, const GpuOperand& a,
                           const GpuOperand& b) {
-  const GpuSide rows{a.side, 16, 4}, cols{b.side, 16, 4};
+  const GpuSide rows{a.side, 16, s.knob("thread_rows", {4, 2, 8})},
+      cols{b.side, 16, s.knob("thread_cols", {4, 2, 8})};
   s.compute_at(sum, gpu_share_tile(s, output, rows, cols));
   const std::vector<Name> loops = s.get_loops()[output].loops();
   for (size_t i = 0; i + 4 < loops.size(); ++i) s.gpu_blocks(loops[i]);
-  gpu_accumulate_tile(s, sum, rows, cols, {"k", 16}, {a, b});
+  gpu_accumulate_tile(s, sum, rows, cols, {"k", s.knob("slice", {16, 8, 32})}, {a, b});
 }
 
 }  // namespace halyard

@@ -9,7 +9,8 @@ namespace halyard {
 // How a loop is shared: so many threads, each with so many adjacent iterations.
 struct GpuSide {
   std::string loop;
-  int threads, each;
+  int threads;
+  Size each;
 };
 
 // Splits two loops of a stage so, and puts the threads' loops and then their own innermost. Returns

@@ -62,6 +62,7 @@ void schedule_in_registers(Schedule& s, const Tile& tile, const std::string& lef
   accumulate_tile(s, partial, tile, {"k_inner"});
   accumulate_tile(s, "sum", tile, {});
   s.prefetch(panels, partial["k_inner"], s.knob("ahead", {64, 16, 256}) * tile.cols.size);
+  unroll_depth(s, partial["k_inner"]);
 }
 
 void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {

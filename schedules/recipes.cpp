@@ -40,7 +40,7 @@ void follow_last_axis(Schedule& s, const Name& stage) {
 void vectorize_store(Schedule& s, const Name& output) {
   // Two vectors of f32 fill one of a 16-bit type.
   s.vectorize(s.get_loops()[output].loops().back(), s.knob("vectors", {2, 1, 4}) * s.lanes());
-  s.stream(output);
+  if (s.knob("stream", {1, 0}).value() != 0) s.stream(output);
 }
 
 Name parallel_through(Schedule& s, const Name& stage, const Name& last) {

@@ -5,7 +5,7 @@
 namespace halyard {
 
 Tile register_tile(const Schedule& s, const std::string& rows, const std::string& cols,
-                   int vectors) {
+                   const Size& vectors) {
   // Two units with a latency of four need eight sums in flight. Three quarters of the registers
   // give them twelve or more, and leave enough for the operands.
   return {{rows, s.registers() * 3 / 4 / vectors}, {cols, vectors * s.lanes()}};
@@ -38,6 +38,11 @@ void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
   move_inside(s, sum, order);
   s.unroll(s.get_loops()[sum][tile.rows.loop + "_inner"]);
   vectorize_side(s, sum, tile.cols);
+}
+
+void unroll_depth(Schedule& s, const Name& loop, int steps) {
+  const Size count = s.knob("unroll", {steps, 1, 2, 4});
+  if (count.value() > 1) s.unroll(loop, count);
 }
 
 Tile matrix_tile(const std::string& rows, const std::string& cols) {

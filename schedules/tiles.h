@@ -19,7 +19,7 @@ struct Tile {
 
 // As many rows of this many vectors as there are registers for.
 Tile register_tile(const Schedule& s, const std::string& rows, const std::string& cols,
-                   int vectors);
+                   const Size& vectors);
 
 // Splits these loops of a stage, puts the inner parts innermost, and stores the stage in that
 // order.
@@ -35,6 +35,9 @@ void vectorize_side(Schedule& s, const Name& stage, const TileSide& side);
 // For a sum that is blocked by this tile: keeps the tile in registers, inside the loops `depth`.
 void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
                      const std::vector<std::string>& depth);
+
+// After that, and after anything else that names the loop: does several steps of the sum in a turn.
+void unroll_depth(Schedule& s, const Name& loop, int steps = 1);
 
 // On a matrix unit, both operands are stages that are kept in bf16. One ends in the rows and `k`,
 // and the other is stored in panels in which each two values of `k` are adjacent.

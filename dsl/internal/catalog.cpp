@@ -17,7 +17,25 @@ std::multimap<std::string, void (*)(Argument&)>& registered() {
   return functions;
 }
 
+std::multimap<std::string, Roofline>& rooflines() {
+  static std::multimap<std::string, Roofline> functions;
+  return functions;
+}
+
 }  // namespace
+
+bool register_roofline(const char* name, Roofline function) noexcept {
+  rooflines().emplace(name, function);
+  return true;
+}
+
+Roofline find_roofline(const std::string& name) {
+  if (rooflines().count(name) > 1) fail("two roofline functions are named {}", name);
+  if (rooflines().contains(name)) return rooflines().find(name)->second;
+  std::vector<std::string> known;
+  for (const auto& entry : rooflines()) known.push_back(entry.first);
+  throw Error(unknown("roofline function", name, known));
+}
 
 bool register_operator(const char* name, void (*algorithm)(Op&)) noexcept {
   registered<Op>().emplace(name, algorithm);
@@ -93,6 +111,14 @@ std::shared_ptr<Log> Recipe::scheduled(const Variant& variant, const Target& tar
   log->drop_unused_knobs();
   log->check();
   return log;
+}
+
+std::shared_ptr<Log> Recipe::scheduled_in_library(const Variant& variant,
+                                                  const Target& target) const {
+  auto own = scheduled(variant, target);
+  if (target.isa <= Isa::avx512) return own;
+  auto plain = scheduled(variant, {target.arch, Isa::avx512});
+  return own->text() == plain->text() ? plain : own;
 }
 
 }  // namespace halyard::internal

@@ -6,6 +6,7 @@
 
 #include "dsl/internal/interface.h"
 #include "dsl/internal/target.h"
+#include "dsl/roofline.h"
 
 namespace halyard {
 class Op;
@@ -30,10 +31,14 @@ struct Recipe {
   std::shared_ptr<Log> unscheduled(const Variant& variant, const Target& target) const;
   // Checked as a whole.
   std::shared_ptr<Log> scheduled(const Variant& variant, const Target& target) const;
+  // The same, but a matrix unit that gets AVX-512's schedule gets its kernel too. It may get another
+  // without tensorizing: to read weights that were packed for it.
+  std::shared_ptr<Log> scheduled_in_library(const Variant& variant, const Target& target) const;
 };
 
 // In alphabetical order.
 std::vector<std::string> operator_names();
 Recipe find_operator(const std::string& name);
+Roofline find_roofline(const std::string& name);
 
 }  // namespace halyard::internal

@@ -72,15 +72,9 @@ std::string assembly_of(const Log& log, const std::string& function, const Path&
              function);
 }
 
-// Everything that a kernel's code depends on.
-std::string identity(const Log& log) {
+std::string algorithm_text(const Log& log) {
   const Definition& definition = log.definition();
-  const runtime::Signature& signature = definition.interface.signature;
   std::ostringstream out;
-  out << build_fingerprint() << log.target().halide_target() << log.target().name()
-      << name_of(log.target().scheduled_isa()) << ' ' << definition.variant.strided << log.text();
-
-  out.write(reinterpret_cast<const char*>(&signature), sizeof signature);
   for (const Operand& operand : definition.operands)
     out << fmt::format("{} {} ", name_of(operand.dtype), operand.absent);
   bool opaque = false;
@@ -111,7 +105,27 @@ std::string identity(const Log& log) {
   return out.str();
 }
 
+// Everything that a kernel's code depends on.
+std::string identity(const Log& log) {
+  const Definition& definition = log.definition();
+  const runtime::Signature& signature = definition.interface.signature;
+  std::ostringstream out;
+  out << build_fingerprint() << log.target().halide_target() << log.target().name()
+      << name_of(log.target().scheduled_isa()) << ' ' << definition.variant.strided << log.text();
+  out.write(reinterpret_cast<const char*>(&signature), sizeof signature);
+  return out.str() + algorithm_text(log);
+}
+
 }  // namespace
+
+std::string fingerprint(const Log& log) {
+  std::string text = algorithm_text(log);
+  for (Directive directive : log.directives()) {
+    for (Size& size : directive.sizes) size = size.value();
+    text += to_text(directive);
+  }
+  return digest(text).substr(0, 16);
+}
 
 KernelObject::KernelObject(const Log& log) : log_(log) {
   log.check();
@@ -126,6 +140,10 @@ Path KernelObject::compile() const {
     Toolchain(log_.target().arch)
         .assemble(assembly_of(log_, function_, directory), directory / name);
   });
+}
+
+KernelFile KernelObject::link() const {
+  return {Toolchain(log_.target().arch).link_kernel(compile()), function_};
 }
 
 std::string listing(const Log& log, Listing kind) {

@@ -2,7 +2,7 @@
 // come from global counters, so only that gives the same bytes whatever was compiled before.
 #pragma once
 
-#include "dsl/internal/files.h"
+#include "dsl/internal/kernel_file.h"
 
 namespace halyard::internal {
 
@@ -18,11 +18,17 @@ class KernelObject {
   bool is_cached() const;
   // The object's file in the cache. Several may compile at once.
   Path compile() const;
+  // The same, as a shared object.
+  KernelFile link() const;
 
  private:
   const Log& log_;
   std::string function_;
 };
+
+// Stands for the algorithm and the directives, with their sizes worked out. Unlike a kernel's name,
+// it does not follow Halyard's own source or the values that a knob could have had.
+std::string fingerprint(const Log& log);
 
 enum class Listing : uint8_t { lowered, assembly };
 std::string listing(const Log& log, Listing kind);

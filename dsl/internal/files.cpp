@@ -1,6 +1,7 @@
 #include "dsl/internal/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <array>
@@ -31,18 +32,34 @@ struct Descriptor {
   int fd;
 };
 
-// Returns errno, or 0.
+// Each returns errno, or 0.
+int write_all(int fd, std::string_view rest) {
+  while (!rest.empty()) {
+    const ssize_t n = write(fd, rest.data(), rest.size());
+    if (n < 0 && errno != EINTR) return errno;
+    rest.remove_prefix(std::max<ssize_t>(n, 0));
+  }
+  return 0;
+}
+
 int try_write(const Path& path, const std::vector<std::string_view>& pieces) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (file.fd < 0) return errno;
-  for (std::string_view rest : pieces) {
-    while (!rest.empty()) {
-      const ssize_t n = write(file.fd, rest.data(), rest.size());
-      if (n < 0 && errno != EINTR) return errno;
-      rest.remove_prefix(std::max<ssize_t>(n, 0));
-    }
+  for (const std::string_view piece : pieces) {
+    if (const int error = write_all(file.fd, piece)) return error;
   }
   return 0;
+}
+
+// Renaming would replace a link, or a device, rather than write to it.
+Path destination_of(const Path& path) {
+  std::error_code ignored;
+  Path destination = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  if (path.empty() || destination.empty() ||
+      (fs::exists(destination, ignored) && !fs::is_regular_file(destination, ignored))) {
+    fail("cannot write {}: it is not a regular file", quote(path.string()));
+  }
+  return destination;
 }
 
 }  // namespace
@@ -65,6 +82,20 @@ void write_file(const Path& path, const std::vector<std::string_view>& pieces) {
   if (const int error = try_write(path, pieces)) cannot("write", path, error);
 }
 
+void append_line(const Path& path, std::string_view line) {
+  const Descriptor file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+  if (file.fd < 0) cannot("write", path);
+  if (line.empty()) return;
+  // Appending is not atomic on every file system. Not every one has locks either.
+  flock(file.fd, LOCK_EX);
+  const off_t size = lseek(file.fd, 0, SEEK_END);
+  char last = '\n';
+  if (size > 0 && pread(file.fd, &last, 1, size - 1) < 0) cannot("read", path);
+  if (const int error = write_all(file.fd, (last == '\n' ? "" : "\n") + std::string(line)))
+    cannot("write", path, error);
+  if (fdatasync(file.fd) != 0 && errno != EINVAL) cannot("write", path);
+}
+
 TemporaryDirectory::TemporaryDirectory(const Path& parent) {
   std::string name = (parent / ".halyard-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr) cannot("write in", parent);
@@ -80,13 +111,7 @@ void replace_files(const std::vector<OutputFile>& files) {
   std::list<TemporaryDirectory> staging;
   std::vector<std::pair<Path, Path>> moves;
   for (const OutputFile& file : files) {
-    // Renaming would replace a link, or a device, rather than write to it.
-    std::error_code ignored;
-    const Path destination = fs::weakly_canonical(fs::absolute(file.path, ignored), ignored);
-    if (file.path.empty() || destination.empty() ||
-        (fs::exists(destination, ignored) && !fs::is_regular_file(destination, ignored))) {
-      fail("cannot write {}: it is not a regular file", quote(file.path.string()));
-    }
+    const Path destination = destination_of(file.path);
     moves.emplace_back(staging.emplace_back(destination.parent_path()).path() / "new", destination);
     if (const int error = try_write(moves.back().first, file.pieces))
       cannot("write", file.path, error);
@@ -94,6 +119,10 @@ void replace_files(const std::vector<OutputFile>& files) {
   for (const auto& [from, to] : moves) {
     if (rename(from.c_str(), to.c_str()) != 0) cannot("write", to);
   }
+}
+
+void check_writable(const Path& path) {
+  const TemporaryDirectory trial(destination_of(path).parent_path());
 }
 
 std::string digest(std::string_view text) {

@@ -15,6 +15,10 @@ using Path = std::filesystem::path;
 std::string read_file(const Path& path, size_t most_bytes = SIZE_MAX);
 void write_file(const Path& path, const std::vector<std::string_view>& pieces);
 
+// Makes the file if need be, and adds a line with its ending, which is on the disk when this returns.
+// It starts a line of its own, even after one that was cut short. Processes may do so at once.
+void append_line(const Path& path, std::string_view line);
+
 // A new directory inside another. It is removed with all that it holds.
 class TemporaryDirectory {
  public:
@@ -35,6 +39,8 @@ struct OutputFile {
   std::vector<std::string_view> pieces;
 };
 void replace_files(const std::vector<OutputFile>& files);
+// Throws what that would, if it can be told beforehand.
+void check_writable(const Path& path);
 
 // 32 hexadecimal digits.
 std::string digest(std::string_view text);

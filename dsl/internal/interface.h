@@ -30,6 +30,7 @@ struct Interface {
   };
 
   std::string name, doc;
+  bool relaxes_order = false;
   runtime::Signature signature{};
   std::vector<Tensor> tensors;
   std::vector<Param> params;

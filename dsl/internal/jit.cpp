@@ -1,12 +1,9 @@
 #include "dsl/internal/jit.h"
 
-#include <dlfcn.h>
-
 #include "dsl/internal/compiler.h"
 #include "dsl/internal/log.h"
 #include "dsl/internal/packing.h"
 #include "dsl/internal/text.h"
-#include "dsl/internal/toolchain.h"
 #include "runtime/resources.h"
 
 namespace halyard::internal {
@@ -67,17 +64,7 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   if (log->target().isa == Isa::amx && log->nest().is_tensorized() && !runtime::may_use_amx())
     fail("{}: the system refuses the use of AMX: set HALYARD_ISA=avx512_bf16", op_.name);
 
-  const KernelObject object(*log);
-  const Path library = Toolchain(host_arch()).link_kernel(object.compile());
-  // It stays loaded, as kernels are small and may be called from any copy of a Callable.
-  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* function =
-      handle != nullptr ? dlsym(handle, (object.function() + "_argv").c_str()) : nullptr;
-  if (function == nullptr) fail("cannot load a kernel from the cache: {}", dlerror());
-  return kernels_[key] = {backend_ == Backend::cuda ? runtime::cuda_driver : runtime::opencl_driver,
-                          reinterpret_cast<runtime::Kernel>(function),
-                          static_cast<runtime::Program>(
-                              dlsym(handle, (object.function() + "_program").c_str()))};
+  return kernels_[key] = KernelObject(*log).link().load(backend_);
 }
 
 std::map<std::string, halyard_shape> Jit::output_shapes(

@@ -149,7 +149,12 @@ Size Log::lanes() const {
   return {target().vector_bytes() / definition().real.bytes(), "lanes"};
 }
 
-Size Log::knob(const std::string& name, const std::vector<int>& values, const std::string& scope) {
+Size Log::knob(const std::string& name, const std::vector<int>& listed, const std::string& scope) {
+  // A default that follows the target may be among the others too.
+  std::vector<int> values;
+  for (const int value : listed) {
+    if (std::ranges::count(values, value) == 0) values.push_back(value);
+  }
   std::string full = scope + name;
   std::ranges::replace(full, '.', '_');
   check_name("knob", full);

@@ -31,7 +31,7 @@ class Log {
   std::vector<std::string> apply(Directive directive, const std::string& scope);
   std::string resolve(const std::string& name, const std::string& scope) const;
   Size lanes() const;
-  Size knob(const std::string& name, const std::vector<int>& values, const std::string& scope);
+  Size knob(const std::string& name, const std::vector<int>& listed, const std::string& scope);
 
   // The text form (schedule_text.cpp). Loading is all or nothing, and `any_operator` lets a
   // callee's schedule through.
@@ -49,6 +49,7 @@ class Log {
   const Nest& nest() const { return nest_; }
   const Target& target() const { return nest_.target; }
   const std::vector<Knob>& knobs() const { return knobs_; }
+  const std::vector<Directive>& directives() const { return directives_; }
 
  private:
   Nest nest_;

@@ -58,6 +58,9 @@ struct Nest {
 // The nest as Python-like loops (tree.cpp).
 std::string print_tree(const Nest& nest);
 
+// Two nests of one operator for which this is the same give the same bits (order.cpp).
+std::string order_of_terms(const Nest& nest);
+
 // Throws if the nest as a whole could give a wrong result (checks.cpp, in_place.cpp).
 void check_nest(const Nest& nest);
 void check_in_place(const Nest& nest);

@@ -34,6 +34,11 @@ bool Scanner::at_end() {
   return text_.empty();
 }
 
+std::string_view Scanner::rest() {
+  skip();
+  return text_;
+}
+
 int Scanner::line() {
   skip();
   return line_;

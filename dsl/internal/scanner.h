@@ -1,4 +1,4 @@
-// The tokens and the integer arithmetic that shapes and schedule files share.
+// The tokens that shapes, schedule files and manifests share, and the integer arithmetic of sizes.
 #pragma once
 
 #include <optional>
@@ -21,6 +21,9 @@ class Scanner {
   std::optional<std::string> name();
   std::optional<std::string> string();
   std::optional<int> number();
+  // For a token of another kind: what is left, from the next one on.
+  std::string_view rest();
+  void advance(size_t count) { text_.remove_prefix(count); }
 
   [[noreturn]] void expected(std::string_view what);
   // Of the next token, from 1.
@@ -66,7 +69,6 @@ class Scanner {
 
  private:
   void skip();
-  void advance(size_t count) { text_.remove_prefix(count); }
 
   std::string_view text_;
   int line_ = 1;

@@ -13,19 +13,10 @@ namespace {
 constexpr int kVersion = 1;
 constexpr size_t kMaxItems = 64;
 
-// Without a byte-order mark, and in UTF-8 if it was saved as UTF-16.
 std::string decoded(const std::string& text) {
   if (text.size() > kMaxScheduleBytes)
     fail("the schedule is larger than {} bytes", kMaxScheduleBytes);
-  if (text.starts_with("\xef\xbb\xbf")) return text.substr(3);
-  const bool little = text.starts_with("\xff\xfe");
-  if (!little && !text.starts_with("\xfe\xff")) return text;
-  std::string narrow;
-  for (size_t i = 2; i + 1 < text.size(); i += 2) {
-    // Only comments can hold anything but ASCII.
-    narrow += text[little ? i + 1 : i] == 0 ? text[little ? i : i + 1] : '?';
-  }
-  return narrow;
+  return decode_text(text);
 }
 
 template <class T>

@@ -1,5 +1,7 @@
 #include "dsl/internal/text.h"
 
+#include <iconv.h>
+
 #include <charconv>
 #include <cmath>
 #include <map>
@@ -23,12 +25,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
-}
-
-std::string_view trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
 }
 
 template <class T>
@@ -72,9 +68,40 @@ std::string quote(std::string_view text) {
   return result + (text.size() > kMost ? "...'" : "'");
 }
 
+bool is_utf16(std::string_view bytes) {
+  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+}
+
+std::string decode_text(std::string_view bytes) {
+  std::string text(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
+  if (is_utf16(bytes)) {
+    text.resize(2 * bytes.size());
+    char *from = const_cast<char*>(bytes.data()), *to = text.data();
+    size_t unread = bytes.size(), room = text.size();
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if (reinterpret_cast<intptr_t>(converter) == -1) fail("this system cannot read UTF-16");
+    iconv(converter, &from, &unread, &to, &room);
+    iconv_close(converter);
+    if (unread > 0) fail("it starts as UTF-16, which byte {} is not", bytes.size() - unread);
+    text.resize(text.size() - room);
+  }
+  replace_all(text, "\r\n", "\n");
+  std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
+std::string_view trimmed(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
+}
+
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
-    text.replace(at, from.size(), to);
+  std::string result;
+  size_t done = 0;
+  for (size_t at = 0; (at = text.find(from, done)) != std::string::npos; done = at + from.size())
+    result.append(text, done, at - done).append(to);
+  text = std::move(result.append(text, done));
 }
 
 std::string lower_case(std::string_view text) {
@@ -135,8 +162,8 @@ DType parse_dtype(std::string_view text) {
 
 bool parse_bool(std::string_view name, std::string_view text) {
   const std::string word = lower_case(trimmed(text));
-  if (word == "true" || word == "1") return true;
-  if (word == "false" || word == "0") return false;
+  if (word == "true" || word == "yes" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "0") return false;
   fail("{} is {}, expected true or false", name, quote(text));
 }
 

@@ -51,6 +51,12 @@ std::string unknown(std::string_view kind, std::string_view name,
 // In quotes, shortened, and with control characters escaped.
 std::string quote(std::string_view text);
 
+// A file's text in UTF-8, with no byte-order mark and with \n at the end of its lines. It may have
+// been saved in UTF-16.
+std::string decode_text(std::string_view bytes);
+bool is_utf16(std::string_view bytes);
+
+std::string_view trimmed(std::string_view text);
 void replace_all(std::string& text, std::string_view from, std::string_view to);
 std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);

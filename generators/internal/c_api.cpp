@@ -138,19 +138,27 @@ extern "C" {{
           "extern \"C\" int {0}_argv(void**);\nextern \"C\" const char {0}_program[];\n", function);
       return function + "_argv";
     };
+    const auto with_driver = [&](const std::string& function, Backend backend) {
+      if (function.empty() || backend == Backend::cpu)
+        return fmt::format("{{nullptr, {}, nullptr}}", declare(function));
+      return fmt::format("{{rt::{}_driver, {}, {}_program}}", info(backend).name, declare(function), function);
+    };
     for (const auto& [key, functions] : op.kernels) {
       Words cpus, gpus;
       std::ranges::transform(functions.cpus, std::back_inserter(cpus), declare);
-      for (const std::string& function : functions.gpus) {
-        const char* backend = runtime::kBackends[gpus.size() + 1].name;
-        gpus.push_back(function.empty() ? "{}"
-                                        : fmt::format("{{rt::{}_driver, {}, {}_program}}", backend,
-                                                      declare(function), function));
-      }
+      for (const std::string& function : functions.gpus)
+        gpus.push_back(with_driver(function, static_cast<Backend>(gpus.size() + 1)));
       variants += fmt::format("{{{}ULL, {{{}}}, {{{{{}}}}}}},\n", key, fmt::join(cpus, ", "),
                               fmt::join(gpus, ", "));
     }
-    Words forms;
+    std::string shapes;
+    Words tuned, forms;
+    for (const LibraryOperator::Tuned& t : op.tuned) {
+      shapes += fmt::format("constexpr rt::Tuned::Size shape{}[] = {{", tuned.size());
+      for (const auto& [symbol, value] : t.shape) shapes += fmt::format("{{{}, {:.1f}}}, ", symbol, value);
+      shapes += "};\n";
+      tuned.push_back(fmt::format("{{{}_argv, shape{}, {}}}", t.replaces, tuned.size(), with_driver(t.function, t.backend)));
+    }
     for (const runtime::Signature& form : op.interface.forms)
       forms.push_back(fmt::format("std::bit_cast<rt::Signature>(Bytes{{{{{}}}}})",
                                   byte_list(&form, sizeof form)));
@@ -159,8 +167,9 @@ extern "C" {{
         "struct Bytes {{ unsigned char bytes[{1}]; }};\n"
         "constexpr rt::Signature forms[] = {{{2}}};\n"
         "constexpr rt::Variant variants[] = {{{3}}};\n"
-        "constexpr rt::Operator op = {{forms, variants}};\n}}\n",
-        op.interface.name, sizeof(runtime::Signature), fmt::join(forms, ", "), variants);
+        "{4}constexpr std::array<rt::Tuned, {5}> tuned = {{{{{6}}}}};\n"
+        "constexpr rt::Operator op = {{forms, variants, tuned}};\n}}\n",
+        op.interface.name, sizeof(runtime::Signature), fmt::join(forms, ", "), variants, shapes, tuned.size(), fmt::join(tuned, ",\n"));
   }
 
   static std::string initial_value(const Interface& op, int p) {
@@ -184,7 +193,9 @@ extern "C" {{
       header +=
           " *\n" + paragraph(fmt::format("Generated for: {}.", fmt::join(entry.contents, "; ")));
     }
-    Words machines;
+    Words machines, tuned;
+    for (const LibraryOperator::Tuned& t : entry.tuned) tuned.push_back(t.title);
+    if (!tuned.empty()) header += paragraph(fmt::format("Tuned for: {}.", fmt::join(tuned, "; ")));
     for (const Backend backend : entry.backends) machines.emplace_back(info(backend).title);
     header += paragraph(fmt::format("Runs on: {}.", fmt::join(machines, ", "))) + " */\n";
 

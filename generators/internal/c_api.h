@@ -5,6 +5,7 @@
 
 #include "dsl/internal/interface.h"
 #include "dsl/internal/target.h"
+#include "runtime/library.h"
 
 namespace halyard::internal {
 
@@ -18,6 +19,13 @@ struct LibraryOperator {
     std::array<std::string, runtime::kBackends.size() - 1> gpus;
   };
   std::map<runtime::Key, Kernels> kernels;
+  struct Tuned {
+    std::string replaces, function;
+    Backend backend;
+    std::vector<runtime::Tuned::Size> shape;
+    std::string title;
+  };
+  std::vector<Tuned> tuned = {};
 };
 
 struct LibraryText {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dsl/internal/catalog.h"
+#include "generators/internal/tuner/tuner.h"
 
 namespace halyard::internal {
 
@@ -25,6 +26,20 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
 Variant parse_variant(const std::string& dtype, const std::vector<std::string>& settings);
 std::pair<std::string, std::string> split_setting(const std::string& text);
 
+// The flags that pick workloads.
+struct WorkloadFlags {
+  std::string manifest;                // by default, Halyard's own
+  std::vector<std::string> workloads;  // in YAML, in place of the manifest's
+  std::vector<std::string> ops, labels, dtypes;
+};
+
+struct Row;
+// There is at least one.
+std::vector<Row> find_rows(const WorkloadFlags& flags);
+// One for each row.
+std::vector<Subject> find_subjects(const std::vector<Row>& rows, const ScheduleFlags& flags,
+                                   double time_limit);
+
 struct ShowCommand {
   std::string op, dtype = "f32", arch, isa, print;
   std::vector<std::string> variant;
@@ -33,7 +48,7 @@ struct ShowCommand {
 };
 
 struct GenerateCommand {
-  std::vector<std::string> ops, dtypes = {"f32"}, isas, variant;
+  std::vector<std::string> ops, dtypes = {"f32"}, isas, variant, records, devices;
   std::string name = "ops", directory, arch, scheduled_as;
   ScheduleFlags schedule;
   bool shared = false, quiet = false;
@@ -48,9 +63,33 @@ struct RunCommand {
   int threads = 0;
 };
 
+struct CheckCommand {
+  std::string manifest;
+};
+
+struct BenchCommand {
+  WorkloadFlags workloads;
+  ScheduleFlags schedule;
+  std::vector<std::string> records;
+  std::string json, html;
+  std::vector<double> ceilings;  // in GFLOP/s and GB/s, in place of measuring them
+  int threads = 0;
+  bool list = false, quiet = false;
+};
+
+struct TuneCommand {
+  WorkloadFlags workloads;
+  ScheduleFlags schedule;
+  TuneOptions options;
+  std::string directory;  // to export to
+};
+
 void list_operators();
 void execute(const ShowCommand& command);
 void execute(const GenerateCommand& command);
 void execute(const RunCommand& command);
+void execute(const CheckCommand& command);
+void execute(const BenchCommand& command);
+void execute(const TuneCommand& command);
 
 }  // namespace halyard::internal

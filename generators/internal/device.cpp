@@ -14,12 +14,15 @@ using runtime::Backend;
 class Cuda final : public Device {
  public:
   explicit Cuda(void* library) : Device(Backend::cuda, library) {
-    constexpr unsigned kNonBlocking = 1;
+    constexpr unsigned kNonBlocking = 1, kL2CacheSize = 38;
     std::array<char, 256> text{};
     void* popped = nullptr;
     must("cuInit", 0);
     must("cuDeviceGetName", text.data(), static_cast<int>(text.size()), 0);
     name = text.data();
+    int l2_bytes = 0;
+    must("cuDeviceGetAttribute", &l2_bytes, kL2CacheSize, 0);
+    cache_bytes = l2_bytes;
     must("cuCtxCreate_v2", &driver_context, 0, 0);
     must("cuStreamCreate", &context.cuda_stream, kNonBlocking);
     must("cuCtxPopCurrent_v2", &popped);
@@ -40,6 +43,10 @@ class Cuda final : public Device {
     copy("cuMemcpyDtoHAsync_v2", to, static_cast<char*>(from) + offset, bytes);
   }
 
+  void wait() override {
+    check("cuStreamSynchronize", in_context("cuStreamSynchronize", context.cuda_stream));
+  }
+
  private:
   template <class... Arguments>
   int in_context(const char* function, Arguments... arguments) const {
@@ -50,20 +57,21 @@ class Cuda final : public Device {
     return error;
   }
 
-  void copy(const char* function, void* to, const void* from, size_t bytes) const {
+  void copy(const char* function, void* to, const void* from, size_t bytes) {
     check(function, in_context(function, to, from, bytes, context.cuda_stream));
-    check("cuStreamSynchronize", in_context("cuStreamSynchronize", context.cuda_stream));
+    wait();
   }
 };
 
 class Opencl final : public Device {
  public:
   explicit Opencl(void* library) : Device(Backend::opencl, library) {
-    constexpr unsigned kName = 0x102b;
+    constexpr unsigned kName = 0x102b, kCacheSize = 0x101e;
     void* device = first_device();
     std::array<char, 256> text{};
     call("clGetDeviceInfo", device, kName, text.size() - 1, text.data(), nullptr);
     name = text.data();
+    call("clGetDeviceInfo", device, kCacheSize, sizeof cache_bytes, &cache_bytes, nullptr);
     driver_context = create("clCreateContext", nullptr, 1, &device, nullptr, nullptr);
     context.opencl_queue = create("clCreateCommandQueue", driver_context, device, uint64_t{0});
   }
@@ -88,9 +96,10 @@ class Opencl final : public Device {
 
   void download(void* to, void* from, size_t offset, size_t bytes) override {
     if (bytes > 0)
-      must("clEnqueueReadBuffer", context.opencl_queue, from, 1, offset, bytes, to, 0, nullptr,
-           nullptr);
+      must("clEnqueueReadBuffer", context.opencl_queue, from, 1, offset, bytes, to, 0, nullptr, nullptr);
   }
+
+  void wait() override { must("clFinish", context.opencl_queue); }
 
  private:
   template <class... Arguments>

@@ -1,5 +1,5 @@
 // A GPU with a context and a stream of its own, as an application would bring them. It is for
-// `halyard run` and the tests, and needs no SDK.
+// the program and the tests, and needs no SDK.
 #pragma once
 
 #include <memory>
@@ -22,6 +22,8 @@ class Device {
   // Each goes after what is in the stream, and waits.
   virtual void upload(void* to, size_t offset, const void* from, size_t bytes) = 0;
   virtual void download(void* to, void* from, size_t offset, size_t bytes) = 0;
+  // Until the stream is empty.
+  virtual void wait() = 0;
 
   // Any function of the driver. The arguments must have the sizes that it declares.
   template <class Result = int, class... Arguments>
@@ -36,6 +38,7 @@ class Device {
 
   const runtime::Backend backend;
   std::string name;
+  int64_t cache_bytes = 0;  // its last level
   halyard_context context = HALYARD_CONTEXT_INIT;  // with the stream or the queue
   void* driver_context = nullptr;
 

@@ -9,7 +9,7 @@ void execute(const GenerateCommand& command) {
   LibraryRequest request{command.name, find_recipes(command.ops, command.schedule),
                          {},           find_backends(command.schedule),
                          {},           command.shared,
-                         command.jobs};
+                         command.jobs, Winners(command.records, command.devices)};
   for (const std::string& dtype : command.dtypes)
     request.variants.push_back(parse_variant(dtype, command.variant));
   const Arch arch = command.arch.empty() ? host_arch() : parse_arch(command.arch);
@@ -39,6 +39,7 @@ void execute(const GenerateCommand& command) {
   if (command.quiet) return;
   fmt::print(stderr, "{} kernels, {} of them from the cache\n", report.kernels,
              report.kernels - report.compiled);
+  if (!command.records.empty()) fmt::print(stderr, "{}\n", report.records);
   for (const Path& file : report.files)
     fmt::print(stderr, "{} ({} KB)\n", file.string(), (file_size(file) + 999) / 1000);
 }

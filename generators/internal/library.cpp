@@ -1,12 +1,11 @@
 #include "generators/internal/library.h"
 
-#include <atomic>
 #include <mutex>
 #include <set>
-#include <thread>
 
 #include "dsl/internal/compiler.h"
 #include "dsl/internal/log.h"
+#include "dsl/internal/process.h"
 #include "dsl/internal/text.h"
 #include "dsl/internal/toolchain.h"
 #include "generators/internal/c_api.h"
@@ -20,21 +19,10 @@ struct Kernel {
   KernelObject object;
 };
 
-// A matrix unit gets a kernel only if it gets another schedule, which it may do without
-// tensorizing: to read weights that were packed for it. Otherwise the runtime falls back to
-// AVX-512's.
-std::shared_ptr<Log> scheduled_for(const Recipe& recipe, const Variant& variant,
-                                   const Target& cpu) {
-  auto own = recipe.scheduled(variant, cpu);
-  if (cpu.isa <= Isa::avx512) return own;
-  auto plain = recipe.scheduled(variant, {cpu.arch, Isa::avx512});
-  return own->text() == plain->text() ? plain : own;
-}
-
 // Works out which kernels a request needs, and refuses any part of it that would have no effect.
 class Contents {
  public:
-  explicit Contents(const LibraryRequest& request) : request_(request) {
+  explicit Contents(const LibraryRequest& request) : winners(request.winners), request_(request) {
     for (const Recipe& recipe : request.ops) add(recipe);
     for (const Variant& variant : request.variants) {
       if (!types_.empty() && !types_.contains(variant.dtype))
@@ -50,6 +38,7 @@ class Contents {
   std::vector<LibraryOperator> ops;
   std::vector<Kernel> kernels;
   std::set<Backend> backends;
+  Winners winners;
 
  private:
   void add(const Recipe& recipe) {
@@ -68,9 +57,9 @@ class Contents {
           const Backend backend = recipe.backend_for(asked);
           backends.insert(backend);
           if (backend == Backend::cpu) {
-            for (const Target& cpu : request_.cpus) add(op, scheduled_for(recipe, variant, cpu));
+            for (const Target& cpu : request_.cpus) add(op, recipe, recipe.scheduled_in_library(variant, cpu));
           } else if (!variant.strided && !variant.is_packed()) {
-            add(op, recipe.scheduled(variant, gpu_target(request_.cpus.at(0).arch, backend)));
+            add(op, recipe, recipe.scheduled(variant, gpu_target(request_.cpus.at(0).arch, backend)));
           }
         }
       }
@@ -80,7 +69,7 @@ class Contents {
     ops.push_back(std::move(op));
   }
 
-  void add(LibraryOperator& op, const std::shared_ptr<Log>& log) {
+  void add(LibraryOperator& op, const Recipe& recipe, const std::shared_ptr<Log>& log) {
     const Definition& definition = log->definition();
     for (const auto& setting : definition.variant.settings) settings_.insert(setting.first);
     Variant shown{definition.variant.dtype, definition.variant.settings};
@@ -93,39 +82,25 @@ class Contents {
     std::string& function = target.is_gpu() ? slots.gpus[static_cast<int>(target.backend) - 1]
                                             : slots.cpus[static_cast<int>(target.isa)];
     if (!function.empty()) return;
-    // Variants with the same loops and schedule share a kernel.
-    const KernelObject object(*log);
-    function = object.function();
-    if (functions_.insert(function).second) kernels.push_back({log, object});
+    function = function_of(log);
     op.backends.insert(target.backend);
+    for (const Winners::Choice& choice : winners.replacing(recipe, *log)) {
+      op.tuned.push_back({function, function_of(choice.log), target.backend, choice.shape,
+                          fmt::format("{} ({}, {})", choice.label, name_of(definition.variant.dtype), target.name())});
+    }
+  }
+
+  // Variants with the same loops and schedule share a kernel.
+  std::string function_of(const std::shared_ptr<Log>& log) {
+    const KernelObject object(*log);
+    if (functions_.insert(object.function()).second) kernels.push_back({log, object});
+    return object.function();
   }
 
   const LibraryRequest& request_;
   std::set<DType> types_;
   std::set<std::string> settings_, functions_;
 };
-
-// Stops at the first failure, and throws it.
-void run_jobs(const std::vector<std::function<void()>>& jobs, int threads) {
-  std::atomic<size_t> next = 0;
-  std::mutex mutex;
-  std::exception_ptr failure;
-  const auto work = [&] {
-    try {
-      for (size_t i = next++; i < jobs.size(); i = next++) jobs[i]();
-    } catch (...) {
-      next = jobs.size();
-      const std::scoped_lock lock(mutex);
-      if (!failure) failure = std::current_exception();
-    }
-  };
-  {
-    std::vector<std::jthread> workers;
-    for (int i = 1; i < threads; ++i) workers.emplace_back(work);
-    work();
-  }
-  if (failure) std::rethrow_exception(failure);
-}
 
 }  // namespace
 
@@ -146,7 +121,7 @@ LibraryReport generate_library(const LibraryRequest& request, const Path& direct
   std::vector<std::function<void()>> jobs = {
       [&] { objects[0] = toolchain.compile_runtime(contents.backends); },
       [&] { objects[1] = toolchain.compile(text.source); }};
-  LibraryReport report{contents.kernels.size(), 0, {}};
+  LibraryReport report{contents.kernels.size(), 0, {}, contents.winners.summary()};
   std::mutex mutex;
   size_t done = 0;
   for (size_t i = 0; i < contents.kernels.size(); ++i) {
@@ -164,7 +139,7 @@ LibraryReport generate_library(const LibraryRequest& request, const Path& direct
       request.progress(++done, report.compiled, what);
     });
   }
-  run_jobs(jobs, request.jobs > 0 ? request.jobs : runtime::this_cpu().threads);
+  run_jobs(jobs, request.jobs);
 
   std::vector<std::pair<Path, std::string>> results = {
       {directory / (request.name + ".h"), text.header},

@@ -3,6 +3,7 @@
 
 #include "dsl/internal/catalog.h"
 #include "dsl/internal/files.h"
+#include "generators/internal/tuned.h"
 
 namespace halyard::internal {
 
@@ -15,6 +16,7 @@ struct LibraryRequest {
   std::vector<Target> cpus;  // the instruction sets of one architecture, for what runs on the CPU
   bool shared = false;
   int jobs = 0;
+  Winners winners = {};
   // Called as each kernel that was not in the cache is finished.
   std::function<void(size_t done, size_t total, const std::string& kernel)> progress = {};
 };
@@ -22,6 +24,7 @@ struct LibraryRequest {
 struct LibraryReport {
   size_t kernels, compiled;
   std::vector<Path> files;
+  std::string records;  // what became of the winners
 };
 
 // Writes all of its files or none, and leaves alone those that are up to date.

@@ -1,0 +1,152 @@
+#include "generators/internal/tuned.h"
+
+#include <ranges>
+
+#include "dsl/internal/compiler.h"
+#include "dsl/internal/log.h"
+#include "generators/internal/measure/child.h"
+
+namespace halyard::internal {
+namespace {
+
+using Status = Record::Status;
+
+// The symbols that make up a record's shape, by name: all the whole numbers that a call decides,
+// but for the width of its indices.
+std::map<std::string, runtime::Id> shape_symbols(const runtime::Signature& signature) {
+  std::map<std::string, runtime::Id> symbols;
+  for (runtime::Id id = 0; id < signature.symbols.count; ++id) {
+    if ((id == runtime::kRows || id >= runtime::kFirstSymbol) && signature.symbols[id].is_real == 0 &&
+        std::ranges::count(signature.derived, id, &runtime::Derived::symbol) == 0 &&
+        std::ranges::count(signature.tensors, id, &runtime::TensorSpec::wide) == 0)
+      symbols[signature.text(signature.symbols[id].name)] = id;
+  }
+  return symbols;
+}
+
+std::string type_of(const Log& log) {
+  return to_text(log.definition().interface, log.definition().variant);
+}
+
+std::shared_ptr<Log> with_knobs(Recipe recipe, const Log& fallback, const Knobs& knobs) {
+  for (const auto& [name, value] : knobs)
+    (fallback.target().is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs)[name] = value;
+  const Variant& variant = fallback.definition().variant;
+  return recipe.scheduled({variant.dtype, variant.settings, variant.strided}, fallback.target());
+}
+
+bool keeps_order(const Log& log, const Log& fallback) {
+  return log.definition().interface.relaxes_order ||
+         order_of_terms(log.nest()) == order_of_terms(fallback.nest());
+}
+
+// Even the schedule's own function may crash or hang on a setting.
+Candidate build(const Recipe& recipe, const Log& fallback, const Knobs& knobs, double time_limit) {
+  try {
+    const Json built = ask_child(time_limit, [&] {
+      const std::shared_ptr<Log> log = with_knobs(recipe, fallback, knobs);
+      if (!keeps_order(*log, fallback)) return Json();
+      const KernelFile file = KernelObject(*log).link();
+      return Json{file.library.string(), file.function, fingerprint(*log)};
+    });
+    if (built.is_null())
+      return {Status::reorders, "it changes the order of a reduction, and so a row's bits"};
+    return {Status::ok, "", {built[0].get<std::string>(), built[1]}, built[2]};
+  } catch (const ChildError& e) {
+    return {status_of(e), e.what()};
+  }
+}
+
+}  // namespace
+
+Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double time_limit) {
+  const Target host = host_target(recipe.backend_for(backend));
+  Problem problem = row.problem;
+  problem.packed &= !host.is_gpu();
+  const CallArguments arguments(problem);
+  const runtime::Call call = arguments.describe();
+  const Variant variant =
+      variant_of(recipe.interface(), call.key & ~(host.is_gpu() ? runtime::kStridedKey : 0));
+  const std::shared_ptr<const Log> fallback = recipe.scheduled_in_library(variant, host);
+
+  RecordKey key{recipe.name, fingerprint(*fallback), type_of(*fallback), {}, fallback->target().name(), ""};
+  for (const auto& [name, id] : shape_symbols(problem.signature))
+    key.shape[name] = static_cast<int64_t>(call.symbols[id]);
+  Space space;
+  for (Knob knob : fallback->knobs()) {
+    std::iter_swap(knob.values.begin(), std::ranges::find(knob.values, knob.chosen));
+    space.knobs.emplace_back(knob.name, knob.values);
+  }
+  return {row.title(),
+          row.label,
+          key,
+          {host.backend, fallback->target().isa},
+          problem,
+          space,
+          !fallback->definition().interface.relaxes_order,
+          [=](const Space::Point& point) { return build(recipe, *fallback, space.settings(point), time_limit); }};
+}
+
+Winners::Winners(const std::vector<std::string>& files, const std::vector<std::string>& devices) {
+  std::vector<Record> records;
+  for (const std::string& file : files) std::ranges::move(read_records(file), std::back_inserter(records));
+  const auto is_of = [](const Record& r, const std::string& device) {
+    return lower_case(r.key.device).find(lower_case(device)) != std::string::npos;
+  };
+  for (const std::string& device : devices) {
+    if (std::ranges::any_of(records, [&](const Record& r) { return is_of(r, device); })) continue;
+    std::set<std::string> known;
+    for (const Record& r : records) known.insert(quote(r.key.device));
+    fail("no record is of a device like {}; they are of: {}", quote(device), fmt::join(known, ", "));
+  }
+  waiting_ = winners_of(records);
+  std::erase_if(waiting_, [&](const Record& r) {
+    return !devices.empty() && std::ranges::none_of(devices, [&](const auto& d) { return is_of(r, d); });
+  });
+}
+
+std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log& fallback) {
+  const auto is_for_another = [&, type = type_of(fallback)](const Record& r) {
+    return r.key.op != recipe.name || r.key.type != type || r.key.target != fallback.target().name();
+  };
+  std::vector<Record> own;
+  std::ranges::remove_copy_if(waiting_, std::back_inserter(own), is_for_another);
+  std::erase_if(waiting_, std::not_fn(is_for_another));
+  if (own.empty()) return {};
+
+  const std::string definition = fingerprint(fallback);
+  const auto symbols = shape_symbols(fallback.definition().interface.signature);
+  std::vector<Choice> choices;
+  std::map<std::map<std::string, int64_t>, const Record*> by_shape;
+  for (const Record& r : own) {
+    Choice choice{nullptr, {}, r.label};
+    try {
+      if (r.key.definition != definition) fail("the algorithm or its default schedule has changed");
+      if (!std::ranges::equal(symbols | std::views::keys, r.key.shape | std::views::keys))
+        fail("the operator has other dimensions or parameters now");
+      choice.log = with_knobs(recipe, fallback, r.knobs);
+      if (fingerprint(*choice.log) != r.schedule || !keeps_order(*choice.log, fallback))
+        fail("its knobs give another schedule now");
+    } catch (const Error& e) {
+      fmt::print(stderr, "{}: warning: the record for {} {} is stale, and is not applied: {}\n",
+                 r.place, recipe.name, quote(r.label), e.what());
+      ++stale_;
+      continue;
+    }
+    if (const auto [other, fresh] = by_shape.emplace(r.key.shape, &r); !fresh) {
+      fail("{} {} has winners on both {} and {}: pick one with --device", recipe.name, quote(r.label),
+           quote(other->second->key.device), quote(r.key.device));
+    }
+    for (const auto& [name, id] : symbols) choice.shape.push_back({id, static_cast<double>(r.key.shape.at(name))});
+    choices.push_back(std::move(choice));
+  }
+  chosen_ += choices.size();
+  return choices;
+}
+
+std::string Winners::summary() const {
+  return fmt::format("tuning records: {} winners applied, {} stale, {} for other operators, types or targets",
+                     chosen_, stale_, waiting_.size());
+}
+
+}  // namespace halyard::internal

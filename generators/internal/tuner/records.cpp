@@ -1,0 +1,183 @@
+#include "generators/internal/tuner/records.h"
+
+#include <cmath>
+#include <ranges>
+
+#include "dsl/internal/text.h"
+#include "generators/internal/measure/child.h"
+
+namespace halyard::internal {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr size_t kMaxFileBytes = size_t{1} << 30, kMaxLineBytes = size_t{1} << 16;
+constexpr int kMaxDepth = 8;
+// Every line that we write starts so, and no string can hold it.
+constexpr std::string_view kStart = R"({"version":)";
+
+using Status = Record::Status;
+
+const Json& member(const Json& json, const char* name, bool (Json::*is)() const noexcept,
+                   const char* kind) {
+  if (!json.contains(name) || !(json[name].*is)()) fail("\"{}\" must be {}", name, kind);
+  return json[name];
+}
+
+std::string text_of(const Json& json, const char* name, bool required = true) {
+  if (!required && !json.contains(name)) return "";
+  return member(json, name, &Json::is_string, "a string");
+}
+
+double positive(const Json& json, const char* name) {
+  const double value = member(json, name, &Json::is_number, "a number");
+  if (!(value > 0 && value < 1e15)) fail("\"{}\" must be between 0 and 1e15", name);
+  return value;
+}
+
+template <class T>
+std::map<std::string, T> integers(const Json& json, const char* name) {
+  constexpr int kBits = std::min(std::numeric_limits<T>::digits, 53);
+  std::map<std::string, T> all;
+  for (const auto& item : member(json, name, &Json::is_object, "an object").items()) {
+    const double value = item.value().is_number() ? item.value().get<double>() : 0.5;
+    if (value != std::trunc(value) || std::abs(value) >= std::ldexp(1, kBits))
+      fail("in \"{}\", {} must be a whole number below 2^{}", name, quote(item.key()), kBits);
+    all[item.key()] = static_cast<T>(value);
+  }
+  return all;
+}
+
+Record record_of(const Json& json) {
+  if (!json.is_object() || !json.contains("version")) fail("this is not a tuning record");
+  if (json["version"] != kVersion) {
+    fail("the record has version {}, and this release reads version {}",
+         quote(to_text(json["version"])), kVersion);
+  }
+  Record r{json.get<RecordKey>(), text_of(json, "label", false)};
+  r.status = static_cast<Status>(parse_choice("status", text_of(json, "status"), status_names()));
+  r.message = text_of(json, "message", false);
+  r.part = text_of(json, "part", false);
+  if (r.status != Status::no_winner) r.knobs = integers<int>(json, "knobs");
+  if (r.status == Status::winner) r.schedule = text_of(json, "schedule");
+  if (r.status == Status::winner || r.status == Status::ok) {
+    r.seconds = positive(json, "seconds");
+    r.gain = positive(json, "gain");
+  }
+  if (r.is_verdict()) r.time = static_cast<int64_t>(positive(json, "time"));
+  return r;
+}
+
+std::string line_of(const Record& r) {
+  const auto rounded = [](double value) { return std::stod(fmt::format("{:.4g}", value)); };
+  Json json = {{"version", kVersion},
+               {"status", status_names()[static_cast<int>(r.status)]},
+               {"label", r.label}};
+  if (r.status != Status::no_winner) json["knobs"] = r.knobs;
+  if (r.gain > 0) json.update({{"gain", rounded(r.gain)}, {"seconds", rounded(r.seconds)}});
+  json.update(Json(r.key));
+  if (!r.message.empty()) json["message"] = r.message.substr(0, 1000);
+  if (!r.schedule.empty()) json["schedule"] = r.schedule;
+  if (!r.part.empty()) json["part"] = r.part;
+  if (r.is_verdict()) json["time"] = r.time;
+  return to_text(json) + "\n";
+}
+
+// None if it was cut short.
+std::optional<Record> parse_piece(std::string_view piece) {
+  if (piece.size() > kMaxLineBytes) fail("the line is longer than {} bytes", kMaxLineBytes);
+  const auto guard = [](int depth, Json::parse_event_t, const Json&) {
+    if (depth > kMaxDepth) fail("the line is nested more than {} deep", kMaxDepth);
+    return true;
+  };
+  try {
+    return record_of(Json::parse(piece, guard));
+  } catch (const Json::parse_error& e) {
+    if (e.byte > piece.size() && (piece.starts_with(kStart) || kStart.starts_with(piece))) return {};
+    fail("this is not a tuning record: it is not valid JSON, at its byte {}", e.byte);
+  } catch (const Json::exception&) {
+    fail("the line has a number that is out of range");
+  }
+}
+
+}  // namespace
+
+void to_json(Json& json, const RecordKey& key) {
+  json = {{"op", key.op},       {"definition", key.definition}, {"type", key.type},
+          {"shape", key.shape}, {"target", key.target},         {"device", key.device}};
+}
+
+void from_json(const Json& json, RecordKey& key) {
+  key.op = text_of(json, "op");
+  key.definition = text_of(json, "definition");
+  key.type = text_of(json, "type");
+  key.shape = integers<int64_t>(json, "shape");
+  key.target = text_of(json, "target");
+  key.device = text_of(json, "device");
+}
+
+const std::vector<std::string>& status_names() {
+  static const std::vector<std::string> kNames = {"ok",    "failed",   "crashed", "timed_out",
+                                                  "wrong", "reorders", "winner",  "no_winner"};
+  return kNames;
+}
+
+std::vector<Record> parse_records(std::string_view bytes, const std::string& source,
+                                  std::vector<std::string>& warnings) {
+  std::string text = within(source, [&] { return decode_text(bytes); });
+  // Files are joined as they are: with a byte-order mark, or with no end to their last line.
+  replace_all(text, "\xef\xbb\xbf{", "{");
+  std::vector<Record> records;
+  for (int number = 0; const auto line : std::views::split(text, '\n')) {
+    const std::string place = fmt::format("{}:{}", source, ++number);
+    for (std::string_view rest = trimmed({line.begin(), line.end()}); !rest.empty();) {
+      const std::string_view piece = rest.substr(0, rest.find(kStart, 1));
+      rest.remove_prefix(piece.size());
+      if (auto record = within(place, [&] { return parse_piece(piece); })) {
+        records.emplace_back(*std::move(record)).place = place;
+      } else {
+        warnings.push_back(place + ": warning: a record was cut short, and is passed over");
+      }
+    }
+  }
+  return records;
+}
+
+std::vector<Record> read_records(const Path& path) {
+  std::vector<std::string> warnings;
+  std::vector<Record> records = parse_records(read_file(path, kMaxFileBytes), path, warnings);
+  for (const std::string& warning : warnings) fmt::print(stderr, "{}\n", warning);
+  return records;
+}
+
+std::vector<Record> winners_of(const std::vector<Record>& records) {
+  std::vector<const Record*> verdicts;
+  for (const Record& record : records) {
+    if (record.is_verdict()) verdicts.push_back(&record);
+  }
+  std::ranges::sort(verdicts, {}, [](const Record* r) { return std::tie(r->time, r->gain, r->knobs); });
+  std::map<RecordKey, std::map<std::string, const Record*>> standing;
+  for (const Record* verdict : verdicts) {
+    if (verdict->part.empty()) standing[verdict->key].clear();
+    standing[verdict->key][verdict->part] = verdict;
+  }
+  std::vector<Record> winners;
+  for (const auto& [key, parts] : standing) {
+    const Record* best = std::ranges::max(parts | std::views::values, {}, &Record::gain);
+    if (best->status == Status::winner) winners.push_back(*best);
+  }
+  return winners;
+}
+
+RecordFile::RecordFile(Path path) : path_(std::move(path)) {
+  append_line(path_, "");
+  const std::string bytes = read_file(path_, kMaxFileBytes);
+  if (is_utf16(bytes)) fail("{} is in UTF-16: save it as UTF-8, to add to it", quote(path_.string()));
+  records_ = read_records(path_);
+}
+
+void RecordFile::append(const Record& record) {
+  append_line(path_, line_of(record));
+  records_.push_back(record);
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,40 @@
+// What the tuner needs of one workload. None of it takes Halide, so it can go to another machine.
+#pragma once
+
+#include "dsl/internal/process.h"
+#include "generators/internal/measure/rig.h"
+#include "generators/internal/tuner/records.h"
+
+namespace halyard::internal {
+
+// A setting of the knobs, compiled; or why it cannot be used.
+struct Candidate {
+  Record::Status status = Record::Status::ok;
+  std::string message = {};
+  KernelFile kernel = {};
+  std::string schedule = {};  // its fingerprint
+};
+
+Record::Status status_of(const ChildError& error);
+
+struct Subject {
+  std::string title;  // "rope llama-3-8b bf16"
+  std::string label;
+  RecordKey key;  // but for the device
+  Machine machine;
+  Problem problem;
+  Space space;
+  bool exact;  // every candidate must give the default's bits
+
+  // May be called from several threads at once.
+  std::function<Candidate(const Space::Point&)> build;
+  std::function<bool(const Space::Point&)> is_available = [](const Space::Point&) { return true; };
+};
+
+// Compiles the default and up to `count` other candidates for each subject, into a directory that
+// any machine of this architecture can tune from.
+void export_plan(const std::vector<Subject>& subjects, size_t count, int jobs, bool quiet,
+                 const Path& directory);
+std::vector<Subject> import_plan(const Path& directory);
+
+}  // namespace halyard::internal
