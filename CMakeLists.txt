@@ -85,6 +85,9 @@ target_link_libraries(halyard PRIVATE halyard_ops halyard_generator)
 add_executable(halyard_overhead EXCLUDE_FROM_ALL bench/overhead.cpp)
 target_link_libraries(halyard_overhead PRIVATE halyard_ops halyard_generator)
 
+add_executable(halyard_search EXCLUDE_FROM_ALL bench/search.cpp)
+target_link_libraries(halyard_search PRIVATE halyard_tuner fmt::fmt-header-only)
+
 if(HALYARD_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples/qk_norm)

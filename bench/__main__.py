@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import onnxruntime
 import torch
 
 from bench import ggml_build, native, peer_ggml, peer_onnx, peer_torch, report, timing
-from bench.cases import Case, Contender, all_cases
+from bench.cases import Case, Contender, Workload, all_cases
 from bench.compute import cases as compute_cases
 from bench.compute import peer_ggml as compute_ggml
 from bench.compute import peer_onednn
@@ -45,8 +46,9 @@ def parse_arguments() -> argparse.Namespace:
         nargs="?",
         default="",
         type=re.compile,
-        help="a pattern for labels such as 'rope [1, 32, 128] f16'",
+        help="a pattern for labels such as 'rope [1, 32, 128] f16' or 'resnet-50-conv1-nhwc f32'",
     )
+    parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     peers = list(PEERS | COMPUTE_PEERS)
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -56,19 +58,30 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.threads < 1 or arguments.rounds < 1:
         parser.error("--threads and --rounds must be positive")
-    everything = [*all_cases(), *compute_cases.all_cases()]
-    arguments.cases = [case for case in everything if arguments.rows.search(case.label)]
+    listing: list[str | Path] = [ROOT / "build" / "halyard", "bench", "--list", "--json", "-"]
+    listing += ["--manifest", arguments.manifest] if arguments.manifest else []
+    listed = subprocess.run(listing, stdout=subprocess.PIPE, check=False)
+    if listed.returncode != 0:
+        sys.exit(listed.returncode)
+    workloads = json.loads(listed.stdout)["rows"]
+    everything = [*all_cases(workloads), *compute_cases.all_cases(workloads)]
+    arguments.cases = [case for case in everything if case.matches(arguments.rows)]
+    arguments.smallest = {w["op"]: w for w in sorted(workloads, key=lambda w: -w["bytes"])}
     if not arguments.cases:
-        parser.error(f"no row matches {arguments.rows.pattern!r}")
+        parser.error(f"no row that has peers matches {arguments.rows.pattern!r}")
     return arguments
 
 
-def call_overhead(op: str) -> list[int]:
+def call_overhead(workload: Workload) -> list[int]:
     """In nanoseconds: for a shape that repeats, and for a new one."""
-    shape = (1, 1, 16, 64) if op == "rope_2d" else (1, 32, 128) if "rope" in op else (1, 4096)
-    data = Case(op, shape, "f32").data("f32")
-    tensors = [f"{name}={','.join(map(str, t.shape))}" for name, t in data.items()]
-    printed = subprocess.check_output([ROOT / "build" / "halyard_overhead", op, *tensors])
+    # The program wants one row. RoPE's tables keep their length.
+    shapes = {
+        name: (1, *shape[1:]) if len(shape) > 1 and name not in ("cos", "sin") else shape
+        for name, shape in Case(workload).shapes.items()
+    }
+    tensors = [f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
+    program = ROOT / "build" / "halyard_overhead"
+    printed = subprocess.check_output([program, workload["op"], *tensors])
     return [*map(int, printed.split())]
 
 
@@ -125,7 +138,8 @@ def main() -> None:
         rows = [*memory_rows, *compute_rows]
         print(rows[-1].line(), flush=True)
 
-    overheads = {op: call_overhead(op) for op in dict.fromkeys(row.op for row in memory_rows)}
+    timed = dict.fromkeys(row.op for row in memory_rows)
+    overheads = {op: call_overhead(arguments.smallest[op]) for op in timed}
     if memory_rows:
         print(f"\n{report.summary(memory_rows, overheads)}")
     print(f"\n{compute_report.summary(compute_rows)}")

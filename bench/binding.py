@@ -3,6 +3,7 @@
 import ctypes
 import json
 from ctypes import c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
+from math import nan
 from pathlib import Path
 
 import torch
@@ -75,10 +76,13 @@ class Call:
         self.params = ctypes.create_string_buffer(signature["params_size"])
         c_int64.from_buffer(self.params).value = signature["params_size"]
         for p in signature["params"]:
+            value = case.params.get(p.get("list", p["name"]), 0)
+            if "list" in p:
+                value = value[int(p["name"].removeprefix(p["list"]).strip("[]"))]
+            elif "choices" in p:
+                value = p["choices"].index(value)
             kind = ctypes.c_double if p["kind"] == "real" else c_int64
-            kind.from_buffer(self.params, p["offset"]).value = case.params.get(
-                p["name"], p["default"]
-            )
+            kind.from_buffer(self.params, p["offset"]).value = nan if value is None else value
         required = {}
         for t in signature["tensors"]:
             if t["name"] not in tensors:

@@ -35,7 +35,8 @@ void add_jobs_flag(CLI::App& app, int& jobs) {
 void add_workload_flags(CLI::App& app, internal::WorkloadFlags& flags) {
   app.add_option("operators", flags.ops, "By default, all of the manifest's")->delimiter(',');
   app.add_option("--manifest", flags.manifest, "By default, Halyard's own")->type_name("FILE");
-  add_list(app, "--label", flags.labels, "PATTERN", "Only the workloads with such a label: '*-decode'");
+  add_list(app, "--label", flags.labels, "PATTERN",
+           "Only the workloads with such a label: '*-decode'");
   add_list(app, "--dtype", flags.dtypes, "LIST", "Only in these types")->delimiter(',');
   add_list(app, "--workload", flags.workloads, "YAML",
            "In place of the manifest's: '{x_shape: [8, 4096], dtypes: [bf16]}'");
@@ -75,8 +76,10 @@ void add_generate(CLI::App& app, internal::GenerateCommand& c) {
       ->delimiter(',');
   add_schedule_flags(generate, c.schedule);
   generate.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
-  CLI::Option* records = add_list(generate, "--records", c.records, "FILE", "Build in the winners of `tune`");
-  add_list(generate, "--device", c.devices, "TEXT", "Only those of a device with this in its name")->needs(records);
+  CLI::Option* records =
+      add_list(generate, "--records", c.records, "FILE", "Build in the winners of `tune`");
+  add_list(generate, "--device", c.devices, "TEXT", "Only those of a device with this in its name")
+      ->needs(records);
   add_jobs_flag(generate, c.jobs);
   generate.add_flag("-q,--quiet", c.quiet, "Show no progress");
   // For the tests of an instruction set that the machine lacks. Not listed, and not to be relied
@@ -100,7 +103,8 @@ void add_run(CLI::App& app, internal::RunCommand& c) {
 
 void add_check(CLI::App& app, internal::CheckCommand& c) {
   CLI::App& check = *app.add_subcommand("check", "Hold a manifest against the code");
-  check.add_option("manifest,--manifest", c.manifest, "By default, Halyard's own")->type_name("FILE");
+  check.add_option("manifest,--manifest", c.manifest, "By default, Halyard's own")
+      ->type_name("FILE");
   check.callback([&] { execute(c); });
 }
 
@@ -109,25 +113,37 @@ void add_bench(CLI::App& app, internal::BenchCommand& c) {
   add_workload_flags(bench, c.workloads);
   add_schedule_flags(bench, c.schedule);
   add_list(bench, "--records", c.records, "FILE", "Use this device's winners, and show their gain");
-  bench.add_option("--json", c.json, "Write the results here too; - is for standard output")->type_name("FILE");
-  CLI::Option* html = bench.add_option("--html", c.html, "And here, as a page with a plot")->type_name("FILE");
-  bench.add_option("--ceilings", c.ceilings, "GFLOP/s, and GB/s of memory and of cache, in place of measuring them")
-      ->type_name("F,M,C")->delimiter(',')->expected(3)->allow_extra_args(false)->check(internal::positive_number());
-  bench.add_flag("--list", c.list, "Give the rows and their costs, and time nothing")->excludes(html);
+  bench.add_option("--json", c.json, "Write the results here too; - is for standard output")
+      ->type_name("FILE");
+  CLI::Option* html =
+      bench.add_option("--html", c.html, "And here, as a page with a plot")->type_name("FILE");
+  bench
+      .add_option("--ceilings", c.ceilings,
+                  "GFLOP/s, and GB/s of memory and of cache, in place of measuring them")
+      ->type_name("F,M,C")
+      ->delimiter(',')
+      ->expected(3)
+      ->allow_extra_args(false)
+      ->check(internal::positive_number());
+  bench.add_flag("--list", c.list, "Give the rows and their costs, and time nothing")
+      ->excludes(html);
   add_threads_flag(bench, c.threads);
   bench.add_flag("-q,--quiet", c.quiet, "Show no progress");
   bench.callback([&] { execute(c); });
 }
 
 void add_tune(CLI::App& app, internal::TuneCommand& c) {
-  CLI::App& tune = *app.add_subcommand("tune", "Search the schedules' knobs, and record the winners");
+  CLI::App& tune =
+      *app.add_subcommand("tune", "Search the schedules' knobs, and record the winners");
   add_workload_flags(tune, c.workloads);
   add_schedule_flags(tune, c.schedule);
   add_tune_flags(tune, c.options);
   add_jobs_flag(tune, c.options.jobs);
-  tune.add_option("--export", c.directory,
-                  "Only compile candidates (--trials, or 32, for each workload), for halyard_tune to time")
-      ->type_name("DIR")->excludes("--records", "--budget", "--shard", "--strategy", "--seed", "--threads");
+  tune.add_option(
+          "--export", c.directory,
+          "Only compile candidates (--trials, or 32, for each workload), for halyard_tune to time")
+      ->type_name("DIR")
+      ->excludes("--records", "--budget", "--shard", "--strategy", "--seed", "--threads");
   tune.callback([&] { execute(c); });
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
@@ -31,7 +33,8 @@ void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>&
 // Returns the loop over tasks, each of which has some tiles of rows, and by default this many
 // features.
 Name share_tiles(Schedule& s, const Tile& tile, const Size& tiles, int features) {
-  const Size panels = s.knob("task_panels", {features / tile.cols.size.value(), 1, 2, 4, 8, 16});
+  const int usual = std::max(features / tile.cols.size.value(), 1);
+  const Size panels = s.knob("task_panels", {usual, 1, 2, 4, 8, 16});
   block_tiles(s, "y", {tile.rows, tile.cols});
   const auto [down, across, row, col] =
       s.tile("y." + tile.rows.loop + "_outer", "y.feature_outer", tiles, panels);
@@ -68,7 +71,7 @@ void schedule_pointwise_filters(Schedule& s) {
   accumulate_tile(s, "sum", tile, {"k"});
   unroll_depth(s, "sum.k");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  const Name task = share_tiles(s, tile, pixel_tiles(s), widens ? 128 : 64);
+  const Name task = share_tiles(s, tile, pixel_tiles(s), widens ? 128 : 32);
   // Transposing is done once for all. Widening is cheap, so each task does its own, in its cache.
   if (planar) {
     const auto [some, pixel] = s.split("patches.pixel", 16);
@@ -118,7 +121,7 @@ void schedule_winograd(Schedule& s) {
   move_inside(s, "sum", {"feature", "patch"});
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"k"});
-  unroll_depth(s, "sum.k");
+  unroll_depth(s, "sum.k", 4);
 
   move_inside(s, "y", {"patch", "feature", "row", "col"});
   s.compute_at("sum", share_tiles(s, tile, s.knob("task_tiles", {4, 1, 2, 3, 8}), 64));
@@ -140,7 +143,8 @@ void schedule_depthwise_pixels(Schedule& s) {
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});
-  s.compute_at("padded", parallel_through(s, "y", s.split("y.row", s.knob("rows", {7, 2, 4, 14, 28}))[0]));
+  s.compute_at("padded",
+               parallel_through(s, "y", s.split("y.row", s.knob("rows", {7, 2, 4, 14, 28}))[0]));
   s.compute_at("sum", "y.channel_outer");
   s.unroll("y.col_inner");
   vectorize_side(s, "y", tile.cols);
@@ -157,7 +161,8 @@ void schedule_depthwise_planes(Schedule& s) {
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});
-  const Name band = parallel_through(s, "y", s.split("y.row_outer", s.knob("task_tiles", {8, 2, 16}))[0]);
+  const Name band =
+      parallel_through(s, "y", s.split("y.row_outer", s.knob("task_tiles", {8, 2, 16}))[0]);
   s.compute_at("padded", band);
   s.compute_at("sum", "y.row_outer_inner");
   s.reorder("y.row_inner", "y.col_outer");

@@ -8,6 +8,9 @@ namespace halyard {
 
 void schedule_elementwise_cpu(Schedule& s) { schedule_pointwise(s, "y"); }
 
+// For the activations of a transformer, whose rows are long.
+void schedule_activation_cpu(Schedule& s) { schedule_pointwise(s, "y", wide_vectors(s)); }
+
 void schedule_elementwise_gpu(Schedule& s) { schedule_pointwise_gpu(s, "y"); }
 
 void schedule_repeat_cpu(Schedule& s) {
@@ -39,9 +42,9 @@ HALYARD_CPU_SCHEDULE(relu, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(relu, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(silu, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(silu, schedule_elementwise_gpu);
-HALYARD_CPU_SCHEDULE(gelu, schedule_elementwise_cpu);
+HALYARD_CPU_SCHEDULE(gelu, schedule_activation_cpu);
 HALYARD_GPU_SCHEDULE(gelu, schedule_elementwise_gpu);
-HALYARD_CPU_SCHEDULE(silu_mul, schedule_elementwise_cpu);
+HALYARD_CPU_SCHEDULE(silu_mul, schedule_activation_cpu);
 HALYARD_GPU_SCHEDULE(silu_mul, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(add, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(add, schedule_elementwise_gpu);

@@ -30,6 +30,7 @@ void schedule_layernorm_modulate_cpu(Schedule& s);
 void schedule_layernorm_modulate_gpu(Schedule& s);
 // For relu, silu, gelu, silu_mul, add, mul, embedding and copy.
 void schedule_elementwise_cpu(Schedule& s);
+void schedule_activation_cpu(Schedule& s);  // in its place, for gelu and silu_mul
 void schedule_elementwise_gpu(Schedule& s);
 void schedule_batchnorm_cpu(Schedule& s);
 void schedule_batchnorm_gpu(Schedule& s);

@@ -25,12 +25,18 @@ add_library_tests("")
 
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
-                         support/callable.cpp "${PROJECT_SOURCE_DIR}/examples/qk_norm/qk_norm.cpp")
+                         expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
+                         fuzz/parsers.cpp support/callable.cpp "${PROJECT_SOURCE_DIR}/examples/qk_norm/qk_norm.cpp")
 target_link_libraries(dsl_tests PRIVATE support halyard_ops halyard_generator)
 target_precompile_headers(dsl_tests PRIVATE <Halide.h> <gmock/gmock.h> <gtest/gtest.h>)
-add_dependencies(dsl_tests halyard library_tests qk_norm_generator)
+add_dependencies(dsl_tests halyard halyard_tune library_tests qk_norm_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
                                              LIBRARY_TESTS="$<TARGET_FILE:library_tests>")
+
+# For the preset `fuzz`.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp)
+target_link_libraries(fuzzer PRIVATE halyard_ops halyard_generator nlohmann_json::nlohmann_json)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 # Which tests there are depends on the machine and on $HALYARD_TEST_ALL, so they are listed afresh.
 file(GENERATE OUTPUT forget.cmake CONTENT

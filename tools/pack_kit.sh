@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Packs what a machine with an NVIDIA GPU needs to test and time Halyard: no Halide, no compiler.
-# usage: pack_kit.sh HALYARD LIBRARY_TESTS ARCHIVE.tar.gz
+# usage: pack_kit.sh HALYARD LIBRARY_TESTS ARCHIVE.tar.gz [what to tune, as for `halyard tune`]
 set -euo pipefail
 halyard=$1 tests=$2 archive=$3
+shift 3
 source=$(dirname "$0")/..
 work=$(mktemp -d "$archive.XXXXXX")
 trap 'rm -rf "$work"' EXIT
@@ -11,6 +12,9 @@ kit=$work/halyard-kit
 mapfile -t operators < <("$halyard" list | grep -o '^[a-z0-9_]\+' | grep -vx rope_table)
 "$halyard" generate "${operators[@]}" --target cuda,opencl --dtype f32,f16,bf16,f64 --name t --shared -o "$kit"
 install -s "$tests" "$kit/library_tests"
+install -s "$(dirname "$halyard")/halyard_tune" "$kit/halyard_tune"
+(($# == 0)) || "$halyard" tune --target cuda --export "$kit/candidates" "$@"
+"$halyard" bench --list --json - >"$kit/rows.json"
 mkdir -p "$kit/bench/gpu"
 cp "$source"/bench/{__init__,binding,cases,peer_torch}.py "$kit/bench"
 cp "$source"/bench/gpu/*.py "$kit/bench/gpu"

@@ -70,8 +70,8 @@ def run_benchmark(
     torch.set_grad_enabled(False)
     results["pytorch"] = {"version": torch.__version__, "has_cuda": torch.cuda.is_available()}
     library = Library(KIT, "t")
-    for case in all_cases():
-        if arguments.rows.search(case.label):
+    for case in all_cases(json.loads((KIT / "rows.json").read_text())["rows"]):
+        if case.matches(arguments.rows):
             yield measure(
                 cuda, library, case, arguments.rounds, arguments.rotate or 3 * cuda.l2_bytes
             )

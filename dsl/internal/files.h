@@ -15,8 +15,9 @@ using Path = std::filesystem::path;
 std::string read_file(const Path& path, size_t most_bytes = SIZE_MAX);
 void write_file(const Path& path, const std::vector<std::string_view>& pieces);
 
-// Makes the file if need be, and adds a line with its ending, which is on the disk when this returns.
-// It starts a line of its own, even after one that was cut short. Processes may do so at once.
+// Makes the file if need be, and adds a line with its ending, which is on the disk when this
+// returns. It starts a line of its own, even after one that was cut short. Processes may do so at
+// once.
 void append_line(const Path& path, std::string_view line);
 
 // A new directory inside another. It is removed with all that it holds.

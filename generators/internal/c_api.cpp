@@ -141,7 +141,8 @@ extern "C" {{
     const auto with_driver = [&](const std::string& function, Backend backend) {
       if (function.empty() || backend == Backend::cpu)
         return fmt::format("{{nullptr, {}, nullptr}}", declare(function));
-      return fmt::format("{{rt::{}_driver, {}, {}_program}}", info(backend).name, declare(function), function);
+      return fmt::format("{{rt::{}_driver, {}, {}_program}}", info(backend).name, declare(function),
+                         function);
     };
     for (const auto& [key, functions] : op.kernels) {
       Words cpus, gpus;
@@ -155,9 +156,11 @@ extern "C" {{
     Words tuned, forms;
     for (const LibraryOperator::Tuned& t : op.tuned) {
       shapes += fmt::format("constexpr rt::Tuned::Size shape{}[] = {{", tuned.size());
-      for (const auto& [symbol, value] : t.shape) shapes += fmt::format("{{{}, {:.1f}}}, ", symbol, value);
+      for (const auto& [symbol, value] : t.shape)
+        shapes += fmt::format("{{{}, {:.1f}}}, ", symbol, value);
       shapes += "};\n";
-      tuned.push_back(fmt::format("{{{}_argv, shape{}, {}}}", t.replaces, tuned.size(), with_driver(t.function, t.backend)));
+      tuned.push_back(fmt::format("{{{}_argv, shape{}, {}}}", t.replaces, tuned.size(),
+                                  with_driver(t.function, t.backend)));
     }
     for (const runtime::Signature& form : op.interface.forms)
       forms.push_back(fmt::format("std::bit_cast<rt::Signature>(Bytes{{{{{}}}}})",
@@ -169,7 +172,8 @@ extern "C" {{
         "constexpr rt::Variant variants[] = {{{3}}};\n"
         "{4}constexpr std::array<rt::Tuned, {5}> tuned = {{{{{6}}}}};\n"
         "constexpr rt::Operator op = {{forms, variants, tuned}};\n}}\n",
-        op.interface.name, sizeof(runtime::Signature), fmt::join(forms, ", "), variants, shapes, tuned.size(), fmt::join(tuned, ",\n"));
+        op.interface.name, sizeof(runtime::Signature), fmt::join(forms, ", "), variants, shapes,
+        tuned.size(), fmt::join(tuned, ",\n"));
   }
 
   static std::string initial_value(const Interface& op, int p) {

@@ -96,7 +96,8 @@ class Opencl final : public Device {
 
   void download(void* to, void* from, size_t offset, size_t bytes) override {
     if (bytes > 0)
-      must("clEnqueueReadBuffer", context.opencl_queue, from, 1, offset, bytes, to, 0, nullptr, nullptr);
+      must("clEnqueueReadBuffer", context.opencl_queue, from, 1, offset, bytes, to, 0, nullptr,
+           nullptr);
   }
 
   void wait() override { must("clFinish", context.opencl_queue); }

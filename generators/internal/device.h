@@ -38,7 +38,7 @@ class Device {
 
   const runtime::Backend backend;
   std::string name;
-  int64_t cache_bytes = 0;  // its last level
+  int64_t cache_bytes = 0;                         // its last level
   halyard_context context = HALYARD_CONTEXT_INIT;  // with the stream or the queue
   void* driver_context = nullptr;
 

@@ -57,9 +57,11 @@ class Contents {
           const Backend backend = recipe.backend_for(asked);
           backends.insert(backend);
           if (backend == Backend::cpu) {
-            for (const Target& cpu : request_.cpus) add(op, recipe, recipe.scheduled_in_library(variant, cpu));
+            for (const Target& cpu : request_.cpus)
+              add(op, recipe, recipe.scheduled_in_library(variant, cpu));
           } else if (!variant.strided && !variant.is_packed()) {
-            add(op, recipe, recipe.scheduled(variant, gpu_target(request_.cpus.at(0).arch, backend)));
+            add(op, recipe,
+                recipe.scheduled(variant, gpu_target(request_.cpus.at(0).arch, backend)));
           }
         }
       }
@@ -86,7 +88,8 @@ class Contents {
     op.backends.insert(target.backend);
     for (const Winners::Choice& choice : winners.replacing(recipe, *log)) {
       op.tuned.push_back({function, function_of(choice.log), target.backend, choice.shape,
-                          fmt::format("{} ({}, {})", choice.label, name_of(definition.variant.dtype), target.name())});
+                          fmt::format("{} ({}, {})", choice.label,
+                                      name_of(definition.variant.dtype), target.name())});
     }
   }
 

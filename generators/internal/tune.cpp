@@ -24,13 +24,16 @@ void execute(const TuneCommand& command) {
   const TuneOptions& options = command.options;
   std::vector<Subject> subjects =
       find_subjects(find_rows(command.workloads), command.schedule, options.time_limit);
-  const size_t fixed = std::erase_if(subjects, [](const Subject& s) { return s.space.size() <= 1; });
-  if (fixed > 0) fmt::print("{} workloads have a schedule with no knobs, so there is nothing to search\n", fixed);
+  const size_t fixed =
+      std::erase_if(subjects, [](const Subject& s) { return s.space.size() <= 1; });
+  if (fixed > 0)
+    fmt::print("{} workloads have a schedule with no knobs, so there is nothing to search\n",
+               fixed);
   if (subjects.empty()) return;
   if (command.directory.empty()) return tune(subjects, options, start);
   constexpr size_t kExported = 32;
-  export_plan(subjects, options.trials > 0 ? options.trials : kExported, options.jobs, options.quiet,
-              command.directory);
+  export_plan(subjects, options.trials > 0 ? options.trials : kExported, options.jobs,
+              options.quiet, command.directory);
 }
 
 }  // namespace halyard::internal

@@ -16,7 +16,8 @@ using Status = Record::Status;
 std::map<std::string, runtime::Id> shape_symbols(const runtime::Signature& signature) {
   std::map<std::string, runtime::Id> symbols;
   for (runtime::Id id = 0; id < signature.symbols.count; ++id) {
-    if ((id == runtime::kRows || id >= runtime::kFirstSymbol) && signature.symbols[id].is_real == 0 &&
+    if ((id == runtime::kRows || id >= runtime::kFirstSymbol) &&
+        signature.symbols[id].is_real == 0 &&
         std::ranges::count(signature.derived, id, &runtime::Derived::symbol) == 0 &&
         std::ranges::count(signature.tensors, id, &runtime::TensorSpec::wide) == 0)
       symbols[signature.text(signature.symbols[id].name)] = id;
@@ -69,7 +70,8 @@ Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double
       variant_of(recipe.interface(), call.key & ~(host.is_gpu() ? runtime::kStridedKey : 0));
   const std::shared_ptr<const Log> fallback = recipe.scheduled_in_library(variant, host);
 
-  RecordKey key{recipe.name, fingerprint(*fallback), type_of(*fallback), {}, fallback->target().name(), ""};
+  RecordKey key{recipe.name, fingerprint(*fallback),    type_of(*fallback),
+                {},          fallback->target().name(), ""};
   for (const auto& [name, id] : shape_symbols(problem.signature))
     key.shape[name] = static_cast<int64_t>(call.symbols[id]);
   Space space;
@@ -84,12 +86,15 @@ Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double
           problem,
           space,
           !fallback->definition().interface.relaxes_order,
-          [=](const Space::Point& point) { return build(recipe, *fallback, space.settings(point), time_limit); }};
+          [=](const Space::Point& point) {
+            return build(recipe, *fallback, space.settings(point), time_limit);
+          }};
 }
 
 Winners::Winners(const std::vector<std::string>& files, const std::vector<std::string>& devices) {
   std::vector<Record> records;
-  for (const std::string& file : files) std::ranges::move(read_records(file), std::back_inserter(records));
+  for (const std::string& file : files)
+    std::ranges::move(read_records(file), std::back_inserter(records));
   const auto is_of = [](const Record& r, const std::string& device) {
     return lower_case(r.key.device).find(lower_case(device)) != std::string::npos;
   };
@@ -97,17 +102,20 @@ Winners::Winners(const std::vector<std::string>& files, const std::vector<std::s
     if (std::ranges::any_of(records, [&](const Record& r) { return is_of(r, device); })) continue;
     std::set<std::string> known;
     for (const Record& r : records) known.insert(quote(r.key.device));
-    fail("no record is of a device like {}; they are of: {}", quote(device), fmt::join(known, ", "));
+    fail("no record is of a device like {}; they are of: {}", quote(device),
+         fmt::join(known, ", "));
   }
   waiting_ = winners_of(records);
   std::erase_if(waiting_, [&](const Record& r) {
-    return !devices.empty() && std::ranges::none_of(devices, [&](const auto& d) { return is_of(r, d); });
+    return !devices.empty() &&
+           std::ranges::none_of(devices, [&](const auto& d) { return is_of(r, d); });
   });
 }
 
 std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log& fallback) {
   const auto is_for_another = [&, type = type_of(fallback)](const Record& r) {
-    return r.key.op != recipe.name || r.key.type != type || r.key.target != fallback.target().name();
+    return r.key.op != recipe.name || r.key.type != type ||
+           r.key.target != fallback.target().name();
   };
   std::vector<Record> own;
   std::ranges::remove_copy_if(waiting_, std::back_inserter(own), is_for_another);
@@ -134,10 +142,11 @@ std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log&
       continue;
     }
     if (const auto [other, fresh] = by_shape.emplace(r.key.shape, &r); !fresh) {
-      fail("{} {} has winners on both {} and {}: pick one with --device", recipe.name, quote(r.label),
-           quote(other->second->key.device), quote(r.key.device));
+      fail("{} {} has winners on both {} and {}: pick one with --device", recipe.name,
+           quote(r.label), quote(other->second->key.device), quote(r.key.device));
     }
-    for (const auto& [name, id] : symbols) choice.shape.push_back({id, static_cast<double>(r.key.shape.at(name))});
+    for (const auto& [name, id] : symbols)
+      choice.shape.push_back({id, static_cast<double>(r.key.shape.at(name))});
     choices.push_back(std::move(choice));
   }
   chosen_ += choices.size();
@@ -145,8 +154,9 @@ std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log&
 }
 
 std::string Winners::summary() const {
-  return fmt::format("tuning records: {} winners applied, {} stale, {} for other operators, types or targets",
-                     chosen_, stale_, waiting_.size());
+  return fmt::format(
+      "tuning records: {} winners applied, {} stale, {} for other operators, types or targets",
+      chosen_, stale_, waiting_.size());
 }
 
 }  // namespace halyard::internal

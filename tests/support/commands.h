@@ -15,6 +15,12 @@ class Commands : public testing::Test {
     return outcome.output;
   }
 
+  std::string refuse(const std::string& command, int status = 1) const {
+    const Outcome outcome = scratch.run(command);
+    EXPECT_EQ(outcome.status, status) << command << "\n" << outcome.output;
+    return outcome.output;
+  }
+
   Scratch scratch;
 };
 

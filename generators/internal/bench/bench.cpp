@@ -13,7 +13,8 @@ std::vector<Space::Point> contenders(const Subject& subject, const std::vector<R
   const auto winner = std::ranges::find(winners, subject.key, &Record::key);
   if (winner == winners.end()) return {subject.space.origin()};
   schedule = winner->schedule;
-  return {subject.space.origin(), subject.space.find(winner->knobs).value_or(subject.space.origin())};
+  return {subject.space.origin(),
+          subject.space.find(winner->knobs).value_or(subject.space.origin())};
 }
 
 // Each kernel once, and all at once, so that the timing has a quiet machine.
@@ -22,7 +23,8 @@ void compile_ahead(const std::vector<Subject>& subjects, const std::vector<Recor
   std::vector<std::function<void()>> jobs;
   for (std::string ignored; const Subject& s : subjects) {
     for (const Space::Point& point : contenders(s, winners, ignored)) {
-      if (seen.emplace(s.key.definition, s.key.type, point).second) jobs.emplace_back([&s, point] { s.build(point); });
+      if (seen.emplace(s.key.definition, s.key.type, point).second)
+        jobs.emplace_back([&s, point] { s.build(point); });
     }
   }
   run_jobs(jobs, 0);
@@ -34,7 +36,8 @@ void measure(const Subject& subject, const std::vector<Record>& winners, Measure
   for (const Space::Point& point : contenders(subject, winners, schedule)) {
     const Candidate built = subject.build(point);
     if (!kernels.empty() && built.schedule != schedule) {
-      fmt::print(stderr, "{}: its record is stale: its knobs give another schedule now\n", subject.title);
+      fmt::print(stderr, "{}: its record is stale: its knobs give another schedule now\n",
+                 subject.title);
       break;
     }
     if (built.status != Record::Status::ok) fail("{}", built.message);
@@ -52,7 +55,8 @@ void measure_all(const BenchCommand& command, const std::vector<Row>& rows, Repo
     if (!command.quiet) fmt::print(stderr, "{}\n", text);
   };
   std::vector<Record> records;
-  for (const std::string& file : command.records) std::ranges::move(read_records(file), std::back_inserter(records));
+  for (const std::string& file : command.records)
+    std::ranges::move(read_records(file), std::back_inserter(records));
   const Target target = host_target(find_backend(command.schedule));
   const Machine machine{target.backend, target.isa, command.threads};
   report.target = target.name();
@@ -90,10 +94,12 @@ void measure_all(const BenchCommand& command, const std::vector<Row>& rows, Repo
 
 std::string text_of(const Report& report, bool list) {
   std::vector<std::vector<std::string>> lines = {
-      list ? std::vector<std::string>{"operator", "workload", "type", "MB", "MFLOP"} : report.headings()};
+      list ? std::vector<std::string>{"operator", "workload", "type", "MB", "MFLOP"}
+           : report.headings()};
   for (const Measured& m : report.rows) {
     const Row& row = m.row;
-    lines.push_back(list ? std::vector{row.op, row.label, name_of(row.dtype), fmt::format("{:.2f}", row.cost.bytes / 1e6),
+    lines.push_back(list ? std::vector{row.op, row.label, name_of(row.dtype),
+                                       fmt::format("{:.2f}", row.cost.bytes / 1e6),
                                        fmt::format("{:.2f}", row.cost.flops / 1e6)}
                          : report.cells(m));
   }
@@ -108,7 +114,8 @@ void execute(const BenchCommand& command) {
   for (const std::string& path : {command.json, command.html}) {
     if (!path.empty() && path != "-") check_writable(path);
   }
-  if (!command.json.empty() && command.json == command.html) fail("--json and --html name the same file");
+  if (!command.json.empty() && command.json == command.html)
+    fail("--json and --html name the same file");
 
   Report report{};
   if (command.list) {
@@ -117,11 +124,13 @@ void execute(const BenchCommand& command) {
     measure_all(command, rows, report);
   }
   if (command.json != "-" && command.html != "-") fmt::print("{}", text_of(report, command.list));
-  for (const auto& [path, write] : {std::pair(command.json, &json_text), {command.html, &html_text}}) {
+  for (const auto& [path, write] :
+       {std::pair(command.json, &json_text), {command.html, &html_text}}) {
     if (path == "-") fmt::print("{}", write(report));
     if (path != "-" && !path.empty()) replace_files({{path, {write(report)}}});
   }
-  const auto failed = std::ranges::count_if(report.rows, [](const Measured& m) { return !m.fault.empty(); });
+  const auto failed =
+      std::ranges::count_if(report.rows, [](const Measured& m) { return !m.fault.empty(); });
   if (failed > 0) fail("{} rows could not be timed", failed);
 }
 

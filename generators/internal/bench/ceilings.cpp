@@ -11,8 +11,7 @@ namespace {
 
 // Memory gives more to several streams than to one.
 constexpr int kStreams = 4;
-// Two units with a latency of four need eight sums in flight.
-constexpr int kChains = 12;
+constexpr int kOperands = 48;
 constexpr int64_t kColumns = 1024;
 
 void share_columns(Schedule& s, const Name& stage, const Name& columns) {
@@ -62,37 +61,33 @@ Recipe reading() {
   return {"reading", algorithm, on_cpu, on_gpu};
 }
 
-Recipe multiplying() {
-  const auto algorithm = [](Op& op) {
-    auto steps = op.param("steps", 1);
-    auto x = op.input("x", "[R, N]");
-    auto y = op.output("y", "[R, N]");
-    auto [row, col] = op.loops("row", "col");
-    auto step = op.reduce("step", steps);
-    auto chains = op.stage("chains");
-    Index start;
-    for (int i = 0; i < kChains; ++i) start.emplace_back(static_cast<float>(i));
-    const Halide::Expr value = x(row, col + (0 * step));
-    chains(row, col).where(step >= 0).fold(start, [&](Index state) {
-      for (Halide::Expr& e : state) e = multiply_add(e, value, value);
-      return state;
-    });
-    Halide::Expr total = 0.0f;
-    for (int i = 0; i < kChains; ++i) total += chains(row, col)[i];
-    y(row, col) = total;
+// Many times the same tile of a product, which stays in registers. Its operands stay in the nearest
+// cache.
+Recipe multiplying(int rows, int cols) {
+  const auto algorithm = [=](Op& op) {
+    op.param("tiles", required);
+    auto x = op.input("x", fmt::format("[K, {}]", kOperands));
+    auto y = op.output("y", fmt::format("[tiles, {}, {}]", rows, cols));
+    auto [tile, row, col] = op.loops("tile", "row", "col");
+    auto k = op.reduce("k", "K");
+    auto sum = op.stage("sum");
+    sum(tile, row, col) += product(x(k, cols + row), x(k, col));
+    y(tile, row, col) = sum(tile, row, col);
   };
-  const auto on_cpu = [](Schedule& s) {
-    s.parallel("y.row");
-    s.compute_at("chains", s.vectorize("y.col", s.lanes()));
-    s.vectorize("chains.col", s.lanes());
+  const auto in_registers = [](Schedule& s, const Name& tile) {
+    s.compute_at("sum", tile);
+    s.reorder("sum.k", "sum.row", "sum.col");
+    for (const std::string stage : {"sum", "y"}) {
+      s.unroll(stage + ".row");
+      s.unroll(s.vectorize(stage + ".col", s.lanes()));
+    }
   };
-  const auto on_gpu = [](Schedule& s) {
-    s.gpu_blocks("y.row");
-    s.gpu_threads("y.col", 256);
-    s.compute_at("chains", "y.col_inner");
-    s.unroll("chains.step", 8);
+  const auto on_cpu = [=](Schedule& s) {
+    s.parallel("y.tile");
+    in_registers(s, "y.tile");
   };
-  return {"multiplying", algorithm, on_cpu, on_gpu};
+  return {"multiplying", algorithm, on_cpu,
+          [=](Schedule& s) { in_registers(s, s.gpu_tile("y.tile", 128)[1]); }};
 }
 
 // Calls for each second. A ceiling is the best that was seen.
@@ -107,13 +102,24 @@ double rate(const Recipe& probe, const std::vector<int64_t>& shape, const Machin
   return 1 / quantile(race(row.problem, subject.machine, {built.kernel}, {5, 40, 0.3})[0], 0);
 }
 
+double peak_flops(const Machine& machine, int64_t threads) {
+  // On a CPU, twelve vectors: two units with a latency of four need eight in flight.
+  const bool on_cpu = machine.backend == Backend::cpu;
+  const int rows = on_cpu ? 6 : 8, cols = on_cpu ? host_target().vector_bytes() / 2 : 8;
+  const int64_t tiles = on_cpu ? 512 * threads : 1 << 16, depth = on_cpu ? 128 : 256;
+  return static_cast<double>(2 * tiles * rows * cols * depth) *
+         rate(multiplying(rows, cols), {depth, kOperands}, machine,
+              {{"tiles", std::to_string(tiles)}});
+}
+
 double best_bandwidth(int64_t bytes, const Machine& machine) {
   const int64_t rows = std::max<int64_t>(bytes / 4 / kColumns / 128, 1) * 128;
   const auto moved = static_cast<double>(4 * rows * kColumns);
   const int64_t depth = std::clamp<int64_t>(rows / kStreams / 2048, 1, 16);
-  return moved * std::max({rate(moving(false), {rows / 2, kColumns}, machine),
-                           2 * rate(moving(true), {rows, kColumns}, machine),
-                           rate(reading(), {rows / kStreams / depth, kStreams, depth, kColumns}, machine)});
+  return moved *
+         std::max({rate(moving(false), {rows / 2, kColumns}, machine),
+                   2 * rate(moving(true), {rows, kColumns}, machine),
+                   rate(reading(), {rows / kStreams / depth, kStreams, depth, kColumns}, machine)});
 }
 
 }  // namespace
@@ -122,14 +128,14 @@ Ceilings measure_ceilings(const Machine& machine, const DeviceInfo& device) {
   return within("measuring the ceilings", [&] {
     const bool on_cpu = machine.backend == Backend::cpu;
     const int64_t threads = machine.threads > 0 ? machine.threads : runtime::this_cpu().threads;
-    const int64_t rows = on_cpu ? 16 * threads : 1024, steps = 1024;
     Ceilings ceilings{};
-    ceilings.flops = static_cast<double>(2 * rows * kColumns * steps * kChains) *
-                     rate(multiplying(), {rows, kColumns}, machine, {{"steps", std::to_string(steps)}});
-    ceilings.memory_bytes = best_bandwidth(std::max<int64_t>(16 * device.cache_bytes, 1 << 28), machine);
+    ceilings.flops = peak_flops(machine, threads);
+    ceilings.memory_bytes =
+        best_bandwidth(std::max<int64_t>(16 * device.cache_bytes, 1 << 28), machine);
     // A CPU's cores have nearer caches of their own.
-    ceilings.cache_bytes = std::max({ceilings.memory_bytes, best_bandwidth(device.cache_bytes / 4, machine),
-                                     on_cpu ? best_bandwidth(threads << 18, machine) : 0});
+    ceilings.cache_bytes =
+        std::max({ceilings.memory_bytes, best_bandwidth(device.cache_bytes / 4, machine),
+                  on_cpu ? best_bandwidth(threads << 18, machine) : 0});
     return ceilings;
   });
 }

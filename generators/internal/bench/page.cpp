@@ -34,7 +34,8 @@ constexpr double kWidth = 1000, kHeight = 560, kLeft = 64, kRight = 16, kTop = 1
 
 std::string escaped(std::string text) {
   using Change = std::pair<std::string_view, std::string_view>;
-  for (const auto& [from, to] : {Change("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}})
+  for (const auto& [from, to] :
+       {Change("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}})
     replace_all(text, from, to);
   return text;
 }
@@ -47,25 +48,31 @@ struct Scale {
         from(from),
         to(to) {}
 
-  double operator()(double value) const { return std::lerp(from, to, (std::log10(value) - low) / (high - low)); }
+  double operator()(double value) const {
+    return std::lerp(from, to, (std::log10(value) - low) / (high - low));
+  }
 
   int low, high;
   double from, to;
 };
 
-bool is_plotted(const Measured& m) { return !m.samples.empty() && m.row.cost.flops > 0 && m.row.cost.bytes > 0; }
+bool is_plotted(const Measured& m) {
+  return !m.samples.empty() && m.row.cost.flops > 0 && m.row.cost.bytes > 0;
+}
 double intensity(const Measured& m) { return m.row.cost.flops / m.row.cost.bytes; }
 double gflops(const Measured& m) { return m.row.cost.flops / median(m.samples) / 1e9; }
 
 std::string axes(const Scale& x, const Scale& y) {
   std::string svg;
   for (int power = x.low; power <= x.high; ++power) {
-    svg += fmt::format(R"(<path class="grid" d="M{0:.1f} {1}V{2}"/><text x="{0:.1f}" y="{3}" text-anchor="middle">{4:g}</text>)",
-                       x(std::pow(10, power)), y.from, y.to, y.from + 18, std::pow(10, power));
+    svg += fmt::format(
+        R"(<path class="grid" d="M{0:.1f} {1}V{2}"/><text x="{0:.1f}" y="{3}" text-anchor="middle">{4:g}</text>)",
+        x(std::pow(10, power)), y.from, y.to, y.from + 18, std::pow(10, power));
   }
   for (int power = y.low; power <= y.high; ++power) {
-    svg += fmt::format(R"(<path class="grid" d="M{1} {0:.1f}H{2}"/><text x="{3}" y="{0:.1f}" dy="4" text-anchor="end">{4:g}</text>)",
-                       y(std::pow(10, power)), x.from, x.to, x.from - 8, std::pow(10, power));
+    svg += fmt::format(
+        R"(<path class="grid" d="M{1} {0:.1f}H{2}"/><text x="{3}" y="{0:.1f}" dy="4" text-anchor="end">{4:g}</text>)",
+        y(std::pow(10, power)), x.from, x.to, x.from - 8, std::pow(10, power));
   }
   return svg + fmt::format(R"svg(<text x="{}" y="{}" text-anchor="middle">flops for each byte</text>
 <text transform="translate(14 {}) rotate(-90)" text-anchor="middle">GFLOP/s</text>)svg",
@@ -73,7 +80,8 @@ std::string axes(const Scale& x, const Scale& y) {
 }
 
 std::string roof(const Scale& x, const Scale& y, double peak, double bandwidth, const char* name) {
-  const double start = std::max(std::pow(10, x.low), std::pow(10, y.low) / bandwidth), ridge = peak / bandwidth;
+  const double start = std::max(std::pow(10, x.low), std::pow(10, y.low) / bandwidth),
+               ridge = peak / bandwidth;
   const double x0 = x(start), y0 = y(start * bandwidth);
   const double degrees = std::atan2(y(peak) - y0, x(ridge) - x0) * 180 / std::numbers::pi;
   return fmt::format(R"svg(<path class="roof {0}" d="M{1:.1f} {2:.1f}L{3:.1f} {4:.1f}H{5}"/>
@@ -96,29 +104,35 @@ std::string plot(const Report& report) {
     return kColours[(std::ranges::find(families, family) - families.begin()) % kColours.size()];
   };
   const Scale x(across, kLeft, kWidth - kRight), y(up, kHeight - kBottom, kTop);
-  std::string html = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="The roofline plot">)", kWidth, kHeight);
+  std::string html = fmt::format(
+      R"(<svg viewBox="0 0 {} {}" role="img" aria-label="The roofline plot">)", kWidth, kHeight);
   html += axes(x, y) + roof(x, y, peak, memory, "memory") + roof(x, y, peak, cache, "cache");
-  html += fmt::format(R"(<text x="{}" y="{:.1f}" text-anchor="end">{:.0f} GFLOP/s</text>)", x.to - 4, y(peak) - 7, peak);
+  html += fmt::format(R"(<text x="{}" y="{:.1f}" text-anchor="end">{:.0f} GFLOP/s</text>)",
+                      x.to - 4, y(peak) - 7, peak);
   for (size_t i = 0; i < report.rows.size(); ++i) {
     const Measured& m = report.rows[i];
     if (!is_plotted(m)) continue;
     html += fmt::format(R"(
 <a href="#row{}"><circle cx="{:.1f}" cy="{:.1f}" r="4.5" stroke="{}" fill="{}"><title>{}: {}, {:.0f}% of the roofline</title></circle></a>)",
                         i, x(intensity(m)), y(gflops(m)), colour(m.row.family),
-                        report.fits_in_cache(m.row) ? "transparent" : colour(m.row.family), escaped(m.row.title()),
-                        duration_text(median(m.samples)), 100 * report.share(m));
+                        report.fits_in_cache(m.row) ? "transparent" : colour(m.row.family),
+                        escaped(m.row.title()), duration_text(median(m.samples)),
+                        100 * report.share(m));
   }
   html += "</svg>\n<p class=\"key\">";
   for (const std::string& family : families)
-    html += fmt::format(R"(<span><b style="color: {}">●</b> {}</span> )", colour(family), escaped(family));
+    html += fmt::format(R"(<span><b style="color: {}">●</b> {}</span> )", colour(family),
+                        escaped(family));
   return html + "</p>\n";
 }
 
 std::string table(const Report& report) {
-  std::string html = fmt::format("<tr><th>{}</th></tr>\n", fmt::join(report.headings(), "</th><th>"));
+  std::string html =
+      fmt::format("<tr><th>{}</th></tr>\n", fmt::join(report.headings(), "</th><th>"));
   for (size_t i = 0; i < report.rows.size(); ++i) {
     html += fmt::format("<tr id=\"row{}\">", i);
-    for (const std::string& cell : report.cells(report.rows[i])) html += "<td>" + escaped(cell) + "</td>";
+    for (const std::string& cell : report.cells(report.rows[i]))
+      html += "<td>" + escaped(cell) + "</td>";
     html += "</tr>\n";
   }
   return html;
@@ -142,7 +156,8 @@ uses a matrix unit.</p>
 <div class="rows"><table>
 {}</table></div>
 </html>
-)", kStyle, escaped(report.machine_text()), plot(report), table(report));
+)",
+                     kStyle, escaped(report.machine_text()), plot(report), table(report));
 }
 
 }  // namespace halyard::internal

@@ -10,7 +10,9 @@ double spread(const Samples& samples) {
   return (quantile(samples, 0.75) - quantile(samples, 0.25)) / median(samples);
 }
 
-std::string billions(double value) { return fmt::format("{:.{}f}", value / 1e9, value < 1e10 ? 1 : 0); }
+std::string billions(double value) {
+  return fmt::format("{:.{}f}", value / 1e9, value < 1e10 ? 1 : 0);
+}
 
 Json json_of(const Value& value) {
   switch (value.kind()) {
@@ -31,12 +33,19 @@ Json json_of(const Row& row) {
   const runtime::Signature& signature = row.problem.signature;
   for (int t = 0; t < signature.tensors.count; ++t) {
     if (const auto& tensor = row.problem.tensors[t])
-      tensors[signature.text(signature.tensors[t].name)] = {{"dtype", name_of(tensor->dtype)}, {"shape", tensor->shape}};
+      tensors[signature.text(signature.tensors[t].name)] = {{"dtype", name_of(tensor->dtype)},
+                                                            {"shape", tensor->shape}};
   }
   for (const auto& [name, value] : row.params) params[name] = json_of(value);
-  return {{"op", row.op},       {"family", row.family},     {"label", row.label}, {"dtype", name_of(row.dtype)},
-          {"tensors", tensors}, {"params", params},         {"packed", row.problem.packed},
-          {"flops", row.cost.flops}, {"bytes", row.cost.bytes}};
+  return {{"op", row.op},
+          {"family", row.family},
+          {"label", row.label},
+          {"dtype", name_of(row.dtype)},
+          {"tensors", tensors},
+          {"params", params},
+          {"packed", row.problem.packed},
+          {"flops", row.cost.flops},
+          {"bytes", row.cost.bytes}};
 }
 
 }  // namespace
@@ -56,14 +65,17 @@ double Report::share(const Measured& m) const {
 }
 
 std::string Report::machine_text() const {
-  return fmt::format("{} ({}): {} GFLOP/s in f32, {} GB/s from memory, {} GB/s from its {:.0f} MiB of cache",
-                     device.name, target, billions(ceilings.flops), billions(ceilings.memory_bytes),
-                     billions(ceilings.cache_bytes), static_cast<double>(device.cache_bytes) / (1 << 20));
+  return fmt::format(
+      "{} ({}): {} GFLOP/s in f32, {} GB/s from memory, {} GB/s from its {:.0f} MiB of cache",
+      device.name, target, billions(ceilings.flops), billions(ceilings.memory_bytes),
+      billions(ceilings.cache_bytes), static_cast<double>(device.cache_bytes) / (1 << 20));
 }
 
 std::vector<std::string> Report::headings() const {
-  std::vector<std::string> all = {"operator", "workload", "type", "median", "spread", "GB/s", "GFLOP/s", "roofline", "bound by", "in cache"};
-  if (std::ranges::any_of(rows, [](const Measured& m) { return m.gain > 0; })) all.emplace_back("tuned");
+  std::vector<std::string> all = {"operator", "workload", "type",     "median",   "spread",
+                                  "GB/s",     "GFLOP/s",  "roofline", "bound by", "in cache"};
+  if (std::ranges::any_of(rows, [](const Measured& m) { return m.gain > 0; }))
+    all.emplace_back("tuned");
   return all;
 }
 
@@ -74,9 +86,10 @@ std::vector<std::string> Report::cells(const Measured& m) const {
     const double seconds = median(m.samples);
     const bool by_arithmetic = row.cost.flops / ceilings.flops > row.cost.bytes / bandwidth(row);
     all.back() = duration_text(seconds);
-    all.insert(all.end(), {fmt::format("{:.1f}%", 100 * spread(m.samples)), billions(row.cost.bytes / seconds),
-                           billions(row.cost.flops / seconds), fmt::format("{:.0f}%", 100 * share(m)),
-                           by_arithmetic ? "flops" : "bytes", fits_in_cache(row) ? "yes" : "no"});
+    all.insert(all.end(),
+               {fmt::format("{:.1f}%", 100 * spread(m.samples)), billions(row.cost.bytes / seconds),
+                billions(row.cost.flops / seconds), fmt::format("{:.0f}%", 100 * share(m)),
+                by_arithmetic ? "flops" : "bytes", fits_in_cache(row) ? "yes" : "no"});
     if (m.gain > 0) all.push_back(fmt::format("{:.2f}x", m.gain));
   }
   all.resize(headings().size(), "-");
@@ -91,7 +104,8 @@ std::string table_text(const std::vector<std::vector<std::string>>& lines) {
   std::string text;
   for (const auto& line : lines) {
     for (size_t i = 0; i < line.size(); ++i) {
-      text += i < kTextColumns ? fmt::format("{:<{}}", line[i], widths[i]) : fmt::format("{:>{}}", line[i], widths[i]);
+      text += i < kTextColumns ? fmt::format("{:<{}}", line[i], widths[i])
+                               : fmt::format("{:>{}}", line[i], widths[i]);
       text += i + 1 < line.size() ? "  " : "\n";
     }
   }

@@ -21,7 +21,8 @@ struct Loaded {
     std::optional<Interface> op;
     faults.attempt(entry.line, entry.name, [&] {
       const std::vector<std::string> known = operator_names();
-      op = find_operator(std::ranges::count(known, entry.name) > 0 ? entry.name : entry.op()).interface();
+      op = find_operator(std::ranges::count(known, entry.name) > 0 ? entry.name : entry.op())
+               .interface();
     });
     if (op && entry.has_signature)
       entry.has_signature = check_signature(entry, *op, !manifest.project.empty(), faults);
@@ -60,8 +61,10 @@ void check_sources(Loaded& loaded) {
       std::string portable = path;
       std::ranges::replace(portable, '\\', '/');
       std::error_code ignored;
-      if (std::ranges::none_of(roots, [&](const Path& root) { return is_regular_file(root / portable, ignored); }))
-        loaded.faults.add(line, fmt::format("{}: there is no file {}", entry.name, quote(path)), !own);
+      if (std::ranges::none_of(
+              roots, [&](const Path& root) { return is_regular_file(root / portable, ignored); }))
+        loaded.faults.add(line, fmt::format("{}: there is no file {}", entry.name, quote(path)),
+                          !own);
     }
   }
 }
@@ -109,7 +112,8 @@ std::vector<Row> given_rows(Loaded& loaded, const WorkloadFlags& flags) {
   for (const std::string& text : flags.workloads) {
     Faults faults("--workload");
     if (const std::optional<Workload> workload = parse_workload(text, faults))
-      std::ranges::move(rows_of(*workload, entry, *op, faults, loaded.faults), std::back_inserter(rows));
+      std::ranges::move(rows_of(*workload, entry, *op, faults, loaded.faults),
+                        std::back_inserter(rows));
     refuse_faults(faults);
   }
   return rows;
@@ -135,7 +139,8 @@ std::vector<Row> listed_rows(Loaded& loaded, const WorkloadFlags& flags) {
 std::vector<Row> find_rows(const WorkloadFlags& flags) {
   Loaded loaded(flags.manifest);
   refuse_faults(loaded.faults);
-  std::vector<Row> rows = flags.workloads.empty() ? listed_rows(loaded, flags) : given_rows(loaded, flags);
+  std::vector<Row> rows =
+      flags.workloads.empty() ? listed_rows(loaded, flags) : given_rows(loaded, flags);
   refuse_faults(loaded.faults);
   std::erase_if(rows, [&](const Row& row) { return !is_wanted(row, flags); });
   if (rows.empty()) fail("no workload has such a label and type: `bench --list` shows them");

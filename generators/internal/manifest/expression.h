@@ -17,8 +17,8 @@ struct Expression {
   enum class Kind : uint8_t {
     constant,
     name,
-    ellipsis,     // only in a shape
-    sequence,     // `value` is an empty one of its kind
+    ellipsis,  // only in a shape
+    sequence,  // `value` is an empty one of its kind
     unary,
     arithmetic,   // from left to right, with a word between each two operands
     comparison,   // the same
@@ -26,7 +26,7 @@ struct Expression {
     conditional,  // then, if, else
     attribute,
     index,
-    slice,        // of the first operand: start, stop, step
+    slice,  // of the first operand: start, stop, step
     call,
   };
 

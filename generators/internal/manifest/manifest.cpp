@@ -20,7 +20,8 @@ DType read_dtype(std::string_view text) {
   return parse_dtype(text);
 }
 
-// "float32", "{float16, bfloat16}", "float16 | bfloat16", or a list.
+// "float32", "{float16, bfloat16}", "float16 | bfloat16", or a list. Without quotes, YAML
+// takes the second for a mapping.
 std::vector<DType> read_dtypes(const Field& field) {
   std::vector<DType> all;
   const auto add = [&](std::string_view word) {
@@ -29,6 +30,8 @@ std::vector<DType> read_dtypes(const Field& field) {
   };
   if (field.is_list()) {
     for (const Field& item : field.items()) add(item.text());
+  } else if (field.is_mapping()) {
+    for (const Field& member : field.members()) add(member.name);
   } else {
     std::string text(trimmed(field.text()));
     if (text.starts_with('{') && text.ends_with('}')) text = text.substr(1, text.size() - 2);
@@ -119,10 +122,11 @@ std::optional<Workload> read_workload(const Field& field) {
       w.params[f.name] = read_setting(f);
     }
   };
-  const bool sound = field.read({{"label", read_label, kOptional},
-                                 {"dtypes", [&](const Field& f) { w.dtypes = read_dtypes(f); }},
-                                 {"packed", [&](const Field& f) { w.packed = read_bool(f); }, kOptional}},
-                                read_other);
+  const bool sound =
+      field.read({{"label", read_label, kOptional},
+                  {"dtypes", [&](const Field& f) { w.dtypes = read_dtypes(f); }},
+                  {"packed", [&](const Field& f) { w.packed = read_bool(f); }, kOptional}},
+                 read_other);
   return sound ? std::optional(w) : std::nullopt;
 }
 

@@ -13,7 +13,8 @@ namespace {
 using runtime::ParamKind;
 using runtime::Role;
 
-std::vector<int64_t> params_struct(const Interface& op, const std::map<std::string, Setting>& given) {
+std::vector<int64_t> params_struct(const Interface& op,
+                                   const std::map<std::string, Setting>& given) {
   std::vector<Argument> arguments;
   for (const auto& [name, setting] : given) {
     if (!setting.empty()) arguments.emplace_back(name, setting);
@@ -45,14 +46,17 @@ class Binding {
 
   // Throws the workload's own faults. None if a formula has one.
   std::optional<Row> row() {
-    Row row{op_.name, entry_.family, workload_.label, dtype_, {}, param_values(op_, workload_.params), {}};
+    Row row{
+        op_.name, entry_.family, workload_.label, dtype_, {}, param_values(op_, workload_.params),
+        {}};
     shapes_.scope = row.params;
     shapes_.scope["elem_bytes"] = Value(int64_t{bytes_of(dtype_)});
     const std::map<std::string, Problem::Tensor> given = inputs();
     if (failures_ > 0) return {};
     row.problem = make_problem(op_, given, workload_.params);
     row.problem.packed = workload_.packed;
-    if (workload_.packed && op_.signature.constant == runtime::kNone) fail("it has nothing to pack");
+    if (workload_.packed && op_.signature.constant == runtime::kNone)
+      fail("it has nothing to pack");
     for (int t = 0; t < std::ssize(op_.tensors); ++t) {
       std::optional<Problem::Tensor>& tensor = row.problem.tensors[t];
       if (role(t) != Role::output) continue;
@@ -87,8 +91,9 @@ class Binding {
   }
 
   void attempt(int line, const std::string& what, const std::function<void()>& f) {
-    const std::string subject = fmt::format("{}: {}, for {}", entry_.name, what,
-                                            quote(workload_.label.empty() ? unlabelled() : workload_.label));
+    const std::string subject =
+        fmt::format("{}: {}, for {}", entry_.name, what,
+                    quote(workload_.label.empty() ? unlabelled() : workload_.label));
     failures_ += faults_.attempt(line, subject, f) ? 0 : 1;
   }
 
@@ -100,12 +105,14 @@ class Binding {
     const int variable = op_.signature.tensors[t].type;
     std::vector<DType> choices = variable == runtime::kNone ? std::vector{DType::i64, DType::i32}
                                                             : op_.allowed_types(variable, dtype_);
-    if (variable == 0 || std::ranges::count(choices, dtype_) > 0) choices.insert(choices.begin(), dtype_);
+    if (variable == 0 || std::ranges::count(choices, dtype_) > 0)
+      choices.insert(choices.begin(), dtype_);
     if (variable == 0) choices.resize(1);
     // Tensors that share a type variable follow any that is given.
     for (const auto& [name, dtype] : workload_.tensor_dtypes) {
       const int other = index_of(op_.tensors, name);
-      if (other == t || (variable > 0 && op_.signature.tensors[other].type == variable)) choices = {dtype};
+      if (other == t || (variable > 0 && op_.signature.tensors[other].type == variable))
+        choices = {dtype};
     }
     const TensorEntry* entry = listed(t);
     if (entry == nullptr) return choices.at(0);
@@ -132,7 +139,8 @@ class Binding {
       if (std::ranges::count(readable, name) == 0) throw Error(unknown("input", name, readable));
     }
     for (const auto& [name, dtype] : workload_.tensor_dtypes) {
-      if (index_of(op_.tensors, name) < 0) throw Error(unknown("tensor", name, names_of(op_.tensors)));
+      if (index_of(op_.tensors, name) < 0)
+        throw Error(unknown("tensor", name, names_of(op_.tensors)));
     }
   }
 
@@ -150,10 +158,12 @@ class Binding {
     for (int t = 0; t < std::ssize(op_.tensors) && failures_ == 0; ++t) {
       const std::string& name = op_.tensors[t].name;
       const TensorEntry* entry = listed(t);
-      const bool optional = entry != nullptr ? entry->optional : op_.signature.tensors[t].field != runtime::kNone;
+      const bool optional =
+          entry != nullptr ? entry->optional : op_.signature.tensors[t].field != runtime::kNone;
       if (role(t) == Role::output || optional || all.contains(name)) continue;
       if (entry == nullptr) fail("{}_shape is missing", name);
-      const Extents shape = within(fmt::format("{}_shape is missing, and {} does not give it", name, quote(entry->shape->text)),
+      const Extents shape = within(fmt::format("{}_shape is missing, and {} does not give it", name,
+                                               quote(entry->shape->text)),
                                    [&] { return shapes_.infer(entry->shape->expression); });
       bind(t, (all[name] = {dtype_of(t), shape}).shape);
     }
@@ -171,7 +181,8 @@ class Binding {
     for (const auto* list : {&entry_.inputs, &entry_.outputs}) {
       for (const TensorEntry& entry : *list) {
         const auto& tensor = row.problem.tensors[index_of(op_.tensors, entry.name)];
-        if (tensor) attempt(*entry.shape, [&] { shapes_.verify(tensor->shape, entry.shape->expression); });
+        if (tensor)
+          attempt(*entry.shape, [&] { shapes_.verify(tensor->shape, entry.shape->expression); });
       }
     }
     for (const Formula& rule : entry_.shape_rules) {
@@ -180,19 +191,24 @@ class Binding {
       });
     }
     const auto check_cost = [&] {
-      if (!(row.cost.flops >= 0 && row.cost.bytes >= 0 && std::isfinite(row.cost.flops + row.cost.bytes)))
+      if (!(row.cost.flops >= 0 && row.cost.bytes >= 0 &&
+            std::isfinite(row.cost.flops + row.cost.bytes)))
         fail("a cost must be finite, and not negative");
     };
-    for (const auto& [formula, cost] : {std::pair(&entry_.flops, &row.cost.flops), {&entry_.bytes, &row.cost.bytes}}) {
-      if (*formula) attempt(**formula, [&] { *cost = evaluate((*formula)->expression).number(), check_cost(); });
+    for (const auto& [formula, cost] :
+         {std::pair(&entry_.flops, &row.cost.flops), {&entry_.bytes, &row.cost.bytes}}) {
+      if (*formula)
+        attempt(**formula,
+                [&] { *cost = evaluate((*formula)->expression).number(), check_cost(); });
     }
     if (!entry_.func) return;
     const auto& [path, line] = *entry_.func;
     attempt(line, "func", [&] {
       // As in Python, it may have a module before it.
-      row.cost = find_roofline(path.substr(path.find_last_of(":.") + 1))([&](const std::string& text) {
-        return within(quote(text), [&] { return evaluate(Expression::parse(text)).number(); });
-      });
+      row.cost =
+          find_roofline(path.substr(path.find_last_of(":.") + 1))([&](const std::string& text) {
+            return within(quote(text), [&] { return evaluate(Expression::parse(text)).number(); });
+          });
       check_cost();
     });
   }
@@ -218,7 +234,8 @@ Scope param_values(const Interface& op, const std::map<std::string, Setting>& gi
     std::vector<Value> items;
     for (int i = 0; i < op.params[p].length; ++i) items.push_back(param_value(op, p + i, words));
     const bool is_list = !items.empty() && items[0].kind() != Value::Kind::none;
-    values[op.params[p].title()] = is_list ? Value(Value::Kind::tuple, items) : param_value(op, p, words);
+    values[op.params[p].title()] =
+        is_list ? Value(Value::Kind::tuple, items) : param_value(op, p, words);
   }
   return values;
 }
@@ -248,7 +265,8 @@ std::vector<Row> rows_of(const Workload& workload, const Entry& entry, const Int
       entry.name + ": " + (workload.label.empty() ? "workload" : quote(workload.label));
   for (const DType dtype : workload.dtypes) {
     of_workload.attempt(workload.line, subject, [&] {
-      if (const auto row = Binding(workload, dtype, entry, op, of_entry).row()) rows.push_back(*row);
+      if (const auto row = Binding(workload, dtype, entry, op, of_entry).row())
+        rows.push_back(*row);
     });
   }
   return rows;

@@ -41,11 +41,13 @@ void ShapeScope::bind(const std::string& tensor, const Extents& shape, const Exp
   }
 }
 
-Extents ShapeScope::extents_of(const Expression& pattern, const std::optional<Extents>& rest) const {
+Extents ShapeScope::extents_of(const Expression& pattern,
+                               const std::optional<Extents>& rest) const {
   Extents extents;
   const auto add = [&](const Value& value) {
     const double number = value.number();
-    if (!(number >= 0 && number <= 0x1p53) || number != static_cast<double>(static_cast<int64_t>(number)))
+    if (!(number >= 0 && number <= 0x1p53) ||
+        number != static_cast<double>(static_cast<int64_t>(number)))
       fail("{} is not an extent", value.text());
     extents.push_back(static_cast<int64_t>(number));
   };

@@ -1,5 +1,5 @@
-// The shapes of an entry's tensors. One like "[..., H, D // 2]" is a pattern: a name in it takes its
-// value from the first tensor that has it.
+// The shapes of an entry's tensors. One like "[..., H, D // 2]" is a pattern: a name in it takes
+// its value from the first tensor that has it.
 #pragma once
 
 #include <optional>

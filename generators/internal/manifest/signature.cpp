@@ -87,8 +87,8 @@ class Checker {
       fault(listed.line, "{} is {} in the code", listed.name, optional ? "optional" : "required");
   }
 
-  void param(const ParamEntry& listed, const std::vector<std::string>& types,
-             const Value& fallback, bool required) const {
+  void param(const ParamEntry& listed, const std::vector<std::string>& types, const Value& fallback,
+             bool required) const {
     if (std::ranges::count(types, listed.type.value) == 0) {
       fault(listed.type.line, "{} has the type {} here, and {} in the code", listed.name,
             quote(listed.type.value), types[0]);

@@ -81,8 +81,7 @@ bool equal(const Value& a, const Value& b) {
 bool less(const Value& a, const Value& b) {
   if (a.is_number() && b.is_number()) return exact(a) < exact(b);
   if (a.kind() == Kind::string && b.kind() == Kind::string) return a.string() < b.string();
-  if (a.kind() != b.kind() || !a.is_sequence())
-    fail("{} and {} have no order", a.text(), b.text());
+  if (a.kind() != b.kind() || !a.is_sequence()) fail("{} and {} have no order", a.text(), b.text());
   const auto [i, j] = std::ranges::mismatch(a.items(), b.items(), equal);
   return j != b.items().end() && (i == a.items().end() || less(*i, *j));
 }
@@ -218,7 +217,8 @@ const std::vector<std::string>& function_names() {
 Value call_function(const std::string& name, const std::vector<Value>& arguments) {
   const bool picks = name == "min" || name == "max";
   if (arguments.empty() || (!picks && arguments.size() > 1))
-    fail("{}() takes {}, and was given {}", name, picks ? "some" : "one argument", arguments.size());
+    fail("{}() takes {}, and was given {}", name, picks ? "some" : "one argument",
+         arguments.size());
   const std::vector<Value>& items = arguments.size() > 1 ? arguments : arguments[0].items();
   if (name == "len") return Value(int64_t{std::ssize(items)});
   if (picks) {

@@ -44,8 +44,9 @@ std::optional<Field> Field::load(std::string_view bytes, std::string subject, Fa
 Field Field::child(const YAML::Node& node, const YAML::Node& place, const std::string& key) const {
   const std::string shown = quote(key);
   Field made(node,
-             key.empty() ? subject
-                         : subject + (subject.empty() ? "" : ": ") + shown.substr(1, shown.size() - 2),
+             key.empty()
+                 ? subject
+                 : subject + (subject.empty() ? "" : ": ") + shown.substr(1, shown.size() - 2),
              place.Mark().is_null() ? line : place.Mark().line + 1, document_);
   made.name = key;
   return made;

@@ -21,6 +21,7 @@ class Field {
 
   bool is_null() const { return node_.IsNull(); }
   bool is_list() const { return node_.IsSequence(); }
+  bool is_mapping() const { return node_.IsMap(); }
   void fault(const std::string& message) const;
   // Notes an Error from f as a fault here, and says whether there was none.
   bool attempt(const std::function<void()>& f) const;
@@ -30,9 +31,10 @@ class Field {
     std::function<void(const Field&)> read;
     bool required = true;
   };
-  // Reads each member of a mapping whose keys are these, in any letter case. With `other`, any other
-  // key goes there. Says whether there was no fault.
-  bool read(const std::vector<Key>& keys, const std::function<void(const Field&)>& other = {}) const;
+  // Reads each member of a mapping whose keys are these, in any letter case. With `other`, any
+  // other key goes there. Says whether there was no fault.
+  bool read(const std::vector<Key>& keys,
+            const std::function<void(const Field&)>& other = {}) const;
   // The same for each item of a list, of which null has none.
   void each(const std::function<void(const Field&)>& f) const;
 

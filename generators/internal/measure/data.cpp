@@ -87,8 +87,9 @@ std::string difference(DType dtype, std::span<const char> got, std::span<const c
     const double a = decode(dtype, &got[at]), b = decode(dtype, &expected[at]);
     if (std::ranges::all_of(got.subspan(at, size), [](char c) { return c == kPoison; }))
       return fmt::format("element {} was not written", at / size);
-    const bool close = std::isfinite(b) ? std::abs(a - b) <= (rounding_step(dtype) * std::abs(b)) + slack
-                                        : std::isnan(a) && std::isnan(b);
+    const bool close = std::isfinite(b)
+                           ? std::abs(a - b) <= (rounding_step(dtype) * std::abs(b)) + slack
+                           : std::isnan(a) && std::isnan(b);
     if (exact || !close) return fmt::format("element {} is {}, expected {}", at / size, a, b);
   }
   return "";

@@ -17,7 +17,8 @@ struct RaceRules {
   // Rounds go on for so many seconds, within these counts.
   int least_rounds, most_rounds;
   double seconds;
-  // If not 0, two rounds are enough when the last kernel takes this many times as long as the first.
+  // If not 0, two rounds are enough when the last kernel takes this many times as long as the
+  // first.
   double hopeless = 0;
   bool exact = true;      // whether the results must have the same bits
   double time_limit = 0;  // for the whole race, if not 0

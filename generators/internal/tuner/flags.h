@@ -24,7 +24,8 @@ inline void add_threads_flag(CLI::App& app, int& threads) {
 }
 
 inline void add_tune_flags(CLI::App& app, TuneOptions& o) {
-  app.add_option("--records", o.records, "Resume from this file, and add to it (default: tuned.jsonl)")
+  app.add_option("--records", o.records,
+                 "Resume from this file, and add to it (default: tuned.jsonl)")
       ->type_name("FILE");
   app.add_option("--budget", o.budget, "For this run, over all its workloads (default: 300)")
       ->type_name("SECONDS")

@@ -18,9 +18,9 @@ using SignatureWords = std::array<int16_t, sizeof(runtime::Signature) / 2>;
 std::vector<Space::Point> points_to_export(const Space& space, size_t count) {
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   const bool takes_all = space.size() <= static_cast<double>(count + 1);
-  std::vector<Space::Point> points =
-      propose(takes_all || count > 64 ? Strategy::random : Strategy::model, space, {},
-              [](const Space::Point&) { return true; }, count, random);
+  std::vector<Space::Point> points = propose(
+      takes_all || count > 64 ? Strategy::random : Strategy::model, space, {},
+      [](const Space::Point&) { return true; }, count, random);
   points.insert(points.begin(), space.origin());
   return points;
 }

@@ -92,7 +92,8 @@ std::optional<Record> parse_piece(std::string_view piece) {
   try {
     return record_of(Json::parse(piece, guard));
   } catch (const Json::parse_error& e) {
-    if (e.byte > piece.size() && (piece.starts_with(kStart) || kStart.starts_with(piece))) return {};
+    if (e.byte > piece.size() && (piece.starts_with(kStart) || kStart.starts_with(piece)))
+      return {};
     fail("this is not a tuning record: it is not valid JSON, at its byte {}", e.byte);
   } catch (const Json::exception&) {
     fail("the line has a number that is out of range");
@@ -154,7 +155,8 @@ std::vector<Record> winners_of(const std::vector<Record>& records) {
   for (const Record& record : records) {
     if (record.is_verdict()) verdicts.push_back(&record);
   }
-  std::ranges::sort(verdicts, {}, [](const Record* r) { return std::tie(r->time, r->gain, r->knobs); });
+  std::ranges::sort(verdicts, {},
+                    [](const Record* r) { return std::tie(r->time, r->gain, r->knobs); });
   std::map<RecordKey, std::map<std::string, const Record*>> standing;
   for (const Record* verdict : verdicts) {
     if (verdict->part.empty()) standing[verdict->key].clear();
@@ -171,7 +173,8 @@ std::vector<Record> winners_of(const std::vector<Record>& records) {
 RecordFile::RecordFile(Path path) : path_(std::move(path)) {
   append_line(path_, "");
   const std::string bytes = read_file(path_, kMaxFileBytes);
-  if (is_utf16(bytes)) fail("{} is in UTF-16: save it as UTF-8, to add to it", quote(path_.string()));
+  if (is_utf16(bytes))
+    fail("{} is in UTF-16: save it as UTF-8, to add to it", quote(path_.string()));
   records_ = read_records(path_);
 }
 

@@ -112,7 +112,8 @@ class Model {
 };
 
 // Every point of a small space. Of a large one, some at random and the neighbours of some others.
-std::set<Point> sample(const Space& space, const std::vector<Point>& centres, std::mt19937& random) {
+std::set<Point> sample(const Space& space, const std::vector<Point>& centres,
+                       std::mt19937& random) {
   std::set<Point> points;
   const bool all = space.size() <= kMaxPool;
   for (size_t i = 0; i < (all ? static_cast<size_t>(space.size()) : kMaxPool); ++i) {
@@ -178,7 +179,8 @@ std::vector<Point> propose(Strategy strategy, const Space& space, const Results&
     Model model(space, known);
     for (auto next = pool.begin(); next != pool.begin() + static_cast<ptrdiff_t>(count); ++next) {
       Vector promise;
-      for (auto it = next; it != pool.end(); ++it) promise.push_back(model.expected_improvement(*it));
+      for (auto it = next; it != pool.end(); ++it)
+        promise.push_back(model.expected_improvement(*it));
       std::iter_swap(next, next + (std::ranges::max_element(promise) - promise.begin()));
       model.assume(*next);
     }

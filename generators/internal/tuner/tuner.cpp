@@ -32,7 +32,8 @@ Share parse_shard(const std::string& text) {
   if (slash == std::string::npos) fail("--shard is {}, expected I/N", quote(text));
   const int64_t index = parse_int("I of --shard", text.substr(0, slash));
   const int64_t count = parse_int("N of --shard", text.substr(slash + 1));
-  if (count < 1 || index < 0 || index > count) fail("--shard is {}, expected 0 <= I <= N and N >= 1", text);
+  if (count < 1 || index < 0 || index > count)
+    fail("--shard is {}, expected 0 <= I <= N and N >= 1", text);
   return {static_cast<size_t>(index % count), static_cast<size_t>(count)};
 }
 
@@ -73,11 +74,11 @@ class Search {
     default_ = fallback.kernel;
     for (const Record& r : file_.records()) {
       const auto point = r.key == subject_.key ? subject_.space.find(r.knobs) : std::nullopt;
-      if (point && !r.is_verdict()) results_[*point] = r.status == Status::ok ? 1 / r.gain : INFINITY;
+      if (point && !r.is_verdict())
+        results_[*point] = r.status == Status::ok ? 1 / r.gain : INFINITY;
     }
-    const double call = median(within("its default schedule fails", [&] {
-      return race_with({}, {1, 1, 0})[0];
-    }));
+    const double call =
+        median(within("its default schedule fails", [&] { return race_with({}, {1, 1, 0})[0]; }));
     say("{} {}: {} by default; {} of {:.0f} other settings tried before", heading, subject_.title,
         duration_text(call), results_.size(), subject_.space.size() - 1);
     const double reserve = std::max(2.0, 55 * call);
@@ -97,7 +98,8 @@ class Search {
  private:
   template <class... Args>
   void say(fmt::format_string<Args...> format, Args&&... args) const {
-    if (!options_.quiet) fmt::print(stderr, "{}\n", fmt::format(format, std::forward<Args>(args)...));
+    if (!options_.quiet)
+      fmt::print(stderr, "{}\n", fmt::format(format, std::forward<Args>(args)...));
   }
 
   bool is_ours(const Point& point) const {
@@ -111,7 +113,8 @@ class Search {
   std::vector<Samples> race_with(std::vector<KernelFile> kernels, RaceRules rules) const {
     kernels.insert(kernels.begin(), default_);
     rules.exact = subject_.exact;
-    rules.time_limit = options_.time_limit * static_cast<double>(std::max<size_t>(kernels.size() - 1, 1));
+    rules.time_limit =
+        options_.time_limit * static_cast<double>(std::max<size_t>(kernels.size() - 1, 1));
     return race(subject_.problem, subject_.machine, kernels, rules);
   }
 
@@ -119,10 +122,12 @@ class Search {
   std::vector<Point> borrowed_points() const {
     std::map<Point, double> merit;
     for (const Record& r : file_.records()) {
-      if (r.status != Status::winner || r.key.op != subject_.key.op || r.key.target != subject_.key.target)
+      if (r.status != Status::winner || r.key.op != subject_.key.op ||
+          r.key.target != subject_.key.target)
         continue;
       const auto point = subject_.space.find(r.knobs);
-      if (point && r.key.definition == subject_.key.definition && is_ours(*point)) merit[*point] += r.gain - 1;
+      if (point && r.key.definition == subject_.key.definition && is_ours(*point))
+        merit[*point] += r.gain - 1;
     }
     std::vector<Point> points;
     for (const auto& entry : merit) points.push_back(entry.first);
@@ -133,14 +138,17 @@ class Search {
   std::vector<Point> next_points(std::mt19937& random) const {
     size_t count = options_.jobs > 0 ? options_.jobs : runtime::this_cpu().threads;
     if (options_.trials > 0)
-      count = std::clamp<int64_t>(options_.trials - std::ssize(results_), 0, static_cast<int64_t>(count));
+      count = std::clamp<int64_t>(options_.trials - std::ssize(results_), 0,
+                                  static_cast<int64_t>(count));
     const Strategy strategy = options_.strategy == "random" ? Strategy::random : Strategy::model;
-    if (auto points = borrowed_points(); strategy == Strategy::model && results_.empty() && !points.empty()) {
+    if (auto points = borrowed_points();
+        strategy == Strategy::model && results_.empty() && !points.empty()) {
       points.resize(std::min(points.size(), count));
       return points;
     }
-    return propose(strategy, subject_.space, results_, [&](const Point& p) { return is_ours(p); },
-                   count, random);
+    return propose(
+        strategy, subject_.space, results_, [&](const Point& p) { return is_ours(p); }, count,
+        random);
   }
 
   // They are compiled at once, and then timed on a quiet machine.
@@ -155,8 +163,9 @@ class Search {
       file_.append(r);
       results_[points[i]] = r.status == Status::ok ? 1 / r.gain : INFINITY;
       const std::string outcome =
-          r.status == Status::ok ? fmt::format("{}, {:.2f}x", duration_text(r.seconds), r.gain)
-                                 : status_names()[static_cast<int>(r.status)] + ": " + quote(r.message);
+          r.status == Status::ok
+              ? fmt::format("{}, {:.2f}x", duration_text(r.seconds), r.gain)
+              : status_names()[static_cast<int>(r.status)] + ": " + quote(r.message);
       say("  {:>3}  {}: {} (best {:.2f}x, {:.0f} s left)", results_.size(),
           knobs_text(subject_.space, points[i]), outcome, 1 / best_ratio(),
           std::max(deadline - seconds_now(), 0.0));
@@ -197,13 +206,15 @@ class Search {
     std::ranges::sort(points, {}, [&](const Point& point) { return results_.at(point); });
     points.resize(std::min(points.size(), kFinalists));
     for (const Record& winner : winners_of(file_.records())) {
-      const auto point = winner.key == subject_.key ? subject_.space.find(winner.knobs) : std::nullopt;
+      const auto point =
+          winner.key == subject_.key ? subject_.space.find(winner.knobs) : std::nullopt;
       if (point && subject_.is_available(*point) && std::ranges::count(points, *point) == 0)
         points.push_back(*point);
     }
     std::vector<std::pair<Point, Candidate>> all;
     for (const Point& point : points) {
-      if (Candidate built = subject_.build(point); built.status == Status::ok) all.emplace_back(point, built);
+      if (Candidate built = subject_.build(point); built.status == Status::ok)
+        all.emplace_back(point, built);
     }
     return all;
   }
@@ -216,7 +227,8 @@ class Search {
       std::map<Point, double> ratios;
       for (size_t i = 0; i < field.size(); ++i) {
         // Against all of a round's kernels, whose mean is steadier than the default alone.
-        for (const Samples& other : samples) ratios[field[i].first] += std::log(median_ratio(samples[i + 1], other));
+        for (const Samples& other : samples)
+          ratios[field[i].first] += std::log(median_ratio(samples[i + 1], other));
       }
       std::ranges::sort(field, {}, [&](const auto& entry) { return ratios[entry.first]; });
     } catch (const Error& e) {
@@ -247,7 +259,8 @@ class Search {
       break;
     }
     verdict.part = share_.text();
-    verdict.time = std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+    verdict.time =
+        std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
     file_.append(verdict);
     fmt::print("{}: {} ({} trials)\n", subject_.title, outcome, results_.size());
     std::fflush(stdout);
@@ -281,7 +294,9 @@ void report_stale(const std::vector<Subject>& subjects, const std::vector<Record
 
 Status status_of(const ChildError& error) {
   using enum ChildError::Ending;
-  return error.ending == crashed ? Status::crashed : error.ending == timed_out ? Status::timed_out : Status::failed;
+  return error.ending == crashed     ? Status::crashed
+         : error.ending == timed_out ? Status::timed_out
+                                     : Status::failed;
 }
 
 void tune(std::vector<Subject> subjects, const TuneOptions& options, double start) {
@@ -304,7 +319,8 @@ void tune(std::vector<Subject> subjects, const TuneOptions& options, double star
   std::vector<Search> all, open;
   const size_t n = subjects.size(), first = shard.index % n;
   for (size_t i = first; i < n; i += shard.count)
-    all.emplace_back(subjects[i], Share{shard.index / n, (shard.count - first + n - 1) / n}, options, file);
+    all.emplace_back(subjects[i], Share{shard.index / n, (shard.count - first + n - 1) / n},
+                     options, file);
   for (const Search& search : all) {
     if (!search.has_verdict()) open.push_back(search);
   }
@@ -314,9 +330,11 @@ void tune(std::vector<Subject> subjects, const TuneOptions& options, double star
   size_t done = 0, failures = 0, winners = 0;
   double logs = 0;
   for (; done < searches.size() && (done == 0 || seconds_now() < deadline); ++done) {
-    const double now = seconds_now(), slice = (deadline - now) / static_cast<double>(searches.size() - done);
+    const double now = seconds_now(),
+                 slice = (deadline - now) / static_cast<double>(searches.size() - done);
     try {
-      const double gain = searches[done].run(fmt::format("[{}/{}]", done + 1, searches.size()), now + slice);
+      const double gain =
+          searches[done].run(fmt::format("[{}/{}]", done + 1, searches.size()), now + slice);
       logs += std::log(gain);
       winners += gain > 1 ? 1 : 0;
     } catch (const Error& e) {
@@ -325,11 +343,14 @@ void tune(std::vector<Subject> subjects, const TuneOptions& options, double star
     }
   }
   if (done > failures) {
-    fmt::print("{} of {} workloads have a winner in {}; the geometric mean of the gains is {:.2f}x\n",
-               winners, done - failures, options.records, std::exp(logs / static_cast<double>(done - failures)));
+    fmt::print(
+        "{} of {} workloads have a winner in {}; the geometric mean of the gains is {:.2f}x\n",
+        winners, done - failures, options.records,
+        std::exp(logs / static_cast<double>(done - failures)));
   }
   if (done < searches.size())
-    fmt::print("The budget did not reach {} workloads: run this again to go on\n", searches.size() - done);
+    fmt::print("The budget did not reach {} workloads: run this again to go on\n",
+               searches.size() - done);
   if (failures > 0) fail("{} workloads could not be tuned", failures);
 }
 

@@ -1,0 +1,63 @@
+#include "tests/fuzz/parsers.h"
+
+#include "dsl/internal/log.h"
+#include "generators/internal/manifest/manifest.h"
+#include "generators/internal/safetensors.h"
+#include "generators/internal/tuner/records.h"
+
+namespace halyard::test {
+namespace {
+
+using namespace internal;
+
+void expression(const std::string& text) {
+  static const Scope kScope = {{"x", Value::of(Value::Kind::tensor, {2, 3, 4})},
+                               {"N", Value(int64_t{4})},
+                               {"big", Value(INT64_MAX)},
+                               {"eps", Value(1e-6)},
+                               {"bias", Value()}};
+  const Expression parsed = Expression::parse(text);
+  parsed.names();
+  parsed.evaluate(kScope).text();
+}
+
+// What loads must print as text that loads as the same.
+void schedule(const std::string& text) {
+  const ScheduleHeader header = read_header(text, "fuzz");
+  const CustomizeOptions options{.target = header.gpu ? "cuda" : "cpu"};
+  Schedule s = customize(header.op, options);
+  s.load(text);
+  Schedule again = customize(header.op, options);
+  try {
+    again.load(s.text());
+  } catch (const Error& e) {
+    throw std::logic_error(e.what());
+  }
+  if (again.text() != s.text()) throw std::logic_error("it prints as another schedule");
+}
+
+void safetensors(const std::string& bytes) { parse_safetensors(bytes, {"x", "weight"}); }
+
+void records(const std::string& bytes) {
+  std::vector<std::string> warnings;
+  winners_of(parse_records(bytes, "fuzz", warnings));
+}
+
+void manifest(const std::string& bytes) {
+  Faults faults("fuzz");
+  parse_manifest(bytes, faults);
+  if (faults.errors() > 0) throw Error(faults.text());
+}
+
+}  // namespace
+
+const std::map<std::string, Parser>& parsers() {
+  static const std::map<std::string, Parser> kParsers = {{"expression", expression},
+                                                         {"schedule", schedule},
+                                                         {"safetensors", safetensors},
+                                                         {"records", records},
+                                                         {"manifest", manifest}};
+  return kParsers;
+}
+
+}  // namespace halyard::test
