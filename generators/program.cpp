@@ -143,7 +143,8 @@ void add_tune(CLI::App& app, internal::TuneCommand& c) {
           "--export", c.directory,
           "Only compile candidates (--trials, or 32, for each workload), for halyard_tune to time")
       ->type_name("DIR")
-      ->excludes("--records", "--budget", "--shard", "--strategy", "--seed", "--threads");
+      ->excludes("--records", "--budget", "--shard", "--strategy", "--seed", "--retry",
+                 "--threads");
   tune.callback([&] { execute(c); });
 }
 

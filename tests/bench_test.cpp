@@ -66,7 +66,7 @@ TEST_F(Bench, RunsEveryKindOfTensorOnEachGpu) {
 TEST_F(Bench, RefusesBeforeItMeasures) {
   for (const auto& [flags, message] : std::vector<std::pair<std::string, std::string>>{
            {"rmsnrm", "did you mean 'rmsnorm'?"},
-           {"rope --label nothing", "no workload has such a label"},
+           {"rope --label '*' --label nothing", "no workload has a label like 'nothing'"},
            {"rope --html nowhere/r.html", "No such file or directory"},
            {"rope --json r --html r", "the same file"},
            {"rope --records missing", "cannot read 'missing'"},

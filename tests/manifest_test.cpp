@@ -104,6 +104,7 @@ TEST_F(Manifests, EachFaultIsNamedWithItsLine) {
            {"name: eps", "name: epsilon", 11, "did you mean 'eps'?"},
            {"== x.shape", "!= x.shape", 13, "for 'small': the rule does not hold"},
            {"== x.shape", "== x.shape or z.ndim", 13, "no name 'z'"},
+           {"== x.shape", "== (1,),", 13, "it gives (False,), expected True or False"},
            {"== x.shape", "==", 13, "expected a value"},
            {"dtypes: [float16,", "dtypes: [float32,", 15,
             "x would be f32, which is not among its types"},
@@ -129,6 +130,7 @@ TEST_F(Manifests, EachFaultIsNamedWithItsLine) {
 
 TEST_F(Manifests, EveryFaultIsReportedAtOnce) {
   std::string text = changed(own(), "default: 1.0e-6", "default: 1.0e-3");
+  text = changed(text, "4 * product(x.shape)", "4 * Q");
   text = changed(text, "  relu:", "  rectify:");
   text = changed(text, "ops/cache.cpp", "ops/gone.cpp");
   text = changed(text, "H % Hk == 0", "H % Hk == 1");
@@ -136,7 +138,7 @@ TEST_F(Manifests, EveryFaultIsReportedAtOnce) {
   text = changed(text, "gate, dtype: \"{float32, float16,", "gate, dtype: \"{float32,");
   const std::string faults = faults_of(text);
   for (const char* message :
-       {"rmsnorm: eps has the default 0.001", "no operator 'rectify'",
+       {"rmsnorm: eps has the default 0.001", "no name 'Q'", "no operator 'rectify'",
         "the operator relu has no entry", "error: cache_write: there is no file 'ops/gone.cpp'",
         "'vit-l-512': the rule does not hold", "rope: the parameter inverse is missing",
         "gate has the types f32, bf16 here"})

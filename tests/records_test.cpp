@@ -55,7 +55,7 @@ TEST_F(Records, LoseOnlyALineThatWasCutShort) {
     ASSERT_THAT(parse(cut + kWinner), SizeIs(2)) << length;
     EXPECT_THAT(warnings, ElementsAre("r:2: warning: a record was cut short, and is passed over"));
   }
-  const std::string cut = kWinner + "\n" + kWinner.substr(0, 50);
+  const std::string cut = kWinner + "\n" + kWinner.substr(0, 50) + std::string(9, '\0');
   scratch.write("r", cut);
   RecordFile(scratch.path / "r").append(parse(kWinner).at(0));
   EXPECT_EQ(scratch.read("r"), cut + "\n" + kWinner + "\n");
@@ -83,9 +83,9 @@ TEST_F(Records, RefuseWhatIsNotOne) {
 }
 
 TEST_F(Records, GiveTheSameWinnersInAnyOrder) {
-  const auto verdict = [&](int time, const std::string& part, double gain) {
+  const auto verdict = [&](int time, double gain, std::vector<int64_t> overrules = {}) {
     Record r = parse(kWinner).at(0);
-    r.time = time, r.part = part, r.gain = gain;
+    r.time = time, r.gain = gain, r.overrules = std::move(overrules);
     if (gain == 0) r.status = Record::Status::no_winner;
     return r;
   };
@@ -98,11 +98,9 @@ TEST_F(Records, GiveTheSameWinnersInAnyOrder) {
     }
     return gains;
   };
-  EXPECT_THAT(best({verdict(1, "0/2", 1.5), verdict(2, "1/2", 1.2)}), ElementsAre(1.5));
-  EXPECT_THAT(best({verdict(1, "0/2", 1.5), verdict(2, "1/2", 0)}), ElementsAre(1.5));
-  EXPECT_THAT(best({verdict(1, "0/2", 1.5), verdict(2, "1/2", 1.2), verdict(3, "", 1.1)}),
-              ElementsAre(1.1));
-  EXPECT_THAT(best({verdict(1, "", 1.5), verdict(2, "", 0)}), ElementsAre(0));
+  EXPECT_THAT(best({verdict(1, 1.5), verdict(2, 1.2), verdict(3, 0)}), ElementsAre(1.5));
+  EXPECT_THAT(best({verdict(1, 1.5), verdict(2, 1.2), verdict(3, 1.1, {1})}), ElementsAre(1.2));
+  EXPECT_THAT(best({verdict(1, 1.5), verdict(2, 0, {1})}), ElementsAre(0));
 }
 
 TEST(Verdict, NeedsAMarginAndNearlyEveryRound) {
@@ -132,6 +130,14 @@ TEST(Search, TriesEachAllowedPointOnce) {
     }
     EXPECT_THAT(results, SizeIs(15));
   }
+}
+
+TEST(Search, FindsTheFewPointsThatAHugeSpaceHas) {
+  const Space space{{20, kSpace.knobs[0]}, {Space::Point(20, 1), Space::Point(20, 3)}};
+  std::mt19937 rng(0);  // NOLINT(bugprone-random-generator-seed)
+  EXPECT_THAT(propose(
+                  Strategy::model, space, {}, [](const auto&) { return true; }, 9, rng),
+              testing::UnorderedElementsAreArray(space.only));
 }
 
 TEST(Search, BeatsRandomOnMadeUpLandscapes) {

@@ -183,6 +183,7 @@ TEST_F(Tune, StaleRecordsAreReportedAndNotApplied) {
   const Subject s = subject("silu", "{x_shape: [12, 512], dtypes: [f32]}",
                             {{"cpu"}, {scratch.path / "poor.py"}, {}});
   declare_winner(s, {{"width", 16}}, internal::identify({.threads = 1}).name);
+  succeed("cp tuned.jsonl copy.jsonl");
   const auto with = [&](const std::string& from, const std::string& to) {
     std::string text = kPoor;
     internal::replace_all(text, from, to);
@@ -191,13 +192,43 @@ TEST_F(Tune, StaleRecordsAreReportedAndNotApplied) {
   };
   EXPECT_THAT(with("[2, 8, 16]", "[2, 4, 16, 32]"), HasSubstr("1 winners applied, 0 stale"));
   EXPECT_THAT(with("[2, 8, 16]", "[2, 8]"), HasSubstr("0 winners applied, 1 stale"));
-  EXPECT_THAT(with("width)", "width * (width // 2))"), HasSubstr("its knobs give another schedule now"));
+  EXPECT_THAT(with("width)", "width * (width // 2))"),
+              HasSubstr("its knobs give another schedule now"));
+  EXPECT_THAT(succeed(kTunePoor + "--trials 1 --records copy.jsonl"),
+              HasSubstr("the winner at copy.jsonl:1 is stale"));
+  EXPECT_THAT(records("copy.jsonl").back().overrules, testing::ElementsAre(1));
   EXPECT_THAT(
       with("[2, 8, 16]", "[8, 16]"),
       HasSubstr(
           "tuned.jsonl:1: warning: the record for silu '12x512' is stale, and is not applied"));
   EXPECT_THAT(scratch.read("out/t.h"), Not(HasSubstr("Tuned")));
   EXPECT_THAT(succeed(kTunePoor + "--trials 1"), HasSubstr("1 stale records"));
+}
+
+TEST_F(Tune, AWinnerStandsUntilItIsRacedAndFailuresCanBeRetried) {
+  const std::string device = internal::identify({}).name, file = scratch.path / "tuned.jsonl";
+  Subject s = subject("silu", "{x_shape: [12, 512], dtypes: [f32]}",
+                      {{"cpu"}, {scratch.path / "poor.py"}, {}});
+  s.space.only = {{0, 0}, {1, 0}};
+  declare_winner(s, {{"width", 8}}, device);
+  const auto after = [&](const Subject& tuned, bool retry) {
+    internal::tune({tuned}, {.records = file, .retry = retry}, internal::seconds_now());
+    return standing_winners(records());
+  };
+  Subject starved = s;
+  starved.build = [&](const Space::Point& p) {
+    return p[0] == 0 ? s.build(p) : Candidate{Status::timed_out};
+  };
+  EXPECT_THAT(after(starved, false), testing::ElementsAre(testing::Field(&Record::time, 1)));
+  EXPECT_THAT(after(s, false), testing::Each(testing::Field(&Record::time, testing::Gt(1))));
+  EXPECT_THAT(tried(), SizeIs(1));
+  after(s, true);
+  EXPECT_THAT(tried(), SizeIs(2));
+}
+
+TEST_F(Tune, ShardsThatShareAFileCountTheirOwnTrials) {
+  succeed("for i in 0 1; do " + kTunePoor + "--trials 2 --shard $i/2; done");
+  EXPECT_THAT(tried(), SizeIs(4));
 }
 
 TEST_F(Tune, WinnersOfTwoDevicesNeedAChoice) {

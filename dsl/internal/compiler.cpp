@@ -42,16 +42,14 @@ void emit(const Log& log, const std::string& function, Listing kind, const Path&
   within(fmt::format("cannot compile {} ({})", definition.interface.name,
                      to_text(definition.interface, definition.variant)),
          [&] {
-           run_forked(
-               [&] {
-                 align_temporary_names();
-                 try {
-                   write_kernel(log, function, kind, directory);
-                 } catch (const Halide::Error& e) {
-                   fail("Halide could not lower what our checks let through: {}", e.what());
-                 }
-               },
-               directory);
+           run_forked([&] {
+             align_temporary_names();
+             try {
+               write_kernel(log, function, kind, directory);
+             } catch (const Halide::Error& e) {
+               fail("Halide could not lower what our checks let through: {}", e.what());
+             }
+           });
          });
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
@@ -18,6 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kUnnamed = "a file in memory";
+
 [[noreturn]] void cannot(const char* verb, const Path& path, int error = errno) {
   fail("cannot {} {}: {}", verb, quote(path.string()), std::strerror(error));
 }
@@ -31,6 +34,18 @@ struct Descriptor {
   Descriptor& operator=(const Descriptor&) = delete;
   int fd;
 };
+
+std::string read_all(int fd, const Path& path, size_t most_bytes) {
+  std::string content;
+  std::array<char, 65536> block{};
+  for (ssize_t n = 0; (n = read(fd, block.data(), block.size())) != 0;) {
+    if (n < 0 && errno != EINTR) cannot("read", path);
+    content.append(block.data(), std::max<ssize_t>(n, 0));
+    if (content.size() > most_bytes)
+      fail("{} is larger than {} bytes", quote(path.string()), most_bytes);
+  }
+  return content;
+}
 
 // Each returns errno, or 0.
 int write_all(int fd, std::string_view rest) {
@@ -67,15 +82,7 @@ Path destination_of(const Path& path) {
 std::string read_file(const Path& path, size_t most_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file.fd < 0) cannot("read", path);
-  std::string content;
-  std::array<char, 65536> block{};
-  for (ssize_t n = 0; (n = read(file.fd, block.data(), block.size())) != 0;) {
-    if (n < 0 && errno != EINTR) cannot("read", path);
-    content.append(block.data(), std::max<ssize_t>(n, 0));
-    if (content.size() > most_bytes)
-      fail("{} is larger than {} bytes", quote(path.string()), most_bytes);
-  }
-  return content;
+  return read_all(file.fd, path, most_bytes);
 }
 
 void write_file(const Path& path, const std::vector<std::string_view>& pieces) {
@@ -94,6 +101,21 @@ void append_line(const Path& path, std::string_view line) {
   if (const int error = write_all(file.fd, (last == '\n' ? "" : "\n") + std::string(line)))
     cannot("write", path, error);
   if (fdatasync(file.fd) != 0 && errno != EINVAL) cannot("write", path);
+}
+
+UnnamedFile::UnnamedFile() : fd(memfd_create("halyard", MFD_CLOEXEC)) {
+  if (fd < 0) cannot("create", kUnnamed);
+}
+
+UnnamedFile::~UnnamedFile() { close(fd); }
+
+void UnnamedFile::write(std::string_view text) const {
+  if (const int error = write_all(fd, text)) cannot("write", kUnnamed, error);
+}
+
+std::string UnnamedFile::read() const {
+  lseek(fd, 0, SEEK_SET);
+  return read_all(fd, kUnnamed, SIZE_MAX);
 }
 
 TemporaryDirectory::TemporaryDirectory(const Path& parent) {

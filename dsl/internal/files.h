@@ -20,6 +20,20 @@ void write_file(const Path& path, const std::vector<std::string_view>& pieces);
 // once.
 void append_line(const Path& path, std::string_view line);
 
+// Carries text from a child process. It has no name, so even a kill leaves nothing behind.
+class UnnamedFile {
+ public:
+  UnnamedFile();
+  ~UnnamedFile();
+  UnnamedFile(const UnnamedFile&) = delete;
+  UnnamedFile& operator=(const UnnamedFile&) = delete;
+
+  void write(std::string_view text) const;
+  std::string read() const;
+
+  const int fd;
+};
+
 // A new directory inside another. It is removed with all that it holds.
 class TemporaryDirectory {
  public:

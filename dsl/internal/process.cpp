@@ -1,6 +1,5 @@
 #include "dsl/internal/process.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -36,14 +35,14 @@ void limit_life(pid_t parent, double seconds) {
 
 }  // namespace
 
-void run_forked(const std::function<void()>& function, const Path& directory, double seconds) {
-  const Path log = directory / "log";
+void run_forked(const std::function<void()>& function, double seconds) {
+  const UnnamedFile log;
   const pid_t parent = getpid(), child = fork();
   if (child < 0) fail("cannot start a process: {}", std::strerror(errno));
   if (child == 0) {
     limit_life(parent, seconds);
-    const int fd = open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666);
-    if (fd < 0 || dup2(fd, STDOUT_FILENO) < 0 || dup2(fd, STDERR_FILENO) < 0) _exit(1);
+    const int fd = log.fd;
+    if (dup2(fd, STDOUT_FILENO) < 0 || dup2(fd, STDERR_FILENO) < 0) _exit(1);
     try {
       function();
       _exit(0);
@@ -62,7 +61,7 @@ void run_forked(const std::function<void()>& function, const Path& directory, do
   using enum ChildError::Ending;
   if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
     throw ChildError(timed_out, fmt::format("it took more than {} s", seconds));
-  const std::string printed = read_file(log).substr(0, 4000);
+  const std::string printed = log.read().substr(0, 4000);
   if (WIFEXITED(status)) throw ChildError(failed, printed);
   throw ChildError(crashed, printed + (printed.empty() ? "" : " ") + strsignal(WTERMSIG(status)));
 }
@@ -73,12 +72,10 @@ void run_program(const std::vector<std::string>& command, const Path& directory)
   for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
   argv.push_back(nullptr);
   within(command[0], [&] {
-    run_forked(
-        [&] {
-          if (chdir(directory.c_str()) == 0) execvp(argv[0], argv.data());
-          fail("cannot run it: {}", std::strerror(errno));
-        },
-        directory);
+    run_forked([&] {
+      if (chdir(directory.c_str()) == 0) execvp(argv[0], argv.data());
+      fail("cannot run it: {}", std::strerror(errno));
+    });
   });
 }
 

@@ -15,12 +15,12 @@ class ChildError : public Error {
   Ending ending;
 };
 
-// No shell sees the arguments. The child runs in `directory`, and may leave a log there.
+// No shell sees the arguments. The child runs in `directory`.
 void run_program(const std::vector<std::string>& command, const Path& directory);
 
 // Runs a function in a copy of this process, so that neither its state nor its crash reaches us.
 // It is ended after so many seconds, unless that is 0.
-void run_forked(const std::function<void()>& function, const Path& directory, double seconds = 0);
+void run_forked(const std::function<void()>& function, double seconds = 0);
 
 // On so many threads, or with 0 on one for each CPU. Stops at the first failure, and throws it.
 void run_jobs(const std::vector<std::function<void()>>& jobs, int threads);

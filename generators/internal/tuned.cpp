@@ -88,6 +88,13 @@ Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double
           !fallback->definition().interface.relaxes_order,
           [=](const Space::Point& point) {
             return build(recipe, *fallback, space.settings(point), time_limit);
+          },
+          [=](const Space::Point& point) -> std::string {
+            try {
+              return fingerprint(*with_knobs(recipe, *fallback, space.settings(point)));
+            } catch (const Error&) {
+              return "";
+            }
           }};
 }
 

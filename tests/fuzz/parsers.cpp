@@ -1,5 +1,6 @@
 #include "tests/fuzz/parsers.h"
 
+#include "dsl/internal/catalog.h"
 #include "dsl/internal/log.h"
 #include "generators/internal/manifest/manifest.h"
 #include "generators/internal/safetensors.h"
@@ -23,17 +24,20 @@ void expression(const std::string& text) {
 
 // What loads must print as text that loads as the same.
 void schedule(const std::string& text) {
-  const ScheduleHeader header = read_header(text, "fuzz");
-  const CustomizeOptions options{.target = header.gpu ? "cuda" : "cpu"};
-  Schedule s = customize(header.op, options);
-  s.load(text);
-  Schedule again = customize(header.op, options);
+  static std::map<std::pair<std::string, bool>, std::shared_ptr<Log>> empty;
+  const auto [op, gpu] = read_header(text, "fuzz");
+  if (!empty.contains({op, gpu}))
+    empty.emplace(std::pair(op, gpu), find_operator(op).unscheduled(
+                                          {}, host_target(gpu ? Backend::cuda : Backend::cpu)));
+  Log s = *empty.at({op, gpu}), again = s;
+  s.load(text, "fuzz", "", false);
   try {
-    again.load(s.text());
+    again.load(s.text(), "printed", "", false);
   } catch (const Error& e) {
     throw std::logic_error(e.what());
   }
   if (again.text() != s.text()) throw std::logic_error("it prints as another schedule");
+  s.check();
 }
 
 void safetensors(const std::string& bytes) { parse_safetensors(bytes, {"x", "weight"}); }

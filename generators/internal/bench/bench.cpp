@@ -8,21 +8,18 @@ namespace {
 constexpr RaceRules kRules = {7, 41, 0.4};
 
 // The default, and then this device's winner if there is one.
-std::vector<Space::Point> contenders(const Subject& subject, const std::vector<Record>& winners,
-                                     std::string& schedule) {
+std::vector<Space::Point> contenders(const Subject& subject, const std::vector<Record>& winners) {
   const auto winner = std::ranges::find(winners, subject.key, &Record::key);
-  if (winner == winners.end()) return {subject.space.origin()};
-  schedule = winner->schedule;
-  return {subject.space.origin(),
-          subject.space.find(winner->knobs).value_or(subject.space.origin())};
+  if (winner == winners.end() || subject.has_outgrown(*winner)) return {subject.space.origin()};
+  return {subject.space.origin(), *subject.space.find(winner->knobs)};
 }
 
 // Each kernel once, and all at once, so that the timing has a quiet machine.
 void compile_ahead(const std::vector<Subject>& subjects, const std::vector<Record>& winners) {
   std::set<std::tuple<std::string, std::string, Space::Point>> seen;
   std::vector<std::function<void()>> jobs;
-  for (std::string ignored; const Subject& s : subjects) {
-    for (const Space::Point& point : contenders(s, winners, ignored)) {
+  for (const Subject& s : subjects) {
+    for (const Space::Point& point : contenders(s, winners)) {
       if (seen.emplace(s.key.definition, s.key.type, point).second)
         jobs.emplace_back([&s, point] { s.build(point); });
     }
@@ -31,15 +28,9 @@ void compile_ahead(const std::vector<Subject>& subjects, const std::vector<Recor
 }
 
 void measure(const Subject& subject, const std::vector<Record>& winners, Measured& m) {
-  std::string schedule;
   std::vector<KernelFile> kernels;
-  for (const Space::Point& point : contenders(subject, winners, schedule)) {
+  for (const Space::Point& point : contenders(subject, winners)) {
     const Candidate built = subject.build(point);
-    if (!kernels.empty() && built.schedule != schedule) {
-      fmt::print(stderr, "{}: its record is stale: its knobs give another schedule now\n",
-                 subject.title);
-      break;
-    }
     if (built.status != Record::Status::ok) fail("{}", built.message);
     kernels.push_back(built.kernel);
   }
@@ -69,6 +60,10 @@ void measure_all(const BenchCommand& command, const std::vector<Row>& rows, Repo
   }
   report_stale(subjects, records);
   const std::vector<Record> winners = winners_of(records);
+  const auto is_of_another = [&](const Record& r) { return r.key.device != report.device.name; };
+  if (const auto others = std::ranges::count_if(winners, is_of_another); others > 0)
+    fmt::print(stderr, "{} winners are left out, as they are not of {}\n", others,
+               quote(report.device.name));
   say("Compiling what is not in the cache");
   compile_ahead(subjects, winners);
   const std::vector<double>& given = command.ceilings;

@@ -89,12 +89,14 @@ void refuse_faults(const Faults& faults) {
   if (faults.errors() > 0) fail("the workloads have faults:\n{}", trimmed(faults.text(false)));
 }
 
+bool has_label(const Row& row, const std::string& pattern) {
+  return pattern == row.label || fnmatch(pattern.c_str(), row.label.c_str(), FNM_CASEFOLD) == 0;
+}
+
 bool is_wanted(const Row& row, const WorkloadFlags& flags) {
-  const auto has_label = [&](const std::string& pattern) {
-    return pattern == row.label || fnmatch(pattern.c_str(), row.label.c_str(), FNM_CASEFOLD) == 0;
-  };
+  const auto matches = [&](const std::string& pattern) { return has_label(row, pattern); };
   const auto has_type = [&](const std::string& dtype) { return parse_dtype(dtype) == row.dtype; };
-  return (flags.labels.empty() || std::ranges::any_of(flags.labels, has_label)) &&
+  return (flags.labels.empty() || std::ranges::any_of(flags.labels, matches)) &&
          (flags.dtypes.empty() || std::ranges::any_of(flags.dtypes, has_type));
 }
 
@@ -142,8 +144,12 @@ std::vector<Row> find_rows(const WorkloadFlags& flags) {
   std::vector<Row> rows =
       flags.workloads.empty() ? listed_rows(loaded, flags) : given_rows(loaded, flags);
   refuse_faults(loaded.faults);
+  for (const std::string& pattern : flags.labels) {
+    if (std::ranges::none_of(rows, [&](const Row& row) { return has_label(row, pattern); }))
+      fail("no workload has a label like {}: `bench --list` shows them", quote(pattern));
+  }
   std::erase_if(rows, [&](const Row& row) { return !is_wanted(row, flags); });
-  if (rows.empty()) fail("no workload has such a label and type: `bench --list` shows them");
+  if (rows.empty()) fail("no workload has such a type: `bench --list` shows them");
   return rows;
 }
 

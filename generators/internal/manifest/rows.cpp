@@ -187,7 +187,10 @@ class Binding {
     }
     for (const Formula& rule : entry_.shape_rules) {
       attempt(rule, [&] {
-        if (!evaluate(rule.expression).truth()) fail("the rule does not hold");
+        const Value result = evaluate(rule.expression);
+        // A stray comma would make a tuple of it, and so make it hold for ever.
+        if (!result.is_number()) fail("it gives {:.200}, expected True or False", result.text());
+        if (!result.truth()) fail("the rule does not hold");
       });
     }
     const auto check_cost = [&] {

@@ -25,7 +25,8 @@ std::vector<DType> possible_types(const Interface& op, int tensor);
 // Every parameter, given these and the defaults. One that is unset is None.
 Scope param_values(const Interface& op, const std::map<std::string, Setting>& given);
 
-// With `whole`, the entry may leave out nothing. Says whether there was no fault.
+// With `whole`, the entry may leave out nothing. Says whether its tensors are the operator's,
+// so that its workloads can be tried.
 bool check_signature(const Entry& entry, const Interface& op, bool whole, Faults& faults);
 
 // The workload's own faults go to `of_workload`, and those of the entry's formulas to `of_entry`.

@@ -31,8 +31,9 @@ class Checker {
   Checker(const Entry& entry, const Interface& op, bool whole, Faults& faults)
       : entry_(entry), op_(op), whole_(whole), faults_(faults) {}
 
-  // What is updated in place is in both lists.
-  void tensors(const std::vector<TensorEntry>& listed, const char* kind, Role other) const {
+  // What is updated in place is in both lists. Says whether the names are right.
+  bool tensors(const std::vector<TensorEntry>& listed, const char* kind, Role other) const {
+    bool named = true;
     std::vector<std::string> known;
     for (int t = 0; t < op_.signature.tensors.count; ++t) {
       const runtime::TensorSpec& spec = op_.signature.tensors[t];
@@ -43,11 +44,15 @@ class Checker {
         tensor(listed[i], t, optional);
       } else if (whole_ || !optional) {
         fault(entry_.line, "the {} {} is missing", kind, name);
+        named &= optional;
       }
     }
     for (const TensorEntry& t : listed) {
-      if (std::ranges::count(known, t.name) == 0) fault(t.line, "{}", unknown(kind, t.name, known));
+      if (std::ranges::count(known, t.name) > 0) continue;
+      fault(t.line, "{}", unknown(kind, t.name, known));
+      named = false;
     }
+    return named;
   }
 
   void params() const {
@@ -127,12 +132,11 @@ std::vector<DType> possible_types(const Interface& op, int tensor) {
 }
 
 bool check_signature(const Entry& entry, const Interface& op, bool whole, Faults& faults) {
-  const size_t before = faults.errors();
   const Checker check(entry, op, whole, faults);
-  check.tensors(entry.inputs, "input", Role::output);
-  check.tensors(entry.outputs, "output", Role::input);
+  const bool inputs = check.tensors(entry.inputs, "input", Role::output);
+  const bool outputs = check.tensors(entry.outputs, "output", Role::input);
   check.params();
-  return faults.errors() == before;
+  return inputs && outputs;
 }
 
 }  // namespace halyard::internal

@@ -16,10 +16,9 @@ inline std::string to_text(const Json& json, int indent = -1) {
 
 // What f returns in a copy of this process. Throws as run_forked does.
 inline Json ask_child(double time_limit, const std::function<Json()>& f) {
-  const TemporaryDirectory directory(std::filesystem::temp_directory_path());
-  const Path answer = directory.path() / "answer";
-  run_forked([&] { write_file(answer, {to_text(f())}); }, directory.path(), time_limit);
-  return Json::parse(read_file(answer));
+  const UnnamedFile answer;
+  run_forked([&] { answer.write(to_text(f())); }, time_limit);
+  return Json::parse(answer.read());
 }
 
 }  // namespace halyard::internal

@@ -40,6 +40,7 @@ inline void add_tune_flags(CLI::App& app, TuneOptions& o) {
   app.add_option("--strategy", o.strategy, "How to search (default: model)")
       ->transform(CLI::IsMember({"model", "random"}, CLI::ignore_case));
   app.add_option("--seed", o.seed, "Of the search");
+  app.add_flag("--retry", o.retry, "Try again the settings that are recorded as failing");
   add_threads_flag(app, o.threads);
   app.add_flag("-q,--quiet", o.quiet, "Show no progress");
 }

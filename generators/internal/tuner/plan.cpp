@@ -53,8 +53,10 @@ Subject subject_of(const Json& json, const Path& directory) {
     problem.tensors.emplace_back();
     if (!t.is_null()) problem.tensors.back() = {t.at(0), t.at(1)};
   }
+  Space space{json.at("knobs")};
   const auto candidates = std::make_shared<Candidates>();
   for (const Json& c : json.at("candidates")) {
+    space.only.insert(c.at(0).get<Space::Point>());
     const std::string function = c.at(3);
     const Candidate& added = (*candidates)[c.at(0)] = {
         c.at(1), c.at(2), {directory / (function + ".so"), function}, c.at(4)};
@@ -66,10 +68,10 @@ Subject subject_of(const Json& json, const Path& directory) {
           json.at("key"),
           {json.at("backend"), json.at("isa")},
           problem,
-          {json.at("knobs")},
+          space,
           json.at("exact"),
           [=](const Space::Point& point) { return candidates->at(point); },
-          [=](const Space::Point& point) { return candidates->contains(point); }};
+          [=](const Space::Point& point) { return candidates->at(point).schedule; }};
 }
 
 }  // namespace

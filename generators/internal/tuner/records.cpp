@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <ranges>
+#include <set>
 
 #include "dsl/internal/text.h"
 #include "generators/internal/measure/child.h"
@@ -64,6 +65,9 @@ Record record_of(const Json& json) {
     r.gain = positive(json, "gain");
   }
   if (r.is_verdict()) r.time = static_cast<int64_t>(positive(json, "time"));
+  if (!json.contains("overrules")) return r;
+  for (const Json& time : member(json, "overrules", &Json::is_array, "a list"))
+    r.overrules.push_back(static_cast<int64_t>(positive({{"overrules", time}}, "overrules")));
   return r;
 }
 
@@ -79,6 +83,7 @@ std::string line_of(const Record& r) {
   if (!r.schedule.empty()) json["schedule"] = r.schedule;
   if (!r.part.empty()) json["part"] = r.part;
   if (r.is_verdict()) json["time"] = r.time;
+  if (!r.overrules.empty()) json["overrules"] = r.overrules;
   return to_text(json) + "\n";
 }
 
@@ -127,6 +132,8 @@ std::vector<Record> parse_records(std::string_view bytes, const std::string& sou
   std::string text = within(source, [&] { return decode_text(bytes); });
   // Files are joined as they are: with a byte-order mark, or with no end to their last line.
   replace_all(text, "\xef\xbb\xbf{", "{");
+  // After a loss of power, zeros may stand where the end of a line was to go.
+  std::erase(text, '\0');
   std::vector<Record> records;
   for (int number = 0; const auto line : std::views::split(text, '\n')) {
     const std::string place = fmt::format("{}:{}", source, ++number);
@@ -150,23 +157,25 @@ std::vector<Record> read_records(const Path& path) {
   return records;
 }
 
-std::vector<Record> winners_of(const std::vector<Record>& records) {
-  std::vector<const Record*> verdicts;
-  for (const Record& record : records) {
-    if (record.is_verdict()) verdicts.push_back(&record);
-  }
-  std::ranges::sort(verdicts, {},
-                    [](const Record* r) { return std::tie(r->time, r->gain, r->knobs); });
-  std::map<RecordKey, std::map<std::string, const Record*>> standing;
-  for (const Record* verdict : verdicts) {
-    if (verdict->part.empty()) standing[verdict->key].clear();
-    standing[verdict->key][verdict->part] = verdict;
+std::vector<Record> standing_winners(const std::vector<Record>& records) {
+  std::set<std::pair<RecordKey, int64_t>> overruled;
+  for (const Record& r : records) {
+    for (const int64_t time : r.overrules) overruled.emplace(r.key, time);
   }
   std::vector<Record> winners;
-  for (const auto& [key, parts] : standing) {
-    const Record* best = std::ranges::max(parts | std::views::values, {}, &Record::gain);
-    if (best->status == Status::winner) winners.push_back(*best);
-  }
+  std::ranges::copy_if(records, std::back_inserter(winners), [&](const Record& r) {
+    return r.status == Status::winner && !overruled.contains({r.key, r.time});
+  });
+  std::ranges::sort(winners, {},
+                    [](const Record& r) { return std::tuple(-r.gain, r.time, r.knobs); });
+  return winners;
+}
+
+std::vector<Record> winners_of(const std::vector<Record>& records) {
+  std::map<RecordKey, Record> best;
+  for (const Record& r : standing_winners(records)) best.emplace(r.key, r);
+  std::vector<Record> winners;
+  for (const auto& entry : best) winners.push_back(entry.second);
   return winners;
 }
 

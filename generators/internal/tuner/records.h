@@ -40,12 +40,13 @@ struct Record {
   std::string label;
   Status status = Status::ok;
   Knobs knobs = {};
-  double seconds = 0, gain = 0;  // for a call; and the default's time over that
-  std::string message = {};      // of a trial that is not ok
-  std::string schedule = {};     // a winner's own fingerprint
-  std::string part = {};         // of a verdict, unless it is on the whole space: "0/2"
-  int64_t time = 0;              // of a verdict, in milliseconds since 1970
-  std::string place = {};        // FILE:LINE, if it was read
+  double seconds = 0, gain = 0;         // for a call; and the default's time over that
+  std::string message = {};             // of a trial that is not ok
+  std::string schedule = {};            // a winner's own fingerprint
+  std::string part = {};                // of a verdict, unless it is on the whole space: "0/2"
+  int64_t time = 0;                     // of a verdict, in milliseconds since 1970
+  std::vector<int64_t> overrules = {};  // the times of the winners that a verdict replaces
+  std::string place = {};               // FILE:LINE, if it was read
 
   bool is_verdict() const { return status >= Status::winner; }
 };
@@ -58,8 +59,10 @@ std::vector<Record> parse_records(std::string_view bytes, const std::string& sou
 // The warnings are printed.
 std::vector<Record> read_records(const Path& path);
 
-// For each key that has one, whatever the order of the records. A verdict overrules the earlier
-// ones on the same part of the space, and the best of the rest wins.
+// The winners that no verdict overrules, the greatest gain first, whatever the order of the
+// records.
+std::vector<Record> standing_winners(const std::vector<Record>& records);
+// The first of those for each key.
 std::vector<Record> winners_of(const std::vector<Record>& records);
 
 class RecordFile {

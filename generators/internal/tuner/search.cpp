@@ -6,7 +6,6 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
-#include <set>
 
 namespace halyard::internal {
 namespace {
@@ -114,6 +113,7 @@ class Model {
 // Every point of a small space. Of a large one, some at random and the neighbours of some others.
 std::set<Point> sample(const Space& space, const std::vector<Point>& centres,
                        std::mt19937& random) {
+  if (!space.only.empty()) return space.only;
   std::set<Point> points;
   const bool all = space.size() <= kMaxPool;
   for (size_t i = 0; i < (all ? static_cast<size_t>(space.size()) : kMaxPool); ++i) {

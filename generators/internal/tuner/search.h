@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,10 @@ struct Space {
 
   // The first of a knob's values is its default.
   std::vector<std::pair<std::string, std::vector<int>>> knobs;
+  // If there are any, no other point can be had.
+  std::set<Point> only = {};
 
+  bool has(const Point& point) const { return only.empty() || only.contains(point); }
   double size() const;
   Point origin() const { return Point(knobs.size()); }
   Knobs settings(const Point& point) const;

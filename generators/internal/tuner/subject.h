@@ -28,7 +28,14 @@ struct Subject {
 
   // May be called from several threads at once.
   std::function<Candidate(const Space::Point&)> build;
-  std::function<bool(const Space::Point&)> is_available = [](const Space::Point&) { return true; };
+  // What build() would give as `schedule`, without compiling. Empty if the setting is refused.
+  std::function<std::string(const Space::Point&)> schedule_of;
+
+  // Whether a winner's knobs are gone, or give another schedule now.
+  bool has_outgrown(const Record& winner) const {
+    const std::optional<Space::Point> point = space.find(winner.knobs);
+    return !point || (space.has(*point) && schedule_of(*point) != winner.schedule);
+  }
 };
 
 // Compiles the default and up to `count` other candidates for each subject, into a directory that

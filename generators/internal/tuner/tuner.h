@@ -11,10 +11,10 @@ struct TuneOptions {
   int trials = 0;  // for each subject, with those that are recorded; 0 for no limit
   int jobs = 0, threads = 0;
   unsigned seed = 0;
-  bool quiet = false;
+  bool retry = false, quiet = false;
 };
 
-// Prints how many records each has that were made for another definition.
+// Prints which of their records are stale.
 void report_stale(const std::vector<Subject>& subjects, const std::vector<Record>& records);
 
 // `start` is when the budget began, by seconds_now().
