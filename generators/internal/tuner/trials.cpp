@@ -4,7 +4,6 @@
 #include <cmath>
 #include <ranges>
 
-#include "dsl/internal/text.h"
 #include "generators/internal/measure/race.h"
 
 namespace halyard::internal {
