@@ -8,9 +8,10 @@ namespace {
 using Kind = Expression::Kind;
 
 // The branch that the parameters pick.
-const Expression& chosen(const Expression& pattern, const Scope& scope) {
-  if (pattern.kind != Kind::conditional) return pattern;
-  return chosen(pattern.operands[pattern.operands[1].evaluate(scope).truth() ? 0 : 2], scope);
+const Expression& chosen(const Expression* pattern, const Scope& scope) {
+  while (pattern->kind == Kind::conditional)
+    pattern = &pattern->operands[pattern->operands[1].evaluate(scope).truth() ? 0 : 2];
+  return *pattern;
 }
 
 // The axes that `...` stands for, if the pattern has it and the shape has enough.
@@ -27,7 +28,7 @@ std::optional<Extents> rest_of(const Expression& pattern, const Extents& shape) 
 void ShapeScope::bind(const std::string& tensor, const Extents& shape, const Expression* pattern) {
   scope[tensor] = Value::of(Value::Kind::tensor, shape);
   if (pattern == nullptr) return;
-  const Expression& list = chosen(*pattern, scope);
+  const Expression& list = chosen(pattern, scope);
   if (list.kind != Kind::sequence) return;
   if (std::ranges::count(list.operands, Kind::ellipsis, &Expression::kind) > 1)
     fail("a shape has at most one ...");
@@ -67,11 +68,11 @@ Extents ShapeScope::extents_of(const Expression& pattern,
 }
 
 Extents ShapeScope::infer(const Expression& pattern) const {
-  return extents_of(chosen(pattern, scope), first_rest_);
+  return extents_of(chosen(&pattern, scope), first_rest_);
 }
 
 void ShapeScope::verify(const Extents& shape, const Expression& pattern) const {
-  const Expression& list = chosen(pattern, scope);
+  const Expression& list = chosen(&pattern, scope);
   const Extents expected = extents_of(list, rest_of(list, shape));
   if (expected != shape)
     fail("it is [{}], and the shape is [{}]", fmt::join(expected, ", "), fmt::join(shape, ", "));
