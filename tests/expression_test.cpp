@@ -126,7 +126,7 @@ std::string random_expression(std::mt19937& rng, int depth) {
 }
 
 TEST(Expressions, AgreeWithPythonOnRandomOnes) {
-  std::mt19937 rng(1);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 rng(1);
   std::vector<std::string> texts(5000);
   for (std::string& text : texts) text = random_expression(rng, 4);
   const Scratch scratch;

@@ -146,14 +146,17 @@ int main(void) {
 
 TEST_F(GpuLibrary, TheKitIsSmallAndRunsWithoutHalide) {
   succeed("\"$source/tools/pack_kit.sh\" \"$halyard\" " + shell_word(LIBRARY_TESTS) +
-          " kit.tar.gz && tar xf kit.tar.gz");
+          " kit.tar.gz relu --workload '{x_shape: [2, 64], dtypes: [f32]}' --trials 1 && tar xf "
+          "kit.tar.gz");
   EXPECT_LT(file_size(scratch.path / "kit.tar.gz"), 50'000'000);
-  EXPECT_EQ(succeed("readelf -d halyard-kit/lib*.so halyard-kit/library_tests | grep -iE "
+  EXPECT_EQ(succeed("readelf -d halyard-kit/lib*.so halyard-kit/library_tests "
+                    "halyard-kit/halyard_tune | grep -iE "
                     "'halide|fmt|gtest' || true"),
             "");
   SKIP_WITHOUT(Backend::cuda);
   succeed("halyard-kit/run --only tests --tests 'Cuda.*:*Matches*rope_cuda_bf16'");
   EXPECT_THAT(scratch.read("results.json"), HasSubstr("\"passed\": true"));
+  EXPECT_THAT(succeed("halyard-kit/halyard_tune halyard-kit/candidates"), HasSubstr("(1 trials)"));
 }
 
 // Each kernel of an operator, and its PTX.

@@ -120,7 +120,7 @@ const Space kSpace{{{"a", {1, 2, 4, 8, 16}},
 TEST(Search, TriesEachAllowedPointOnce) {
   const Space space{{kSpace.knobs[0], kSpace.knobs[1]}};
   for (const Strategy strategy : {Strategy::model, Strategy::random}) {
-    std::mt19937 rng(0);  // NOLINT(bugprone-random-generator-seed)
+    std::mt19937 rng(0);
     Results results;
     const auto allowed = [](const Space::Point& point) { return point[0] != 1; };
     for (int round = 0; round < 10; ++round) {
@@ -134,7 +134,7 @@ TEST(Search, TriesEachAllowedPointOnce) {
 
 TEST(Search, FindsTheFewPointsThatAHugeSpaceHas) {
   const Space space{{20, kSpace.knobs[0]}, {Space::Point(20, 1), Space::Point(20, 3)}};
-  std::mt19937 rng(0);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 rng(0);
   EXPECT_THAT(propose(
                   Strategy::model, space, {}, [](const auto&) { return true; }, 9, rng),
               testing::UnorderedElementsAreArray(space.only));

@@ -254,7 +254,7 @@ TEST_F(Tune, RefusesWrongFlagsAndLeavesOtherFilesAlone) {
 }
 
 Problem product_of(int64_t rows) {
-  std::mt19937 rng(0);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 rng(0);
   return {"matmul",
           {{"a", random_values({rows, 300}, f32, rng)}, {"b", random_values({300, 7}, f32, rng)}}};
 }

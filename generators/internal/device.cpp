@@ -27,6 +27,7 @@ class Cuda final : public Device {
     must("cuStreamCreate", &context.cuda_stream, kNonBlocking);
     must("cuCtxPopCurrent_v2", &popped);
   }
+  // NOLINTNEXTLINE(bugprone-exception-escape): a driver that makes contexts can destroy them
   ~Cuda() override { call("cuCtxDestroy_v2", driver_context); }
 
   std::shared_ptr<void> allocate(size_t bytes) override {
@@ -75,6 +76,7 @@ class Opencl final : public Device {
     driver_context = create("clCreateContext", nullptr, 1, &device, nullptr, nullptr);
     context.opencl_queue = create("clCreateCommandQueue", driver_context, device, uint64_t{0});
   }
+  // NOLINTNEXTLINE(bugprone-exception-escape): as above
   ~Opencl() override {
     call("clFinish", context.opencl_queue);
     call("clReleaseCommandQueue", context.opencl_queue);

@@ -60,7 +60,7 @@ void fill(const runtime::Call& call, int tensor, std::span<char> memory) {
     for (size_t i = 0; i < count; ++i) store(i, range - 1 - ((count - 1 - i) % range));
     return;
   }
-  std::mt19937_64 random(tensor);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937_64 random(tensor);
   for (size_t i = 0; i < std::min(count, kPeriod); ++i) {
     const uint64_t bits = random();
     const double magnitude = std::max(static_cast<double>(bits >> 11) * 0x1p-53, 0x1p-14);

@@ -16,7 +16,7 @@ using SignatureWords = std::array<int16_t, sizeof(runtime::Signature) / 2>;
 
 // With no results to go by, the model spreads its points over the space.
 std::vector<Space::Point> points_to_export(const Space& space, size_t count) {
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(0);
   const bool takes_all = space.size() <= static_cast<double>(count + 1);
   std::vector<Space::Point> points = propose(
       takes_all || count > 64 ? Strategy::random : Strategy::model, space, {},
