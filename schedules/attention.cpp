@@ -69,8 +69,10 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
 // Each key and value is used just a few times, so the vectors lie along them as they are in memory.
 void schedule_decode(Schedule& s, const Inputs& in) {
   const int rows = s.variant("path", "one_row") ? 1 : 4;
+  // Two cache lines of a value in f32.
+  const int vectors = std::min(32 / s.lanes().value(), 4);
   const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4})}},
-      by_col{{"row", rows}, {"col", s.knob("vectors", {wide_vectors(s), 1, 2, 4}) * s.lanes()}};
+      by_col{{"row", rows}, {"col", s.knob("vectors", {vectors, 1, 2, 4}) * s.lanes()}};
   s.resize("rows", rows);
   const Size keys = s.knob("keys", {64, 8, 16, 32, 128});
   s.resize("keys", keys);

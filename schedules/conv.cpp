@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
@@ -33,8 +31,8 @@ void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>&
 // Returns the loop over tasks, each of which has some tiles of rows, and by default this many
 // features.
 Name share_tiles(Schedule& s, const Tile& tile, const Size& tiles, int features) {
-  const int usual = std::max(features / tile.cols.size.value(), 1);
-  const Size panels = s.knob("task_panels", {usual, 1, 2, 4, 8, 16});
+  const Size wanted = s.knob("task_features", {features, 16, 32, 64, 128, 256});
+  const Size panels = (wanted + tile.cols.size - 1) / tile.cols.size;
   block_tiles(s, "y", {tile.rows, tile.cols});
   const auto [down, across, row, col] =
       s.tile("y." + tile.rows.loop + "_outer", "y.feature_outer", tiles, panels);
@@ -121,7 +119,8 @@ void schedule_winograd(Schedule& s) {
   move_inside(s, "sum", {"feature", "patch"});
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"k"});
-  unroll_depth(s, "sum.k", 4);
+  // Four steps of the larger tile would be more than may be unrolled.
+  unroll_depth(s, "sum.k", s.registers() > 16 ? 1 : 4);
 
   move_inside(s, "y", {"patch", "feature", "row", "col"});
   s.compute_at("sum", share_tiles(s, tile, s.knob("task_tiles", {4, 1, 2, 3, 8}), 64));

@@ -8,8 +8,13 @@ namespace halyard {
 
 void schedule_elementwise_cpu(Schedule& s) { schedule_pointwise(s, "y"); }
 
-// For the activations of a transformer, whose rows are long.
-void schedule_activation_cpu(Schedule& s) { schedule_pointwise(s, "y", wide_vectors(s)); }
+// A long chain of arithmetic wants more vectors in flight. That leaves more of a row to its scalar
+// tail, but a transformer's rows are long.
+void schedule_activation_cpu(Schedule& s) {
+  s.parallel("y.row");
+  s.vectorize("y.col", s.knob("width", {32, 16, 64}));
+  s.stream("y");
+}
 
 void schedule_elementwise_gpu(Schedule& s) { schedule_pointwise_gpu(s, "y"); }
 

@@ -1,6 +1,5 @@
 #include "schedules/recipes.h"
 
-#include <algorithm>
 #include <optional>
 
 namespace halyard {
@@ -38,11 +37,9 @@ void follow_last_axis(Schedule& s, const Name& stage) {
   if (s.variant("path", "last")) move_inside(s, stage, {"col"});
 }
 
-int wide_vectors(const Schedule& s) { return std::min(32 / s.lanes().value(), 4); }
-
-void vectorize_store(Schedule& s, const Name& output, int vectors) {
-  s.vectorize(s.get_loops()[output].loops().back(),
-              s.knob("vectors", {vectors, 1, 2, 4}) * s.lanes());
+void vectorize_store(Schedule& s, const Name& output) {
+  // Two vectors of f32 fill one of a 16-bit type.
+  s.vectorize(s.get_loops()[output].loops().back(), s.knob("vectors", {2, 1, 4}) * s.lanes());
   if (s.knob("stream", {1, 0}).value() != 0) s.stream(output);
 }
 
@@ -67,10 +64,10 @@ void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& r
   }
 }
 
-void schedule_pointwise(Schedule& s, const Name& output, int vectors) {
+void schedule_pointwise(Schedule& s, const Name& output) {
   for (const Name& stage : other_stages(s, output)) s.compute_inline(stage);
   parallel_rows(s, output);
-  vectorize_store(s, output, vectors);
+  vectorize_store(s, output);
 }
 
 void schedule_rows(Schedule& s, const Name& output, const Name& input) {

@@ -16,13 +16,8 @@ void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>&
 // 1, puts `col` innermost.
 void follow_last_axis(Schedule& s, const Name& stage);
 
-// How many vectors hold two cache lines of f32, or at most four.
-int wide_vectors(const Schedule& s);
-
-// Vectorises the innermost loop of a stage that stores an output, and lets it stream. Two vectors
-// of f32 fill one of a 16-bit type. More hide a long chain of arithmetic, but leave more of a row
-// to its tail, which is scalar.
-void vectorize_store(Schedule& s, const Name& output, int vectors = 2);
+// Vectorises the innermost loop of a stage that stores an output, and lets it stream.
+void vectorize_store(Schedule& s, const Name& output);
 
 // Shares out the loops of a stage from its outermost down to `last`, which is returned as it then
 // is.
@@ -33,7 +28,7 @@ Name parallel_through(Schedule& s, const Name& stage, const Name& last);
 void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& row, int rank = 1);
 
 // The whole schedule, for an operator with one output and no reductions.
-void schedule_pointwise(Schedule& s, const Name& output, int vectors = 2);
+void schedule_pointwise(Schedule& s, const Name& output);
 
 // The whole schedule, for an operator with one output whose other stages each work along a row.
 // Each row of `input` comes from memory once, while the row before is being stored.
