@@ -72,16 +72,16 @@ void schedule_decode(Schedule& s, const Inputs& in) {
   // Two cache lines of a value in f32.
   const int vectors = std::min(32 / s.lanes().value(), 4);
   const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4})}},
-      by_col{{"row", rows}, {"col", s.knob("vectors", {vectors, 1, 2, 4}) * s.lanes()}};
+      by_col{{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}};
   s.resize("rows", rows);
-  const Size keys = s.knob("keys", {64, 8, 16, 32, 128});
+  const Size keys = s.knob("decode_keys", {64, 8, 16, 32, 128});
   s.resize("keys", keys);
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
   s.compute_inline("values");
   // While one key is used, a later one is on its way.
-  const Size ahead = s.knob("ahead", {16, 4, 8, 32, 64});
+  const Size ahead = s.knob("decode_ahead", {16, 4, 8, 32, 64});
   s.prefetch(in.k, "scores.key", ahead);
   s.prefetch(in.v, "weighted.key", ahead);
   block_tiles(s, "scores", {by_key.rows, by_key.cols});

@@ -123,7 +123,7 @@ void schedule_winograd(Schedule& s) {
   unroll_depth(s, "sum.k", s.registers() > 16 ? 1 : 4);
 
   move_inside(s, "y", {"patch", "feature", "row", "col"});
-  s.compute_at("sum", share_tiles(s, tile, s.knob("task_tiles", {4, 1, 2, 3, 8}), 64));
+  s.compute_at("sum", share_tiles(s, tile, s.knob("patch_tiles", {4, 1, 2, 3, 8}), 64));
   move_inside(s, "y", {"patch_inner", "feature_outer_inner", "feature_inner"});
   s.vectorize("y.feature_inner", s.lanes());
   move_inside(s, "y", {"row", "col", "feature_inner_inner"});
@@ -151,7 +151,7 @@ void schedule_depthwise_pixels(Schedule& s) {
 
 // NCHW: they lie along the lines.
 void schedule_depthwise_planes(Schedule& s) {
-  const Tile tile{{"row", s.knob("tile_rows", {8, 4, 7, 14})}, {"col", s.lanes()}};
+  const Tile tile{{"row", s.knob("tile_lines", {8, 4, 7, 14})}, {"col", s.lanes()}};
   s.prepack("filters");
   move_inside(s, "padded", {"row", "col"});
   s.block("padded");
@@ -161,7 +161,7 @@ void schedule_depthwise_planes(Schedule& s) {
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});
   const Name band =
-      parallel_through(s, "y", s.split("y.row_outer", s.knob("task_tiles", {8, 2, 16}))[0]);
+      parallel_through(s, "y", s.split("y.row_outer", s.knob("band_tiles", {8, 2, 16}))[0]);
   s.compute_at("padded", band);
   s.compute_at("sum", "y.row_outer_inner");
   s.reorder("y.row_inner", "y.col_outer");

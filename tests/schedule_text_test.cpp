@@ -35,6 +35,22 @@ TEST(ScheduleText, EveryBuiltInScheduleLoadsAsItselfOnAnotherInstructionSet) {
   }
 }
 
+// --knob sets a name in all of an operator's kernels.
+TEST(ScheduleText, ABuiltInKnobHasTheSameValuesInEveryKernel) {
+  using namespace internal;
+  for (const std::string& op : kOperators) {
+    const Recipe recipe = find_operator(op);
+    std::map<std::string, std::set<int>> seen;
+    for (const Variant& variant : variants_of(recipe.interface(), {bf16, {}})) {
+      const auto log = recipe.scheduled(variant, host_target());
+      for (const Knob& knob : log->knobs()) {
+        const std::set<int> values(knob.values.begin(), knob.values.end());
+        EXPECT_EQ(seen.emplace(knob.name, values).first->second, values) << op << " " << knob.name;
+      }
+    }
+  }
+}
+
 TEST(ScheduleText, AChosenKnobIsKept) {
   Schedule s = customize("rmsnorm", {.knobs = {{"rows", 2}}});
   s.load(kClean);
