@@ -71,7 +71,7 @@ void schedule_decode(Schedule& s, const Inputs& in) {
   const int rows = s.variant("path", "one_row") ? 1 : 4;
   // Two cache lines of a value in f32.
   const int vectors = std::min(32 / s.lanes().value(), 4);
-  const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4})}},
+  const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}},
       by_col{{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}};
   s.resize("rows", rows);
   const Size keys = s.knob("decode_keys", {64, 8, 16, 32, 128});

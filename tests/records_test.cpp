@@ -42,6 +42,12 @@ TEST_F(Records, AreWrittenAsTheyAreRead) {
   EXPECT_EQ(scratch.read("r"), kWinner + "\n");
 }
 
+TEST_F(Records, ThoseOfTheBuiltInOperatorsOpenWhole) {
+  const std::string text = succeed("cat \"$source\"/schedules/tuned/*.jsonl");
+  EXPECT_THAT(winners_of(parse(text)), SizeIs(std::ranges::count(text, '\n')));
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
 TEST_F(Records, JoinAsTheyAreSaved) {
   EXPECT_THAT(parse("\xef\xbb\xbf" + kWinner + "\r\n\r\n\xef\xbb\xbf" + kWinner + kWinner + " \n"),
               SizeIs(3));
