@@ -1,5 +1,6 @@
 // Replays both strategies of the tuner on the trials of a file of records, which should cover one
-// workload's whole space. Prints how far behind the best setting each is, over many seeds.
+// workload's whole space. Prints how far behind the best setting each is, over many seeds. The
+// model leaves little to chance, so each seed starts from another setting as its default.
 //
 //   halyard_search tuned.jsonl
 #include <cmath>
@@ -45,20 +46,27 @@ void replay(const Path& path) {
   fmt::print("{:.0f} settings. The default takes {:.2f} times as long as the first percentile.\n",
              space.size(), 1 / best);
 
+  table[space.origin()] = 1;
   for (const Strategy strategy : {Strategy::model, Strategy::random}) {
     std::map<int, Samples> behind;
     for (unsigned seed = 0; seed < kSeeds; ++seed) {
       std::mt19937 random(seed);
-      Results results = {{space.origin(), 1}};
+      Space moved = space;
+      for (auto& knob : moved.knobs) std::ranges::shuffle(knob.second, random);
+      const auto time = [&](const Space::Point& point) {
+        return table.at(space.find(moved.settings(point)).value());
+      };
+      Results results;
+      double least = time(moved.origin());
       for (const int count : kTrials) {
-        for (auto n = std::ssize(results) - 1; n < count; n += 2) {
+        while (std::ssize(results) < count) {
           for (const auto& point :
-               propose(strategy, space, results, [](const auto&) { return true; }, 2, random))
-            results[point] = table.at(point);
+               propose(strategy, moved, results, [](const auto&) { return true; }, 2, random)) {
+            results[point] = time(point) / time(moved.origin());
+            least = std::min(least, time(point));
+          }
         }
-        behind[count].push_back(std::max(
-            std::ranges::min_element(results, {}, &Results::value_type::second)->second / best - 1,
-            0.0));
+        behind[count].push_back(std::max((least / best) - 1, 0.0));
       }
     }
     for (const auto& [count, samples] : behind) {

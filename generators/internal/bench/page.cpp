@@ -151,8 +151,8 @@ std::string html_text(const Report& report) {
 <p>{}.</p>
 {}<p class="note">A hollow point fits in the cache, and is held against the dashed roof. Point at one to
 name it, and click to go to its row. Rows with no arithmetic are only in the table. The spread is from
-the first quartile to the third. A row passes 100% if it does less work than its manifest counts, or
-uses a matrix unit.</p>
+the first quartile to the third. A row can pass 100% if part of it stays in the cache, if it does less
+work than its manifest counts, or if it uses a matrix unit.</p>
 <div class="rows"><table>
 {}</table></div>
 </html>
