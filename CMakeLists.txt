@@ -12,6 +12,8 @@ find_package(Halide 21 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(ONNX REQUIRED)
 find_package(Threads REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
@@ -35,17 +37,20 @@ target_compile_features(halyard_runtime PUBLIC cxx_std_20)
 target_compile_options(halyard_runtime PRIVATE -O3)
 
 halyard_glob(dsl_files dsl/*.h dsl/*.cpp)
+# A kernel's name has its definition in it, so the code that only picks definitions need not be.
+set(compiler_files ${dsl_files})
+list(FILTER compiler_files EXCLUDE REGEX "^dsl/graph/")
 add_custom_command(
   OUTPUT embedded.cpp
   COMMAND
     "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DEMBEDDED=${runtime_files}"
-    "-DHASHED=${dsl_files}" "-DDLPACK=${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h"
+    "-DHASHED=${compiler_files}" "-DDLPACK=${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h"
     "-DHALIDE=${Halide_VERSION}" -DOUTPUT=embedded.cpp -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
-  DEPENDS ${runtime_files} ${dsl_files} cmake/Embed.cmake
+  DEPENDS ${runtime_files} ${compiler_files} cmake/Embed.cmake
   VERBATIM)
 
 # Text, files and processes. It needs no shared library, and so neither does halyard_tune.
-halyard_glob(base_files dsl/internal/files.cpp dsl/internal/kernel_file.cpp dsl/internal/process.cpp dsl/internal/text.cpp)
+halyard_glob(base_files dsl/internal/files.cpp dsl/internal/kernel_file.cpp dsl/internal/numbers.cpp dsl/internal/process.cpp dsl/internal/text.cpp)
 add_library(halyard_base STATIC ${base_files} embedded.cpp)
 target_include_directories(halyard_base PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(halyard_base PUBLIC halyard_runtime PRIVATE fmt::fmt-header-only)
@@ -70,13 +75,15 @@ target_link_libraries(halyard_tuner PUBLIC halyard_base PRIVATE fmt::fmt-header-
 add_executable(halyard_tune generators/tune_main.cpp)
 target_link_libraries(halyard_tune PRIVATE halyard_tuner CLI11::CLI11)
 
+add_subdirectory(backends)
+
 halyard_glob(generator_files generators/internal/*.cpp)
 list(REMOVE_ITEM generator_files ${tuner_files})
 add_library(halyard_generator STATIC generators/program.cpp ${generator_files})
 add_library(Halyard::generator ALIAS halyard_generator)
 target_compile_definitions(halyard_generator PRIVATE HALYARD_VERSION="${PROJECT_VERSION}"
                                                      HALYARD_SOURCE_TREE="${PROJECT_SOURCE_DIR}")
-target_link_libraries(halyard_generator PUBLIC halyard_dsl halyard_tuner PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json yaml-cpp)
+target_link_libraries(halyard_generator PUBLIC halyard_dsl halyard_tuner PRIVATE halyard_vendors CLI11::CLI11 nlohmann_json::nlohmann_json onnx_proto yaml-cpp)
 target_precompile_headers(halyard_generator REUSE_FROM halyard_dsl)
 
 add_executable(halyard generators/main.cpp)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 import torch
@@ -24,6 +25,8 @@ from bench.compute import peer_torch as compute_torch
 from bench.compute import report as compute_report
 from bench.compute.cases import ComputeCase
 from bench.ggml_build import ROOT, WORK
+from bench.models import rows as model_rows
+from bench.models.networks import NETWORKS
 
 PEERS: dict[str, Callable[[Case, int], Iterable[Contender]]] = {
     "eager": peer_torch.eager,
@@ -46,7 +49,8 @@ def parse_arguments() -> argparse.Namespace:
         nargs="?",
         default="",
         type=re.compile,
-        help="a pattern for labels such as 'rope [1, 32, 128] f16' or 'resnet-50-conv1-nhwc f32'",
+        help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32' "
+        "or 'model vit-block'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     peers = list(PEERS | COMPUTE_PEERS)
@@ -54,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--generate", default="", help="more flags for `halyard generate`")
+    parser.add_argument("--compile", default="", help="more flags for `halyard compile`")
     parser.add_argument("--json", type=Path, help="write the rows here as well")
     arguments = parser.parse_args()
     if arguments.threads < 1 or arguments.rounds < 1:
@@ -67,7 +72,8 @@ def parse_arguments() -> argparse.Namespace:
     everything = [*all_cases(workloads), *compute_cases.all_cases(workloads)]
     arguments.cases = [case for case in everything if case.matches(arguments.rows)]
     arguments.smallest = {w["op"]: w for w in sorted(workloads, key=lambda w: -w["bytes"])}
-    if not arguments.cases:
+    arguments.models = [name for name in NETWORKS if arguments.rows.search(f"model {name}")]
+    if not arguments.cases and not arguments.models:
         parser.error(f"no row that has peers matches {arguments.rows.pattern!r}")
     return arguments
 
@@ -108,22 +114,13 @@ def compute_row(
     return compute_report.Row.of_compute(case, contenders)
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    timing.keep_freed_memory()
-    torch.set_grad_enabled(False)
-    WORK.mkdir(parents=True, exist_ok=True)
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(WORK / "inductor"))
+def operator_rows(arguments: argparse.Namespace) -> dict[str, Any]:
     cases: list[Case] = arguments.cases
     ops = list(dict.fromkeys(case.op for case in cases))
     dtypes = list(dict.fromkeys(case.dtype for case in cases))
     halyard = native.Halyard(ops, dtypes, shlex.split(arguments.generate))
 
-    print(
-        f"{arguments.threads} threads. PyTorch {torch.__version__}, ONNX Runtime "
-        f"{onnxruntime.__version__}, the ggml of llama-cpp-python {ggml_build.VERSION}, "
-        f"oneDNN {peer_onednn.version()}."
-    )
+    print(f"The ggml of llama-cpp-python {ggml_build.VERSION}, oneDNN {peer_onednn.version()}.")
     memory_rows: list[report.Row] = []
     compute_rows: list[compute_report.Row] = []
     while cases:
@@ -143,8 +140,33 @@ def main() -> None:
     if memory_rows:
         print(f"\n{report.summary(memory_rows, overheads)}")
     print(f"\n{compute_report.summary(compute_rows)}")
+    return {"rows": [dataclasses.asdict(row) for row in rows], "calls": overheads}
+
+
+def whole_models(arguments: argparse.Namespace) -> dict[str, Any]:
+    print(f"\n{model_rows.HEADER}")
+    rows = []
+    for name in arguments.models:
+        flags = ["--quiet", *shlex.split(arguments.compile)]
+        rows.append(model_rows.measure(name, arguments.threads, arguments.rounds, flags))
+        print(rows[-1].line(), flush=True)
+    print(f"\n{model_rows.summary(rows)}")
+    return {"models": [dataclasses.asdict(row) for row in rows]}
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    timing.keep_freed_memory()
+    torch.set_grad_enabled(False)
+    WORK.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(WORK / "inductor"))
+    print(
+        f"{arguments.threads} threads. PyTorch {torch.__version__}, "
+        f"ONNX Runtime {onnxruntime.__version__}."
+    )
+    results = operator_rows(arguments) if arguments.cases else {}
+    results |= whole_models(arguments) if arguments.models else {}
     if arguments.json:
-        results = {"rows": [dataclasses.asdict(row) for row in rows], "calls": overheads}
         arguments.json.write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -5,6 +5,7 @@
 #include "dsl/callable.h"
 #include "dsl/dtype.h"
 #include "dsl/error.h"
+#include "dsl/graph/partition.h"
 #include "dsl/math.h"
 #include "dsl/op.h"
 #include "dsl/registry.h"

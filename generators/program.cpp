@@ -59,33 +59,62 @@ void add_show(CLI::App& app, internal::ShowCommand& c) {
   show.callback([&] { execute(c); });
 }
 
+void add_archive_flags(CLI::App& app, internal::ArchiveOptions& c) {
+  app.add_option("-o,--output", c.directory, "The directory")->type_name("DIR")->required();
+  app.add_option("--name", c.name,
+                 "The library's name, and its functions' prefix (default: " + c.name + ")");
+  app.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
+  add_list(app, "--isa", c.isas, "LIST",
+           "Of baseline, avx2, avx512, avx512_bf16, amx (default: all)")
+      ->delimiter(',');
+  app.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
+  CLI::Option* records =
+      add_list(app, "--records", c.records, "FILE", "Build in the winners of `tune`");
+  add_list(app, "--device", c.devices, "TEXT", "Only those of a device with this in its name")
+      ->needs(records);
+  add_jobs_flag(app, c.jobs);
+  app.add_flag("-q,--quiet", c.quiet, "Show no progress");
+}
+
+void add_model_flags(CLI::App& app, internal::ModelFlags& flags, CLI::Option* file) {
+  add_list(app, "--dim", flags.dims, "NAME=SIZE", "Fix a symbolic dimension: batch=1")
+      ->delimiter(',')
+      ->needs(file);
+  add_list(app, "--shape", flags.shapes, "INPUT=SIZES", "Fix an input's shape: x=1,3,224,224")
+      ->needs(file);
+  add_list(app, "--backends", flags.backends, "LIST",
+           "Whose patterns to try, in order: halyard (default), cudnn,halyard, or none")
+      ->delimiter(',')
+      ->needs(file);
+}
+
 void add_generate(CLI::App& app, internal::GenerateCommand& c) {
   CLI::App& generate = *app.add_subcommand("generate", "Write DIR/NAME.h and DIR/libNAME.a");
   generate.add_option("operators", c.ops)->required()->delimiter(',');
-  generate.add_option("-o,--output", c.directory, "The directory")->type_name("DIR")->required();
-  generate.add_option("--name", c.name,
-                      "The library's name, and its functions' prefix (default: ops)");
+  add_archive_flags(generate, c.archive);
   add_list(generate, "--dtype", c.dtypes, "LIST",
            "Of f32 (default), f16, bf16, f64, or mixtures: bf16:Table=f32")
       ->delimiter(',');
   add_list(generate, "--variant", c.variant, "NAME=VALUE",
            "Only this loop structure: interleaved=false");
-  generate.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
-  add_list(generate, "--isa", c.isas, "LIST",
-           "Of baseline, avx2, avx512, avx512_bf16, amx (default: all)")
-      ->delimiter(',');
   add_schedule_flags(generate, c.schedule);
-  generate.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
-  CLI::Option* records =
-      add_list(generate, "--records", c.records, "FILE", "Build in the winners of `tune`");
-  add_list(generate, "--device", c.devices, "TEXT", "Only those of a device with this in its name")
-      ->needs(records);
-  add_jobs_flag(generate, c.jobs);
-  generate.add_flag("-q,--quiet", c.quiet, "Show no progress");
   // For the tests of an instruction set that the machine lacks. Not listed, and not to be relied
   // on.
   generate.add_option("--internal-schedule-as", c.scheduled_as)->group("");
   generate.callback([&] { execute(c); });
+}
+
+void add_compile(CLI::App& app, internal::CompileCommand& c) {
+  CLI::App& compile = *app.add_subcommand(
+      "compile", "Write a model as DIR/NAME.h, DIR/libNAME.a and DIR/NAME.safetensors");
+  CLI::Option* file = compile.add_option("model", c.model.file, "An ONNX file")->required();
+  add_archive_flags(compile, c.archive);
+  compile.add_option("--target", c.target, "cpu (default), cuda or opencl");
+  add_model_flags(compile, c.model, file);
+  compile.add_flag("--explain", c.explain, "Print the groups, and why near matches were refused");
+  compile.add_option("--draw", c.drawing, "Write the partitioned graph, for Graphviz")
+      ->type_name("FILE");
+  compile.callback([&] { execute(c); });
 }
 
 void add_run(CLI::App& app, internal::RunCommand& c) {
@@ -136,6 +165,11 @@ void add_tune(CLI::App& app, internal::TuneCommand& c) {
   CLI::App& tune =
       *app.add_subcommand("tune", "Search the schedules' knobs, and record the winners");
   add_workload_flags(tune, c.workloads);
+  add_model_flags(tune, c.model,
+                  tune.add_option("--model", c.model.file,
+                                  "In place of workloads, the calls that this ONNX model makes")
+                      ->type_name("FILE")
+                      ->excludes("operators", "--manifest", "--label", "--dtype", "--workload"));
   add_schedule_flags(tune, c.schedule);
   add_tune_flags(tune, c.options);
   add_jobs_flag(tune, c.options.jobs);
@@ -154,6 +188,7 @@ int parse_and_execute(int argc, char** argv) {
   app.require_subcommand(0, 1);
   internal::ShowCommand show;
   internal::GenerateCommand generate;
+  internal::CompileCommand compile;
   internal::RunCommand run;
   internal::CheckCommand check;
   internal::BenchCommand bench;
@@ -162,6 +197,7 @@ int parse_and_execute(int argc, char** argv) {
       ->callback(internal::list_operators);
   add_show(app, show);
   add_generate(app, generate);
+  add_compile(app, compile);
   add_run(app, run);
   add_check(app, check);
   add_bench(app, bench);

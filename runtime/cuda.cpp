@@ -1,4 +1,4 @@
-// CUDA, through the driver's API. Nothing here allocates on the device, copies or waits, so a call
+// CUDA, through the driver's API. Only loading allocates on the device, copies or waits, so a call
 // whose module is loaded can be captured in a graph.
 #include <sys/uio.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@ namespace {
 namespace cuda {
 
 // From cuda.h, which building a library does not need.
-constexpr int kInvalidContext = 201, kInvalidHandle = 400;
+constexpr int kOutOfMemory = 2, kInvalidContext = 201, kInvalidHandle = 400;
 constexpr int kMemoryType = 2, kDevicePointer = 3;
 constexpr unsigned kDeviceMemory = 2;
 constexpr int kErrorLog = 5, kErrorLogSize = 6;
@@ -19,7 +19,9 @@ struct Api {
   Import<int(unsigned)> init;
   Import<int(int, const char**)> error_name;
   Import<int(void**)> current_context, pop_context;
-  Import<int(void*)> push_context, unload_module;
+  Import<int(void*)> push_context, unload_module, deallocate, wait;
+  Import<int(void**, size_t)> allocate;
+  Import<int(void*, const void*, size_t, void*)> upload;
   Import<int(void*, void**)> stream_context;
   Import<int(void*, int*)> is_capturing;
   Import<int(void*, uint64_t*)> context_id;  // from CUDA 12
@@ -48,7 +50,11 @@ void load_driver() {
               api.load_module.find(library, "cuModuleLoadDataEx") &&
               api.unload_module.find(library, "cuModuleUnload") &&
               api.function.find(library, "cuModuleGetFunction") &&
-              api.launch.find(library, "cuLaunchKernel");
+              api.launch.find(library, "cuLaunchKernel") &&
+              api.allocate.find(library, "cuMemAlloc_v2") &&
+              api.deallocate.find(library, "cuMemFree_v2") &&
+              api.upload.find(library, "cuMemcpyHtoDAsync_v2") &&
+              api.wait.find(library, "cuStreamSynchronize");
   if (!api.found) return;
   api.context_id.find(library, "cuCtxGetId");
   api.initialized = api.init(0);
@@ -137,6 +143,23 @@ class Stream final : public Gpu {
     modules.remove(owner_, [](Module& module) {
       if (module.handle != nullptr) api.unload_module(module.handle);
     });
+  }
+
+  halyard_status allocate(size_t bytes, void*& memory) override {
+    const int error = api.allocate(&memory, bytes);
+    const halyard_status status = check("cuMemAlloc", error);
+    return error == kOutOfMemory ? HALYARD_NO_MEMORY : status;
+  }
+
+  void deallocate(void* memory) override {
+    api.wait(stream_);
+    api.deallocate(memory);
+  }
+
+  halyard_status upload(void* memory, size_t offset, const void* data, size_t bytes) override {
+    HALYARD_TRY(check("cuMemcpyHtoDAsync",
+                      api.upload(static_cast<char*>(memory) + offset, data, bytes, stream_)));
+    return check("cuStreamSynchronize", api.wait(stream_));
   }
 
  private:

@@ -39,6 +39,15 @@ class Gpu {
   // Frees all that load() has made in this context.
   virtual void release() = 0;
 
+  // The rest are for models. Memory is a pointer or a cl_mem, and upload() waits.
+  virtual halyard_status allocate(size_t bytes, void*& memory) = 0;
+  virtual void deallocate(void* memory) = 0;
+  virtual halyard_status upload(void* memory, size_t offset, const void* data, size_t bytes) = 0;
+  // Makes later launches wait for the earlier ones, where they would not.
+  virtual halyard_status keep_order() { return HALYARD_OK; }
+  // Where memory has no address: the buffer that it is a part of, and its offset in that.
+  virtual void* root_of(void* /*memory*/, uint64_t& /*offset*/) { return nullptr; }
+
  protected:
   ~Gpu() = default;
 };

@@ -74,19 +74,37 @@ GpuKernel best_for(const Operator& op, const Call& call, const GpuKernel& fallba
   return fallback;
 }
 
+// For the CPU, it has no driver or program.
+halyard_status find_kernel(const Operator& op, const Call& call, Backend backend,
+                           GpuKernel& kernel) {
+  const Variant* variant = nullptr;
+  if (backend == Backend::cpu) {
+    HALYARD_TRY(find_variant(op, call, backend, call.key, variant));
+    HALYARD_TRY(pick_isa(call, *variant, kernel.kernel));
+  } else {
+    HALYARD_TRY(find_variant(op, call, backend, call.key & ~kStridedKey, variant));
+    kernel = kernel_on(*variant, backend);
+  }
+  kernel = best_for(op, call, kernel);
+  return HALYARD_OK;
+}
+
+halyard_status scratch_of(const Call& call, Kernel kernel, Backend backend,
+                          const halyard_context& context, size_t& bytes) {
+  return backend == Backend::cpu ? cpu_workspace(call, kernel, context, bytes)
+                                 : gpu_workspace(call, kernel, bytes);
+}
+
 halyard_status workspace_of(const Operator& op, const Call& call, const Variant& variant,
                             Backend backend, const halyard_context& context, size_t& bytes) {
-  const auto ask = [&](Kernel kernel, size_t& need) {
-    return backend == Backend::cpu ? cpu_workspace(call, kernel, context, need)
-                                   : gpu_workspace(call, kernel, need);
-  };
   Kernel kernel = backend != Backend::cpu ? kernel_on(variant, backend).kernel : nullptr;
   if (backend == Backend::cpu) HALYARD_TRY(pick_isa(call, variant, kernel));
-  HALYARD_TRY(ask(kernel, bytes));
+  HALYARD_TRY(scratch_of(call, kernel, backend, context, bytes));
   // This shape, or a smaller one, may have been tuned.
   for (const Tuned& tuned : op.tuned) {
     size_t need = 0;
-    if (tuned.replaces == kernel && ask(tuned.kernel.kernel, need) == HALYARD_OK)
+    if (tuned.replaces == kernel &&
+        scratch_of(call, tuned.kernel.kernel, backend, context, need) == HALYARD_OK)
       bytes = std::max(bytes, need);
   }
   return HALYARD_OK;
@@ -165,15 +183,21 @@ halyard_status invoke(const Operator& op, const halyard_context* given,
   if (backend == Backend::cpu) HALYARD_TRY(check_memory(call));
   if (is_empty(call)) return HALYARD_OK;
 
-  const Variant* variant = nullptr;
-  if (backend != Backend::cpu) {
-    HALYARD_TRY(find_variant(op, call, backend, call.key & ~kStridedKey, variant));
-    return run_on_gpu(call, best_for(op, call, kernel_on(*variant, backend)), context);
-  }
-  Kernel kernel = nullptr;
-  HALYARD_TRY(find_variant(op, call, backend, call.key, variant));
-  HALYARD_TRY(pick_isa(call, *variant, kernel));
-  return run_on_cpu(call, best_for(op, call, {nullptr, kernel, nullptr}).kernel, context);
+  GpuKernel kernel{};
+  HALYARD_TRY(find_kernel(op, call, backend, kernel));
+  return backend == Backend::cpu ? run_on_cpu(call, kernel.kernel, context)
+                                 : run_on_gpu(call, kernel, context);
+}
+
+halyard_status query_scratch(const Operator& op, const halyard_context& context,
+                             const DLTensor* const* tensors, size_t& bytes, const void* params) {
+  Call call(form_of(op.forms, params));
+  HALYARD_TRY(describe(call, tensors, params, Outputs::given));
+  Backend backend{};
+  GpuKernel kernel{};
+  HALYARD_TRY(find_backend(call, backend));
+  HALYARD_TRY(find_kernel(op, call, backend, kernel));
+  return scratch_of(call, kernel.kernel, backend, context, bytes);
 }
 
 halyard_status query_shapes(const Operator& op, const DLTensor* const* tensors,
@@ -238,24 +262,26 @@ halyard_status pack(const Operator& op, const halyard_context* given,
   return pack(call, kernel, context, memory, bytes);
 }
 
-halyard_status warm_up(const char* library, std::span<const Operator> ops,
-                       const halyard_context* context, int32_t device_type) {
-  const auto load_all = [&](Gpu& gpu, Backend backend) -> halyard_status {
-    const auto load = [&](Program program) -> halyard_status {
-      return program != nullptr && gpu.can_run(program) ? gpu.load(program) : HALYARD_OK;
-    };
-    for (const Operator& op : ops) {
-      for (const Variant& variant : op.variants) {
-        const GpuKernel& kernel = kernel_on(variant, backend);
-        HALYARD_TRY(load(kernel.program));
-        for (const Tuned& tuned : op.tuned) {
-          if (tuned.replaces == kernel.kernel) HALYARD_TRY(load(tuned.kernel.program));
-        }
+halyard_status load_programs(std::span<const Operator> ops, Gpu& gpu, Backend backend) {
+  const auto load = [&](Program program) -> halyard_status {
+    return program != nullptr && gpu.can_run(program) ? gpu.load(program) : HALYARD_OK;
+  };
+  for (const Operator& op : ops) {
+    for (const Variant& variant : op.variants) {
+      const GpuKernel& kernel = kernel_on(variant, backend);
+      HALYARD_TRY(load(kernel.program));
+      for (const Tuned& tuned : op.tuned) {
+        if (tuned.replaces == kernel.kernel) HALYARD_TRY(load(tuned.kernel.program));
       }
     }
-    return HALYARD_OK;
-  };
-  return with_device(library, ops, context, device_type, load_all);
+  }
+  return HALYARD_OK;
+}
+
+halyard_status warm_up(const char* library, std::span<const Operator> ops,
+                       const halyard_context* context, int32_t device_type) {
+  return with_device(library, ops, context, device_type,
+                     [&](Gpu& gpu, Backend backend) { return load_programs(ops, gpu, backend); });
 }
 
 halyard_status release(const char* library, std::span<const Operator> ops,

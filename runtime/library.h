@@ -46,11 +46,17 @@ halyard_status query_shapes(const Operator& op, const DLTensor* const* tensors,
 halyard_status query_workspace(const Operator& op, const halyard_context* context,
                                const DLTensor* const* tensors, size_t* bytes, const void* params);
 
+// For just this call, whose outputs are given.
+halyard_status query_scratch(const Operator& op, const halyard_context& context,
+                             const DLTensor* const* tensors, size_t& bytes, const void* params);
+
 // These two ignore the outputs as well, and need no data but that of the constant to pack.
 halyard_status query_packed_size(const Operator& op, const DLTensor* const* tensors, size_t* bytes,
                                  const void* params);
 halyard_status pack(const Operator& op, const halyard_context* context,
                     const DLTensor* const* tensors, void* memory, size_t bytes, const void* params);
+
+halyard_status load_programs(std::span<const Operator> ops, Gpu& gpu, Backend backend);
 
 // Each is for the context of the stream or queue, on this type of device.
 halyard_status warm_up(const char* library, std::span<const Operator> ops,

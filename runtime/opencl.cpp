@@ -16,7 +16,7 @@ constexpr unsigned kMemType = 0x1100, kMemFlags = 0x1101, kMemSize = 0x1102,
                    kMemHostPointer = 0x1103;
 constexpr unsigned kMemContext = 0x1106, kMemParent = 0x1107, kMemOffset = 0x1108;
 constexpr uint32_t kBuffer = 0x10f0;
-constexpr uint64_t kOutOfOrder = 1, kWriteOnly = 2, kReadOnly = 4;
+constexpr uint64_t kOutOfOrder = 1, kReadWrite = 1, kWriteOnly = 2, kReadOnly = 4;
 
 using Query = Import<int(void*, unsigned, size_t, void*, size_t*)>;
 
@@ -31,7 +31,10 @@ struct Api {
              void*)>
       enqueue;
   Import<int(void*, unsigned, void*, void*)> barrier;
-  Import<int(void*)> release_program, release_kernel;
+  Import<void*(void*, uint64_t, size_t, void*, int*)> create_buffer;
+  Import<int(void*, void*, unsigned, size_t, size_t, const void*, unsigned, void*, void*)>
+      write_buffer;
+  Import<int(void*)> release_program, release_kernel, release_buffer, finish;
   bool found;
 } api;
 
@@ -49,6 +52,10 @@ void load_driver() {
               api.set_argument.find(library, "clSetKernelArg") &&
               api.enqueue.find(library, "clEnqueueNDRangeKernel") &&
               api.barrier.find(library, "clEnqueueBarrierWithWaitList") &&
+              api.create_buffer.find(library, "clCreateBuffer") &&
+              api.write_buffer.find(library, "clEnqueueWriteBuffer") &&
+              api.finish.find(library, "clFinish") &&
+              api.release_buffer.find(library, "clReleaseMemObject") &&
               api.release_program.find(library, "clReleaseProgram") &&
               api.release_kernel.find(library, "clReleaseKernel");
 }
@@ -100,12 +107,12 @@ class Queue final : public Gpu {
           .invalid();
     }
     // Sub-buffers of one buffer may overlap, so they share its address.
-    void* parent = ask<void*>(api.memory_info, range.data, kMemParent);
-    void* root = parent != nullptr ? parent : range.data;
+    uint64_t offset = 0;
+    void* root = root_of(range.data, offset);
     uintptr_t index = 0;
     while (roots_[index] != nullptr && roots_[index] != root) ++index;
     roots_[index] = root;
-    origin = ((index + 1) << 56) + ask<size_t>(api.memory_info, range.data, kMemOffset);
+    origin = ((index + 1) << 56) + offset;
     return HALYARD_OK;
   }
 
@@ -125,8 +132,7 @@ class Queue final : public Gpu {
   }
 
   halyard_status launch(const Launch& launch) override {
-    if (launched_ && (ask<uint64_t>(api.queue_info, queue_, kQueueProperties) & kOutOfOrder) != 0)
-      HALYARD_TRY(check("clEnqueueBarrierWithWaitList", api.barrier(queue_, 0, nullptr, nullptr)));
+    if (launched_) HALYARD_TRY(keep_order());
     launched_ = true;
 
     // A kernel holds its arguments until it is enqueued.
@@ -146,6 +152,32 @@ class Queue final : public Gpu {
   }
 
   void release() override { modules.remove(owner(), unload); }
+
+  halyard_status allocate(size_t bytes, void*& memory) override {
+    int error = 0;
+    memory = api.create_buffer(context_, kReadWrite, bytes, nullptr, &error);
+    return check("clCreateBuffer", error);
+  }
+
+  void deallocate(void* memory) override { api.release_buffer(memory); }
+
+  halyard_status upload(void* memory, size_t offset, const void* data, size_t bytes) override {
+    HALYARD_TRY(check("clEnqueueWriteBuffer", api.write_buffer(queue_, memory, 1, offset, bytes,
+                                                               data, 0, nullptr, nullptr)));
+    return check("clFinish", api.finish(queue_));
+  }
+
+  halyard_status keep_order() override {
+    if ((ask<uint64_t>(api.queue_info, queue_, kQueueProperties) & kOutOfOrder) == 0)
+      return HALYARD_OK;
+    return check("clEnqueueBarrierWithWaitList", api.barrier(queue_, 0, nullptr, nullptr));
+  }
+
+  void* root_of(void* memory, uint64_t& offset) override {
+    void* parent = ask<void*>(api.memory_info, memory, kMemParent);
+    offset = ask<size_t>(api.memory_info, memory, kMemOffset);
+    return parent != nullptr ? parent : memory;
+  }
 
  private:
   // A loaded program keeps its context alive, so no other can come to have this handle.

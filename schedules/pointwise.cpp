@@ -18,6 +18,12 @@ void schedule_activation_cpu(Schedule& s) {
 
 void schedule_elementwise_gpu(Schedule& s) { schedule_pointwise_gpu(s, "y"); }
 
+// The kernels that are generated for a graph's pointwise nodes. A dense tensor is one long row.
+void schedule_formula_cpu(Schedule& s) {
+  parallel_through(s, "y", s.split("y.col", 4096)[0]);
+  if (s.variant("path", "dense")) vectorize_store(s, "y");
+}
+
 void schedule_repeat_cpu(Schedule& s) {
   follow_last_axis(s, "y");
   schedule_pointwise(s, "y");
@@ -43,6 +49,8 @@ void schedule_concat_gpu(Schedule& s) {
   }
 }
 
+HALYARD_CPU_SCHEDULE(pointwise, schedule_formula_cpu);
+HALYARD_GPU_SCHEDULE(pointwise, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(relu, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(relu, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(silu, schedule_elementwise_cpu);

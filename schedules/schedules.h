@@ -32,6 +32,7 @@ void schedule_layernorm_modulate_gpu(Schedule& s);
 void schedule_elementwise_cpu(Schedule& s);
 void schedule_activation_cpu(Schedule& s);  // in its place, for gelu and silu_mul
 void schedule_elementwise_gpu(Schedule& s);
+void schedule_formula_cpu(Schedule& s);
 void schedule_batchnorm_cpu(Schedule& s);
 void schedule_batchnorm_gpu(Schedule& s);
 void schedule_repeat_cpu(Schedule& s);

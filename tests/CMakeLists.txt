@@ -33,6 +33,9 @@ add_dependencies(dsl_tests halyard halyard_tune library_tests qk_norm_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
                                              LIBRARY_TESTS="$<TARGET_FILE:library_tests>")
 
+add_executable(check_model models/check_model.cpp "${PROJECT_SOURCE_DIR}/generators/internal/safetensors.cpp")
+target_link_libraries(check_model PRIVATE halyard_tuner fmt::fmt-header-only nlohmann_json::nlohmann_json)
+
 # For the preset `fuzz`.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp)
 target_link_libraries(fuzzer PRIVATE halyard_ops halyard_generator nlohmann_json::nlohmann_json)

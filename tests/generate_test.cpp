@@ -3,7 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "dsl/halyard.h"
-#include "generators/internal/library.h"
+#include "generators/internal/archive.h"
+#include "generators/internal/c_api.h"
 #include "tests/support/callable.h"
 #include "tests/support/commands.h"
 
@@ -169,9 +170,14 @@ TEST_F(Generate, AUsersTextStaysTextInTheHeader) {
     op.require(gain > 0, "100%s \"); four");
     op.output("y", "[]")() = gain;
   };
-  internal::generate_library(
-      {"mine", {{"odd", define, nullptr}}, {{}}, {Backend::cpu}, {internal::host_target()}},
-      scratch.path);
+  const internal::Recipe recipe{"odd", define, nullptr};
+  internal::Archive archive(
+      {.name = "mine", .directory = scratch.path, .isas = {"baseline"}, .quiet = true});
+  internal::LibraryOperator op{recipe.interface(), {""}, {}, {}};
+  archive.add(op, recipe, {}, Backend::cpu);
+  const internal::LibraryText text = internal::write_c_api("mine", {op});
+  archive.compile(text, {});
+  archive.write(text, {});
   scratch.write("main.c",
                 "#include <stdio.h>\n#include \"mine.h\"\nint main(void) { mine_odd_params p = "
                 "mine_odd_defaults();"

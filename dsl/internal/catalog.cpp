@@ -1,6 +1,7 @@
 #include "dsl/internal/catalog.h"
 
 #include <cstring>
+#include <mutex>
 #include <ranges>
 
 #include "dsl/internal/log.h"
@@ -57,10 +58,22 @@ Recipe find_operator(const std::string& name) {
   const auto algorithm = registered<Op>().find(name);
   if (algorithm == registered<Op>().end()) throw Error(unknown("operator", name, operator_names()));
   if (registered<Op>().count(name) > 1) fail("two operators are named {}", name);
+  return with_schedules(name, algorithm->second);
+}
+
+const Interface& interface_of(const std::string& name) {
+  static std::mutex mutex;
+  static std::map<std::string, Interface> known;
+  const std::scoped_lock lock(mutex);
+  if (!known.contains(name)) known.emplace(name, find_operator(name).interface());
+  return known.at(name);
+}
+
+Recipe with_schedules(const std::string& name, std::function<void(Op&)> algorithm) {
   const auto &cpu = registered<Schedule>(), &gpu = registered<Schedule, true>();
   if (cpu.count(name) > 1) fail("{} has two CPU schedules", name);
   if (gpu.count(name) > 1) fail("{} has two GPU schedules", name);
-  Recipe recipe{name, algorithm->second, cpu.contains(name) ? cpu.find(name)->second : nullptr};
+  Recipe recipe{name, std::move(algorithm), cpu.contains(name) ? cpu.find(name)->second : nullptr};
   if (gpu.contains(name)) {
     recipe.gpu_schedule = gpu.find(name)->second;
     recipe.host_only = !recipe.gpu_schedule;

@@ -39,6 +39,10 @@ struct Recipe {
 // In alphabetical order.
 std::vector<std::string> operator_names();
 Recipe find_operator(const std::string& name);
+// Of a registered operator. It is worked out once.
+const Interface& interface_of(const std::string& name);
+// An algorithm that is not registered, with the schedules that are registered under this name.
+Recipe with_schedules(const std::string& name, std::function<void(Op&)> algorithm);
 Roofline find_roofline(const std::string& name);
 
 }  // namespace halyard::internal

@@ -7,24 +7,6 @@
 #include "runtime/resources.h"
 
 namespace halyard::internal {
-namespace {
-
-void check(halyard_status status) {
-  if (status != HALYARD_OK) throw Error(runtime::last_error());
-}
-
-struct Described {
-  Described(const Interface& op, const std::vector<Argument>& arguments, runtime::Outputs outputs)
-      : packed(pack(op, arguments)),
-        call(op.forms.empty() ? op.signature : form_of(op.forms, packed.params.data())) {
-    check(describe(call, packed.tensors.data(), packed.params.data(), outputs));
-  }
-
-  Packed packed;
-  runtime::Call call;
-};
-
-}  // namespace
 
 std::shared_ptr<Jit> Jit::of_recipe(const Recipe& recipe, const Target& target) {
   return std::make_shared<Jit>(recipe.interface(), target.backend,
@@ -78,19 +60,19 @@ std::map<std::string, halyard_shape> Jit::output_shapes(
 
 void Jit::check_on_host(const std::vector<Argument>& arguments) const {
   Described described(op_, arguments, runtime::Outputs::given);
-  check(check_memory(described.call));
+  require_ok(check_memory(described.call));
 }
 
 size_t Jit::workspace(const std::vector<Argument>& arguments, const halyard_context* given) {
   const Described described(op_, arguments, runtime::Outputs::inferred);
   const runtime::Call& call = described.call;
   halyard_context context;
-  check(runtime::read_context(call.subject(), given, context));
+  require_ok(runtime::read_context(call.subject(), given, context));
   size_t bytes = 0;
   if (is_empty(call)) return bytes;
   const runtime::Kernel function = kernel(call.key & ~runtime::kStridedKey).kernel;
-  check(backend_ == Backend::cpu ? cpu_workspace(call, function, context, bytes)
-                                 : gpu_workspace(call, function, bytes));
+  require_ok(backend_ == Backend::cpu ? cpu_workspace(call, function, context, bytes)
+                                      : gpu_workspace(call, function, bytes));
   return bytes;
 }
 
@@ -99,15 +81,15 @@ void Jit::call(const std::vector<Argument>& arguments, const halyard_context* gi
   runtime::Call& call = described.call;
   halyard_context context;
   Backend backend{};
-  check(runtime::read_context(call.subject(), given, context));
-  check(find_backend(call, backend));
+  require_ok(runtime::read_context(call.subject(), given, context));
+  require_ok(find_backend(call, backend));
   if (backend != backend_)
     fail("{} was built for {}, and the tensors are on {}", op_.name, info(backend_).title,
          info(backend).title);
-  if (backend == Backend::cpu) check(check_memory(call));
+  if (backend == Backend::cpu) require_ok(check_memory(call));
   if (is_empty(call)) return;
-  check(backend == Backend::cpu ? run_on_cpu(call, kernel(call.key).kernel, context)
-                                : run_on_gpu(call, kernel(call.key), context));
+  require_ok(backend == Backend::cpu ? run_on_cpu(call, kernel(call.key).kernel, context)
+                                     : run_on_gpu(call, kernel(call.key), context));
 }
 
 }  // namespace halyard::internal

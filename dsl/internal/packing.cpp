@@ -86,4 +86,11 @@ Packed pack(const Interface& op, const std::vector<Argument>& arguments) {
   return packed;
 }
 
+Described::Described(const Interface& op, const std::vector<Argument>& arguments,
+                     runtime::Outputs outputs)
+    : packed(pack(op, arguments)),
+      call(op.forms.empty() ? op.signature : form_of(op.forms, packed.params.data())) {
+  require_ok(describe(call, packed.tensors.data(), packed.params.data(), outputs));
+}
+
 }  // namespace halyard::internal

@@ -3,6 +3,7 @@
 
 #include "dsl/callable.h"
 #include "dsl/internal/interface.h"
+#include "runtime/call.h"
 
 namespace halyard::internal {
 
@@ -12,5 +13,13 @@ struct Packed {
 };
 
 Packed pack(const Interface& op, const std::vector<Argument>& arguments);
+
+// Throws if the runtime refuses their types, shapes or parameters.
+struct Described {
+  Described(const Interface& op, const std::vector<Argument>& arguments, runtime::Outputs outputs);
+
+  Packed packed;
+  runtime::Call call;
+};
 
 }  // namespace halyard::internal

@@ -8,6 +8,8 @@
 #include <numeric>
 #include <utility>
 
+#include "runtime/message.h"
+
 namespace halyard::internal {
 namespace {
 
@@ -27,6 +29,24 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// The bytes of the first character; or 0 if it is malformed, a control, or changes the direction
+// of the text.
+size_t printable_length(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text[0]);
+  if (first < 0x80) return first >= 0x20 && first != 0x7f ? 1 : 0;
+  const size_t length = std::countl_one(first);
+  if (length < 2 || length > std::min<size_t>(text.size(), 4)) return 0;
+  uint32_t code = first & (0x7f >> length);
+  for (const unsigned char c : text.substr(1, length - 1)) {
+    if (c >> 6 != 2) return 0;
+    code = (code << 6) | (c & 0x3f);
+  }
+  const uint32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
+  const auto is_in = [&](uint32_t low, uint32_t high) { return code >= low && code <= high; };
+  const bool is_special = is_in(0xd800, 0xdfff) || is_in(0x2028, 0x202e) || is_in(0x2066, 0x2069);
+  return is_in(least, 0x10ffff) && !is_special ? length : 0;
+}
+
 template <class T>
 bool parse_number(std::string_view text, T& value) {
   text = trimmed(text);
@@ -36,6 +56,10 @@ bool parse_number(std::string_view text, T& value) {
 }
 
 }  // namespace
+
+void require_ok(halyard_status status) {
+  if (status != HALYARD_OK) throw Error(runtime::last_error());
+}
 
 std::string unknown(std::string_view kind, std::string_view name,
                     const std::vector<std::string>& known) {
@@ -58,15 +82,19 @@ std::string unknown(std::string_view kind, std::string_view name,
   return fmt::format("{}; expected one of: {}", start, fmt::join(known, ", "));
 }
 
-std::string quote(std::string_view text) {
-  constexpr size_t kMost = 200;
-  std::string result = "'";
-  for (const unsigned char c : text.substr(0, kMost)) {
-    result +=
-        c < 0x20 || c == 0x7f ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
+std::string printable(std::string_view text, size_t most) {
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    if (at >= most) return result + "...";
+    const size_t length = printable_length(text.substr(at));
+    result += length > 0 ? std::string(text.substr(at, length))
+                         : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[at]));
+    at += std::max<size_t>(length, 1);
   }
-  return result + (text.size() > kMost ? "...'" : "'");
+  return result;
 }
+
+std::string quote(std::string_view text) { return "'" + printable(text) + "'"; }
 
 bool is_utf16(std::string_view bytes) {
   return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");

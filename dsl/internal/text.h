@@ -19,6 +19,9 @@ template <class... Args>
   throw Error(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Throws the runtime's message, unless the status is HALYARD_OK.
+void require_ok(halyard_status status);
+
 // Runs f, and puts "context: " before the message of any Error from it.
 template <class F>
 decltype(auto) within(std::string_view context, F&& f) {
@@ -48,7 +51,9 @@ int index_of(const Items& items, std::string_view name) {
 std::string unknown(std::string_view kind, std::string_view name,
                     const std::vector<std::string>& known);
 
-// In quotes, shortened, and with control characters escaped.
+// Shortened, and with control characters and broken UTF-8 escaped.
+std::string printable(std::string_view text, size_t most = 200);
+// The same, in quotes.
 std::string quote(std::string_view text);
 
 // A file's text in UTF-8, with no byte-order mark and with \n at the end of its lines. It may have

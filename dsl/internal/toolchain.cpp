@@ -5,6 +5,21 @@
 #include "dsl/internal/text.h"
 
 namespace halyard::internal {
+namespace {
+
+bool is_for_models(std::string_view file) { return file.starts_with("runtime/model/"); }
+
+// Some of the runtime's sources, so that a call's checks are inlined into each other.
+std::string as_one_unit(const std::function<bool(std::string_view)>& is_wanted) {
+  std::string source;
+  for (const EmbeddedFile& file : embedded_files()) {
+    if (file.name.ends_with(".cpp") && is_wanted(file.name))
+      source += fmt::format("#include \"{}\"\n", file.name);
+  }
+  return source;
+}
+
+}  // namespace
 
 Toolchain::Toolchain(Arch arch)
     : arch_(arch), prefix_(arch == host_arch() ? "" : name_of(arch) + "-linux-gnu-") {
@@ -55,16 +70,19 @@ Path Toolchain::compile(const std::string& source) const {
 }
 
 Path Toolchain::compile_runtime(const std::set<Backend>& backends) const {
-  // As one unit, so that a call's checks are inlined into each other.
-  std::string source;
-  for (const EmbeddedFile& file : embedded_files()) {
+  return compile(as_one_unit([&](std::string_view file) {
     const auto is_left_out = [&](Backend gpu) {
-      return file.name == fmt::format("runtime/{}.cpp", info(gpu).name) && !backends.contains(gpu);
+      return file == fmt::format("runtime/{}.cpp", info(gpu).name) && !backends.contains(gpu);
     };
-    if (file.name.ends_with(".cpp") && !is_left_out(Backend::cuda) && !is_left_out(Backend::opencl))
-      source += fmt::format("#include \"{}\"\n", file.name);
-  }
-  return compile(source);
+    return !is_for_models(file) && !is_left_out(Backend::cuda) && !is_left_out(Backend::opencl);
+  }));
+}
+
+Path Toolchain::compile_model_runtime() const { return compile(as_one_unit(is_for_models)); }
+
+Path Toolchain::adopt(std::string_view object) const {
+  const std::string name = digest(object) + ".o";
+  return cached(name, [&](const Path& directory) { write_file(directory / name, {object}); });
 }
 
 Path Toolchain::link_kernel(const Path& object) const {
@@ -100,14 +118,22 @@ Path Toolchain::link_static(const std::vector<Path>& objects,
 }
 
 Path Toolchain::link_shared(const std::vector<Path>& objects,
-                            const std::vector<std::string>& exports,
-                            const std::string& name) const {
-  const std::string library = key(name, objects) + ".so";
+                            const std::vector<std::string>& exports, const std::string& name,
+                            const std::vector<std::string>& libraries) const {
+  const std::string library = key(fmt::format("{} {}", name, libraries), objects) + ".so";
   return cached(library, [&](const Path& directory) {
     merge(objects, exports, directory / "all.o");
-    run_program({compiler_, "-shared", "-Wl,--no-undefined,--as-needed",
-                 "-Wl,-soname,lib" + name + ".so", "all.o", "-pthread", "-ldl", "-o", library},
-                directory);
+    std::vector<std::string> link = {compiler_,
+                                     "-shared",
+                                     "-Wl,--no-undefined,--as-needed",
+                                     "-Wl,-soname,lib" + name + ".so",
+                                     "all.o",
+                                     "-pthread",
+                                     "-ldl",
+                                     "-o",
+                                     library};
+    link.insert(link.end(), libraries.begin(), libraries.end());
+    run_program(link, directory);
   });
 }
 

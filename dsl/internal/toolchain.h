@@ -19,6 +19,10 @@ class Toolchain {
   Path compile(const std::string& source) const;
   // With the drivers of these back ends, and no others.
   Path compile_runtime(const std::set<Backend>& backends) const;
+  // What a model needs beside that.
+  Path compile_model_runtime() const;
+  // An object that was compiled elsewhere.
+  Path adopt(std::string_view object) const;
 
   // A kernel as a shared object, for this process to load.
   Path link_kernel(const Path& object) const;
@@ -26,7 +30,7 @@ class Toolchain {
   Path link_static(const std::vector<Path>& objects, const std::vector<std::string>& exports,
                    const std::string& name) const;
   Path link_shared(const std::vector<Path>& objects, const std::vector<std::string>& exports,
-                   const std::string& name) const;
+                   const std::string& name, const std::vector<std::string>& libraries) const;
 
  private:
   std::string key(const std::string& job, const std::vector<Path>& inputs = {}) const;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dsl/internal/catalog.h"
+#include "generators/internal/archive.h"
 #include "generators/internal/tuner/tuner.h"
 
 namespace halyard::internal {
@@ -33,7 +34,15 @@ struct WorkloadFlags {
   std::vector<std::string> ops, labels, dtypes;
 };
 
+// The flags that say how a model is read and partitioned.
+struct ModelFlags {
+  std::string file;
+  std::vector<std::string> backends = {"halyard"}, dims, shapes;
+};
+
 struct Row;
+// One for each distinct call of an operator.
+std::vector<Row> find_rows(const ModelFlags& flags, Backend backend);
 // There is at least one.
 std::vector<Row> find_rows(const WorkloadFlags& flags);
 // One for each row.
@@ -48,11 +57,17 @@ struct ShowCommand {
 };
 
 struct GenerateCommand {
-  std::vector<std::string> ops, dtypes = {"f32"}, isas, variant, records, devices;
-  std::string name = "ops", directory, arch, scheduled_as;
+  std::vector<std::string> ops, dtypes = {"f32"}, variant;
+  ArchiveOptions archive = {"ops", ""};
+  std::string scheduled_as;
   ScheduleFlags schedule;
-  bool shared = false, quiet = false;
-  int jobs = 0;
+};
+
+struct CompileCommand {
+  ModelFlags model;
+  ArchiveOptions archive = {"model", ""};
+  std::string target = "cpu", drawing;
+  bool explain = false;
 };
 
 struct RunCommand {
@@ -79,6 +94,7 @@ struct BenchCommand {
 
 struct TuneCommand {
   WorkloadFlags workloads;
+  ModelFlags model;
   ScheduleFlags schedule;
   TuneOptions options;
   std::string directory;  // to export to
@@ -87,6 +103,7 @@ struct TuneCommand {
 void list_operators();
 void execute(const ShowCommand& command);
 void execute(const GenerateCommand& command);
+void execute(const CompileCommand& command);
 void execute(const RunCommand& command);
 void execute(const CheckCommand& command);
 void execute(const BenchCommand& command);

@@ -1,47 +1,100 @@
 // `halyard generate`.
+#include "dsl/internal/log.h"
 #include "dsl/internal/text.h"
+#include "generators/internal/c_api.h"
 #include "generators/internal/commands.h"
-#include "generators/internal/library.h"
+#include "generators/internal/signatures.h"
 
 namespace halyard::internal {
+namespace {
+
+// Works out which kernels are asked for, and refuses any request that would have no effect.
+class Contents {
+ public:
+  // Each operator gets those of the types that it takes. A setting narrows those that have it.
+  Contents(Archive& archive, const std::vector<Recipe>& recipes,
+           const std::vector<Variant>& variants, const std::vector<Backend>& backends)
+      : archive_(archive), backends_(backends) {
+    for (const Recipe& recipe : recipes) add(recipe, variants);
+    for (const Variant& variant : variants) {
+      if (!types_.empty() && !types_.contains(variant.dtype))
+        fail("none of these operators takes {}", name_of(variant.dtype));
+      for (const auto& setting : variant.settings) {
+        if (settings_.contains(setting.first)) continue;
+        throw Error(unknown("variant or type variable", setting.first,
+                            {settings_.begin(), settings_.end()}));
+      }
+    }
+  }
+
+  std::vector<LibraryOperator> ops;
+
+ private:
+  void add(const Recipe& recipe, const std::vector<Variant>& variants) {
+    LibraryOperator op{recipe.interface(), {}, {}, {}};
+    const Interface& interface = op.interface;
+    for (Variant wanted : variants) {
+      if (!interface.uses_type(0)) {
+        wanted.dtype = f32;
+      } else if (std::ranges::count(interface.allowed_types(0, wanted.dtype), wanted.dtype) > 0) {
+        types_.insert(wanted.dtype);
+      } else {
+        continue;
+      }
+      for (const Variant& variant : variants_of(interface, wanted)) {
+        for (const Backend asked : backends_) {
+          const Backend backend = recipe.backend_for(asked);
+          if (backend == Backend::cpu || (!variant.strided && !variant.is_packed()))
+            note(op, archive_.add(op, recipe, variant, backend)->definition().variant);
+        }
+      }
+    }
+    if (op.kernels.empty())
+      fail("{} takes none of these types: {}", recipe.name, type_notes(interface));
+    ops.push_back(std::move(op));
+  }
+
+  void note(LibraryOperator& op, const Variant& variant) {
+    for (const auto& setting : variant.settings) settings_.insert(setting.first);
+    Variant shown{variant.dtype, variant.settings};
+    for (const std::string& automatic : {kPathName, kPackedName}) shown.settings.erase(automatic);
+    if (const std::string text = to_text(op.interface, shown);
+        std::ranges::count(op.contents, text) == 0)
+      op.contents.push_back(text);
+  }
+
+  Archive& archive_;
+  const std::vector<Backend>& backends_;
+  std::set<DType> types_;
+  std::set<std::string> settings_;
+};
+
+}  // namespace
 
 void execute(const GenerateCommand& command) {
-  LibraryRequest request{command.name, find_recipes(command.ops, command.schedule),
-                         {},           find_backends(command.schedule),
-                         {},           command.shared,
-                         command.jobs, Winners(command.records, command.devices)};
+  const std::vector<Recipe> recipes = find_recipes(command.ops, command.schedule);
+  const std::vector<Backend> backends = find_backends(command.schedule);
+  Archive archive(command.archive);
+  std::vector<Variant> variants;
   for (const std::string& dtype : command.dtypes)
-    request.variants.push_back(parse_variant(dtype, command.variant));
-  const Arch arch = command.arch.empty() ? host_arch() : parse_arch(command.arch);
-  for (const std::string& isa : command.isas) request.cpus.push_back({arch, parse_isa(isa, arch)});
-  for (const Isa isa : command.isas.empty() ? isas_of(arch) : std::vector<Isa>{})
-    request.cpus.push_back({arch, isa});
-  for (Target& target : request.cpus) {
-    if (!command.scheduled_as.empty()) target.scheduled_as = parse_isa(command.scheduled_as, arch);
+    variants.push_back(parse_variant(dtype, command.variant));
+  for (Target& target : archive.cpus) {
+    if (!command.scheduled_as.empty())
+      target.scheduled_as = parse_isa(command.scheduled_as, target.arch);
   }
-  if (request.ops.empty() || request.variants.empty()) fail("there is nothing to generate");
-  const auto on_cpu = [&](const Recipe& op) {
-    return op.backend_for(request.backends[0]) == Backend::cpu;
-  };
-  if (!command.isas.empty() && std::ranges::none_of(request.ops, on_cpu))
+  if (recipes.empty() || variants.empty()) fail("there is nothing to generate");
+  const auto on_cpu = [&](const Recipe& op) { return op.backend_for(backends[0]) == Backend::cpu; };
+  if (!command.archive.isas.empty() && std::ranges::none_of(recipes, on_cpu))
     fail("--isa is for the CPU, which --target leaves out");
-  if (!command.quiet) {
-    for (const Recipe& op : request.ops) {
-      if (op.host_only && request.backends.back() != Backend::cpu)
-        fmt::print(stderr, "{} runs only on the host\n", op.name);
-    }
-    request.progress = [](size_t done, size_t total, const std::string& kernel) {
-      fmt::print(stderr, "[{}/{}] {}\n", done, total, kernel);
-    };
+  for (const Recipe& op : recipes) {
+    if (op.host_only && backends.back() != Backend::cpu && !command.archive.quiet)
+      fmt::print(stderr, "{} runs only on the host\n", op.name);
   }
 
-  const LibraryReport report = generate_library(request, command.directory);
-  if (command.quiet) return;
-  fmt::print(stderr, "{} kernels, {} of them from the cache\n", report.kernels,
-             report.kernels - report.compiled);
-  if (!command.records.empty()) fmt::print(stderr, "{}\n", report.records);
-  for (const Path& file : report.files)
-    fmt::print(stderr, "{} ({} KB)\n", file.string(), (file_size(file) + 999) / 1000);
+  const LibraryText text =
+      write_c_api(command.archive.name, Contents(archive, recipes, variants, backends).ops);
+  archive.compile(text, {});
+  archive.write(text, {});
 }
 
 }  // namespace halyard::internal

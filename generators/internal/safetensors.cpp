@@ -3,6 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
 #include "dsl/internal/text.h"
 
@@ -175,32 +176,46 @@ std::map<std::string, Array> parse_safetensors(std::string_view file,
   return arrays;
 }
 
-void write_safetensors(const Path& path, const std::map<std::string, const Array*>& arrays) {
+SafetensorsFile::SafetensorsFile(const std::map<std::string, TensorBytes>& tensors,
+                                 const std::map<std::string, std::string>& metadata) {
   // Wider types first, so that every tensor is aligned.
-  std::vector<std::pair<std::string, const Array*>> order(arrays.begin(), arrays.end());
-  std::ranges::sort(order, {}, [](const auto& entry) {
-    return std::pair(-entry.second->tensor()->dtype.bits, entry.first);
-  });
-  Json header = Json::object();
-  std::vector<std::string_view> pieces(2);
+  std::vector<std::pair<std::string, TensorBytes>> order(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(order, {}, [](const auto& entry) { return -entry.second.dtype.bits; });
+  Json json = Json::object();
+  if (!metadata.empty()) json["__metadata__"] = metadata;
   size_t offset = 0;
-  for (const auto& [name, array] : order) {
-    const DLTensor& tensor = *array->tensor();
+  for (const auto& [name, tensor] : order) {
+    const DLDataType dtype = tensor.dtype;
     const auto* type = std::ranges::find_if(kTypes, [&](const FileType& t) {
-      return t.dtype.code == tensor.dtype.code && t.dtype.bits == tensor.dtype.bits;
+      return t.dtype.code == dtype.code && t.dtype.bits == dtype.bits;
     });
-    header[name] = {{"dtype", type->name},
-                    {"shape", std::vector(tensor.shape, tensor.shape + tensor.ndim)},
-                    {"data_offsets", {offset, offset + array->bytes()}}};
-    offset += array->bytes();
-    pieces.emplace_back(array->data(), array->bytes());
+    json[name] = {{"dtype", type->name},
+                  {"shape", tensor.shape},
+                  {"data_offsets", {offset, offset + tensor.data.size()}}};
+    places[name] = std::exchange(offset, offset + tensor.data.size());
+    pieces.push_back(tensor.data);
   }
-  std::string text = header.dump();
-  text.resize((text.size() + 7) / 8 * 8, ' ');
-  const uint64_t length = text.size();
-  pieces[0] = {reinterpret_cast<const char*>(&length), sizeof length};
-  pieces[1] = text;
-  replace_files({{path, pieces}});
+  header = json.dump();
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = header.size();
+  header.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
+  for (auto& place : places) place.second += header.size();
+  bytes = header.size() + offset;
+}
+
+OutputFile SafetensorsFile::at(const Path& path) const {
+  OutputFile file{path, {header}};
+  file.pieces.insert(file.pieces.end(), pieces.begin(), pieces.end());
+  return file;
+}
+
+void write_safetensors(const Path& path, const std::map<std::string, const Array*>& arrays) {
+  std::map<std::string, TensorBytes> tensors;
+  for (const auto& [name, array] : arrays) {
+    const DLTensor& t = *array->tensor();
+    tensors[name] = {t.dtype, {t.shape, t.shape + t.ndim}, {array->data(), array->bytes()}};
+  }
+  replace_files({SafetensorsFile(tensors).at(path)});
 }
 
 }  // namespace halyard::internal

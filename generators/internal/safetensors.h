@@ -30,6 +30,24 @@ class Array {
 std::map<std::string, Array> parse_safetensors(std::string_view file,
                                                const std::vector<std::string>& wanted);
 
+struct TensorBytes {
+  DLDataType dtype;
+  std::vector<int64_t> shape;
+  std::string_view data;
+};
+
+// A file is its header and then the pieces.
+struct SafetensorsFile {
+  SafetensorsFile(const std::map<std::string, TensorBytes>& tensors,
+                  const std::map<std::string, std::string>& metadata = {});
+  OutputFile at(const Path& path) const;
+
+  std::string header;
+  std::vector<std::string_view> pieces;
+  std::map<std::string, size_t> places;  // from the start of the file
+  size_t bytes;
+};
+
 void write_safetensors(const Path& path, const std::map<std::string, const Array*>& arrays);
 
 }  // namespace halyard::internal

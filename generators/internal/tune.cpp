@@ -22,8 +22,10 @@ std::vector<Subject> find_subjects(const std::vector<Row>& rows, const ScheduleF
 void execute(const TuneCommand& command) {
   const double start = seconds_now();
   const TuneOptions& options = command.options;
-  std::vector<Subject> subjects =
-      find_subjects(find_rows(command.workloads), command.schedule, options.time_limit);
+  std::vector<Subject> subjects = find_subjects(
+      command.model.file.empty() ? find_rows(command.workloads)
+                                 : find_rows(command.model, find_backend(command.schedule)),
+      command.schedule, options.time_limit);
   const size_t fixed =
       std::erase_if(subjects, [](const Subject& s) { return s.space.size() <= 1; });
   if (fixed > 0)

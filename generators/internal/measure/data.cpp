@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "dsl/internal/numbers.h"
 #include "dsl/internal/text.h"
 
 namespace halyard::internal {
@@ -11,36 +12,6 @@ namespace {
 
 // A prime, so that no two rows are alike.
 constexpr size_t kPeriod = 65521;
-
-template <class T>
-double load(const char* at) {
-  T value{};
-  std::memcpy(&value, at, sizeof value);
-  return static_cast<double>(value);
-}
-
-double decode(DType dtype, const char* at) {
-  switch (dtype) {
-    case DType::f32: return load<float>(at);
-    case DType::f64: return load<double>(at);
-    case DType::i32: return load<int32_t>(at);
-    case DType::i64: return load<int64_t>(at);
-    default: break;
-  }
-  const auto bits = static_cast<uint32_t>(load<uint16_t>(at));
-  if (dtype == bf16) return std::bit_cast<float>(bits << 16);
-  const uint32_t sign = bits >> 15 << 31, rest = (bits & 0x7fff) << 13;
-  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | rest | 0x7f800000);
-  return std::bit_cast<float>(sign | rest) * 0x1p112;
-}
-
-// Cuts off what does not fit. The value is a normal number in every type.
-uint64_t encode(DType dtype, double value) {
-  if (dtype == f64) return std::bit_cast<uint64_t>(value);
-  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
-  if (dtype == f16) return (bits >> 31 << 15) | (((bits & 0x7fffffff) >> 13) - (112 << 10));
-  return dtype == bf16 ? bits >> 16 : bits;
-}
 
 double rounding_step(DType dtype) {
   return dtype == bf16 ? 0x1p-7 : dtype == f16 ? 0x1p-10 : dtype == f32 ? 0x1p-23 : 0x1p-52;
@@ -53,18 +24,19 @@ void fill(const runtime::Call& call, int tensor, std::span<char> memory) {
   if (spec.role == runtime::Role::output) return void(std::ranges::fill(memory, kPoison));
   const DType dtype = call.views[tensor].element;
   const size_t size = bytes_of(dtype), count = memory.size() / size;
-  const auto store = [&](size_t i, uint64_t bits) { std::memcpy(&memory[i * size], &bits, size); };
+  const auto store = [&](size_t i, double value) { store_number(dtype, value, &memory[i * size]); };
   if (spec.type == runtime::kNone) {
     const auto range = static_cast<size_t>(
         spec.high != runtime::kNone ? std::max(call.evaluate(spec.high), 1.0) : 32);
-    for (size_t i = 0; i < count; ++i) store(i, range - 1 - ((count - 1 - i) % range));
+    for (size_t i = 0; i < count; ++i)
+      store(i, static_cast<double>(range - 1 - ((count - 1 - i) % range)));
     return;
   }
   std::mt19937_64 random(tensor);
   for (size_t i = 0; i < std::min(count, kPeriod); ++i) {
     const uint64_t bits = random();
     const double magnitude = std::max(static_cast<double>(bits >> 11) * 0x1p-53, 0x1p-14);
-    store(i, encode(dtype, bits % 2 == 0 ? magnitude : -magnitude));
+    store(i, bits % 2 == 0 ? magnitude : -magnitude);
   }
   for (size_t i = kPeriod; i < count; i += kPeriod)
     std::memcpy(&memory[i * size], memory.data(), std::min(kPeriod, count - i) * size);
@@ -73,18 +45,18 @@ void fill(const runtime::Call& call, int tensor, std::span<char> memory) {
 std::string difference(DType dtype, std::span<const char> got, std::span<const char> expected,
                        bool exact) {
   if (got.empty() || std::memcmp(got.data(), expected.data(), got.size()) == 0) return "";
-  exact |= dtype == DType::i32 || dtype == DType::i64;
+  exact |= is_integer(dtype);
   const size_t size = bytes_of(dtype);
   double largest = 0;
   for (size_t at = 0; at < got.size(); at += size) {
-    if (const double value = decode(dtype, &expected[at]); std::isfinite(value))
+    if (const double value = load_number(dtype, &expected[at]); std::isfinite(value))
       largest = std::max(largest, std::abs(value));
   }
   // Sums of some thousand terms, in f32 unless the type is f64.
   const double slack = 128 * rounding_step(dtype == f64 ? f64 : f32) * largest;
   for (size_t at = 0; at < got.size(); at += size) {
     if (std::memcmp(&got[at], &expected[at], size) == 0) continue;
-    const double a = decode(dtype, &got[at]), b = decode(dtype, &expected[at]);
+    const double a = load_number(dtype, &got[at]), b = load_number(dtype, &expected[at]);
     if (std::ranges::all_of(got.subspan(at, size), [](char c) { return c == kPoison; }))
       return fmt::format("element {} was not written", at / size);
     const bool close = std::isfinite(b)

@@ -4,10 +4,6 @@
 
 namespace halyard::internal {
 
-void require_ok(halyard_status status) {
-  if (status != HALYARD_OK) throw Error(runtime::last_error());
-}
-
 int64_t Problem::Tensor::bytes() const {
   int64_t total = bytes_of(dtype);
   for (const int64_t extent : shape) {

@@ -17,6 +17,7 @@ struct Problem {
 
     // Throws if that is more than any memory has.
     int64_t bytes() const;
+    bool operator==(const Tensor&) const = default;
   };
 
   runtime::Signature signature;
@@ -47,8 +48,5 @@ class CallArguments {
  private:
   const Problem& problem_;
 };
-
-// Throws the runtime's message, unless the status is HALYARD_OK.
-void require_ok(halyard_status status);
 
 }  // namespace halyard::internal

@@ -1,0 +1,1 @@
+"""Whole models, exported from PyTorch."""

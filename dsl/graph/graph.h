@@ -1,0 +1,116 @@
+// A graph of tensors with static shapes. See docs/graphs.md.
+#pragma once
+
+#include <concepts>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dsl/dtype.h"
+#include "dsl/graph/internal/layout.h"
+
+namespace halyard::graph::internal {
+struct Node;
+}
+
+namespace halyard::graph {
+
+using Shape = std::vector<int64_t>;
+
+// A view of what one node computes. Views of views are one view, so two values are equal if they
+// have the same elements in the same places, however they were arrived at.
+class Value {
+ public:
+  // These three are internal.
+  Value(std::shared_ptr<internal::Node> node, internal::Layout layout)
+      : node_(std::move(node)), layout_(std::move(layout)) {}
+  const internal::Node& node() const { return *node_; }
+  const internal::Layout& layout() const { return layout_; }
+
+  DType dtype() const;
+  Shape shape() const { return layout_.shape(); }
+  int rank() const { return static_cast<int>(layout_.axes.size()); }
+  // Here and below, a negative axis counts from the end.
+  int64_t size(int axis) const;
+  int64_t count() const;
+
+  // All that the node computes, as it computes it.
+  Value whole() const;
+  bool is_whole() const;
+  bool operator==(const Value&) const = default;
+
+  // Names the node, for messages and for the file of weights, unless it has a name.
+  Value named(const std::string& name) const;
+
+  bool is_constant() const;
+  // A constant's elements, in order.
+  std::vector<double> numbers() const;
+  // The value of all of a constant's elements, if they have but one.
+  std::optional<double> uniform() const;
+
+  // These are views. Where strides cannot describe one, it is the view of a copy.
+  Value reshaped(const Shape& shape) const;
+  Value transposed(const Shape& order) const;
+  Value moved(int axis, int to) const;
+  Value sliced(int axis, int64_t start, int64_t count, int64_t step = 1) const;
+  // By NumPy's rules.
+  Value broadcast(const Shape& shape) const;
+
+  Value cast(DType dtype) const;
+
+ private:
+  Value viewed(const internal::Layout& view) const;
+
+  std::shared_ptr<internal::Node> node_;
+  internal::Layout layout_;
+};
+
+// A number, a list of numbers, a word or a tensor.
+struct Attribute {
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Attribute(T number) : numbers{static_cast<double>(number)} {}
+  Attribute(std::initializer_list<double> list) : numbers(list) {}
+  Attribute(std::vector<double> list) : numbers(std::move(list)) {}
+  Attribute(const Shape& list) : numbers(list.begin(), list.end()) {}
+  Attribute(std::string word) : text(std::move(word)) {}
+  Attribute(const char* word) : text(word) {}
+  Attribute(Value value) : tensor(std::move(value)) {}
+
+  std::vector<double> numbers;
+  std::optional<std::string> text;
+  std::optional<Value> tensor;
+};
+using Attributes = std::map<std::string, Attribute>;
+
+// From numbers, which are rounded to the type. A single one fills any shape.
+Value constant(DType dtype, const Shape& shape, const std::vector<double>& numbers);
+// From elements as they are stored.
+Value constant_from_bytes(DType dtype, const Shape& shape, std::string bytes);
+
+// The first output of ONNX's operator of this name: compute("Conv", {x, w}, {{"strides", {2, 2}}}).
+// Constants give a constant. Throws an Error if the inputs or the attributes do not suit.
+Value compute(const std::string& kind, const std::vector<Value>& inputs, const Attributes& = {});
+
+class Graph {
+ public:
+  struct Port {
+    std::string name;
+    Value value;
+  };
+
+  Value input(const std::string& name, DType dtype, const Shape& shape);
+  void output(const std::string& name, const Value& value);
+
+  const std::vector<Port>& inputs() const { return inputs_; }
+  const std::vector<Port>& outputs() const { return outputs_; }
+
+ private:
+  void add(std::vector<Port>& ports, const Port& port);
+
+  std::vector<Port> inputs_, outputs_;
+};
+
+}  // namespace halyard::graph

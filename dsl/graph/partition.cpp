@@ -1,0 +1,247 @@
+#include "dsl/graph/partition.h"
+
+#include <ranges>
+
+#include "dsl/graph/internal/cut.h"
+#include "dsl/graph/internal/formula.h"
+#include "dsl/internal/text.h"
+
+namespace halyard::graph::internal {
+namespace {
+
+using Entry = graph::PatternTable::Entry;
+using Group = Cut::Group;
+
+class Partitioner {
+ public:
+  Partitioner(const graph::Graph& graph, const graph::PatternTable& table) : table_(table) {
+    cut_.graph = graph;
+    for (const auto& port : graph.inputs()) ports_.insert(&port.value.node()), discover(port.value);
+    const Nodes declared = ports_;
+    for (const auto& port : graph.outputs()) {
+      outputs_.insert(&port.value.node());
+      discover(port.value);
+    }
+    ports_.insert(outputs_.begin(), outputs_.end());
+    for (const Node* node : values_ | std::views::keys) {
+      if (node->kind == kInput && !declared.contains(node))
+        fail("{} is an input of another graph", quote(node->name));
+      cut_.names[node] = node->name.empty() ? fmt::format("{}_{}", node->kind, cut_.names.size())
+                                            : printable(node->name);
+    }
+  }
+
+  void take_matches(const std::string& backend, size_t most_nodes = SIZE_MAX) {
+    std::vector<std::pair<const Entry*, Attempt>> found;
+    for (const Entry& entry : table_.entries()) {
+      for (const auto& [node, value] : values_) {
+        if (backend_of(entry.name) != backend || owners_.contains(node)) continue;
+        for (Attempt& attempt : match(entry.pattern, value)) {
+          if (attempt.nodes.size() <= most_nodes) found.emplace_back(&entry, std::move(attempt));
+        }
+      }
+    }
+    // The order of registration is the linker's, so a tie goes to the name with more parts.
+    std::ranges::stable_sort(found, {}, [](const auto& f) {
+      const std::string_view name = f.first->name;
+      return std::tuple(-std::ssize(f.second.nodes), -std::ranges::count(name, '.'), name);
+    });
+    for (auto& [entry, attempt] : found) {
+      if (std::ranges::none_of(attempt.nodes, [&](const Node* n) { return owners_.contains(n); }))
+        consider(*entry, attempt);
+    }
+  }
+
+  // Users come first, so a node can join the one group that all of its own are in.
+  void take_pointwise(bool fuse) {
+    std::map<size_t, FormulaSize> sizes;
+    for (const auto& [node, value] : values_ | std::views::reverse) {
+      if (node->pointwise == nullptr || node->dtype == f64 || owners_.contains(node)) continue;
+      std::set<size_t> users;
+      for (const Node* user : users_[node])
+        users.insert(owners_.contains(user) ? owners_[user] : SIZE_MAX);
+      if (fuse && !outputs_.contains(node) && users.size() == 1 && sizes.contains(*users.begin()) &&
+          sizes.at(*users.begin()).absorb(*node)) {
+        groups_[owners_[node] = *users.begin()].nodes.insert(node);
+        continue;
+      }
+      sizes.emplace(owners_[node] = groups_.size(), FormulaSize(*node));
+      groups_.push_back(
+          {kOwnBackend + "." + kPointwiseName, {node}, {{"", {{"x", value}}, {{"y", value}}}}});
+    }
+    for (const size_t g : sizes | std::views::keys) find_edges(groups_[g]);
+  }
+
+  Cut finish() {
+    report_leftovers();
+    std::vector<bool> done(groups_.size());
+    for (const auto& port : cut_.graph.outputs()) schedule(&port.value.node(), done);
+    for (const auto& [where, miss] : misses_) {
+      // The same nodes under another of the back end's names are no miss.
+      const Group& taken = groups_[owners_.at(*miss.nodes.rbegin())];
+      if (backend_of(taken.pattern) != backend_of(where.second) ||
+          taken.pattern.ends_with(kPointwiseName) ||
+          !std::ranges::includes(taken.nodes, miss.nodes, BySerial()))
+        cut_.refusals.push_back({where.second, cut_.names.at(*miss.nodes.rbegin()), miss.reason});
+    }
+    return std::move(cut_);
+  }
+
+ private:
+  struct Miss {
+    Nodes nodes;
+    int passed;
+    std::string reason;
+  };
+
+  void discover(const Value& root) {
+    for (std::vector<Value> waiting = {root}; !waiting.empty();) {
+      const Value value = waiting.back().whole();
+      waiting.pop_back();
+      if (!values_.emplace(&value.node(), value).second) continue;
+      for (const Value& input : value.node().inputs) {
+        users_[&input.node()].insert(&value.node());
+        waiting.push_back(input);
+      }
+    }
+  }
+
+  void consider(const Entry& entry, Attempt& attempt) {
+    attempt.ports = &ports_;
+    try {
+      graph::Match match(attempt);
+      entry.check(match);
+      Group group{entry.name, attempt.nodes, std::move(attempt.calls)};
+      ++attempt.passed;
+      find_edges(group);
+      check_edges(group);
+      for (const Node* node : group.nodes) owners_[node] = groups_.size();
+      groups_.push_back(std::move(group));
+    } catch (const Attempt::Dropped&) {
+      return;
+    } catch (const Error& e) {
+      // Of the ways to match at one node, the one that came nearest.
+      const Miss miss{attempt.nodes, attempt.passed, printable(e.what(), SIZE_MAX)};
+      Miss& known =
+          misses_.try_emplace({attempt.result.node().serial, entry.name}, miss).first->second;
+      if (miss.passed > known.passed) known = miss;
+    }
+  }
+
+  // A check may have made pointwise nodes of its own, which are computed with the group.
+  void find_edges(Group& group) const {
+    Nodes seen;
+    const std::function<void(const Node&)> read = [&](const Node& node) {
+      if (node.kind == kConstant || !seen.insert(&node).second) return;
+      const bool is_inside = group.nodes.contains(&node) || !values_.contains(&node);
+      if (!is_inside || node.pointwise == nullptr) return void(group.reads.insert(&node));
+      for (const Value& input : node.inputs) read(input.node());
+    };
+    for (const GraphCall& call : group.calls) {
+      for (const Value& input : call.inputs | std::views::values) read(input.node());
+      for (const Value& output : call.outputs | std::views::values)
+        group.writes.insert(&output.node());
+    }
+  }
+
+  void check_edges(const Group& group) {
+    if (!group.writes.contains(*group.nodes.rbegin()))
+      fail("its check does not compute its result");
+    for (const Node* node : group.nodes) {
+      if (!group.writes.contains(node) &&
+          (outputs_.contains(node) ||
+           !std::ranges::includes(group.nodes, users_[node], BySerial())))
+        fail("{} is used outside the match", cut_.names.at(node));
+    }
+    for (const Node* read : group.reads) {
+      if (!values_.contains(read)) fail("its check makes a {}, which is not pointwise", read->kind);
+      // A path that leaves the match can come back only if it leaves before the end.
+      if (group.nodes.contains(read) || (group.writes.size() > 1 && depends_on(read, group.nodes)))
+        fail("fusing it would make a cycle through {}", cut_.names.at(read));
+    }
+  }
+
+  // With the groups so far as single nodes.
+  bool depends_on(const Node* start, const Nodes& targets) const {
+    Nodes seen = {start};
+    for (std::vector<const Node*> waiting = {start}; !waiting.empty();) {
+      const Node* node = waiting.back();
+      waiting.pop_back();
+      if (targets.contains(node)) return true;
+      Nodes before = owners_.contains(node) ? groups_[owners_.at(node)].reads : Nodes();
+      for (const Value& input : node->inputs) before.insert(&input.node());
+      for (const Node* next : before) {
+        if (seen.insert(next).second) waiting.push_back(next);
+      }
+    }
+    return false;
+  }
+
+  void report_leftovers() const {
+    std::vector<std::string> lines;
+    for (const auto& [node, value] : values_) {
+      if (node->is_source() || owners_.contains(node)) continue;
+      std::string reason = "no pattern computes it in " + name_of(node->dtype);
+      for (const auto& [where, miss] : misses_) {
+        if (miss.nodes == Nodes{node} && backend_of(where.second) == kOwnBackend)
+          reason = miss.reason;
+      }
+      lines.push_back(fmt::format("\n  {} ({}): {}", cut_.names.at(node), node->kind, reason));
+    }
+    if (!lines.empty()) fail("these nodes cannot be compiled:{}", fmt::join(lines, ""));
+  }
+
+  // Depth first, so that few results wait at once.
+  void schedule(const Node* node, std::vector<bool>& done) {
+    if (node->is_source() || done[owners_.at(node)]) return;
+    const Group& group = groups_[owners_.at(node)];
+    done[owners_.at(node)] = true;
+    for (const Node* read : group.reads) schedule(read, done);
+    cut_.groups.push_back(group);
+  }
+
+  const graph::PatternTable& table_;
+  Cut cut_;
+  std::map<const Node*, Value, BySerial> values_;
+  std::map<const Node*, Nodes> users_;
+  Nodes ports_, outputs_;
+  std::vector<Group> groups_;
+  std::map<const Node*, size_t> owners_;
+  std::map<std::pair<uint64_t, std::string>, Miss> misses_;  // by result and pattern
+};
+
+}  // namespace
+}  // namespace halyard::graph::internal
+
+namespace halyard::graph {
+
+std::vector<Group> Partition::groups() const {
+  std::vector<Group> groups;
+  for (const internal::Cut::Group& group : cut_->groups) {
+    groups.push_back({group.pattern, {}});
+    for (const internal::Node* node : group.nodes)
+      groups.back().nodes.push_back(cut_->names.at(node));
+  }
+  return groups;
+}
+
+const std::vector<Refusal>& Partition::refusals() const { return cut_->refusals; }
+
+Partition partition(const Graph& graph, const std::vector<std::string>& backends,
+                    const PatternTable& table) {
+  if (graph.outputs().empty()) internal::fail("the graph has no outputs");
+  std::set<std::string> known = {internal::kOwnBackend};
+  for (const PatternTable::Entry& entry : table.entries())
+    known.insert(internal::backend_of(entry.name));
+  internal::Partitioner partitioner(graph, table);
+  for (const std::string& backend : backends) {
+    if (!known.contains(backend))
+      throw Error(internal::unknown("back end", backend, {known.begin(), known.end()}));
+    partitioner.take_matches(backend);
+  }
+  partitioner.take_matches(internal::kOwnBackend, 1);
+  partitioner.take_pointwise(std::ranges::count(backends, internal::kOwnBackend) > 0);
+  return Partition(std::make_shared<internal::Cut>(partitioner.finish()));
+}
+
+}  // namespace halyard::graph

@@ -1,0 +1,45 @@
+// Cutting a graph into groups, each of which one back end computes. See docs/graphs.md.
+#pragma once
+
+#include "dsl/graph/pattern.h"
+
+namespace halyard::graph::internal {
+struct Cut;
+}
+
+namespace halyard::graph {
+
+struct Group {
+  std::string pattern;             // its name in the table, or "halyard.pointwise"
+  std::vector<std::string> nodes;  // their names, in order
+};
+
+// A near match.
+struct Refusal {
+  std::string pattern, node, reason;
+};
+
+class Partition {
+ public:
+  explicit Partition(std::shared_ptr<const internal::Cut> cut) : cut_(std::move(cut)) {}
+  const internal::Cut& cut() const { return *cut_; }  // internal
+
+  // In the order in which they run.
+  std::vector<Group> groups() const;
+  const std::vector<Refusal>& refusals() const;
+
+ private:
+  std::shared_ptr<const internal::Cut> cut_;
+};
+
+// Each back end in turn takes its matches, the largest first. A node that none takes is a group by
+// itself, so with no back ends nothing is fused. Throws an Error that names every node that nothing
+// can compute.
+Partition partition(const Graph& graph, const std::vector<std::string>& backends = {"halyard"},
+                    const PatternTable& table = PatternTable::registered());
+
+inline Partition partition_for_cudnn(const Graph& graph) {
+  return partition(graph, {"cudnn", "halyard"});
+}
+
+}  // namespace halyard::graph

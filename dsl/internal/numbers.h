@@ -1,0 +1,15 @@
+// Elements in the host's memory, of any type, as doubles.
+#pragma once
+
+#include "dsl/dtype.h"
+
+namespace halyard::internal {
+
+inline bool is_integer(DType dtype) { return dtype == DType::i32 || dtype == i64; }
+
+double load_number(DType dtype, const char* at);
+// A real is rounded to nearest even. A whole number is cut towards zero and to its range, and NaN
+// is 0.
+void store_number(DType dtype, double value, char* at);
+
+}  // namespace halyard::internal

@@ -1,0 +1,151 @@
+// `halyard compile`, and the same from C++.
+#include <ranges>
+
+#include "dsl/internal/text.h"
+#include "generators/internal/commands.h"
+#include "generators/internal/manifest/rows.h"
+#include "generators/internal/model/explain.h"
+#include "generators/internal/model/model_api.h"
+#include "generators/internal/model/weights.h"
+#include "generators/model.h"
+
+namespace halyard::graph::internal {
+namespace {
+
+// The one whose library will compute its groups, if any. Otherwise our kernels do, with a warning.
+const VendorLibrary* find_vendor(const Cut& cut, Backend backend, Arch arch) {
+  for (const VendorLibrary& vendor : vendor_libraries()) {
+    const auto is_its = [&](const Cut::Group& g) { return backend_of(g.pattern) == vendor.name; };
+    if (std::ranges::none_of(cut.groups, is_its)) continue;
+    const char* obstacle = backend != vendor.backend ? "the target is another"
+                           : vendor.object.empty()   ? "Halyard was built without it"
+                           : arch != host_arch()     ? "the architecture is another"
+                                                     : nullptr;
+    if (obstacle == nullptr) return &vendor;
+    fmt::print(stderr,
+               "warning: {} is not called, since {}: Halyard's kernels compute the {}.* groups\n",
+               vendor.title, obstacle, vendor.name);
+  }
+  return nullptr;
+}
+
+std::string build(const Cut& cut, const ArchiveOptions& options, const std::string& target,
+                  const std::string& drawing, bool explains) {
+  const Backend backend = parse_backend(target);
+  if (backend != Backend::cpu && !options.isas.empty())
+    fail("--isa is for the CPU, which --target leaves out");
+  Archive archive(options);
+  const VendorLibrary* vendor = find_vendor(cut, backend, archive.cpus[0].arch);
+  ModelTables model(cut, backend, vendor != nullptr ? vendor->name : "");
+  archive.add_driver(backend);
+  for (ModelTables::Operator& op : model.ops) {
+    for (const runtime::Key key : op.keys)
+      archive.add(op.library, op.recipe, variant_of(op.library.interface, key), backend);
+  }
+  const Weights weights(model.lowered);
+  const LibraryText text = write_model_api(options.name, model, weights.file(), vendor);
+
+  Archive::Extras extras{true};
+  extras.files = {weights.file().at(Path(options.directory) / (options.name + ".safetensors"))};
+  if (vendor != nullptr) {
+    extras.object = vendor->object;
+    for (const std::string& directory : vendor->directories)
+      extras.libraries.push_back("-L" + directory);
+    extras.libraries.insert(extras.libraries.end(), vendor->libraries.begin(),
+                            vendor->libraries.end());
+  }
+  archive.compile(text, extras);
+  std::string explanation, dot;
+  if (explains || !drawing.empty()) {
+    const Footprint footprint(model, archive);
+    explanation = explain(model, footprint);
+    dot = draw(cut, footprint);
+  }
+  if (!drawing.empty()) extras.files.push_back({drawing, {dot}});
+  archive.write(text, extras);
+  return explanation;
+}
+
+Partition partition_model(const ModelFlags& flags) {
+  OnnxOptions options;
+  const auto size = [](const std::string& name, std::string_view text) {
+    const int64_t value = parse_int(printable(name), text);
+    if (value < 0) fail("{} is {}, and a size is not negative", printable(name), value);
+    return value;
+  };
+  // A model's name may have an = of its own.
+  const auto split = [](const std::string& flag) {
+    const size_t at = flag.rfind('=');
+    if (at == std::string::npos) fail("{} is not NAME=VALUE", quote(flag));
+    return std::pair(flag.substr(0, at), flag.substr(at + 1));
+  };
+  for (const std::string& flag : flags.dims) {
+    const auto [name, text] = split(flag);
+    if (!options.dims.emplace(name, size(name, text)).second)
+      fail("{} is given twice", quote(name));
+  }
+  for (const std::string& flag : flags.shapes) {
+    auto [name, text] = split(flag);
+    if (options.shapes.contains(name)) fail("{} is given twice", quote(name));
+    // 1x3x224x224 and [1, 3, 224, 224] too.
+    std::erase_if(
+        text, [](char c) { return std::string_view("[]()").find(c) != std::string_view::npos; });
+    std::ranges::replace(text, 'x', ',');
+    Shape& shape = options.shapes[name];
+    for (const auto piece : std::views::split(text, ','))
+      shape.push_back(size(name, {piece.begin(), piece.end()}));
+  }
+  std::vector<std::string> backends;
+  for (const std::string& name : flags.backends) backends.push_back(lower_case(trimmed(name)));
+  if (backends == std::vector<std::string>{"none"}) backends.clear();
+  return partition(read_onnx(flags.file, options), backends);
+}
+
+}  // namespace
+}  // namespace halyard::graph::internal
+
+namespace halyard::graph {
+
+std::string compile(const Partition& partition, const std::string& directory,
+                    const CompileOptions& o) {
+  return internal::build(
+      partition.cut(),
+      {o.name, directory, o.arch, o.isas, o.records, o.devices, o.shared, true, o.jobs}, o.target,
+      o.drawing, true);
+}
+
+}  // namespace halyard::graph
+
+namespace halyard::internal {
+
+void execute(const CompileCommand& command) {
+  const graph::Partition partition = graph::internal::partition_model(command.model);
+  const std::string text = graph::internal::build(partition.cut(), command.archive, command.target,
+                                                  command.drawing, command.explain);
+  if (command.explain) fmt::print("{}", text);
+}
+
+std::vector<Row> find_rows(const ModelFlags& flags, Backend backend) {
+  const graph::Partition partition = graph::internal::partition_model(flags);
+  const graph::internal::ModelTables model(partition.cut(), backend, "");
+  std::vector<Row> rows;
+  for (const auto& step : model.steps) {
+    const std::string& op = model.ops[step.op].recipe.name;
+    const auto is_same = [&](const Row& row) {
+      return row.op == op && row.problem.params == step.problem.params &&
+             row.problem.tensors == step.problem.tensors;
+    };
+    if (op == graph::internal::kPointwiseName || std::ranges::any_of(rows, is_same)) continue;
+    rows.push_back({op,
+                    "",
+                    fmt::format("{}-{}", printable(Path(flags.file).stem().string()), rows.size()),
+                    step.problem.tensors[0] ? step.problem.tensors[0]->dtype : f32,
+                    step.problem,
+                    {},
+                    {}});
+  }
+  if (rows.empty()) fail("{} calls no operator that can be tuned", flags.file);
+  return rows;
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,31 @@
+// From an ONNX file to a graph, and from a partitioned graph to a library. See docs/graphs.md.
+#pragma once
+
+#include "dsl/graph/partition.h"
+
+namespace halyard::graph {
+
+struct OnnxOptions {
+  std::map<std::string, int64_t> dims = {};  // the sizes of symbolic dimensions
+  std::map<std::string, Shape> shapes = {};  // of inputs, for dimensions that have no name
+};
+
+// Throws one Error that names every node that is not supported.
+Graph read_onnx(const std::string& path, const OnnxOptions& options = {});
+
+// Each is like the flag of `halyard compile`.
+struct CompileOptions {
+  std::string name = "model";
+  std::string target = "cpu";
+  std::string arch = {};
+  std::vector<std::string> isas = {}, records = {}, devices = {};
+  bool shared = false;
+  int jobs = 0;
+  std::string drawing = {};
+};
+
+// Writes NAME.h, libNAME.a and NAME.safetensors, all or none. Returns what --explain prints.
+std::string compile(const Partition& partition, const std::string& directory,
+                    const CompileOptions& options = {});
+
+}  // namespace halyard::graph

@@ -1,0 +1,172 @@
+// softmax(scale * q @ k.T + mask) @ v, with the scale and the mask wherever exporters put them.
+#include <cmath>
+#include <numeric>
+
+#include "dsl/internal/text.h"
+#include "ops/patterns/common.h"
+
+namespace halyard::graph::internal {
+namespace {
+
+Pattern scaled(const Pattern& x, const std::string& name) {
+  return either(
+      {is("Mul", {x, scalar(name + "_times")}), is("Div", {x, scalar(name + "_over")}), x});
+}
+
+Pattern attention_pattern() {
+  const Pattern product =
+      is("MatMul", {scaled(any("q"), "q"), scaled(any("k"), "k")}).as("product");
+  const Pattern scores = scaled(product, "scores");
+  const Pattern capped = either(
+      {is("Mul", {is("Tanh", {is("Div", {scores, scalar("cap_over")})}), scalar("cap")}), scores});
+  const Pattern masked = either({is("Add", {capped, any("mask")}),
+                                 is("Where", {any("hidden"), scalar("fill"), capped}),
+                                 is("Where", {any("seen"), capped, scalar("fill")}), capped});
+  const Pattern weights = maybe("Cast", is("Softmax", {maybe("Cast", masked)})).as("weights");
+  const Pattern guarded = is("Where", {is("IsNaN", {any("weights")}), scalar(0), weights});
+  return is("MatMul", {either({guarded, weights}), any("v")});
+}
+
+// Whether a bias leaves a key no weight, whatever its score.
+bool hides(double bias, DType dtype) { return bias <= (dtype == f16 ? -65504 : -1e9); }
+
+// Whether every query sees the keys up to its own place plus `shift`, and no others.
+bool is_causal(const Value& mask, int64_t shift) {
+  const Value distinct = unbroadcast(mask);
+  const int64_t queries = mask.size(2), keys = mask.size(3);
+  if (shift < 0 || distinct.size(2) != queries || distinct.size(3) != keys ||
+      !can_fold({distinct}, distinct.count()))
+    return false;
+  for (int64_t i = 0; const double bias : distinct.numbers()) {
+    if (i % keys <= (i / keys % queries) + shift ? bias != 0 : !hides(bias, mask.dtype()))
+      return false;
+    ++i;
+  }
+  return true;
+}
+
+// How many adjacent heads are copies of one.
+int64_t copies_in(const Value& x) {
+  const Layout::Axis& heads = x.layout().axes[1];
+  return !heads.empty() && heads.back().stride == 0 ? heads.back().extent : 1;
+}
+
+// Its tensors are [B, H, S, D].
+struct Attention {
+  explicit Attention(Match& match) : m(match), q(m["q"]), k(m["k"]), v(m["v"]), y(m.result()) {
+    m.require(y.rank() <= 4 && std::min({q.rank(), k.rank(), v.rank()}) >= 2,
+              fmt::format("its result has {} axes, expected 2 to 4", y.rank()));
+    Shape outer = y.shape();
+    outer.insert(outer.begin(), 4 - y.rank(), 1);
+    const auto lifted = [&](const Value& x) {
+      return x.broadcast({outer[0], outer[1], x.size(-2), x.size(-1)});
+    };
+    q = lifted(q), k = lifted(k).moved(2, 3), v = lifted(v), y = lifted(y);
+    m.require(q.size(2) == y.size(2) && k.size(2) == v.size(2),
+              "its mask is larger than its scores");
+    const int64_t group = std::gcd(copies_in(k), copies_in(v));
+    for (Value* x : {&k, &v}) *x = x->sliced(1, 0, outer[1] / group, group);
+
+    const auto number = [&](const std::string& name) {
+      return m.has(name) ? *m[name].uniform() : 1;
+    };
+    for (const std::string name : {"q", "k", "scores"})
+      scale *= number(name + "_times") / number(name + "_over");
+    if (m.has("cap")) cap = number("cap"), scale *= cap / number("cap_over");
+    m.require(std::isfinite(scale) && scale != 0, fmt::format("its scale is {}", scale));
+    find_mask();
+  }
+
+  void find_mask() {
+    if (m.has("mask")) mask = m["mask"];
+    if (m.has("fill")) {
+      const Value fill = m["fill"], zero = constant(fill.dtype(), {}, {0});
+      m.require(hides(*fill.uniform(), fill.dtype()),
+                fmt::format("it masks with {}, which hides nothing for certain", *fill.uniform()));
+      mask = m.has("seen") ? compute("Where", {m["seen"], zero, fill})
+                           : compute("Where", {m["hidden"], fill, zero});
+    }
+    if (!mask) return;
+    mask = mask->broadcast({q.size(0), q.size(1), q.size(2), k.size(2)});
+    if (is_causal(*mask, 0)) {
+      causal = "top_left";
+    } else if (is_causal(*mask, k.size(2) - q.size(2))) {
+      causal = "bottom_right";
+    }
+    if (causal != "none" || mask->uniform() == 0) mask.reset();
+  }
+
+  // q, k and v must be just those that this layout finds in one tensor.
+  void check_stacked(bool by_head) const {
+    const Value qkv = q.whole();
+    const int64_t b = q.size(0), n = q.size(1), s = q.size(2), h = q.size(3), hv = v.size(3);
+    const Shape shape = by_head ? Shape{s, b, n, (2 * h) + hv} : Shape{b, s, n * ((2 * h) + hv)};
+    m.require(k.shape() == q.shape() && qkv.count() == count_of(shape),
+              fmt::format("q, k and v are not the three parts of a qkv of {}", to_text(shape)));
+    const auto expected = [&](int part, int64_t size) {
+      const Value all = qkv.reshaped(shape);
+      return by_head ? all.sliced(3, part * h, size).moved(0, 2)
+                     : all.sliced(2, part * n * h, n * size).reshaped({b, s, n, size}).moved(1, 2);
+    };
+    const std::array<std::pair<Value, Value>, 3> parts = {
+        {{q, expected(0, h)}, {k, expected(1, h)}, {v, expected(2, hv)}}};
+    for (const auto& [found, wanted] : parts) {
+      m.require(
+          found.layout().offset == wanted.layout().offset,
+          fmt::format("qkv is not split at {} and {} along axis {} of {}", by_head ? h : n * h,
+                      2 * (by_head ? h : n * h), shape.size() - 1, to_text(shape)));
+    }
+    for (const auto& [found, wanted] : parts)
+      m.require(found == wanted,
+                fmt::format("q, k and v are not permuted as from a qkv of {}", to_text(shape)));
+  }
+
+  void check_cudnn() const {
+    m.require(q.dtype() == f16 || q.dtype() == bf16,
+              fmt::format("its type is {}, and must be f16 or bf16", name_of(q.dtype())));
+    m.require(!mask, "its mask is not causal");
+    m.require(cap == 0, "it caps its scores");
+    m.require(scale > 0, fmt::format("its scale is {}, and must be positive", scale));
+    for (const int64_t size : {q.size(3), v.size(3)})
+      m.require(
+          size % 8 == 0 && size <= 128,
+          fmt::format("its heads have {} elements, expected a multiple of 8 up to 128", size));
+    m.require(q.size(2) > 1, "it has just one token");
+  }
+
+  void call() const {
+    std::map<std::string, Value> tensors = {{"q", q}, {"k", k}, {"v", v}, {"y", y}};
+    for (auto& tensor : tensors) tensor.second = tensor.second.moved(1, 2);
+    if (mask) tensors.emplace("bias", *mask);
+    m.call("attention", tensors, {{"scale", scale}, {"causal", causal}, {"softcap", cap}});
+  }
+
+  Match& m;
+  Value q, k, v, y;
+  double scale = 1, cap = 0;
+  std::optional<Value> mask;
+  std::string causal = "none";
+};
+
+void add_attention(PatternTable& table) {
+  const Pattern pattern = attention_pattern();
+  for (const bool by_head : {false, true}) {
+    for (const bool cudnn : {false, true}) {
+      table.add(
+          fmt::format("{}.attention.{}", cudnn ? "cudnn" : "halyard", by_head ? "SBN3H" : "BS3NH"),
+          pattern, [=](Match& m) {
+            m.assume(m["q"].whole() == m["k"].whole() && m["q"].whole() == m["v"].whole());
+            const Attention attention(m);
+            attention.check_stacked(by_head);
+            if (cudnn) attention.check_cudnn();
+            attention.call();
+          });
+    }
+  }
+  table.add("halyard.attention", pattern, [](Match& m) { Attention(m).call(); });
+}
+
+HALYARD_PATTERNS(add_attention);
+
+}  // namespace
+}  // namespace halyard::graph::internal

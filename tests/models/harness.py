@@ -1,0 +1,134 @@
+"""Compiles a model, and has check_model run it against float64."""
+
+import ctypes
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("HALYARD_BUILD", ROOT / "build"))
+TARGETS = ["cpu", "cuda", "opencl"]
+# Shares of the largest value. Each result in between is rounded to 16 bits too.
+TOLERANCES = {"float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+REALS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+
+
+def run(*command, status=0, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, errors="replace", **options
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def halyard(*arguments, **options):
+    return run(BUILD / "halyard", *arguments, **options)
+
+
+def best_isa():
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return "avx512" if "avx512bw" in flags else "avx2" if "avx2" in flags else "baseline"
+
+
+def has_driver(target):
+    count = ctypes.c_uint()
+    try:
+        if target == "cuda":
+            return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        return ctypes.CDLL("libOpenCL.so.1").clGetPlatformIDs(0, None, ctypes.byref(count)) == 0
+    except OSError:
+        return False
+
+
+def need(target):
+    if target != "cpu" and not has_driver(target):
+        assert target not in os.environ.get("HALYARD_TEST_NEEDS", "")
+        pytest.skip(f"there is no {target} driver")
+
+
+def parse(text, opset=21, dtype="float"):
+    """ONNX's own syntax, with T for the type. Inputs named w... become random weights."""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}]> test '
+    model = onnx.parser.parse_model(header + text.replace("T[", dtype + "[").replace("T ", dtype + " "))
+    for name, values in random_inputs(model, 1).items():
+        if name.startswith("w"):
+            model.graph.initializer.append(numpy_helper.from_array(values, name))
+    kept = [port for port in model.graph.input if not port.name.startswith("w")]
+    model.graph.ClearField("input")
+    model.graph.input.extend(kept)
+    return model
+
+
+def random_inputs(model, seed=0):
+    """Those named ...positive are, and whole numbers are from -3 to 3."""
+    random = np.random.default_rng(seed)
+    inputs = {}
+    for port in model.graph.input:
+        kind = port.type.tensor_type
+        shape = [dim.dim_value for dim in kind.shape.dim]
+        values = random.normal(size=shape) if kind.elem_type in REALS else random.integers(-3, 4, shape)
+        values = abs(values) + 0.5 if port.name.endswith("positive") else values
+        inputs[port.name] = np.asarray(values).astype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
+    return inputs
+
+
+def widened(values):
+    return values if values.dtype.kind in "iub" else values.astype(np.float64)
+
+
+def in_float64(model, inputs):
+    """By ONNX's reference evaluator, with every real made a double."""
+    wide = onnx.ModelProto.FromString(model.SerializeToString())
+    attributes = [a for node in wide.graph.node for a in node.attribute]
+    for tensor in [*wide.graph.initializer, *(a.t for a in attributes if a.HasField("t"))]:
+        tensor.CopyFrom(numpy_helper.from_array(widened(numpy_helper.to_array(tensor)), tensor.name))
+    for attribute in attributes:
+        if attribute.name in ("to", "stash_type") and attribute.i in REALS:
+            attribute.i = onnx.TensorProto.DOUBLE
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(wide).run(None, {k: widened(v) for k, v in inputs.items()})
+    return [widened(np.asarray(result)) for result in results]
+
+
+def save_case(directory, **tensors):
+    named = {f"{kind}.{i}": np.array(t, order="C") for kind, ts in tensors.items() for i, t in enumerate(ts)}
+    safetensors.numpy.save_file(named, directory / "case.safetensors")
+
+
+def compile_model(path, directory, *flags, target="cpu"):
+    """Returns what it explains."""
+    flags += ("--isa", best_isa()) if target == "cpu" else ()
+    return halyard("compile", path, "-o", directory, "--target", target, "--shared", "--explain", "-q", *flags)
+
+
+def check(path, directory, tolerance, *flags, target="cpu", references=("float64",)):
+    explained = compile_model(path, directory, *flags, target=target)
+    run(BUILD / "tests" / "check_model", directory, tolerance, *references)
+    return explained
+
+
+def prepare(model, directory, inputs=None):
+    """Writes the model and its case. Returns the path, and the tolerance."""
+    inputs = inputs or random_inputs(model)
+    onnx.save(model, directory / "model.onnx")
+    save_case(directory, input=inputs.values(), float64=in_float64(model, inputs))
+    tolerance = max(TOLERANCES.get(v.dtype.name, 1e-5) for v in [*inputs.values(), np.float32()])
+    return directory / "model.onnx", tolerance
+
+
+def check_graph(model, directory, *flags, target="cpu", inputs=None):
+    need(target)
+    path, tolerance = prepare(model, directory, inputs)
+    return check(path, directory, tolerance, *flags, target=target)
+
+
+def groups_in(explained):
+    lines = explained.splitlines()
+    return [line.split(":")[0] for line in lines if line.startswith(("halyard.", "cudnn."))]
