@@ -50,7 +50,7 @@ def ours(directory: Path, inputs: tuple[Tensor, ...], y: Tensor, threads: int) -
         if status != 0:
             sys.exit(library.model_last_error().decode())
 
-    context, model = Context(ctypes.sizeof(Context), threads), ctypes.c_void_p()
+    context, model = Context(threads=threads), ctypes.c_void_p()
     weights = bytes(directory / "model.safetensors")
     check(library.model_load(ctypes.byref(context), weights, ctypes.byref(model)))
     workspace = torch.empty(library.model_workspace(model), dtype=torch.uint8)
