@@ -15,7 +15,7 @@ const std::vector<VendorLibrary>& vendor_libraries() {
        "cuDNN",
        runtime::Backend::cuda,
        {halyard_cudnn_begin, halyard_cudnn_end},
-       {"-lcudnn", "-lcudart", "-lstdc++"},
+       {"-lcudnn", "-lcudart", "-lnvrtc", "-lstdc++"},
        {HALYARD_CUDNN_DIRECTORY, HALYARD_CUDART_DIRECTORY}}
 #else
       {"cudnn", "cuDNN", runtime::Backend::cuda, {}, {}, {}}

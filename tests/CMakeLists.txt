@@ -26,15 +26,32 @@ add_library_tests("")
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
+                         partition_test.cpp view_test.cpp
                          fuzz/parsers.cpp support/callable.cpp "${PROJECT_SOURCE_DIR}/examples/qk_norm/qk_norm.cpp")
 target_link_libraries(dsl_tests PRIVATE support halyard_ops halyard_generator)
 target_precompile_headers(dsl_tests PRIVATE <Halide.h> <gmock/gmock.h> <gtest/gtest.h>)
-add_dependencies(dsl_tests halyard halyard_tune library_tests qk_norm_generator)
+add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
                                              LIBRARY_TESTS="$<TARGET_FILE:library_tests>")
 
 add_executable(check_model models/check_model.cpp "${PROJECT_SOURCE_DIR}/generators/internal/safetensors.cpp")
 target_link_libraries(check_model PRIVATE halyard_tuner fmt::fmt-header-only nlohmann_json::nlohmann_json)
+
+if(TARGET halyard_cudnn)
+  add_library(cudnn_stand_in MODULE models/cudnn_stand_in.cpp "${PROJECT_SOURCE_DIR}/dsl/internal/numbers.cpp")
+  target_include_directories(cudnn_stand_in SYSTEM PRIVATE $<TARGET_PROPERTY:halyard_cudnn,INCLUDE_DIRECTORIES>)
+  target_link_libraries(cudnn_stand_in PRIVATE "${CUDNN_LIBRARY}" ${CMAKE_DL_LIBS})
+endif()
+
+# Whole models, in Python: the exporter and the references are there.
+set(HALYARD_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv-peers/bin/python" CACHE FILEPATH "A Python with requirements/peers.txt")
+foreach(name IN ITEMS cudnn files library networks nodes)
+  add_test(NAME models.${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+           COMMAND sh -c "test -x \"$1\" || exit 77; exec \"$@\"" sh
+                   "${HALYARD_TEST_PYTHON}" -m pytest -q -rs -p no:cacheprovider tests/models/test_${name}.py)
+  set_tests_properties(models.${name} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT
+                       "${cache};HALYARD_BUILD=${PROJECT_BINARY_DIR};POCL_WORK_GROUP_SPECIALIZATION=0")
+endforeach()
 
 # For the preset `fuzz`.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp)

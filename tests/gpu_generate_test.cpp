@@ -150,12 +150,17 @@ TEST_F(GpuLibrary, TheKitIsSmallAndRunsWithoutHalide) {
           "kit.tar.gz");
   EXPECT_LT(file_size(scratch.path / "kit.tar.gz"), 50'000'000);
   EXPECT_EQ(succeed("readelf -d halyard-kit/lib*.so halyard-kit/library_tests "
-                    "halyard-kit/halyard_tune | grep -iE "
+                    "halyard-kit/halyard_tune halyard-kit/check_model | grep -iE "
                     "'halide|fmt|gtest' || true"),
             "");
   SKIP_WITHOUT(Backend::cuda);
   succeed("halyard-kit/run --only tests --tests 'Cuda.*:*Matches*rope_cuda_bf16'");
   EXPECT_THAT(scratch.read("results.json"), HasSubstr("\"passed\": true"));
+  if (!is_empty(scratch.path / "halyard-kit/cudnn")) {
+    // Whether they pass is for a GPU to say.
+    EXPECT_THAT(scratch.run("halyard-kit/run --only cudnn").output,
+                HasSubstr("cuDNN, attention.SBN3H-float16: "));
+  }
   EXPECT_THAT(succeed("halyard-kit/halyard_tune halyard-kit/candidates"), HasSubstr("(1 trials)"));
 }
 

@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 LINT = BUILD / "lint"
 CUDA_EXAMPLE = ROOT / "examples" / "cuda_graph.c"
-SOURCES = ["dsl", "ops", "schedules", "generators", "runtime", "tests", "examples", "bench"]
+SOURCES = ["dsl", "ops", "schedules", "generators", "runtime", "backends", "tests", "examples", "bench"]
 
 
 def sources(*suffixes: str) -> list[Path]:
@@ -52,7 +52,7 @@ def flags_by_file() -> dict[Path, list[str]]:
             w.replace("\\", "").replace("-isystem ", "-isystem") for w in words
         ]
     # Scripts compile these: the examples against a generated header, and one for the benchmark.
-    for path in (ROOT / "examples").glob("*.c"):
+    for path in (ROOT / "examples").rglob("*.c"):
         flags[path] = ["-std=c99", f"-isystem{LINT}"]
     if ptxas := shutil.which("ptxas"):
         flags[CUDA_EXAMPLE].append(f"-isystem{Path(ptxas).parent.parent / 'include'}")
@@ -60,7 +60,11 @@ def flags_by_file() -> dict[Path, list[str]]:
     return flags
 
 
-def tidy(path: Path, flags: list[str]) -> bool:
+def tidy(path: Path, flags: list[str] | None) -> bool:
+    if flags is None and "cudnn" in str(path.relative_to(ROOT)):
+        print(f"Skipped: clang-tidy needs cuDNN for {path.name}.")
+        return True
+    assert flags is not None, f"the build does not compile {path}"
     if path == CUDA_EXAMPLE and not shutil.which("ptxas"):
         print(f"Skipped: clang-tidy needs the CUDA toolkit for {path.name}.")
         return True
@@ -75,19 +79,21 @@ def tidy(path: Path, flags: list[str]) -> bool:
 def main() -> int:
     fix = "--fix" in sys.argv
     python = ["bench", "tools"]
+    resnet = ["compile", ROOT / "tests/fuzz/seeds/onnx/conv", "--name", "resnet", "--isa", "baseline"]
     generate = ["generate", "rmsnorm", "rope", "rope_table", "--isa", "baseline", "--name", "llm"]
     results = [
         passes(
             "clang-format", *(["-i"] if fix else ["-n", "-Werror"]), *sources(".c", ".cpp", ".h")
         ),
-        passes("ruff", "format", *([] if fix else ["--check"]), *python),
-        passes("ruff", "check", *(["--fix"] if fix else []), *python),
+        passes("ruff", "format", *([] if fix else ["--check"]), *python, "tests"),
+        passes("ruff", "check", *(["--fix"] if fix else []), *python, "tests"),
         passes("mypy", *python),
         passes(BUILD / "halyard", *generate, "-o", LINT),
+        passes(BUILD / "halyard", *resnet, "-o", LINT),
     ]
     flags = flags_by_file()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results += pool.map(lambda path: tidy(path, flags[path]), sources(".c", ".cpp"))
+        results += pool.map(lambda path: tidy(path, flags.get(path)), sources(".c", ".cpp"))
     print("lint: clean" if all(results) else f"lint: {results.count(False)} checks failed")
     return 0 if all(results) else 1
 

@@ -14,6 +14,12 @@ mapfile -t operators < <("$halyard" list | grep -o '^[a-z0-9_]\+' | grep -vx rop
 install -s "$tests" "$kit/library_tests"
 install -s "$(dirname "$halyard")/halyard_tune" "$kit/halyard_tune"
 (($# == 0)) || "$halyard" tune --target cuda --export "$kit/candidates" "$@"
+install -s "$(dirname "$tests")/check_model" "$kit/check_model"
+mkdir "$kit/cudnn"
+python=${HALYARD_TEST_PYTHON:-$source/.venv-peers/bin/python}
+if [[ -x $python ]]; then
+  PYTHONPATH=$source HALYARD_BUILD=$(dirname "$halyard") "$python" -m tests.models.test_cudnn "$kit/cudnn"
+fi
 "$halyard" bench --list --json - >"$kit/rows.json"
 mkdir -p "$kit/bench/gpu"
 cp "$source"/bench/{__init__,binding,cases,peer_torch}.py "$kit/bench"

@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
         help="a pattern for labels such as 'rope [1, 32, 128] f16'",
     )
     parser.add_argument("--json", type=Path, default=Path("results.json"))
-    parser.add_argument("--only", choices=["tests", "bench"])
+    parser.add_argument("--only", choices=["tests", "cudnn", "bench"])
     parser.add_argument("--tests", default="*cuda*:Cuda.*", help="a GoogleTest filter")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument(
@@ -55,6 +55,21 @@ def run_tests(pattern: str) -> dict[str, Any]:
         "failed": [name for name, t in tests.items() if "failures" in t],
         "skipped": [name for name, t in tests.items() if t["result"] == "SKIPPED"],
     }
+
+
+def run_cudnn_tests() -> dict[str, Any]:
+    """Models whose groups call cuDNN, against float64."""
+    cases = sorted((KIT / "cudnn").iterdir())
+    if not cases:
+        print("Skipped: the kit was packed without cuDNN.")
+    faults = {}
+    for case in cases:
+        command = [KIT / "check_model", case, (case / "tolerance").read_text(), "float64"]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+        print(f"cuDNN, {case.name}: {(done.stderr or done.stdout).strip()}", flush=True)
+        if done.returncode != 0:
+            faults[case.name] = done.stderr
+    return {"passed": bool(cases) and not faults, "count": len(cases), "failed": faults}
 
 
 def run_benchmark(
@@ -99,13 +114,17 @@ def main() -> str | None:
     print(cuda.name, flush=True)
     # After each step, so that a run which is stopped keeps what it has.
     save(results, arguments.json)
-    if arguments.only != "bench":
+    if arguments.only in (None, "cudnn"):
+        results["cudnn"] = run_cudnn_tests()
+        save(results, arguments.json)
+    cudnn_fault = "cuDNN's tests did not pass." if results.get("cudnn", {}).get("failed") else None
+    if arguments.only in (None, "tests"):
         results["tests"] = run_tests(arguments.tests)
         save(results, arguments.json)
         if not results["tests"]["passed"]:
             return "The tests did not pass, so nothing was timed."
-    if arguments.only == "tests":
-        return None
+    if arguments.only in ("tests", "cudnn"):
+        return cudnn_fault
     if not find_spec("torch"):
         return "The benchmark needs PyTorch."
     for row in run_benchmark(cuda, arguments, results):
@@ -116,7 +135,8 @@ def main() -> str | None:
         print(f"{row['label']}: {', '.join(times + faults)}", flush=True)
     if not results["rows"]:
         return f"No row matches {arguments.rows.pattern!r}."
-    return "Some rows have faults." if any(row["faults"] for row in results["rows"]) else None
+    has_faults = any(row["faults"] for row in results["rows"])
+    return "Some rows have faults." if has_faults else cudnn_fault
 
 
 if __name__ == "__main__":

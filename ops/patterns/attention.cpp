@@ -9,14 +9,17 @@ namespace halyard::graph::internal {
 namespace {
 
 Pattern scaled(const Pattern& x, const std::string& name) {
-  return either(
-      {is("Mul", {x, scalar(name + "_times")}), is("Div", {x, scalar(name + "_over")}), x});
+  const auto factor = [&](const char* how) {
+    return name == "scores" ? any(name + how) : scalar(name + how);
+  };
+  return either({is("Mul", {x, factor("_times")}), is("Div", {x, factor("_over")}), x});
 }
 
 Pattern attention_pattern() {
   const Pattern product =
       is("MatMul", {scaled(any("q"), "q"), scaled(any("k"), "k")}).as("product");
-  const Pattern scores = scaled(product, "scores");
+  // A scale that is no number is a near match.
+  const Pattern scores = scaled(scaled(product, "product"), "scores");
   const Pattern capped = either(
       {is("Mul", {is("Tanh", {is("Div", {scores, scalar("cap_over")})}), scalar("cap")}), scores});
   const Pattern masked = either({is("Add", {capped, any("mask")}),
@@ -68,9 +71,13 @@ struct Attention {
     for (Value* x : {&k, &v}) *x = x->sliced(1, 0, outer[1] / group, group);
 
     const auto number = [&](const std::string& name) {
-      return m.has(name) ? *m[name].uniform() : 1;
+      if (!m.has(name)) return 1.0;
+      m.require(
+          m[name].uniform().has_value(),
+          fmt::format("its scale is {}, and must be a constant number", to_text(m[name].shape())));
+      return *m[name].uniform();
     };
-    for (const std::string name : {"q", "k", "scores"})
+    for (const std::string name : {"q", "k", "product", "scores"})
       scale *= number(name + "_times") / number(name + "_over");
     if (m.has("cap")) cap = number("cap"), scale *= cap / number("cap_over");
     m.require(std::isfinite(scale) && scale != 0, fmt::format("its scale is {}", scale));

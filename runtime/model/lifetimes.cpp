@@ -1,22 +1,14 @@
-// The best placement is NP-hard to find. This is "greedy by size" from Pisarchyk and Lee,
-// arXiv:2001.03288, tried in a few other orders as well.
+// The best placement is NP-hard to find. This starts as "greedy by size" from Pisarchyk and Lee,
+// arXiv:2001.03288, and tries again with whichever block ended highest going first.
 #include "runtime/model/lifetimes.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
 #include <tuple>
 
 namespace halyard::runtime {
 namespace {
 
-using Priority = double (*)(const Block&);
-
-constexpr std::array<Priority, 4> kPriorities = {
-    [](const Block& b) { return static_cast<double>(b.bytes); },
-    [](const Block& b) { return static_cast<double>(b.bytes) * (b.last - b.first + 1); },
-    [](const Block& b) { return static_cast<double>(b.last - b.first); },
-    [](const Block& b) { return static_cast<double>(-b.first); }};
+constexpr int kMostRounds = 64;
 
 // The tightest gap that holds the block, or else the end. `placed` is in the order of offsets.
 int64_t best_gap(const Block& block, std::span<const Block> blocks,
@@ -32,35 +24,58 @@ int64_t best_gap(const Block& block, std::span<const Block> blocks,
   return best >= 0 ? best : end;
 }
 
-int64_t place_by(Priority priority, std::span<Block> blocks, std::span<int32_t> spare) {
-  const std::span order = spare.first(blocks.size()), placed = spare.last(blocks.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int32_t i) {
-    return std::tuple(!blocks[i].at_start, -priority(blocks[i]), i);
-  });
+// No placement is smaller.
+int64_t most_in_use(std::span<const Block> blocks, std::span<const int32_t> order) {
+  int64_t most = 0;
+  for (const int32_t i : order) {
+    int64_t in_use = 0;
+    for (const int32_t j : order) {
+      if (blocks[j].first <= blocks[i].first && blocks[i].first <= blocks[j].last)
+        in_use += blocks[j].bytes;
+    }
+    most = std::max(most, in_use);
+  }
+  return most;
+}
+
+// Places them in this order, and then changes the order for the next round.
+int64_t place_round(std::span<Block> blocks, std::span<int32_t> order, std::span<int32_t> placed) {
   int64_t total = 0;
+  size_t fixed = 0, highest = 0;
   for (size_t count = 0; count < order.size(); ++count) {
     Block& block = blocks[order[count]];
+    fixed += block.at_start ? 1 : 0;
     block.offset = block.at_start ? 0 : best_gap(block, blocks, placed.first(count));
-    total = std::max(total, block.offset + block.bytes);
+    if (block.offset + block.bytes > total) total = block.offset + block.bytes, highest = count;
     size_t at = count;
     for (; at > 0 && blocks[placed[at - 1]].offset > block.offset; --at)
       placed[at] = placed[at - 1];
     placed[at] = order[count];
   }
+  if (highest > fixed) std::rotate(&order[fixed], &order[highest], &order[highest] + 1);
   return total;
 }
 
 }  // namespace
 
 int64_t place_blocks(std::span<Block> blocks, std::span<int32_t> spare) {
-  Priority best = nullptr;
-  int64_t least = INT64_MAX;
-  for (const Priority priority : kPriorities) {
-    if (const int64_t total = place_by(priority, blocks, spare); total < least)
-      best = priority, least = total;
+  size_t count = 0;
+  for (int32_t i = 0; i < std::ssize(blocks); ++i) {
+    blocks[i].offset = 0;
+    if (blocks[i].bytes > 0) spare[count++] = i;
   }
-  return place_by(best, blocks, spare);
+  const std::span order = spare.first(count), placed = spare.last(count);
+  const int64_t floor = most_in_use(blocks, order);
+  // Returns the least size of those that it meets, having stopped at one that is enough.
+  const auto search = [&](int64_t enough) {
+    std::ranges::sort(
+        order, {}, [&](int32_t i) { return std::tuple(!blocks[i].at_start, -blocks[i].bytes, i); });
+    int64_t least = INT64_MAX;
+    for (int round = 0; round < kMostRounds && least > enough; ++round)
+      least = std::min(least, place_round(blocks, order, placed));
+    return least;
+  };
+  return search(search(floor));
 }
 
 }  // namespace halyard::runtime

@@ -3,6 +3,8 @@
 #include "dsl/internal/catalog.h"
 #include "dsl/internal/log.h"
 #include "generators/internal/manifest/manifest.h"
+#include "generators/internal/model/onnx.h"
+#include "generators/internal/model/tables.h"
 #include "generators/internal/safetensors.h"
 #include "generators/internal/tuner/records.h"
 
@@ -42,6 +44,12 @@ void schedule(const std::string& text) {
 
 void safetensors(const std::string& bytes) { parse_safetensors(bytes, {"x", "weight"}); }
 
+void onnx(const std::string& bytes) {
+  const graph::Partition cut =
+      partition_for_cudnn(graph::internal::parse_onnx(bytes, "fuzz/model.onnx", {}));
+  const graph::internal::ModelTables tables(cut.cut(), Backend::cuda, "cudnn");
+}
+
 void records(const std::string& bytes) {
   std::vector<std::string> warnings;
   winners_of(parse_records(bytes, "fuzz", warnings));
@@ -56,11 +64,10 @@ void manifest(const std::string& bytes) {
 }  // namespace
 
 const std::map<std::string, Parser>& parsers() {
-  static const std::map<std::string, Parser> kParsers = {{"expression", expression},
-                                                         {"schedule", schedule},
-                                                         {"safetensors", safetensors},
-                                                         {"records", records},
-                                                         {"manifest", manifest}};
+  static const std::map<std::string, Parser> kParsers = {
+      {"expression", expression},   {"schedule", schedule},
+      {"safetensors", safetensors}, {"onnx", onnx},
+      {"records", records},         {"manifest", manifest}};
   return kParsers;
 }
 

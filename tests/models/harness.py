@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -16,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HALYARD_BUILD", ROOT / "build"))
 TARGETS = ["cpu", "cuda", "opencl"]
 # Shares of the largest value. Each result in between is rounded to 16 bits too.
-TOLERANCES = {"float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES = {"float32": 1e-5, "float16": 4e-3}
 REALS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
@@ -53,24 +54,40 @@ def need(target):
         pytest.skip(f"there is no {target} driver")
 
 
-def parse(text, opset=21, dtype="float"):
-    """ONNX's own syntax, with T for the type. Inputs named w... become random weights."""
+def convert(model, change):
+    """Changes each of its constants."""
+    attributes = [a for node in model.graph.node for a in node.attribute]
+    for tensor in [*model.graph.initializer, *(a.t for a in attributes if a.HasField("t"))]:
+        tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor)), tensor.name))
+
+
+def parse(text, opset=21, half=False):
+    """ONNX's own syntax, with T for f32 or f16. Inputs named w... become random weights."""
     header = f'<ir_version: 10, opset_import: ["" : {opset}]> test '
-    model = onnx.parser.parse_model(header + text.replace("T[", dtype + "[").replace("T ", dtype + " "))
-    for name, values in random_inputs(model, 1).items():
-        if name.startswith("w"):
-            model.graph.initializer.append(numpy_helper.from_array(values, name))
+    model = onnx.parser.parse_model(header + re.sub(r"\bT\b", "float", text))
+    if half:
+        with np.errstate(over="ignore"):
+            convert(model, lambda a: a.astype(np.float16) if a.dtype == np.float32 else a)
+        for port in (*model.graph.input, *model.graph.output):
+            port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    weights = [port for port in model.graph.input if port.name.startswith("w")]
+    for name, values in random_values(weights, 1).items():
+        model.graph.initializer.append(numpy_helper.from_array(values, name))
     kept = [port for port in model.graph.input if not port.name.startswith("w")]
     model.graph.ClearField("input")
     model.graph.input.extend(kept)
     return model
 
 
-def random_inputs(model, seed=0):
+def random_inputs(model):
+    return random_values(model.graph.input, 0)
+
+
+def random_values(ports, seed):
     """Those named ...positive are, and whole numbers are from -3 to 3."""
     random = np.random.default_rng(seed)
     inputs = {}
-    for port in model.graph.input:
+    for port in ports:
         kind = port.type.tensor_type
         shape = [dim.dim_value for dim in kind.shape.dim]
         values = random.normal(size=shape) if kind.elem_type in REALS else random.integers(-3, 4, shape)
@@ -86,10 +103,8 @@ def widened(values):
 def in_float64(model, inputs):
     """By ONNX's reference evaluator, with every real made a double."""
     wide = onnx.ModelProto.FromString(model.SerializeToString())
-    attributes = [a for node in wide.graph.node for a in node.attribute]
-    for tensor in [*wide.graph.initializer, *(a.t for a in attributes if a.HasField("t"))]:
-        tensor.CopyFrom(numpy_helper.from_array(widened(numpy_helper.to_array(tensor)), tensor.name))
-    for attribute in attributes:
+    convert(wide, widened)
+    for attribute in (a for node in wide.graph.node for a in node.attribute):
         if attribute.name in ("to", "stash_type") and attribute.i in REALS:
             attribute.i = onnx.TensorProto.DOUBLE
     with np.errstate(all="ignore"):

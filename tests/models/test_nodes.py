@@ -23,9 +23,8 @@ ROPE = """(T[2,3,5,8] x, T[5,%s] %s, T[5,%s] %s) => (T[2,3,5,8] y) {%s
 ATTEND = """kt = Transpose<perm=[0,1,3,2]>(k)  raw = MatMul(q, kt)  scale = Constant<value=T {0.3}>()
     scores = Mul(raw, scale)  %s  p = Softmax(masked)  o = MatMul(p, v)"""
 UNMASKED = "masked = Identity(scores)"
-CAUSAL = """size = Constant<value=int64[2] {18,18}>()  lowest = Constant<value=T {-30000}>()  twice = Add(lowest, lowest)
-    hidden = Add(twice, twice)  far = Mul(hidden, twice)  low = Neg(far)  full = Expand(low, size)
-    one = Constant<value=int64 {1}>()  mask = Trilu(full, one)  masked = Add(scores, mask)"""
+CAUSAL = """size = Constant<value_ints=[18,18]>()  low = Constant<value=T {-1e30}>()  full = Expand(low, size)
+    one = Constant<value_int=1>()  mask = Trilu(full, one)  masked = Add(scores, mask)"""
 BS3NH = """(T[2,18,48] qkv) => (T[2,18,2,8] y) {
     q3, k3, v3 = Split<axis=2, num_outputs=3>(qkv)  heads = Constant<value=int64[4] {2,18,2,8}>()
     q4 = Reshape(q3, heads)  k4 = Reshape(k3, heads)  v4 = Reshape(v3, heads)
