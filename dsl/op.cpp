@@ -72,6 +72,7 @@ void Element::minimize(const Expr& value) const {
 
 void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step) const {
   Stage stage = new_stage(stage_, Stage::Kind::fold, condition_);
+  stage.needed = needed_;
   Index state;
   for (const Expr& value : initial) {
     stage.initial.push_back(cast(builder_->definition.real, value));

@@ -148,6 +148,7 @@ void attend(Op& op, const Operands& in, const Options& options) {
   auto each_block = op.reduce("block", part_blocks);
   auto state = op.stage("state");
   state(of_part, col, row)
+      .until(row, rows - tile * tile_rows)
       .where(each_block < tile_blocks - blocks_before)
       .fold(kNoKeys, [&](const Index& so_far) {
         return merge(so_far, {weighted(of_part, each_block, col, row),

@@ -2,6 +2,7 @@
 #include "dsl/registry.h"
 #include "ops/activation.h"
 #include "ops/window.h"
+#include "ops/winograd.h"
 
 namespace halyard {
 namespace {
@@ -61,48 +62,28 @@ void direct(const Convolution& c, bool pointwise) {
   c.store({row, col}, filter, sum(c.batch, group, pixel, feature));
 }
 
-// Lavin and Gray's F(2x2, 3x3), arXiv:1509.09308: a patch of 4 by 4 gives 2 by 2 pixels, with 16
-// products in place of 36. Each transform is applied down and then across.
-void winograd(const Convolution& c) {
+// A patch of m + 2 by m + 2 gives m by m pixels, with a product for each of its elements in place of
+// nine for each pixel.
+void winograd(const Convolution& c, int m) {
   Op& op = c.op;
-  const Expr rows = op.dim("(OH + 1) / 2"), cols = op.dim("(OW + 1) / 2");
+  const auto [of_image, of_filter, of_sums] = winograd_transforms(m);
+  const Expr rows = (op.dim("OH") + (m - 1)) / m, cols = (op.dim("OW") + (m - 1)) / m;
   auto patch = op.loop("patch", rows * cols), feature = op.loop("feature", "O");
-  auto down = op.loop("down", 4), across = op.loop("across", 4), k = op.loop("k"),
+  auto down = op.loop("down", m + 2), across = op.loop("across", m + 2), k = op.loop("k"),
        each_k = op.reduce("k", "C");
-  auto row = op.loop("row", 2), col = op.loop("col", 2);
+  auto row = op.loop("row", m), col = op.loop("col", m);
   const auto [top, left] = unflatten(patch, rows, cols);
 
-  using Line = std::function<Expr(const Expr&)>;
-  const auto of_image = [](const Expr& i, const Line& d) {  // d0 - d2, d1 + d2, d2 - d1, d1 - d3
-    return multiply_add(select(i == 1, 1.0f, -1.0f), d(select(i < 2, 2, i == 2, 1, 3)),
-                        d(select(i == 3, 1, i)));
-  };
-  const auto of_filter = [](const Expr& i, const Line& g) {
-    return mux(i, {g(0), (g(0) + g(1) + g(2)) * 0.5f, (g(0) - g(1) + g(2)) * 0.5f, g(2)});
-  };
-  const auto of_sums = [](const Expr& i, const Line& m) {
-    return select(i == 0, m(0) + m(1) + m(2), m(1) - m(2) - m(3));
-  };
-  const auto both = [](const auto& transform, const Index& at, const auto& element) {
-    return transform(at[1], [&](const Expr& j) {
-      return transform(at[0], [&](const Expr& i) { return element(i, j); });
-    });
-  };
-
   auto patches = op.stage("patches"), filters = op.stage("filters"), sum = op.stage("sum");
-  patches(c.batch, down, across, patch, k) =
-      both(of_image, {down, across}, [&](const Expr& i, const Expr& j) {
-        return c.padded(c.batch, 2 * top + i, 2 * left + j, k);
-      });
-  filters(feature, down, across, k) =
-      both(of_filter, {down, across},
-           [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
+  patches(c.batch, down, across, patch, k) = of_image(down, across, [&](const Expr& i, const Expr& j) {
+    return c.padded(c.batch, m * top + i, m * left + j, k);
+  });
+  filters(feature, down, across, k) = of_filter(down, across, [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
   sum(c.batch, down, across, patch, feature) += product(
       patches(c.batch, down, across, patch, each_k), filters(feature, down, across, each_k));
-  const Index at = {2 * top + row, 2 * left + col}, last = {op.dim("OH") - 1, op.dim("OW") - 1};
+  const Index at = {m * top + row, m * left + col}, last = {op.dim("OH") - 1, op.dim("OW") - 1};
   c.store({min(at[0], last[0]), min(at[1], last[1])}, feature,
-          both(of_sums, {row, col},
-               [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
+          of_sums(row, col, [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
           at[0] <= last[0] && at[1] <= last[1]);
 }
 
@@ -120,6 +101,8 @@ void conv2d(Op& op) {
   auto x = op.input("x", layout.shape({"N", "H", "W", "C"}));
   auto weight = op.input("weight", layout.shape({"O", "KH", "KW", "C/groups"}), {.constant = true});
   auto bias = op.input("bias", "[O]", {.absent = 0});
+  auto side = op.param("winograd", 2, "the pixels along a patch's side; 4 is faster than 2 on all but small images, and less exact");
+  op.require(side == 2 || side == 4, "winograd must be 2 or 4");
   const Expr in = op.dim("C"), out = op.dim("O");
   op.require(groups > 0 && in % groups == 0 && out % groups == 0,
              "groups must divide the channels of x and the filters of weight");
@@ -133,10 +116,12 @@ void conv2d(Op& op) {
   // No path depends on the size of the image, so packed weights serve any.
   const Expr unpadded = max(padding[0], padding[1], padding[2], padding[3]) == 0;
   const Expr dense = max(groups, stride[0], stride[1], dilation[0], dilation[1]) == 1;
+  const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
   const std::string path =
       op.path({{"depthwise", groups > 1 && in == groups && out == groups},
                {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-               {"winograd", dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16},
+               {"winograd", in_patches && side == 2},
+{"winograd_4", in_patches},
                {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
@@ -147,7 +132,8 @@ void conv2d(Op& op) {
 
   const Convolution convolution{op, layout, window, padded, weight, bias, y, activation, batch};
   if (path == "depthwise") return depthwise(convolution);
-  path == "winograd" ? winograd(convolution) : direct(convolution, path == "pointwise");
+  if (path.starts_with("winograd")) return winograd(convolution, path == "winograd" ? 2 : 4);
+  direct(convolution, path == "pointwise");
 }
 
 HALYARD_OPERATOR(conv2d);

@@ -403,6 +403,7 @@ ops:
         - {name: dilation, type: "list[int]", default: [1, 1]}
         - {name: groups, type: int, default: 1}
         - {name: activation, type: str, default: none}
+        - {name: winograd, type: int, default: 2}
       shape_rules:
         - "C % groups == O % groups == 0"
         - "OH == (H + padding[0] + padding[2] - dilation[0] * (KH - 1) - 1) // stride[0] + 1"

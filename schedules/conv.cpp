@@ -58,6 +58,12 @@ void schedule_general(Schedule& s) {
   s.reorder("y.feature_outer_inner", "y.pixel_outer_inner");
   s.compute_at("sum", "y.pixel_outer_inner");
   vectorize_side(s, "y", tile.cols);
+  // A network's first layer has three colours, and a loop over so few is best unrolled.
+  s.specialize("group_C", 3);
+}
+
+bool is_winograd(const Schedule& s) {
+  return s.variant("path", "winograd") || s.variant("path", "winograd_4");
 }
 
 void schedule_pointwise_filters(Schedule& s) {
@@ -108,22 +114,29 @@ void schedule_on_unit(Schedule& s) {
   vectorize_side(s, "y", tile.cols);
 }
 
-void schedule_winograd(Schedule& s) {
+void schedule_winograd(Schedule& s, bool wide) {
   const Tile tile = tile_of(s, "patch");
   pad_image(s);
   pack_filters(s, tile, {"down", "across", "k"});
   move_inside(s, "filters", {"down", "across", "feature_inner"});
-  for (const char* loop : {"filters.down", "filters.across", "patches.across", "y.row", "y.col"})
-    s.unroll(loop);
+  for (const char* loop : {"filters.across", "patches.across", "y.col"}) s.unroll(loop);
+  // All of a wide patch would not fit in the registers.
+  if (!wide) s.unroll("filters.down"), s.unroll("y.row");
   s.vectorize("filters.feature_inner");
   move_inside(s, "sum", {"feature", "patch"});
   block_tiles(s, "sum", {tile.rows, tile.cols});
-  accumulate_tile(s, "sum", tile, {"k"});
+  move_inside(s, "sum", {"k", "patch_inner", "feature_inner"});
+  const StageLoops sums = s.buffer_at("sum", "sum.patch_outer");
+  accumulate_tile(s, sums, tile, {"k"});
+  accumulate_tile(s, "sum", tile, {});
+  // In a network, the filters of a small image come from memory, and are used just a few times.
+  s.prefetch("filters", sums["k"], s.knob("ahead", {128, 32, 512}) * tile.cols.size);
   // Four steps of the larger tile would be more than may be unrolled.
-  unroll_depth(s, "sum.k", s.registers() > 16 ? 1 : 4);
+  unroll_depth(s, sums["k"], s.registers() > 16 ? 1 : 4);
 
   move_inside(s, "y", {"patch", "feature", "row", "col"});
-  s.compute_at("sum", share_tiles(s, tile, s.knob("patch_tiles", {4, 1, 2, 3, 8}), 64));
+  s.compute_at("sum",
+               share_tiles(s, tile, s.knob("patch_tiles", {wide ? 3 : 4, 1, 2, 3, 4, 8}), 64));
   move_inside(s, "y", {"patch_inner", "feature_outer_inner", "feature_inner"});
   s.vectorize("y.feature_inner", s.lanes());
   move_inside(s, "y", {"row", "col", "feature_inner_inner"});
@@ -173,18 +186,18 @@ void schedule_depthwise_planes(Schedule& s) {
 
 void schedule_conv2d_cpu(Schedule& s) {
   if (s.has_matrix_unit() && s.dtype("x") == bf16 && !s.variant("path", "depthwise")) {
-    if (s.variant("path", "winograd")) s.fall_back();
+    if (is_winograd(s)) s.fall_back();
     return schedule_on_unit(s);
   }
   if (s.variant("path", "general")) return schedule_general(s);
   if (s.variant("path", "pointwise")) return schedule_pointwise_filters(s);
-  if (s.variant("path", "winograd")) return schedule_winograd(s);
+  if (is_winograd(s)) return schedule_winograd(s, s.variant("path", "winograd_4"));
   s.variant("layout", "NCHW") ? schedule_depthwise_planes(s) : schedule_depthwise_pixels(s);
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
   // Its transforms would cost a GPU more than they save.
-  if (s.variant("path", "winograd")) s.fall_back();
+  if (is_winograd(s)) s.fall_back();
   s.compute_inline("padded");
   if (s.variant("path", "depthwise")) {
     s.compute_inline("filters");

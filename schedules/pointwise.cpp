@@ -20,8 +20,9 @@ void schedule_elementwise_gpu(Schedule& s) { schedule_pointwise_gpu(s, "y"); }
 
 // The kernels that are generated for a graph's pointwise nodes. A dense tensor is one long row.
 void schedule_formula_cpu(Schedule& s) {
-  parallel_through(s, "y", s.split("y.col", 4096)[0]);
-  if (s.variant("path", "dense")) vectorize_store(s, "y");
+  const bool dense = s.variant("path", "dense");
+  if (dense) vectorize_store(s, "y");
+  parallel_through(s, "y", s.split(dense ? "y.col_outer" : "y.col", dense ? 256 : 4096)[0]);
 }
 
 void schedule_repeat_cpu(Schedule& s) {

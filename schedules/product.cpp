@@ -17,12 +17,12 @@ std::array<Name, 2> share_tiles(Schedule& s, const Tile& tile, const Size& down,
   return {parallel_through(s, "y", cols), row};
 }
 
-// A copy of x in f32, unless it is in that already.
-void widen_rows(Schedule& s) {
-  if (s.dtype("x") == f32) return;
-  const StageLoops copy = s.buffer("x");
+// A copy of the left operand in f32, unless it is in that already.
+void widen_rows(Schedule& s, const std::string& left = "x") {
+  if (s.dtype(left) == f32) return;
+  const StageLoops copy = s.buffer(left);
   s.vectorize(copy["k"], 2 * s.lanes());
-  s.parallel(copy["row"]);
+  parallel_through(s, copy, copy["row"]);
 }
 
 // With few rows, there is no time to rearrange the weights.
@@ -35,34 +35,29 @@ void schedule_dots(Schedule& s, bool one_row) {
   accumulate_dots(s, "sum", tile, "k");
 }
 
-// A task goes through k in slices, so that a slice of a panel stays in the nearest cache while all
-// the task's rows use it.
-void slice_sum(Schedule& s, const Tile& tile, const Size& slice, const Size& panels) {
+// A task goes through k in slices, and through its tiles in this order within each.
+void slice_sum(Schedule& s, const Tile& tile, const Size& slice, const Size& panels,
+               const std::array<std::string, 2>& order) {
   s.split("sum.k", slice);
   block_tiles(s, "sum", {tile.rows, tile.cols});
-  move_inside(s, "sum", {"k_outer", "col_outer", "row_outer", "k_inner", "row_inner", "col_inner"});
+  move_inside(s, "sum", {"k_outer", order[0], order[1], "k_inner", "row_inner", "col_inner"});
   s.compute_at("sum", share_tiles(s, tile, s.knob("task_rows", {256, 128, 512}) / tile.rows.size,
                                   panels)[0]);
   s.vectorize("y.col_inner", s.lanes());
 }
 
-void schedule_in_registers(Schedule& s, const Tile& tile, const std::string& left,
-                           const Name& panels) {
-  const Size slice = s.knob("slice", {128, 64, 256, 512});
-  const StageLoops rows = s.buffer(left);
-  s.split(rows["k"], slice);
-  move_inside(s, rows, {"row", "k_inner"});
-  block_tiles(s, rows, {tile.rows});
-  s.vectorize(rows["k_inner"], s.lanes());
-  parallel_through(s, rows, rows["row_outer"]);
-
-  slice_sum(s, tile, slice, s.knob("task_panels", {4, 2, 8}));
-  const StageLoops partial = s.rfactor("sum.k_outer");
-  s.compute_at(partial, "sum.row_outer");
+// A slice of a tile's rows stays in the nearest cache, and one of the task's panels in the next. So
+// the rows are read where they lie, whatever their stride. Returns the stage of a tile's sums.
+StageLoops schedule_in_registers(Schedule& s, const Tile& tile, const std::string& left) {
+  widen_rows(s, left);
+  // Four panels are 144 KB with AVX2, and twice that with AVX-512.
+  slice_sum(s, tile, s.knob("slice", {384, 128, 256, 512}), s.knob("task_panels", {4, 2, 8}),
+            {"row_outer", "col_outer"});
+  StageLoops partial = s.rfactor("sum.k_outer");
+  s.compute_at(partial, "sum.col_outer");
   accumulate_tile(s, partial, tile, {"k_inner"});
   accumulate_tile(s, "sum", tile, {});
-  s.prefetch(panels, partial["k_inner"], s.knob("ahead", {64, 16, 256}) * tile.cols.size);
-  unroll_depth(s, partial["k_inner"]);
+  return partial;
 }
 
 void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
@@ -78,7 +73,7 @@ void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
   s.vectorize(rows["k_inner"], 2 * s.lanes());
   parallel_through(s, rows, rows["row_outer"]);
 
-  slice_sum(s, tile, slice, 4);
+  slice_sum(s, tile, slice, 4, {"col_outer", "row_outer"});
   accumulate_on_unit(s, "sum", tile, "k_inner");
 }
 
@@ -123,10 +118,16 @@ void schedule_linear_cpu(Schedule& s) {
   }
   if (one_row) {
     schedule_one_row(s, tile.cols, on_unit);
+  } else if (on_unit) {
+    schedule_on_unit(s, tile, "x");
   } else {
-    on_unit ? schedule_on_unit(s, tile, "x") : schedule_in_registers(s, tile, "x", panels);
+    const Name depth = schedule_in_registers(s, tile, "x")["k_inner"];
+    // Few rows leave the weights little time to arrive from memory.
+    if (s.variant("path", "few_rows"))
+      s.prefetch(panels, depth, s.knob("ahead", {64, 16, 256}) * tile.cols.size);
+    unroll_depth(s, depth);
   }
-  if (!packed) return s.compute_at(panels, "sum.col_outer");
+  if (!packed) return s.compute_at(panels, on_unit ? "sum.col_outer" : "sum.k_outer");
   s.prepack(panels);
   s.parallel(panels["col_outer"]);
 }
@@ -143,7 +144,7 @@ void schedule_matmul_cpu(Schedule& s) {
     block_panels(s, panels, tile.cols, {"k"});
     move_inside(s, panels, {"col_outer", "col_inner"});
     vectorize_side(s, panels, tile.cols);
-    schedule_in_registers(s, tile, "a", panels);
+    unroll_depth(s, schedule_in_registers(s, tile, "a")["k_inner"]);
   }
   s.compute_at(panels, "sum.k_outer");
 }

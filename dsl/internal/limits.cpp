@@ -85,7 +85,7 @@ Expr Limits::hide(const Nest& nest, const Stage& stage, const Expr& term) {
   const auto varies = [&](const std::string& loop) {
     return ir::expr_uses_var(less->a, loop) || has_lanes(loop);
   };
-  if (reads_in(less->b).empty() || !reads_in(less->a).empty() ||
+  if (!reads_in(less->a).empty() ||
       std::ranges::any_of(loops_in(end), varies))
     return {};
   Arguments arguments;
@@ -102,7 +102,9 @@ Expr Limits::hide(const Nest& nest, const Stage& stage, const Expr& term) {
 Stage Limits::hide(const Nest& nest, Stage stage) {
   Index terms;
   for (const Expr& term : terms_of(stage.condition)) {
-    const Expr hidden = stage.reduces() ? hide(nest, stage, term) : Expr();
+    const auto* less = term.as<ir::LT>();
+    const bool loads = less != nullptr && !reads_in(less->b).empty();
+    const Expr hidden = stage.reduces() && loads ? hide(nest, stage, term) : Expr();
     terms.push_back(hidden.defined() ? hidden : term);
   }
   if (stage.needed.defined()) {

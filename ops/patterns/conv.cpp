@@ -42,10 +42,18 @@ class Convolution {
              {"padding", node.integers("pads")},
              {"dilation", node.integers("dilations")},
              {"groups", node.integers("group")},
-             {"activation", activation}});
+             {"activation", activation}, {"winograd", suits_wide_patches() ? 4 : 2}});
   }
 
  private:
+  // They take four times the filters' memory, which an image must be large enough to repay.
+  bool suits_wide_patches() const {
+    const Node& node = m_["conv"].node();
+    const Shape filters = m_["weight"].shape(), ones = {1, 1};
+    return weight.is_constant() && filters[2] == 3 && filters[3] == 3 && node.integers("strides") == ones &&
+           std::min(node.shape[2], node.shape[3]) >= 12 && std::min(filters[0], filters[1]) >= 16 && filters[0] * filters[1] <= 512 * 512;
+  }
+
   // False if the match has no such view.
   bool follow(const std::string& name) {
     if (!m_.has(name) || m_[name].is_whole()) return m_.has(name);

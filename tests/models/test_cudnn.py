@@ -84,6 +84,7 @@ def test_an_archive_links_from_c_and_hides_its_symbols(tmp_path):
     )
     flags = (tmp_path / "model.h").read_text().split("Link with ")[1].split(".\n")[0].split()
     directories = {f"-L{Path(line.split()[2]).parent}" for line in run("ldd", tmp_path / "libmodel.so").splitlines() if "=> /" in line}
+    (tmp_path / "libmodel.so").unlink()
     run("cc", "main.c", "-L.", *directories, *flags, cwd=tmp_path)
     assert "cudnnBackendExecute" in run("nm", "-u", tmp_path / "a.out")
     shown = run("nm", "-g", "--defined-only", "-j", tmp_path / "libmodel.a").split()

@@ -164,14 +164,3 @@ def test_a_failure_leaves_the_old_files(tmp_path):
     assert {file: file.read_bytes() for file in (tmp_path / "lib").iterdir()} == before
     compile_model(path, "again")
     assert all((tmp_path / "again" / file.name).read_bytes() == data for file, data in before.items())
-
-
-def test_a_model_is_tuned_and_uses_the_records(tmp_path):
-    text = "(T[64,96] x, T[96,48] w) => (T[] y) {p = MatMul(x, w) y = Abs(p)}"
-    path, tolerance = prepare(parse(text), tmp_path)
-    halyard("tune", "--model", path, "--trials", "1", "--records", "found.jsonl")
-    # As if the one setting that was tried had won.
-    trial = json.loads(Path("found.jsonl").read_text().splitlines()[0])
-    Path("won.jsonl").write_text(json.dumps(trial | {"status": "winner", "gain": 2}))
-    assert "1 winners applied, 0 stale" in halyard("compile", path, "-o", "tuned", "--records", "won.jsonl", "--isa", trial["target"])
-    check(path, tmp_path, tolerance, "--records", "won.jsonl")

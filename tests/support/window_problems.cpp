@@ -53,6 +53,8 @@ std::vector<Case> convolutions() {
           // Winograd's, with odd and even sides.
           {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 4}}},
           {{1, 13, 12, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {}, false},
+          {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 1}, {"winograd", 4}}},
+          {{1, 19, 16, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {{"winograd", 4}}, false},
           // Depthwise.
           {{2, 9, 19, 21}, {21, 3, 3, 1}, {{"padding", same}}, {{"groups", 21}, {"activation", 1}}},
           {{1, 70, 7, 2},
