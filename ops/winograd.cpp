@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-
 #include "dsl/math.h"
 
 namespace halyard {
@@ -13,7 +12,8 @@ using Row = std::vector<double>;
 template <class T>
 Expr pick(const Expr& index, const std::vector<T>& values) {
   Expr result = values.back();
-  for (int i = static_cast<int>(values.size()) - 2; i >= 0; --i) result = select(index == i, values[i], result);
+  for (int i = static_cast<int>(values.size()) - 2; i >= 0; --i)
+    result = select(index == i, values[i], result);
   return result;
 }
 
@@ -22,7 +22,8 @@ Row vanishing(const Row& points, size_t but) {
   Row product(points.size() + 1);
   product[0] = 1;
   for (size_t j = 0; j < points.size(); ++j) {
-    for (size_t i = points.size() + 1; j != but && i-- > 0;) product[i] = (i > 0 ? product[i - 1] : 0) - (points[j] * product[i]);
+    for (size_t i = points.size() + 1; j != but && i-- > 0;)
+      product[i] = (i > 0 ? product[i - 1] : 0) - (points[j] * product[i]);
   }
   return product;
 }
@@ -36,10 +37,12 @@ Transform::Transform(const std::vector<Row>& rows) {
   for (const Row& row : rows) {
     auto term = terms_.begin();
     for (int i = static_cast<int>(row.size()) - 1; i >= 0; --i) {
-      if (row[i] != 0) term->places.push_back(i), (term++)->factors.push_back(static_cast<float>(row[i]));
+      if (row[i] != 0)
+        term->places.push_back(i), (term++)->factors.push_back(static_cast<float>(row[i]));
     }
     // The rest add nothing, of an element that is read anyway.
-    for (; term != terms_.end(); ++term) term->places.push_back(terms_[0].places.back()), term->factors.push_back(0);
+    for (; term != terms_.end(); ++term)
+      term->places.push_back(terms_[0].places.back()), term->factors.push_back(0);
   }
 }
 
@@ -55,20 +58,22 @@ Expr Transform::line(const Expr& row, const std::function<Expr(const Expr&)>& x)
   return sum;
 }
 
-Expr Transform::operator()(const Expr& down, const Expr& across, const std::function<Expr(const Expr&, const Expr&)>& x) const {
-  return line(across, [&](const Expr& j) { return line(down, [&](const Expr& i) { return x(i, j); }); });
+Expr Transform::operator()(const Expr& down, const Expr& across,
+                           const std::function<Expr(const Expr&, const Expr&)>& x) const {
+  return line(across,
+              [&](const Expr& j) { return line(down, [&](const Expr& i) { return x(i, j); }); });
 }
 
 // By Toom and Cook: multiply at some points and at infinity, and interpolate.
 WinogradTransforms winograd_transforms(int m) {
-  
-  // These are exact in binary, and nearer to each other's reciprocals than the usual 1 and 2.
+  // These are exact in binary, and their powers are of more alike sizes than those of 1 and 2.
   const Row points = m == 2 ? Row{0, 1, -1} : Row{0, 0.625, -0.625, 1.5, -1.5};
   std::vector<Row> image, filter, sums(m, Row(m + 2));
   for (size_t j = 0; j < points.size(); ++j) {
     const double p = points[j];
     double scale = 0;
-    for (int i = 0; const double c : image.emplace_back(vanishing(points, j))) scale += c * std::pow(p, i++);
+    for (int i = 0; const double c : image.emplace_back(vanishing(points, j)))
+      scale += c * std::pow(p, i++);
     filter.push_back({1 / scale, p / scale, p * p / scale});
     for (int i = 0; i < m; ++i) sums[i][j] = std::pow(p, i);
   }

@@ -192,6 +192,10 @@ TEST_F(Partitioning, StackedAttentionIsRefusedForEachReason) {
            return compute("Mul", {compute("Tanh", {compute("Div", {s, number(2)})}), number(2)});
          }),
          "attention.BS3NH", "it caps its scores");
+  expect(stacked([&](const Value& s) {
+           return compute("Where", {graph.input("hidden", i64, {8, 8}), number(-65504), s});
+         }),
+         "softmax", "it masks with a finite f16, and a query may see no key");
   expect(stacked(std::identity(), {0, 1, 2}, 4), "attention.BS3NH",
          "its heads have 4 elements, expected a multiple of 8 up to 128");
   const auto part = [&](int i) {

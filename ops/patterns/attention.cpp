@@ -86,12 +86,17 @@ struct Attention {
 
   void find_mask() {
     if (m.has("mask")) mask = m["mask"];
+    const double fill = m.has("fill") ? *m["fill"].uniform() : -INFINITY;
     if (m.has("fill")) {
-      const Value fill = m["fill"], zero = constant(fill.dtype(), {}, {0});
-      m.require(hides(*fill.uniform(), fill.dtype()),
-                fmt::format("it masks with {}, which hides nothing for certain", *fill.uniform()));
-      mask = m.has("seen") ? compute("Where", {m["seen"], zero, fill})
-                           : compute("Where", {m["hidden"], fill, zero});
+      const DType dtype = m["fill"].dtype();
+      m.require(hides(fill, dtype),
+                fmt::format("it masks with {}, which hides nothing for certain", fill));
+      // Where replaces a score. So does adding this much, since the operator's sum saturates.
+      const Value hidden =
+          dtype == f16 || std::isinf(fill) ? m["fill"] : constant(dtype, {}, {-3e38});
+      const Value zero = constant(dtype, {}, {0});
+      mask = m.has("seen") ? compute("Where", {m["seen"], zero, hidden})
+                           : compute("Where", {m["hidden"], hidden, zero});
     }
     if (!mask) return;
     mask = mask->broadcast({q.size(0), q.size(1), q.size(2), k.size(2)});
@@ -101,6 +106,8 @@ struct Attention {
       causal = "bottom_right";
     }
     if (causal != "none" || mask->uniform() == 0) mask.reset();
+    m.require(!mask || mask->dtype() != f16 || std::isinf(fill),
+              "it masks with a finite f16, and a query may see no key");
   }
 
   // q, k and v must be just those that this layout finds in one tensor.

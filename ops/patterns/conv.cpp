@@ -23,6 +23,7 @@ class Convolution {
     }
     follow("activated");
     if (transposed_) y = y.moved(-1, 1);
+    if (line_) y = y.reshaped({y.size(0), y.size(1), 1, y.size(2)});
     m.assume(y.shape() == m["conv"].shape());
     // A lone convolution, or one whose weights would have to be transposed on each run, stays as it
     // is.
@@ -42,7 +43,8 @@ class Convolution {
              {"padding", node.integers("pads")},
              {"dilation", node.integers("dilations")},
              {"groups", node.integers("group")},
-             {"activation", activation}, {"winograd", suits_wide_patches() ? 4 : 2}});
+             {"activation", activation},
+             {"winograd", suits_wide_patches() ? 4 : 2}});
   }
 
  private:
@@ -50,13 +52,19 @@ class Convolution {
   bool suits_wide_patches() const {
     const Node& node = m_["conv"].node();
     const Shape filters = m_["weight"].shape(), ones = {1, 1};
-    return weight.is_constant() && filters[2] == 3 && filters[3] == 3 && node.integers("strides") == ones &&
-           std::min(node.shape[2], node.shape[3]) >= 12 && std::min(filters[0], filters[1]) >= 16 && filters[0] * filters[1] <= 512 * 512;
+    return weight.is_constant() && filters[2] == 3 && filters[3] == 3 &&
+           node.integers("strides") == ones && std::min(node.shape[2], node.shape[3]) >= 12 &&
+           std::min(filters[0], filters[1]) >= 16 && filters[0] * filters[1] <= 512 * 512;
   }
 
   // False if the match has no such view.
   bool follow(const std::string& name) {
     if (!m_.has(name) || m_[name].is_whole()) return m_.has(name);
+    // A line is an image of one row.
+    const Shape shape = m_[name].node().shape;
+    if (!transposed_ && shape.size() == 4 && shape[2] == 1 &&
+        m_[name] == m_[name].whole().reshaped({shape[0], shape[1], shape[3]}))
+      return line_ = true;
     m_.assume(!transposed_ && m_[name].whole().rank() == 4 &&
               m_[name] == channels_last(m_[name].whole()));
     return transposed_ = true;
@@ -68,7 +76,7 @@ class Convolution {
 
   Match& m_;
   std::optional<Value> bias_;
-  bool transposed_ = false;
+  bool transposed_ = false, line_ = false;
   std::string layout_ = "NCHW";
 
  public:

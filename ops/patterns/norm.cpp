@@ -16,12 +16,16 @@ Pattern over_rms(const Pattern& x) {
 
 // A model of 16 bits computes it in f32, as the operators do.
 Pattern rms_norm(const Pattern& x) {
-  return maybe("Cast", maybe("Mul", maybe("Cast", over_rms(maybe("Cast", x))), {any("weight")}));
+  return maybe("Cast",
+               maybe("Mul", maybe("Cast", over_rms(maybe("Cast", x))).as("unit"), {any("weight")}));
 }
 
 void call_rms_norm(Match& m, const std::string& op, std::map<std::string, Value> tensors) {
   const Value x = m["x"];
-  m.assume(x.dtype() == m.result().dtype() && (m["wide"] == x || m["wide"].dtype() == f32));
+  const auto keeps_digits = [&](const char* name) {
+    return m[name].dtype() == x.dtype() || m[name].dtype() == f32;
+  };
+  m.assume(x.dtype() == m.result().dtype() && keeps_digits("wide") && keeps_digits("unit"));
   tensors.emplace("weight", m.has("weight") ? per_channel(m, "weight", x, -1)
                                             : constant(x.dtype(), {x.size(-1)}, {1}));
   tensors.emplace("y", m.result());

@@ -1,5 +1,5 @@
-// The best placement is NP-hard to find. This starts as "greedy by size" from Pisarchyk and Lee,
-// arXiv:2001.03288, and tries again with whichever block ended highest going first.
+// The best placement is NP-hard to find. This puts the largest first, each in the tightest gap,
+// and tries again with whichever block ended highest going first.
 #include "runtime/model/lifetimes.h"
 
 #include <algorithm>

@@ -20,6 +20,7 @@ CASES = {
     **{f"{name} {dtype}": (text, dtype) for name, text in CONVOLUTIONS.items() for dtype in ("float", "float16")},
     **{f"{name} float16": (text, "float16") for name, text in STACKED.items()},
     "conv2d.nchw_oihw_bias_relu chain": (CHAIN, "float"),
+    "conv2d.nhwc_ohwi turned": ("(T[1,6,5,8] x, T[4,8,3,3] w) => (T[] y) {t = Transpose<perm=[0,3,2,1]>(x) y = Conv(t, w)}", "float"),
 }
 FLAGS = ("--backends", "cudnn,halyard")
 STAND_IN = BUILD / "tests" / "libcudnn_stand_in.so"

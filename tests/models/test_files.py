@@ -68,6 +68,8 @@ def test_every_unsupported_node_is_named_at_once():
         ("(T[1,3,4,4] x, T[2,2,3,3] w) => (T[] y) {y = Conv(x, w)}", "does not suit 3 channels in 1 groups"),
         ("(T[1,1,4,4] x, T[1,1,3,3] w) => (T[] y) {y = Conv<strides=[0,1]>(x, w)}", "strides cannot be [0, 1]"),
         ("(T[2] x) => (T[] y) {i = Constant<value_int=2>() y = Gather(x, i)}", "the index 2 is outside an axis of 2"),
+        ("(T[2] x) => (T[] y) {h, m = Dropout(x) y = Where(m, h, x)}", "its input 'm' is output 1 of a Dropout"),
+        ("(T[2] x) => (T[] y) {b = Less(x, x) c = CastLike(x, b) y = Cast<to=1>(c)}", "may be a truth value"),
         ("(T[2] x) => (T[] y) {y = Add(x)}", "input 1 is missing"),
         ("(T[9999999,9999999] x) => (T[] y) {y = Relu(x)}", "has more than 2^40 elements"),
         ("(bool[2] x) => (T[] y) {y = Cast<to=1>(x)}", "input 'x': it has the type BOOL"),

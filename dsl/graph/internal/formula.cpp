@@ -14,8 +14,10 @@ Halide::Type computed_as(DType dtype) {
   return is_integer(dtype) ? Halide::Int(64) : Halide::Float(32);
 }
 
+// One that a double holds exactly.
 bool is_number(const Value& value) {
-  return value.is_constant() && unbroadcast(value).count() == 1;
+  return value.is_constant() && unbroadcast(value).count() == 1 &&
+         (!is_integer(value.dtype()) || std::abs(*value.uniform()) < 0x1p53);
 }
 
 // How often a node's expression has each of its inputs.
@@ -133,9 +135,8 @@ Recipe Formula::recipe(const Shape& steps, int in_place) const {
       } else if (term.read >= 0) {
         value = inputs.at(term.read)(steps[term.read] == 0 ? Index{row} : Index{row, col});
       } else {
-        value = type.is_float()
-                    ? Expr(static_cast<float>(term.number))
-                    : Expr(static_cast<int64_t>(std::clamp(term.number, -0x1p62, 0x1p62)));
+        value = type.is_float() ? Expr(static_cast<float>(term.number))
+                                : Expr(static_cast<int64_t>(term.number));
       }
       values.push_back(cast(type, value));
     }

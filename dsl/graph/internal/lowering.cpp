@@ -176,13 +176,17 @@ class Lowerer {
     pending_.push_back(std::move(pending));
   }
 
-  // A vendor may assume that a tensor is dense, or else that its rows are aligned.
-  static bool suits(const Placed& placed, const runtime::TensorSpec& spec, bool offloaded) {
+  // A vendor may assume that a tensor is dense, unless it is a slice, and then that its rows are
+  // aligned.
+  bool suits(const Placed& placed, const runtime::TensorSpec& spec, bool offloaded) const {
     const Layout& layout = placed.layout;
     if (!layout.strides()) return false;
     const bool has_rows =
         layout.axes.empty() || layout.axes.back().empty() || layout.strides()->back() == 1;
     if (!offloaded) return has_rows || spec.innermost == runtime::Innermost::any;
+    if (count_of(layout.shape()) * runtime::bytes_of(placed.dtype) >=
+        result_.buffers[placed.buffer].bytes)
+      return is_dense(layout);
     const auto is_aligned = [&](int64_t n) {
       return n * runtime::bytes_of(placed.dtype) % runtime::kGpuAlignment == 0;
     };

@@ -50,12 +50,19 @@ class Reader {
     if (!values_.emplace(name, value).second) fail("{} is defined twice", quote(name));
   }
 
+  // It is a fault only if something uses it.
+  void forbid(const std::string& name, const std::string& why) {
+    define(name, {});
+    unusable_[name] = why;
+  }
+
   void read_initializer(onnx::TensorProto& tensor) {
     // The nodes that use a quantised weight say more than its type does.
     if (!is_supported(tensor.data_type()))
-      return define(tensor.name(), {}), void(unusable_.insert(tensor.name()));
+      return forbid(tensor.name(), "has a type that is not supported");
     const Value value =
         within("initializer " + quote(tensor.name()), [&] { return take_constant(tensor, path_); });
+    spare_bytes_ += 8 * std::ssize(value.node().data);
     define(tensor.name(), value.named(tensor.name()));
   }
 
@@ -171,8 +178,7 @@ class Reader {
     if (node.output().empty()) fail("it has no output");
     std::vector<std::optional<Value>> inputs;
     for (const std::string& name : node.input()) {
-      if (unusable_.contains(name))
-        fail("its input {} has a type that is not supported", quote(name));
+      if (unusable_.contains(name)) fail("its input {} {}", quote(name), unusable_.at(name));
       if (!name.empty() && !values_.contains(name))
         fail("its input {} is not defined before it", quote(name));
       if (!name.empty() && !values_.at(name)) return {};
@@ -183,13 +189,7 @@ class Reader {
       if (!attributes.emplace(a.name(), read_attribute(a)).second)
         fail("it has {} twice", quote(a.name()));
     }
-    const std::vector<Value> results =
-        Operation(inputs, attributes, opset_, node.output_size()).expand(node.op_type());
-    for (int i = static_cast<int>(results.size()); i < node.output_size(); ++i) {
-      if (!node.output(i).empty())
-        fail("its output {}, {}, is not supported", i, quote(node.output(i)));
-    }
-    return results;
+    return Operation(inputs, attributes, opset_, node.output_size()).expand(node.op_type());
   }
 
   void read_node(onnx::NodeProto& node, int index) {
@@ -209,8 +209,14 @@ class Reader {
     for (int i = 0; i < node.output_size(); ++i) {
       const std::string& name = node.output(i);
       if (name.empty()) continue;
-      define(name, results.empty() ? stand_in(name) : results[i].named(name));
-      if (!results.empty()) name_inner(results[i].node(), name);
+      if (results.empty()) {
+        define(name, stand_in(name));
+      } else if (i < std::ssize(results)) {
+        define(name, adopt(results[i], name));
+      } else {
+        forbid(name,
+               fmt::format("is output {} of a {}, which is not supported", i, node.op_type()));
+      }
     }
   }
 
@@ -227,14 +233,20 @@ class Reader {
     return {};
   }
 
-  static void name_inner(const Node& node, const std::string& name) {
-    for (const Value& input : node.inputs) {
-      if (input.node().name.empty())
-        name_inner(input.named(name + "." + input.node().kind).node(), name);
-    }
+  // Names the nodes that are new. Every value is kept to the end, so a small file could fill the
+  // memory with constants.
+  Value adopt(const Value& value, const std::string& name) {
+    const Node& node = value.node();
+    if (!node.name.empty()) return value;
+    if ((spare_bytes_ -= std::ssize(node.data)) < 0)
+      fail("its folded constants take over 4 GiB, and eight times what its own do");
+    value.named(name);
+    for (const Value& input : node.inputs) adopt(input, printable(name) + "." + input.node().kind);
+    return value;
   }
 
   void read_output(const onnx::ValueInfoProto& info) {
+    if (unusable_.contains(info.name())) fail("it {}", unusable_.at(info.name()));
     if (!values_.contains(info.name()) || !values_.at(info.name())) fail("nothing computes it");
     const Value value = *values_.at(info.name());
     const int type = info.has_type() ? tensor_type(info).elem_type() : 0;
@@ -252,7 +264,8 @@ class Reader {
   int opset_ = 0;
   std::map<std::string, int64_t> dims_;
   std::map<std::string, std::optional<Value>> values_;
-  std::set<std::string> unusable_;
+  std::map<std::string, std::string> unusable_;
+  int64_t spare_bytes_ = int64_t{1} << 32;
   std::map<std::string, const onnx::ValueInfoProto*> declared_;
   std::vector<std::string> faults_;
 };

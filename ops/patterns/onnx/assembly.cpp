@@ -88,6 +88,7 @@ Value gather(Operation& op) {
   shape.insert(shape.end(), inner.begin() + 1, inner.end());
   std::optional<Value> rows = ids.is_constant() ? known_rows(table, ids) : std::nullopt;
   if (!rows) {
+    expect_real(table);
     const Value matrix = flattened(table, 1);
     Shape flat = ids.shape();
     flat.push_back(matrix.size(1));

@@ -170,6 +170,20 @@ Value cast_to(const Value& x, int64_t type) {
   return x.cast(kTypes.at(type));
 }
 
+// A whole number may be a truth value, to which a cast is another thing.
+Value cast_like(const Value& x, const Value& model) {
+  const auto has_only_bits = [](const Value& v) {
+    return std::ranges::all_of(unbroadcast(v).numbers(), [](double n) { return n == 0 || n == 1; });
+  };
+  static const std::set<std::string> kNumbers = {kInput, "Cast", "Add", "Sub", "Mul", "ArgMax"};
+  const bool is_number =
+      !is_integer(model.dtype()) ||
+      (model.is_constant() ? !has_only_bits(model) : kNumbers.contains(model.node().kind));
+  if (!is_number && !(x.is_constant() && has_only_bits(x)))
+    fail("a cast to what may be a truth value is not supported");
+  return x.cast(model.dtype());
+}
+
 void define_pointwise(Definitions& d) {
   for (const Function& f : kFunctions) {
     d[f.kind] = [&f](Operation& op) {
@@ -204,7 +218,7 @@ void define_pointwise(Definitions& d) {
     return op.ignore("saturate"), op.ignore("round_mode"), cast_to(op[0], op.integer("to"));
   };
   d["CastLike"] = [](Operation& op) {
-    return op.ignore("saturate"), op.ignore("round_mode"), op[0].cast(op[1].dtype());
+    return op.ignore("saturate"), op.ignore("round_mode"), cast_like(op[0], op[1]);
   };
   d["Clip"] = [](Operation& op) {
     const auto bound = [&](const char* name, size_t input) -> std::optional<Value> {

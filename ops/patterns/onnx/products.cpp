@@ -31,6 +31,7 @@ Value matmul(const Value& a, const Value& b) {
   const double work =
       (static_cast<double>(count_of(shape)) + 256) * static_cast<double>(a.size(-1));
   if (work <= 0x1p26 && (a.size(-1) == 0 || can_fold({a, b}, 0))) return fold_product(a, b, shape);
+  expect_real(a);
   return add_node({"MatMul", a.dtype(), shape, {a, b}});
 }
 

@@ -40,7 +40,16 @@ Value reduce(Operation& op, const std::function<Value(const Value&)>& f) {
   return reduce(op, all ? axes_from(0, op[0]) : axes, op.integer("keepdims", 1) != 0, f);
 }
 
-Value mean(const Value& x) { return along_last("ReduceMean", x, x.dtype(), 1); }
+// Of constants too, as in a weight that is normalised.
+Value mean(const Value& x) {
+  const Value node = along_last("ReduceMean", x, x.dtype(), 1);
+  if (x.count() == 0 || !can_fold({x}, x.count())) return node;
+  const int64_t n = x.size(-1);
+  std::vector<double> means(node.count());
+  for (int64_t i = 0; const double number : x.numbers())
+    means[i++ / n] += number / static_cast<double>(n);
+  return constant(x.dtype(), node.shape(), means);
+}
 
 Value sum(const Value& x) {
   if (x.size(-1) == 0) fail("an empty sum is not supported");

@@ -31,15 +31,14 @@ class Sliding {
         given_pads[2 + i] = all - given_pads[i];
       }
       const int64_t room = n + given_pads[i] + given_pads[2 + i] - span;
-      if (room < 0)
+      if (room + (rounds_up ? strides[i] - 1 : 0) < 0)
         fail("the kernel {} is larger than {} with its padding", to_text(kernel),
              to_text(x.shape()));
-      places.push_back((room / strides[i]) + 1);
-      // One more window, if it would start inside the image.
-      const bool more =
-          rounds_up && room % strides[i] != 0 && places[i] * strides[i] < n + given_pads[i];
-      places[i] += more ? 1 : 0;
-      extra_.push_back(more ? strides[i] - (room % strides[i]) : 0);
+      int64_t last = (room + (rounds_up ? strides[i] - 1 : 0)) / strides[i];
+      // A window that rounding adds must start inside the image.
+      if (last * strides[i] > room && last * strides[i] >= n + given_pads[i]) --last;
+      places.push_back(last + 1);
+      extra_.push_back(std::max<int64_t>((last * strides[i]) - room, 0));
     }
   }
 
@@ -75,7 +74,7 @@ class Sliding {
 };
 
 Value conv(Operation& op) {
-  expect_one_type(op.all_inputs());
+  expect_one_type({op[0], op[1]});
   const Value weight = as_image("W", op[1]);
   const Shape sizes = op[1].shape(), kernel(sizes.begin() + 2, sizes.end());
   const Sliding window(op, kernel);
