@@ -98,7 +98,11 @@ def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) ->
     inputs = [name for name in inputs if name not in constants]
     initializers = [
         helper.make_tensor(
-            n, TYPES[d[n].dtype], d[n].shape, d[n].flatten().view(torch.uint8).numpy().tobytes(), raw=True
+            n,
+            TYPES[d[n].dtype],
+            d[n].shape,
+            d[n].flatten().view(torch.uint8).numpy().tobytes(),
+            raw=True,
         )
         for n in constants
     ]

@@ -62,8 +62,8 @@ void direct(const Convolution& c, bool pointwise) {
   c.store({row, col}, filter, sum(c.batch, group, pixel, feature));
 }
 
-// A patch of m + 2 by m + 2 gives m by m pixels, with a product for each of its elements in place of
-// nine for each pixel.
+// A patch of m + 2 by m + 2 gives m by m pixels, with a product for each of its elements in place
+// of nine for each pixel.
 void winograd(const Convolution& c, int m) {
   Op& op = c.op;
   const auto [of_image, of_filter, of_sums] = winograd_transforms(m);
@@ -75,15 +75,18 @@ void winograd(const Convolution& c, int m) {
   const auto [top, left] = unflatten(patch, rows, cols);
 
   auto patches = op.stage("patches"), filters = op.stage("filters"), sum = op.stage("sum");
-  patches(c.batch, down, across, patch, k) = of_image(down, across, [&](const Expr& i, const Expr& j) {
-    return c.padded(c.batch, m * top + i, m * left + j, k);
-  });
-  filters(feature, down, across, k) = of_filter(down, across, [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
+  patches(c.batch, down, across, patch, k) =
+      of_image(down, across, [&](const Expr& i, const Expr& j) {
+        return c.padded(c.batch, m * top + i, m * left + j, k);
+      });
+  filters(feature, down, across, k) = of_filter(
+      down, across, [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
   sum(c.batch, down, across, patch, feature) += product(
       patches(c.batch, down, across, patch, each_k), filters(feature, down, across, each_k));
   const Index at = {m * top + row, m * left + col}, last = {op.dim("OH") - 1, op.dim("OW") - 1};
   c.store({min(at[0], last[0]), min(at[1], last[1])}, feature,
-          of_sums(row, col, [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
+          of_sums(row, col,
+                  [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
           at[0] <= last[0] && at[1] <= last[1]);
 }
 
@@ -101,7 +104,9 @@ void conv2d(Op& op) {
   auto x = op.input("x", layout.shape({"N", "H", "W", "C"}));
   auto weight = op.input("weight", layout.shape({"O", "KH", "KW", "C/groups"}), {.constant = true});
   auto bias = op.input("bias", "[O]", {.absent = 0});
-  auto side = op.param("winograd", 2, "the pixels along a patch's side; 4 is faster than 2 on all but small images, and less exact");
+  auto side = op.param("winograd", 2,
+                       "the pixels along a patch's side; 4 is faster than 2 on all but small "
+                       "images, and less exact");
   op.require(side == 2 || side == 4, "winograd must be 2 or 4");
   const Expr in = op.dim("C"), out = op.dim("O");
   op.require(groups > 0 && in % groups == 0 && out % groups == 0,
@@ -117,12 +122,11 @@ void conv2d(Op& op) {
   const Expr unpadded = max(padding[0], padding[1], padding[2], padding[3]) == 0;
   const Expr dense = max(groups, stride[0], stride[1], dilation[0], dilation[1]) == 1;
   const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
-  const std::string path =
-      op.path({{"depthwise", groups > 1 && in == groups && out == groups},
-               {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-               {"winograd", in_patches && side == 2},
-{"winograd_4", in_patches},
-               {"general"}});
+  const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
+                                    {"pointwise", op.dim("KH * KW") == 1 && unpadded},
+                                    {"winograd", in_patches && side == 2},
+                                    {"winograd_4", in_patches},
+                                    {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
   const auto image = [&](const Expr& i, const Expr& j) { return x(layout(batch, i, j, channel)); };

@@ -11,8 +11,10 @@ class Transform {
  public:
   explicit Transform(const std::vector<std::vector<double>>& rows);
 
-  // One element of M x M^T. It costs a term for each nonzero of the fullest row, whichever row it is.
-  Expr operator()(const Expr& down, const Expr& across, const std::function<Expr(const Expr&, const Expr&)>& x) const;
+  // One element of M x M^T. It costs a term for each nonzero of the fullest row, whichever row it
+  // is.
+  Expr operator()(const Expr& down, const Expr& across,
+                  const std::function<Expr(const Expr&, const Expr&)>& x) const;
 
  private:
   Expr line(const Expr& row, const std::function<Expr(const Expr&)>& x) const;

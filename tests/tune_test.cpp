@@ -101,13 +101,15 @@ TEST_F(Tune, AKilledRunResumesAndEndsInALibrary) {
 
 TEST_F(Tune, AModelsCallsAreTunedAndItsLibraryHasTheWinners) {
   succeed("cp \"$source/tests/fuzz/seeds/onnx/conv\" net.onnx");
-  EXPECT_THAT(succeed("\"$halyard\" tune --model net.onnx --trials 1"), HasSubstr("conv2d net-0 f32"));
+  EXPECT_THAT(succeed("\"$halyard\" tune --model net.onnx --trials 1"),
+              HasSubstr("conv2d net-0 f32"));
   const internal::ModelFlags flags{.file = scratch.path / "net.onnx", .dims = {}, .shapes = {}};
   const Subject subject = find_subjects(find_rows(flags, Backend::cpu), {}, 0).at(0);
   declare_winner(subject, {{"tile_rows", 2}});
   const std::string compile = "\"$halyard\" compile net.onnx -o . --isa " + subject.key.target;
   EXPECT_THAT(succeed(compile), HasSubstr("1 kernels"));
-  EXPECT_THAT(succeed(compile + " --records tuned.jsonl --explain"), testing::AllOf(HasSubstr("2 kernels"), HasSubstr("1 winners applied, 0 stale")));
+  EXPECT_THAT(succeed(compile + " --records tuned.jsonl --explain"),
+              testing::AllOf(HasSubstr("2 kernels"), HasSubstr("1 winners applied, 0 stale")));
 }
 
 TEST_F(Tune, GnuParallelSpreadsARunAndItsRecordsConcatenate) {

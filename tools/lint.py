@@ -20,7 +20,17 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 LINT = BUILD / "lint"
 CUDA_EXAMPLE = ROOT / "examples" / "cuda_graph.c"
-SOURCES = ["dsl", "ops", "schedules", "generators", "runtime", "backends", "tests", "examples", "bench"]
+SOURCES = [
+    "dsl",
+    "ops",
+    "schedules",
+    "generators",
+    "runtime",
+    "backends",
+    "tests",
+    "examples",
+    "bench",
+]
 
 
 def sources(*suffixes: str) -> list[Path]:
@@ -79,7 +89,14 @@ def tidy(path: Path, flags: list[str] | None) -> bool:
 def main() -> int:
     fix = "--fix" in sys.argv
     python = ["bench", "tools"]
-    resnet = ["compile", ROOT / "tests/fuzz/seeds/onnx/conv", "--name", "resnet", "--isa", "baseline"]
+    resnet: list[str | Path] = [
+        "compile",
+        ROOT / "tests/fuzz/seeds/onnx/conv",
+        "--name",
+        "resnet",
+        "--isa",
+        "baseline",
+    ]
     generate = ["generate", "rmsnorm", "rope", "rope_table", "--isa", "baseline", "--name", "llm"]
     results = [
         passes(

@@ -41,7 +41,9 @@ class Row:
         )
 
 
-def ours(directory: Path, inputs: tuple[Tensor, ...], y: Tensor, threads: int) -> tuple[Contender, int]:
+def ours(
+    directory: Path, inputs: tuple[Tensor, ...], y: Tensor, threads: int
+) -> tuple[Contender, int]:
     library = ctypes.CDLL(str(directory / "libmodel.so"))
     library.model_last_error.restype = ctypes.c_char_p
     library.model_workspace.restype = ctypes.c_size_t
@@ -94,7 +96,9 @@ def measure(name: str, threads: int, rounds: int, flags: list[str]) -> Row:
         if not path.exists():
             network.export(path, opset_version=version)
     command = [ROOT / "build" / "halyard", "compile", files[0], "-o", directory]
-    explained = subprocess.check_output([*map(str, command), "--shared", "--explain", *flags], text=True)
+    explained = subprocess.check_output(
+        [*map(str, command), "--shared", "--explain", *flags], text=True
+    )
     alive = int(re.findall(r"\d+", explained)[-1])
 
     y = torch.empty_like(network.module.eval()(*network.inputs))

@@ -85,9 +85,7 @@ Expr Limits::hide(const Nest& nest, const Stage& stage, const Expr& term) {
   const auto varies = [&](const std::string& loop) {
     return ir::expr_uses_var(less->a, loop) || has_lanes(loop);
   };
-  if (!reads_in(less->a).empty() ||
-      std::ranges::any_of(loops_in(end), varies))
-    return {};
+  if (!reads_in(less->a).empty() || std::ranges::any_of(loops_in(end), varies)) return {};
   Arguments arguments;
   const Expr general = arguments.mutate(end);
   const auto known =

@@ -41,6 +41,18 @@ Archive::Archive(const ArchiveOptions& options)
     cpus.push_back({arch, isa});
 }
 
+void Archive::expect_place_for(const Path& file) const {
+  std::error_code ignored;
+  const auto resolved = [&](const Path& path) {
+    return weakly_canonical(absolute(path, ignored), ignored) / "";
+  };
+  // The library's own directory, and those above it, may be yet to come.
+  const Path parent = resolved(absolute(file, ignored).parent_path());
+  if (exists(parent, ignored) ||
+      !resolved(options_.directory).string().starts_with(parent.string()))
+    check_writable(file);
+}
+
 std::shared_ptr<Log> Archive::add(LibraryOperator& op, const Recipe& recipe, const Variant& variant,
                                   Backend backend) {
   add_driver(backend);
@@ -120,7 +132,8 @@ void Archive::write(const LibraryText& text, const Extras& extras) const {
           : "";
   std::vector<OutputFile> files = {{directory / (name + ".h"), {text.header}},
                                    {directory / ("lib" + name + ".a"), {archive}}};
-  if (options_.shared) files.push_back({directory / ("lib" + name + ".so"), {shared}});
+  const Path shared_path = directory / ("lib" + name + ".so");
+  if (options_.shared) files.push_back({shared_path, {shared}});
   files.insert(files.end(), extras.files.begin(), extras.files.end());
 
   std::error_code error;
@@ -129,6 +142,12 @@ void Archive::write(const LibraryText& text, const Extras& extras) const {
   std::vector<OutputFile> changed;
   std::ranges::remove_copy_if(files, std::back_inserter(changed), is_up_to_date);
   replace_files(changed);
+  if (!options_.shared && !changed.empty() && exists(shared_path, error)) {
+    fmt::print(
+        stderr,
+        "warning: {} is now out of date, and a linker prefers it: remove it, or add --shared\n",
+        shared_path.string());
+  }
   for (const OutputFile& file : options_.quiet ? std::vector<OutputFile>() : files) {
     size_t bytes = 0;
     for (const std::string_view piece : file.pieces) bytes += piece.size();

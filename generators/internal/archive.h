@@ -29,6 +29,9 @@ class Archive {
   // The library can reach this kind of device, even with no kernel for it.
   void add_driver(Backend backend) { backends_.insert(backend); }
 
+  // Throws now if write() could not put this file beside its own.
+  void expect_place_for(const Path& file) const;
+
   // What a model has beside its kernels.
   struct Extras {
     bool runs_models = false;

@@ -90,9 +90,13 @@ def random_values(ports, seed):
     for port in ports:
         kind = port.type.tensor_type
         shape = [dim.dim_value for dim in kind.shape.dim]
-        values = random.normal(size=shape) if kind.elem_type in REALS else random.integers(-3, 4, shape)
+        values = (
+            random.normal(size=shape) if kind.elem_type in REALS else random.integers(-3, 4, shape)
+        )
         values = abs(values) + 0.5 if port.name.endswith("positive") else values
-        inputs[port.name] = np.asarray(values).astype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
+        inputs[port.name] = np.asarray(values).astype(
+            onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
+        )
     return inputs
 
 
@@ -113,14 +117,20 @@ def in_float64(model, inputs):
 
 
 def save_case(directory, **tensors):
-    named = {f"{kind}.{i}": np.array(t, order="C") for kind, ts in tensors.items() for i, t in enumerate(ts)}
+    named = {
+        f"{kind}.{i}": np.array(t, order="C")
+        for kind, ts in tensors.items()
+        for i, t in enumerate(ts)
+    }
     safetensors.numpy.save_file(named, directory / "case.safetensors")
 
 
 def compile_model(path, directory, *flags, target="cpu"):
     """Returns what it explains."""
     flags += ("--isa", best_isa()) if target == "cpu" else ()
-    return halyard("compile", path, "-o", directory, "--target", target, "--shared", "--explain", "-q", *flags)
+    return halyard(
+        "compile", path, "-o", directory, "--target", target, "--shared", "--explain", "-q", *flags
+    )
 
 
 def check(path, directory, tolerance, *flags, target="cpu", references=("float64",)):

@@ -10,17 +10,33 @@ from pathlib import Path
 
 import pytest
 
-from tests.models.harness import BUILD, check_graph, compile_model, groups_in, need, parse, prepare, run
+from tests.models.harness import (
+    BUILD,
+    check_graph,
+    compile_model,
+    groups_in,
+    need,
+    parse,
+    prepare,
+    run,
+)
 from tests.models.test_nodes import CONVOLUTIONS, STACKED
 
 CHAIN = """(T[2,4,9,8] x, T[8,2,3,3] w, T[8] wb, T[6,4,1,2] w2) => (T[] y) {
     c = Conv<group=2, pads=[1,1,1,1]>(x, w, wb)  r = Relu(c)  p = MaxPool<kernel_shape=[2,2]>(r)
     first, second = Split<axis=1, num_outputs=2>(p)  y = Conv(second, w2)}"""
 CASES = {
-    **{f"{name} {dtype}": (text, dtype) for name, text in CONVOLUTIONS.items() for dtype in ("float", "float16")},
+    **{
+        f"{name} {dtype}": (text, dtype)
+        for name, text in CONVOLUTIONS.items()
+        for dtype in ("float", "float16")
+    },
     **{f"{name} float16": (text, "float16") for name, text in STACKED.items()},
     "conv2d.nchw_oihw_bias_relu chain": (CHAIN, "float"),
-    "conv2d.nhwc_ohwi turned": ("(T[1,6,5,8] x, T[4,8,3,3] w) => (T[] y) {t = Transpose<perm=[0,3,2,1]>(x) y = Conv(t, w)}", "float"),
+    "conv2d.nhwc_ohwi turned": (
+        "(T[1,6,5,8] x, T[4,8,3,3] w) => (T[] y) {t = Transpose<perm=[0,3,2,1]>(x) y = Conv(t, w)}",
+        "float",
+    ),
 }
 FLAGS = ("--backends", "cudnn,halyard")
 STAND_IN = BUILD / "tests" / "libcudnn_stand_in.so"
@@ -84,7 +100,11 @@ def test_an_archive_links_from_c_and_hides_its_symbols(tmp_path):
         'return model_load(NULL, "model.safetensors", &m) && puts(model_last_error()) < 0; }\n'
     )
     flags = (tmp_path / "model.h").read_text().split("Link with ")[1].split(".\n")[0].split()
-    directories = {f"-L{Path(line.split()[2]).parent}" for line in run("ldd", tmp_path / "libmodel.so").splitlines() if "=> /" in line}
+    directories = {
+        f"-L{Path(line.split()[2]).parent}"
+        for line in run("ldd", tmp_path / "libmodel.so").splitlines()
+        if "=> /" in line
+    }
     (tmp_path / "libmodel.so").unlink()
     run("cc", "main.c", "-L.", *directories, *flags, cwd=tmp_path)
     assert "cudnnBackendExecute" in run("nm", "-u", tmp_path / "a.out")

@@ -9,7 +9,17 @@ import onnx
 import pytest
 import safetensors.numpy
 
-from tests.models.harness import BUILD, best_isa, check, compile_model, halyard, parse, prepare, run, save_case
+from tests.models.harness import (
+    BUILD,
+    best_isa,
+    check,
+    compile_model,
+    halyard,
+    parse,
+    prepare,
+    run,
+    save_case,
+)
 
 LAYER = "(T[2,8] x, T[8,4] w, T[4] wb) => (T[2,4] y) {p = MatMul(x, w) h = Add(p, wb) y = Relu(h)}"
 
@@ -34,15 +44,18 @@ def test_the_checker_sees_a_wrong_result(tmp_path):
     check(path, tmp_path, tolerance)
     case = safetensors.numpy.load_file(tmp_path / "case.safetensors")
     save_case(tmp_path, input=[case["input.0"]], float64=[case["float64.0"] * 1.0001])
-    assert "the error is 0.0001" in run(BUILD / "tests" / "check_model", tmp_path, tolerance, "float64", status=1)
+    assert "the error is 0.0001" in run(
+        BUILD / "tests" / "check_model", tmp_path, tolerance, "float64", status=1
+    )
 
 
 def test_every_unsupported_node_is_named_at_once():
-    model = parse("""(T[1,2,4,4] x, T[2,2,2,2] w, int64[2] shape) => (T[] y) <T[1,2,5,5] up> {
+    model = parse("""(T[1,2,4,4] x, T[2,2,2,2] w, int64[2] shape, bool[2] m) => (T[] y) <T[1,2,5,5] up> {
         up = ConvTranspose(x, w)  pooled = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(up)
         fine = Relu(pooled)  odd = Relu<alpha=1.0>(x)  fast = com.microsoft.FastGelu(fine)
         dynamic = Reshape(x, shape)  y = NonZero(fast)}""")
     assert refused(model).splitlines()[1:] == [
+        "  input 'm': it has the type BOOL: export it as whole numbers, and cast them inside the model",
         "  up (ConvTranspose): this operator is not supported",
         "  pooled (MaxPool): dilations are not supported",
         "  odd (Relu): the attribute 'alpha' is not supported",
@@ -55,24 +68,51 @@ def test_every_unsupported_node_is_named_at_once():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("(T[2] x) => (T[2] y) {y = Relu(a) a = Relu(y)}", "its input 'a' is not defined before it"),
+        (
+            "(T[2] x) => (T[2] y) {y = Relu(a) a = Relu(y)}",
+            "its input 'a' is not defined before it",
+        ),
         ("(T[2] x) => (T[2] y) {y = Relu(x) y = Neg(x)}", "'y' is defined twice"),
         ("(T[2] x) => (T[2] y) {z = Relu(x)}", "output 'y': nothing computes it"),
-        ("(T[2] x) => (T[3] y) {y = Relu(x)}", "its axis 0 has 3 elements, and the graph gives it [2]"),
-        ("(T[2] x) => (float16[2] y) {y = Relu(x)}", "it is declared as f16, and the graph gives it f32[2]"),
+        (
+            "(T[2] x) => (T[3] y) {y = Relu(x)}",
+            "its axis 0 has 3 elements, and the graph gives it [2]",
+        ),
+        (
+            "(T[2] x) => (float16[2] y) {y = Relu(x)}",
+            "it is declared as f16, and the graph gives it f32[2]",
+        ),
         ("(T[2] x, T[3] z) => (T[] y) {y = Add(x, z)}", "[2] and [3] do not broadcast together"),
         ("(T[2] x, float16[2] z) => (T[] y) {y = Add(x, z)}", "have different types"),
         ("(T[2,3] x) => (T[] y) {y = MatMul(x, x)}", "[2, 3] cannot be multiplied by [2, 3]"),
         ("(T[2,3] x) => (T[] y) {y = Transpose<perm=[0,0]>(x)}", "[0, 0] is no order of the axes"),
         ("(T[2,3] x) => (T[] y) {y = Softmax<axis=2>(x)}", "there is no axis 2 among 2"),
-        ("(T[1,3,4,4] x, T[2,2,3,3] w) => (T[] y) {y = Conv(x, w)}", "does not suit 3 channels in 1 groups"),
-        ("(T[1,1,4,4] x, T[1,1,3,3] w) => (T[] y) {y = Conv<strides=[0,1]>(x, w)}", "strides cannot be [0, 1]"),
-        ("(T[2] x) => (T[] y) {i = Constant<value_int=2>() y = Gather(x, i)}", "the index 2 is outside an axis of 2"),
-        ("(T[2] x) => (T[] y) {h, m = Dropout(x) y = Where(m, h, x)}", "its input 'm' is output 1 of a Dropout"),
-        ("(T[2] x) => (T[] y) {b = Less(x, x) c = CastLike(x, b) y = Cast<to=1>(c)}", "may be a truth value"),
+        (
+            "(T[1,3,4,4] x, T[2,2,3,3] w) => (T[] y) {y = Conv(x, w)}",
+            "does not suit 3 channels in 1 groups",
+        ),
+        (
+            "(T[1,1,4,4] x, T[1,1,3,3] w) => (T[] y) {y = Conv<strides=[0,1]>(x, w)}",
+            "strides cannot be [0, 1]",
+        ),
+        (
+            "(T[2] x) => (T[] y) {i = Constant<value_int=2>() y = Gather(x, i)}",
+            "the index 2 is outside an axis of 2",
+        ),
+        (
+            "(T[2] x) => (T[] y) {h, m = Dropout(x) y = Where(m, h, x)}",
+            "its input 'm' is output 1 of a Dropout",
+        ),
+        (
+            "(T[2] x) => (T[] y) {b = Less(x, x) c = CastLike(x, b) y = Cast<to=1>(c)}",
+            "may be a truth value",
+        ),
         ("(T[2] x) => (T[] y) {y = Add(x)}", "input 1 is missing"),
         ("(T[9999999,9999999] x) => (T[] y) {y = Relu(x)}", "has more than 2^40 elements"),
-        ("(bool[2] x) => (T[] y) {y = Cast<to=1>(x)}", "input 'x': it has the type BOOL"),
+        (
+            '(T[2] x) => (T[] y) {s = Constant<value_floats=[2.0]>() y = Resize<mode="linear">(x, "", s)}',
+            "its mode is 'linear', and only 'nearest' is supported",
+        ),
         ("(double[2] x) => (double[] y) {y = Relu(x)}", "input 'x': it has the type DOUBLE"),
     ],
 )
@@ -124,11 +164,17 @@ def test_external_weights_stay_inside_the_directory(tmp_path):
 
 def test_flags_fix_symbolic_dimensions(tmp_path):
     model = parse("(T[batch,n] x, T[batch,?] z) => (T[batch,n] y) {y = Sub(x, z)}")
-    assert "add --dim batch=SIZE --dim n=SIZE --shape z=SIZES" in refused(model)
+    assert refused(model).endswith(
+        "add --dim batch=SIZE --dim n=SIZE --shape z=SIZES\n  x is [batch, n]\n  z is [batch, ?]\n"
+    )
     assert "did you mean 'batch'?" in refused(model, "--dim", "btach=2")
     assert "a size is not negative" in refused(model, "--dim", "batch=-1")
-    assert "its axis 0 has 2 elements, and --shape gives it [3, 1]" in refused(model, "--dim", "batch=2", "--shape", "z=3,1")
-    path, tolerance = prepare(model, tmp_path, {"x": np.float32(np.eye(2, 5)), "z": np.float32([[1], [2]])})
+    assert "its axis 0 has 2 elements, and --shape gives it [3, 1]" in refused(
+        model, "--dim", "batch=2", "--shape", "z=3,1"
+    )
+    path, tolerance = prepare(
+        model, tmp_path, {"x": np.float32(np.eye(2, 5)), "z": np.float32([[1], [2]])}
+    )
     check(path, tmp_path, tolerance, "--dim", "batch=2,n=5", "--shape", "z=[2, 1]")
     check(path, tmp_path, tolerance, "--shape", "x=2x5", "--shape", "z=2,1")
 
@@ -148,9 +194,14 @@ def test_names_stay_text(tmp_path):
     assert "\x1b" not in explained
     assert len(safetensors.numpy.load_file("model.safetensors")) == 2
 
-    (tmp_path / "main.c").write_text('#include <stdio.h>\n#include "model.h"\nint main(void) { return puts(model_signature()) < 0; }')
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "model.h"\nint main(void) { return puts(model_signature()) < 0; }'
+    )
     run("cc", "-std=c99", "-Wall", "-Wextra", "-Werror", "main.c", "-L.", "-lmodel", "-Wl,-rpath,.")
-    assert json.loads(run("./a.out"))["inputs"][0]["name"] == odd.replace("#error b", "#error \ufffd") + "x"
+    assert (
+        json.loads(run("./a.out"))["inputs"][0]["name"]
+        == odd.replace("#error b", "#error \ufffd") + "x"
+    )
     if not shutil.which("dot"):
         pytest.skip("there is no Graphviz to read the drawing")
     drawn = json.loads(run("dot", "-Tjson0", "model.dot"))["objects"]
@@ -162,7 +213,34 @@ def test_a_failure_leaves_the_old_files(tmp_path):
     compile_model(path, "lib")
     before = {file: file.read_bytes() for file in (tmp_path / "lib").iterdir()}
     onnx.save(parse(LAYER.replace("Relu", "Neg")), "other.onnx")
-    halyard("compile", "other.onnx", "-o", "lib", "--isa", best_isa(), "--draw", "no/such/dir.dot", status=1)
+    halyard(
+        "compile",
+        "other.onnx",
+        "-o",
+        "lib",
+        "--isa",
+        best_isa(),
+        "--draw",
+        "no/such/dir.dot",
+        status=1,
+    )
     assert {file: file.read_bytes() for file in (tmp_path / "lib").iterdir()} == before
     compile_model(path, "again")
-    assert all((tmp_path / "again" / file.name).read_bytes() == data for file, data in before.items())
+    assert all(
+        (tmp_path / "again" / file.name).read_bytes() == data for file, data in before.items()
+    )
+
+
+def test_the_drawing_needs_a_place_before_anything_is_made():
+    assert "cannot write in" in refused(parse(LAYER), "--draw", "nowhere/model.dot")
+    compile_model("model.onnx", "new/lib", "--draw", "new/model.dot")
+    assert Path("new/model.dot").read_text().startswith("digraph")
+
+
+def test_a_shared_library_that_is_left_behind_is_pointed_out(tmp_path):
+    path, _ = prepare(parse(LAYER), tmp_path)
+    compile_model(path, "lib")
+    flags = ("-o", "lib", "-q", "--isa", best_isa())
+    assert halyard("compile", path, *flags) == ""
+    onnx.save(parse(LAYER.replace("Relu", "Neg")), path)
+    assert "lib/libmodel.so is now out of date" in halyard("compile", path, *flags)

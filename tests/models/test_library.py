@@ -12,7 +12,16 @@ import numpy as np
 import pytest
 
 from bench.binding import Context, DLTensor
-from tests.models.harness import compile_model, halyard, in_float64, need, parse, prepare, random_inputs, run
+from tests.models.harness import (
+    compile_model,
+    halyard,
+    in_float64,
+    need,
+    parse,
+    prepare,
+    random_inputs,
+    run,
+)
 
 MODEL = parse("""(T[64,96] x, int64[2] i, T[96,256] w, T[256,96] w2, T[4,96] w3) => (T[] y, T[] z) {
     h = MatMul(x, w)  y = MatMul(h, w2)  z = Gather(w3, i)}""")
@@ -27,13 +36,21 @@ class Loaded:
         self.c.model_input.restype = self.c.model_output.restype = DLTensor
         self.context, self.model = Context(threads=threads), ctypes.c_void_p()
         assert self.load(directory / "model.safetensors") == 0
-        self.arrays = [*random_inputs(MODEL).values(), *(np.full((n, 96), np.nan, np.float32) for n in (64, 2))]
-        self.inputs, self.outputs = ((DLTensor * 2)(f(0), f(1)) for f in (self.c.model_input, self.c.model_output))
+        self.arrays = [
+            *random_inputs(MODEL).values(),
+            *(np.full((n, 96), np.nan, np.float32) for n in (64, 2)),
+        ]
+        self.inputs, self.outputs = (
+            (DLTensor * 2)(f(0), f(1)) for f in (self.c.model_input, self.c.model_output)
+        )
         for tensor, array in zip([*self.inputs, *self.outputs], self.arrays, strict=True):
             tensor.data = array.ctypes.data
         # It may have any alignment.
         self.workspace = np.empty(self.c.model_workspace(self.model) + 1, np.uint8)[1:]
-        self.context.workspace, self.context.workspace_size = self.workspace.ctypes.data, self.workspace.size
+        self.context.workspace, self.context.workspace_size = (
+            self.workspace.ctypes.data,
+            self.workspace.size,
+        )
 
     def load(self, path):
         return self.c.model_load(byref(self.context), bytes(path), byref(self.model))
@@ -66,10 +83,19 @@ def directory(tmp_path_factory):
         (lambda m: setattr(m.outputs[1], "byte_offset", 2), "output 'z' is not aligned to 4 bytes"),
         (lambda m: setattr(m.outputs[1], "strides", m.inputs[1].strides), "and must be compact"),
         (lambda m: setattr(m.inputs[1], "device_type", 2), "and the model is compiled for the CPU"),
-        (lambda m: setattr(m.outputs[1], "data", m.inputs[0].data), "output 'z' overlaps input 'x'"),
+        (
+            lambda m: setattr(m.outputs[1], "data", m.inputs[0].data),
+            "output 'z' overlaps input 'x'",
+        ),
         (lambda m: setattr(m.context, "workspace", m.outputs[0].data), "the workspace overlaps"),
-        (lambda m: setattr(m.context, "workspace", None), "the workspace has 0 bytes, and the model needs"),
-        (lambda m: setattr(m.context, "workspace_size", m.workspace.size - 1), "and the model needs"),
+        (
+            lambda m: setattr(m.context, "workspace", None),
+            "the workspace has 0 bytes, and the model needs",
+        ),
+        (
+            lambda m: setattr(m.context, "workspace_size", m.workspace.size - 1),
+            "and the model needs",
+        ),
         (lambda m: setattr(m, "model", None), "the model is not one that this library has loaded"),
         (lambda m: setattr(m, "inputs", None), "inputs is null"),
     ],
@@ -109,7 +135,10 @@ def test_only_its_own_weights_load(directory, tmp_path):
 
 
 def test_the_workspace_is_as_explained_and_serves_any_threads(directory):
-    assert f"workspace: {Loaded(directory).workspace.size} bytes" in (directory / "explained").read_text()
+    assert (
+        f"workspace: {Loaded(directory).workspace.size} bytes"
+        in (directory / "explained").read_text()
+    )
     m = Loaded(directory, threads=1)
     m.context.threads = 8
     assert m.run() == 0
@@ -139,7 +168,9 @@ int main(void) {
   return printf("%%g %%g", out[0], out[1]) < 0;
 }
 """
-SMALL = parse("(T[1,2] x) => (T[] y) {m = Constant<value=T[2,2] {1,2,3,4}>() p = MatMul(x, m) y = Abs(p)}")
+SMALL = parse(
+    "(T[1,2] x) => (T[] y) {m = Constant<value=T[2,2] {1,2,3,4}>() p = MatMul(x, m) y = Abs(p)}"
+)
 
 
 def test_one_archive_serves_every_cpu(tmp_path):
@@ -155,7 +186,9 @@ def test_one_archive_serves_every_cpu(tmp_path):
         assert run("./a.out", cwd=tmp_path, env={"HALYARD_ISA": isa}) == "5 6"
     if platform.machine() != "x86_64" or not shutil.which("qemu-aarch64"):
         pytest.skip("there is no emulator of AArch64")
-    assert "scratch known on loading" in halyard("compile", path, "-o", tmp_path, "--arch", "aarch64", "--explain")
+    assert "scratch known on loading" in halyard(
+        "compile", path, "-o", tmp_path, "--arch", "aarch64", "--explain"
+    )
     run("aarch64-linux-gnu-gcc", "-static", "main.c", "libmodel.a", "-lm", "-pthread", cwd=tmp_path)
     assert run("qemu-aarch64", "./a.out", cwd=tmp_path) == "5 6"
 
@@ -178,5 +211,14 @@ def test_a_run_on_cuda_can_be_captured(tmp_path):
     (tmp_path / "main.c").write_text(PROGRAM % ("#include <cuda.h>", body))
     compile_model(prepare(SMALL, tmp_path)[0], tmp_path, target="cuda")
     include = Path(shutil.which("ptxas")).parents[1] / "include"
-    run("cc", "main.c", f"-I{include}", "libmodel.a", "-l:libcuda.so.1", "-lm", "-pthread", cwd=tmp_path)
+    run(
+        "cc",
+        "main.c",
+        f"-I{include}",
+        "libmodel.a",
+        "-l:libcuda.so.1",
+        "-lm",
+        "-pthread",
+        cwd=tmp_path,
+    )
     assert run("./a.out", cwd=tmp_path) == "5 6"

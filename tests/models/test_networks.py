@@ -10,13 +10,37 @@ import pytest
 import torch
 
 from bench.models import networks
-from tests.models.harness import BUILD, ROOT, TARGETS, best_isa, check, groups_in, need, run, save_case
+from tests.models.harness import (
+    BUILD,
+    ROOT,
+    TARGETS,
+    best_isa,
+    check,
+    groups_in,
+    need,
+    run,
+    save_case,
+)
 
 CONV, LINEAR = "conv2d.nchw_oihw_bias", "linear_bias"
 RESNET = {f"{CONV}_relu": 9, CONV: 12, "maxpool2d": 1, "pointwise": 8, "mean": 1, LINEAR: 1}
 VIT = {"layernorm": 2, LINEAR: 3, f"{LINEAR}_gelu": 1, "attention.BS3NH": 1, "pointwise": 2}
-LLAMA = {"rmsnorm": 1, "add_rmsnorm": 1, "linear": 7, "rope": 2, "attention": 1, "swiglu": 1, "pointwise": 1}
-DIT = {"layernorm_modulate": 2, LINEAR: 4, f"{LINEAR}_gelu_tanh": 1, "attention.BS3NH": 1, "pointwise": 3}
+LLAMA = {
+    "rmsnorm": 1,
+    "add_rmsnorm": 1,
+    "linear": 7,
+    "rope": 2,
+    "attention": 1,
+    "swiglu": 1,
+    "pointwise": 1,
+}
+DIT = {
+    "layernorm_modulate": 2,
+    LINEAR: 4,
+    f"{LINEAR}_gelu_tanh": 1,
+    "attention.BS3NH": 1,
+    "pointwise": 3,
+}
 GROUPS = {"resnet-18": RESNET, "vit-block": VIT, "llama-layer": LLAMA, "dit-block": DIT}
 REFERENCES = ("float64", "onnxruntime")
 
@@ -28,7 +52,9 @@ def export(network, directory, **options):
     given = {port.name: values for port, values in zip(session.get_inputs(), inputs, strict=True)}
     with torch.no_grad():
         exact = copy.deepcopy(network.module).double()(*(t.double() for t in network.inputs))
-    save_case(directory, input=inputs, float64=[exact.numpy()], onnxruntime=session.run(None, given))
+    save_case(
+        directory, input=inputs, float64=[exact.numpy()], onnxruntime=session.run(None, given)
+    )
     return path
 
 
@@ -102,11 +128,21 @@ def test_the_example_classifies_as_pytorch_does(tmp_path):
     pixels = torch.randint(256, (224, 224, 3), dtype=torch.uint8)
     (tmp_path / "image.ppm").write_bytes(b"P6\n224 224\n255\n" + pixels.numpy().tobytes())
     script = ROOT / "examples" / "resnet" / "run.sh"
-    printed = run(script, BUILD / "halyard", tmp_path, tmp_path / "image.ppm", "--isa", best_isa(), "-q",
-                  env={**os.environ, "PYTHON": sys.executable})
+    printed = run(
+        script,
+        BUILD / "halyard",
+        tmp_path,
+        tmp_path / "image.ppm",
+        "--isa",
+        best_isa(),
+        "-q",
+        env={**os.environ, "PYTHON": sys.executable},
+    )
 
     mean, deviation = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
     image = ((pixels / 255 - mean) / deviation).permute(2, 0, 1)[None]
     with torch.no_grad():
         best = network.module.double()(image.double())[0].softmax(0).max(0)
-    assert printed.splitlines()[-1] == f"class {best.indices}, with a probability of {best.values:.3f}"
+    assert (
+        printed.splitlines()[-1] == f"class {best.indices}, with a probability of {best.values:.3f}"
+    )

@@ -104,6 +104,8 @@ NODES = {
     "roots": of_x("70", "a = Abs(x) b = Sqrt(a) c = Log(positive) d = Reciprocal(positive) y = Max(b, c, d)", ", T[70] positive"),
     "curves": of_x("70", "a = Tanh(x) b = Erf(x) c = Exp(x) d = Sin(x) e = Cos(x) y = Sum(a, b, c, d, e)"),
     "ramps": of_x("70", "a = LeakyRelu<alpha=0.2>(x) b = HardSwish(x) c = HardSigmoid(x) d = Floor(x) e = Ceil(x) y = Sum(a, b, c, d, e)"),
+    "soft ramps": of_x("3,30", "a = Elu<alpha=0.7>(x) b = Softplus(x) c = Mish(x) d = PRelu(x, w) y = Sum(a, b, c, d)", ", T[3,1] w"),
+    "shuffles": of_x("2,8,3,2", 'a = DepthToSpace<blocksize=2, mode="CRD">(x) b = SpaceToDepth<blocksize=2>(a) c = Sub(b, x) y = DepthToSpace<blocksize=2>(c)'),
     "clip": of_x("70", "y = Clip<min=-0.5, max=1.0>(x)", opset=7),
     "logic": of_x("70", "a = Less(x, z) b = GreaterOrEqual(i, j) c = Equal(i, j) d = Not(c) e = And(a, b) f = Or(e, d) g = Cast<to=1>(i) y = Where(f, x, g)", ", T[70] z, int64[70] i, int64[1] j"),
     "whole numbers": of_x("70", "a = Cast<to=7>(x) b = Cast<to=7>(i) c = Mul(a, b) y = Abs(c)", ", int32[70] i", result="int64"),
@@ -154,14 +156,32 @@ def test_node(name, tmp_path):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("name", ["arithmetic", "curves", "logic", "gather", "backwards", "outputs"])
+@pytest.mark.parametrize(
+    "name", ["arithmetic", "curves", "logic", "gather", "backwards", "outputs"]
+)
 def test_node_on_gpu(name, target, tmp_path):
     check_graph(NODES[name], tmp_path, target=target)
 
 
 def test_special_values(tmp_path):
-    kinds = ["Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Erf", "Relu", "Abs", "Neg", "Reciprocal"]
-    body = " ".join(f"{kind.lower()} = {kind}(x)" for kind in kinds) + " low = Min(z, x) high = Max(x, z)"
+    kinds = [
+        "Exp",
+        "Log",
+        "Sqrt",
+        "Tanh",
+        "Sigmoid",
+        "Erf",
+        "Relu",
+        "Abs",
+        "Neg",
+        "Reciprocal",
+        "Elu",
+        "Softplus",
+    ]
+    body = (
+        " ".join(f"{kind.lower()} = {kind}(x)" for kind in kinds)
+        + " low = Min(z, x) high = Max(x, z)"
+    )
     outputs = ", ".join(f"T[] {name}" for name in [*map(str.lower, kinds), "low", "high"])
     x = np.tile(np.float32([np.nan, np.inf, -np.inf, 0, -1, 1e-3, 80, -80]), 5)
     model = parse(f"(T[40] x, T[40] z) => ({outputs}) {{{body}}}")
@@ -204,7 +224,10 @@ def random_graph(seed):
                 add("Sub", [other, name] if other != name else [name, "half"], x)
     constants.append(numpy_helper.from_array(np.float32(0.5), "half"))
     outputs = {*r.sample(list(values), 3), nodes[-1].output[0]}
-    ports = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, values[n].shape) for n in ["x", *sorted(outputs)]]
+    ports = [
+        helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, values[n].shape)
+        for n in ["x", *sorted(outputs)]
+    ]
     graph = helper.make_graph(nodes, "random", ports[:1], ports[1:], constants)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
 

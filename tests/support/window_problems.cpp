@@ -34,38 +34,39 @@ Problem make(Source& source, Case c, bool last) {
 
 std::vector<Case> convolutions() {
   const Shape same = {1, 1, 1, 1};
-  return {// The general path.
-          {{2, 9, 8, 5}, {19, 3, 2, 5}},
-          {{1, 1, 1, 1}, {1, 1, 1, 1}, {{"padding", {2, 0, 1, 3}}}},
-          {{1, 13, 11, 3},
-           {8, 5, 5, 3},
-           {{"stride", {2, 3}}, {"padding", {2, 1, 0, 2}}},
-           {{"activation", 1}}},
-          {{1, 8, 9, 6},
-           {9, 2, 3, 2},
-           {{"dilation", {3, 2}}, {"padding", same}},
-           {{"groups", 3}, {"activation", 2}}},
-          {{1, 4, 4, 3}, {6, 3, 3, 1}, {}, {{"groups", 3}}, false},
-          {{1, 5, 5, 35}, {33, 3, 3, 35}, {{"stride", {2, 2}}}},
-          // Pointwise.
-          {{2, 5, 7, 37}, {70, 1, 1, 37}, {}, {{"activation", 3}}},
-          {{1, 21, 19, 4}, {6, 1, 1, 2}, {{"stride", {2, 1}}}, {{"groups", 2}}, false},
-          // Winograd's, with odd and even sides.
-          {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 4}}},
-          {{1, 13, 12, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {}, false},
-          {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 1}, {"winograd", 4}}},
-          {{1, 19, 16, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {{"winograd", 4}}, false},
-          // Depthwise.
-          {{2, 9, 19, 21}, {21, 3, 3, 1}, {{"padding", same}}, {{"groups", 21}, {"activation", 1}}},
-          {{1, 70, 7, 2},
-           {2, 2, 3, 1},
-           {{"stride", {1, 2}}, {"dilation", {2, 1}}, {"padding", {0, 2, 1, 0}}},
-           {{"groups", 2}},
-           false},
-          // Nothing to write, and nothing to add.
-          {{0, 4, 4, 2}, {3, 3, 3, 2}},
-          {{1, 4, 4, 0}, {3, 3, 3, 0}},
-          {{1, 2, 2, 0}, {3, 1, 1, 0}}};
+  return {
+      // The general path.
+      {{2, 9, 8, 5}, {19, 3, 2, 5}},
+      {{1, 1, 1, 1}, {1, 1, 1, 1}, {{"padding", {2, 0, 1, 3}}}},
+      {{1, 13, 11, 3},
+       {8, 5, 5, 3},
+       {{"stride", {2, 3}}, {"padding", {2, 1, 0, 2}}},
+       {{"activation", 1}}},
+      {{1, 8, 9, 6},
+       {9, 2, 3, 2},
+       {{"dilation", {3, 2}}, {"padding", same}},
+       {{"groups", 3}, {"activation", 2}}},
+      {{1, 4, 4, 3}, {6, 3, 3, 1}, {}, {{"groups", 3}}, false},
+      {{1, 5, 5, 35}, {33, 3, 3, 35}, {{"stride", {2, 2}}}},
+      // Pointwise.
+      {{2, 5, 7, 37}, {70, 1, 1, 37}, {}, {{"activation", 3}}},
+      {{1, 21, 19, 4}, {6, 1, 1, 2}, {{"stride", {2, 1}}}, {{"groups", 2}}, false},
+      // Winograd's, with odd and even sides.
+      {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 4}}},
+      {{1, 13, 12, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {}, false},
+      {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 1}, {"winograd", 4}}},
+      {{1, 19, 16, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {{"winograd", 4}}, false},
+      // Depthwise.
+      {{2, 9, 19, 21}, {21, 3, 3, 1}, {{"padding", same}}, {{"groups", 21}, {"activation", 1}}},
+      {{1, 70, 7, 2},
+       {2, 2, 3, 1},
+       {{"stride", {1, 2}}, {"dilation", {2, 1}}, {"padding", {0, 2, 1, 0}}},
+       {{"groups", 2}},
+       false},
+      // Nothing to write, and nothing to add.
+      {{0, 4, 4, 2}, {3, 3, 3, 2}},
+      {{1, 4, 4, 0}, {3, 3, 3, 0}},
+      {{1, 2, 2, 0}, {3, 1, 1, 0}}};
 }
 
 std::vector<Case> pools() {

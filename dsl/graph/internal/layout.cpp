@@ -111,7 +111,8 @@ std::optional<Layout> Layout::inverse() const {
   std::ranges::sort(by_stride, std::greater(), [](const auto& entry) { return entry.first; });
   Axis result;
   for (const auto& [stride, mode] : by_stride) {
-    if (count == 0 || stride != (count /= mode.extent)) return {};
+    if (count == 0 || stride != count / mode.extent) return {};
+    count = stride;
     append(result, mode);
   }
   return offset == 0 ? std::optional(Layout{{result}}) : std::nullopt;

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "dsl/internal/text.h"
 

@@ -35,6 +35,7 @@ std::string build(const Cut& cut, const ArchiveOptions& options, const std::stri
   if (backend != Backend::cpu && !options.isas.empty())
     fail("--isa is for the CPU, which --target leaves out");
   Archive archive(options);
+  if (!drawing.empty()) archive.expect_place_for(drawing);
   const VendorLibrary* vendor = find_vendor(cut, backend, archive.cpus[0].arch);
   ModelTables model(cut, backend, vendor != nullptr ? vendor->name : "");
   archive.add_driver(backend);

@@ -95,17 +95,18 @@ class Reader {
         within("input " + quote(info->name()),
                [&] { match_shape(*info, options_.shapes.at(info->name()), "--shape gives it"); });
     }
-    std::set<std::string> flags;
-    for (const auto* info : inputs) find_unknowns(*info, flags);
-    if (!flags.empty()) fail("its shapes are not static: add {}", fmt::join(flags, " "));
+    expect_static(inputs);
     for (const auto* info : inputs) {
-      within("input " + quote(info->name()), [&] {
+      std::optional<Value> value;
+      try {
         const Shape shape = options_.shapes.contains(info->name())
                                 ? options_.shapes.at(info->name())
                                 : *shape_of(*info);
-        define(info->name(),
-               graph.input(info->name(), port_type(tensor_type(*info).elem_type()), shape));
-      });
+        value = graph.input(info->name(), port_type(tensor_type(*info).elem_type()), shape);
+      } catch (const Error& e) {
+        faults_.push_back(fmt::format("\n  input {}: {}", quote(info->name()), e.what()));
+      }
+      define(info->name(), value);
     }
   }
 
@@ -126,16 +127,27 @@ class Reader {
     return shape;
   }
 
-  void find_unknowns(const onnx::ValueInfoProto& info, std::set<std::string>& flags) const {
-    if (options_.shapes.contains(info.name()) || !info.type().has_tensor_type()) return;
-    const std::string whole = fmt::format("--shape {}=SIZES", printable(info.name()));
-    if (!tensor_type(info).has_shape()) flags.insert(whole);
-    for (const auto& dim : tensor_type(info).shape().dim()) {
-      if (!size_of(dim))
-        flags.insert(dim.dim_param().empty()
-                         ? whole
-                         : fmt::format("--dim {}=SIZE", printable(dim.dim_param())));
+  // An exporter's symbols, such as s28, mean little without the shapes that they are in.
+  void expect_static(const std::vector<const onnx::ValueInfoProto*>& inputs) const {
+    std::set<std::string> flags;
+    std::string shapes;
+    for (const auto* info : inputs) {
+      if (options_.shapes.contains(info->name()) || !info->type().has_tensor_type() ||
+          shape_of(*info))
+        continue;
+      const std::string name = printable(info->name()), whole = "--shape " + name + "=SIZES";
+      if (!tensor_type(*info).has_shape()) flags.insert(whole);
+      std::vector<std::string> sizes;
+      for (const auto& dim : tensor_type(*info).shape().dim()) {
+        const std::string symbol = printable(dim.dim_param());
+        sizes.push_back(size_of(dim)     ? std::to_string(*size_of(dim))
+                        : symbol.empty() ? "?"
+                                         : symbol);
+        if (!size_of(dim)) flags.insert(symbol.empty() ? whole : "--dim " + symbol + "=SIZE");
+      }
+      if (!sizes.empty()) shapes += fmt::format("\n  {} is [{}]", name, fmt::join(sizes, ", "));
     }
+    if (!flags.empty()) fail("its shapes are not static: add {}{}", fmt::join(flags, " "), shapes);
   }
 
   // And learns the symbols that it has.
@@ -238,7 +250,8 @@ class Reader {
   Value adopt(const Value& value, const std::string& name) {
     const Node& node = value.node();
     if (!node.name.empty()) return value;
-    if ((spare_bytes_ -= std::ssize(node.data)) < 0)
+    spare_bytes_ -= std::ssize(node.data);
+    if (spare_bytes_ < 0)
       fail("its folded constants take over 4 GiB, and eight times what its own do");
     value.named(name);
     for (const Value& input : node.inputs) adopt(input, printable(name) + "." + input.node().kind);

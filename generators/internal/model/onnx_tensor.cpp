@@ -96,6 +96,8 @@ bool is_supported(int type) { return kTypes.contains(type); }
 DType port_type(int type) {
   const Stored stored = stored_as(type);
   if (type == Tensor::INT32) return DType::i32;
+  if (type == Tensor::BOOL)
+    fail("it has the type BOOL: export it as whole numbers, and cast them inside the model");
   if (stored.bytes != runtime::bytes_of(stored.dtype) || stored.dtype == f64)
     fail("it has the type {}, and may have FLOAT, FLOAT16, BFLOAT16, INT32 or INT64",
          Tensor::DataType_Name(type));

@@ -1,5 +1,6 @@
 // The operators that make constants, and that put tensors together.
 #include <cmath>
+#include <utility>
 
 #include "ops/patterns/onnx/definitions.h"
 

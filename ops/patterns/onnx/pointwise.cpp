@@ -161,6 +161,16 @@ Value hard_sigmoid(const Value& x, double alpha, double beta) {
   return clip(add(mul(x, alpha), number_like(x, beta)), number_like(x, 0), number_like(x, 1));
 }
 
+Value if_negative(const Value& x, const Value& instead) {
+  return compute("Where", {compute("Less", {x, number_like(x, 0)}), instead, x});
+}
+
+// In a form that cannot overflow.
+Value softplus(const Value& x) {
+  const Value small = compute("Exp", {compute("Neg", {compute("Abs", {x})})});
+  return add(compute("Relu", {x}), compute("Log", {add(small, number_like(x, 1))}));
+}
+
 Value cast_to(const Value& x, int64_t type) {
   constexpr int kBool = 9;
   static const std::map<int64_t, DType> kTypes = {{1, f32},  {6, i64},  {7, i64},
@@ -234,9 +244,17 @@ void define_pointwise(Definitions& d) {
     return node_of(exact ? "Gelu" : "GeluTanh", {op[0]});
   };
   d["LeakyRelu"] = [](Operation& op) {
-    return compute("Where", {compute("Less", {op[0], number_like(op[0], 0)}),
-                             mul(op[0], op.real("alpha", 0.01)), op[0]});
+    return if_negative(op[0], mul(op[0], op.real("alpha", 0.01)));
   };
+  d["PRelu"] = [](Operation& op) {
+    return if_negative(op[0], mul(op[0], op[1].broadcast(op[0].shape())));
+  };
+  d["Elu"] = [](Operation& op) {
+    const Value curve = add(compute("Exp", {op[0]}), number_like(op[0], -1));
+    return if_negative(op[0], mul(curve, op.real("alpha", 1)));
+  };
+  d["Softplus"] = [](Operation& op) { return softplus(op[0]); };
+  d["Mish"] = [](Operation& op) { return mul(op[0], compute("Tanh", {softplus(op[0])})); };
   d["HardSigmoid"] = [](Operation& op) {
     return hard_sigmoid(op[0], op.real("alpha", 0.2), op.real("beta", 0.5));
   };

@@ -42,7 +42,7 @@ Value reduce(Operation& op, const std::function<Value(const Value&)>& f) {
 
 // Of constants too, as in a weight that is normalised.
 Value mean(const Value& x) {
-  const Value node = along_last("ReduceMean", x, x.dtype(), 1);
+  Value node = along_last("ReduceMean", x, x.dtype(), 1);
   if (x.count() == 0 || !can_fold({x}, x.count())) return node;
   const int64_t n = x.size(-1);
   std::vector<double> means(node.count());

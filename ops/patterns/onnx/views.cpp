@@ -119,9 +119,12 @@ Value resize(Operation& op) {
   for (const char* name : {"cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias"})
     op.ignore(name);
   if (op.has(1)) op[1];
-  if (op.opset < 11 || op.text("mode", "nearest") != "nearest" || !repeats ||
-      op.text("keep_aspect_ratio_policy", "stretch") != "stretch")
-    fail("it is supported only where it repeats each element");
+  if (op.opset < 11) fail("it is supported from opset 11 on");
+  if (const std::string mode = op.text("mode", "nearest"); mode != "nearest")
+    fail("its mode is {}, and only 'nearest' is supported", quote(mode));
+  if (op.text("keep_aspect_ratio_policy", "stretch") != "stretch")
+    fail("keeping the aspect ratio is not supported");
+  if (!repeats) fail("{} with {} does more than repeat each element", quote(from), quote(rounding));
   Shape times = op.integers("scales", 2, Shape());
   const Shape sizes = op.integers("sizes", 3, Shape());
   for (int i = 0; i < std::ssize(sizes); ++i) {
@@ -130,6 +133,31 @@ Value resize(Operation& op) {
       fail("{} is no multiple of {}", to_text(sizes), to_text(op[0].shape()));
   }
   return repeat_axes(op[0], times, true);
+}
+
+// A reshape refuses one that does not divide.
+int64_t block_size(Operation& op) {
+  expect_rank("input", op[0], 4, 4);
+  const int64_t block = op.integer("blocksize");
+  if (block < 1 || block > 1024) fail("blocksize is {}, and may be from 1 to 1024", block);
+  return block;
+}
+
+Value depth_to_space(Operation& op) {
+  const int64_t b = block_size(op);
+  const Shape s = op[0].shape();
+  const int64_t depth = s[1] / b / b;
+  const bool depth_first = parse_choice("mode", op.text("mode", "DCR"), {"DCR", "CRD"}) == 1;
+  const Value blocks = depth_first ? op[0].reshaped({s[0], depth, b, b, s[2], s[3]})
+                                   : op[0].reshaped({s[0], b, b, depth, s[2], s[3]}).moved(3, 1);
+  return blocks.transposed({0, 1, 4, 2, 5, 3}).reshaped({s[0], depth, s[2] * b, s[3] * b});
+}
+
+Value space_to_depth(Operation& op) {
+  const int64_t b = block_size(op);
+  const Shape s = op[0].shape();
+  const Value blocks = op[0].reshaped({s[0], s[1], s[2] / b, b, s[3] / b, b});
+  return blocks.transposed({0, 3, 5, 1, 2, 4}).reshaped({s[0], s[1] * b * b, s[2] / b, s[3] / b});
 }
 
 void define_views(Definitions& d) {
@@ -151,7 +179,9 @@ void define_views(Definitions& d) {
             {"Transpose", transpose},
             {"Slice", slice},
             {"Split", split},
-            {"Resize", resize}});
+            {"Resize", resize},
+            {"DepthToSpace", depth_to_space},
+            {"SpaceToDepth", space_to_depth}});
 }
 
 HALYARD_DEFINITIONS(define_views);
