@@ -112,6 +112,8 @@ int Schedule::registers() const { return log_->target().vector_registers(); }
 
 bool Schedule::has_matrix_unit() const { return log_->target().has_matrix_unit(); }
 
+int Schedule::matrix_rows() const { return log_->target().matrix_rows(); }
+
 void Schedule::fall_back() { apply("fall_back", {}); }
 
 void Schedule::resize(const std::string& name, const Size& size) {

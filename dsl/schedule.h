@@ -107,8 +107,9 @@ class Schedule {
   DType dtype(const std::string& tensor) const;
   // How many vector registers the CPU has.
   int registers() const;
-  // Whether it has instructions for tensorize().
+  // Whether it has instructions for tensorize(), and how many rows they take at once.
   bool has_matrix_unit() const;
+  int matrix_rows() const;
   // A size for the tuner to choose. The first value is the default.
   Size knob(const std::string& name, const std::vector<int>& values);
 

@@ -126,6 +126,7 @@ void conv2d(Op& op) {
                                     {"pointwise", op.dim("KH * KW") == 1 && unpadded},
                                     {"winograd", in_patches && side == 2},
                                     {"winograd_4", in_patches},
+                                    {"shallow", op.dim("group_C") < 16},
                                     {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");

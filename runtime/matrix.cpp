@@ -117,36 +117,31 @@ struct RealTiles {
   }
 };
 
-// Eight rows at a time, whose sums take 16 registers.
 template <class Unit>
 int32_t product_in_vectors(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
                            const uint16_t* b, int32_t depth) {
-  constexpr int kRows = 8;
-  for (int first = 0; first < kMatrixTile;
-       first += kRows, c += kRows * c_stride, a += kRows * a_stride) {
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attributes
-    typename Unit::Vector sums[kRows][2], left, right;
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attributes
+  typename Unit::Vector sums[kDotRows][2], left, right;
 #pragma GCC unroll 16
-    for (int i = 0; i < 2 * kRows; ++i)
-      Unit::load(sums[i / 2][i % 2], c + (i / 2 * c_stride) + (i % 2 * kHalf));
-    const auto step = [&](int64_t k, size_t elements) {
-      Unit::load(left, b + (k * kMatrixTile));
-      Unit::load(right, b + (k * kMatrixTile) + kMatrixTile);
-      if (elements == 1) Unit::keep_low_halves(left), Unit::keep_low_halves(right);
+  for (int i = 0; i < 2 * kDotRows; ++i)
+    Unit::load(sums[i / 2][i % 2], c + (i / 2 * c_stride) + (i % 2 * kHalf));
+  const auto step = [&](int64_t k, size_t elements) {
+    Unit::load(left, b + (k * kMatrixTile));
+    Unit::load(right, b + (k * kMatrixTile) + kMatrixTile);
+    if (elements == 1) Unit::keep_low_halves(left), Unit::keep_low_halves(right);
 #pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) {
-        uint32_t pair = 0;
-        std::memcpy(&pair, a + (i * a_stride) + k, 2 * elements);
-        Unit::add_dots(sums[i][0], pair, left);
-        Unit::add_dots(sums[i][1], pair, right);
-      }
-    };
-    for (int64_t k = 0; k + 1 < depth; k += 2) step(k, 2);
-    if (depth % 2 == 1) step(depth - 1, 1);
+    for (int i = 0; i < kDotRows; ++i) {
+      uint32_t pair = 0;
+      std::memcpy(&pair, a + (i * a_stride) + k, 2 * elements);
+      Unit::add_dots(sums[i][0], pair, left);
+      Unit::add_dots(sums[i][1], pair, right);
+    }
+  };
+  for (int64_t k = 0; k + 1 < depth; k += 2) step(k, 2);
+  if (depth % 2 == 1) step(depth - 1, 1);
 #pragma GCC unroll 16
-    for (int i = 0; i < 2 * kRows; ++i)
-      Unit::store(c + (i / 2 * c_stride) + (i % 2 * kHalf), sums[i / 2][i % 2]);
-  }
+  for (int i = 0; i < 2 * kDotRows; ++i)
+    Unit::store(c + (i / 2 * c_stride) + (i % 2 * kHalf), sums[i / 2][i % 2]);
   return 0;
 }
 

@@ -5,13 +5,14 @@
 
 namespace halyard::runtime {
 
-constexpr int kMatrixTile = 32;
+// A tile is square on AMX. With AVX-512's dot product, it has the rows whose sums fit in registers.
+constexpr int kMatrixTile = 32, kDotRows = 8;
 
 }  // namespace halyard::runtime
 
 extern "C" {
 
-// c[i][j] += a[i][k] * b[k / 2][j][k % 2], for i and j below kMatrixTile and k below `depth`. `a`
+// c[i][j] += a[i][k] * b[k / 2][j][k % 2], for each i and j of a tile and k below `depth`. `a`
 // and `b` are bf16, `b` is dense, and strides count elements. Subnormals count as 0. With an odd
 // depth, the last pairs of `b` are read whole.
 using HalyardTileProduct = int32_t(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,

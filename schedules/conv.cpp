@@ -30,14 +30,16 @@ void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>&
 
 // Returns the loop over tasks, each of which has some tiles of rows, and by default this many
 // features.
-Name share_tiles(Schedule& s, const Tile& tile, const Size& tiles, int features) {
+Name share_tiles(Schedule& s, const Tile& tile, const Size& tiles, int features,
+                 bool by_feature = false) {
   const Size wanted = s.knob("task_features", {features, 16, 32, 64, 128, 256});
   const Size panels = (wanted + tile.cols.size - 1) / tile.cols.size;
   block_tiles(s, "y", {tile.rows, tile.cols});
   const auto [down, across, row, col] =
       s.tile("y." + tile.rows.loop + "_outer", "y.feature_outer", tiles, panels);
   // A thread keeps either its part of the image or its part of the filters.
-  if (s.knob("by_feature", {0, 1}).value() == 0) return parallel_through(s, "y", across);
+  if (s.knob("by_feature", {by_feature ? 1 : 0, 0, 1}).value() == 0)
+    return parallel_through(s, "y", across);
   s.reorder(across, down);
   return parallel_through(s, "y", down);
 }
@@ -95,7 +97,7 @@ void schedule_pointwise_filters(Schedule& s) {
 
 // A task copies its pixels' patches, so that a tile's rows are evenly spaced.
 void schedule_on_unit(Schedule& s) {
-  const Tile tile = matrix_tile("pixel", "feature");
+  const Tile tile = matrix_tile(s, "pixel", "feature");
   block_pairs(s, "filters", tile.cols);
   s.prepack("filters");
   parallel_through(s, "filters", "filters.feature_outer");
@@ -108,10 +110,11 @@ void schedule_on_unit(Schedule& s) {
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_on_unit(s, "sum", tile, "k");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  block_tiles(s, "y", {tile.rows, tile.cols});
-  s.compute_at("patches", parallel_through(s, "y", s.split("y.feature_outer", 8)[0]));
-  s.compute_at("sum", "y.feature_outer_inner");
-  vectorize_side(s, "y", tile.cols);
+  const Size pixels = s.knob("task_pixels", {32, 64, 128, 256});
+  s.compute_at("patches", share_tiles(s, tile, pixels / tile.rows.size, 256, true));
+  s.reorder("y.feature_outer_inner", "y.pixel_outer_inner");
+  s.compute_at("sum", "y.pixel_outer_inner");
+  s.vectorize("y.feature_inner");
 }
 
 void schedule_winograd(Schedule& s, bool wide) {
@@ -185,7 +188,13 @@ void schedule_depthwise_planes(Schedule& s) {
 }  // namespace
 
 void schedule_conv2d_cpu(Schedule& s) {
-  if (s.has_matrix_unit() && s.dtype("x") == bf16 && !s.variant("path", "depthwise")) {
+  const bool has_unit = s.has_matrix_unit() && s.dtype("x") == bf16;
+  // A matrix unit would be called for each tap, with hardly anything to add up.
+  if (s.variant("path", "shallow")) {
+    if (!has_unit) s.fall_back();
+    return schedule_general(s);
+  }
+  if (has_unit && !s.variant("path", "depthwise")) {
     if (is_winograd(s)) s.fall_back();
     return schedule_on_unit(s);
   }
@@ -196,8 +205,8 @@ void schedule_conv2d_cpu(Schedule& s) {
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
-  // Its transforms would cost a GPU more than they save.
-  if (is_winograd(s)) s.fall_back();
+  // Winograd's transforms would cost a GPU more than they save.
+  if (is_winograd(s) || s.variant("path", "shallow")) s.fall_back();
   s.compute_inline("padded");
   if (s.variant("path", "depthwise")) {
     s.compute_inline("filters");

@@ -105,7 +105,7 @@ void schedule_linear_cpu(Schedule& s) {
 
   // Every path packs the weights in the same way.
   const bool on_unit = s.has_matrix_unit() && s.dtype("x") == bf16;
-  const Tile tile = on_unit ? matrix_tile("row", "col") : register_tile(s, "row", "col", 3);
+  const Tile tile = on_unit ? matrix_tile(s, "row", "col") : register_tile(s, "row", "col", 3);
   const StageLoops panels = s.buffer("weight");
   if (on_unit) {
     block_pairs(s, panels, tile.cols);
@@ -135,7 +135,7 @@ void schedule_linear_cpu(Schedule& s) {
 void schedule_matmul_cpu(Schedule& s) {
   const StageLoops panels = s.buffer("b");
   if (s.has_matrix_unit() && s.dtype("a") == bf16) {
-    const Tile tile = matrix_tile("row", "col");
+    const Tile tile = matrix_tile(s, "row", "col");
     block_pairs(s, panels, tile.cols);
     s.vectorize(panels["col_inner"]);
     schedule_on_unit(s, tile, "a");

@@ -45,8 +45,8 @@ void unroll_depth(Schedule& s, const Name& loop, int steps) {
   if (count.value() > 1) s.unroll(loop, count);
 }
 
-Tile matrix_tile(const std::string& rows, const std::string& cols) {
-  return {{rows, 32}, {cols, 32}};
+Tile matrix_tile(const Schedule& s, const std::string& rows, const std::string& cols) {
+  return {{rows, s.matrix_rows()}, {cols, 32}};
 }
 
 void block_pairs(Schedule& s, const Name& stage, const TileSide& side) {

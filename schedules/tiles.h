@@ -41,7 +41,7 @@ void unroll_depth(Schedule& s, const Name& loop, int steps = 1);
 
 // On a matrix unit, both operands are stages that are kept in bf16. One ends in the rows and `k`,
 // and the other is stored in panels in which each two values of `k` are adjacent.
-Tile matrix_tile(const std::string& rows, const std::string& cols);
+Tile matrix_tile(const Schedule& s, const std::string& rows, const std::string& cols);
 void block_pairs(Schedule& s, const Name& stage, const TileSide& side);
 void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth);
 

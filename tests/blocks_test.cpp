@@ -145,6 +145,25 @@ TEST(Paths, AScheduleOfTheLastTakesAnyCallAndAnotherOnlyItsOwn) {
   EXPECT_EQ(fault_in(s.build(), many), "");
 }
 
+// One side uses its root several times, and Halide gives such a value a name.
+void either_curve(Op& op) {
+  auto x = op.input("x", "[N]");
+  auto y = op.output("y", "[N]");
+  auto curved = op.param("curved", false);
+  auto col = op.loop("col");
+  const Expr root = sqrt(x(col));
+  y(col) = branch(curved, root * root + root, x(col));
+}
+
+TEST(Branch, ComputesWhatOneSideUsesTwiceOnlyOnThatSide) {
+  Schedule s = customize("either_curve", either_curve);
+  s.vectorize("y.col", 4);
+  const std::string code = s.lowered();
+  const size_t root = code.find("sqrt");
+  ASSERT_NE(root, std::string::npos);
+  EXPECT_LT(code.find("if_then_else"), root) << code;
+}
+
 #ifdef __x86_64__
 TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
   for (const std::string unit : {"amx", "avx512_bf16"}) {
@@ -152,7 +171,7 @@ TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
     schedule_matmul_cpu(s);
     EXPECT_THAT(s.assembly(), HasSubstr("halyard_tile_" + unit));
     EXPECT_THAT(testing::PrintToString(s.get_loops()),
-                HasSubstr("sum.row_inner in tensorized(32)"));
+                HasSubstr(fmt::format("sum.row_inner in tensorized({})", unit == "amx" ? 32 : 8)));
   }
   EXPECT_THAT([] { customize("matmul", {.isa = "avx512"}).tensorize("sum.row"); },
               refuses("avx512 has no matrix unit"));
@@ -160,7 +179,7 @@ TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
   EXPECT_THAT([&] { s.tensorize("sum.row"); }, refuses("two stages that are kept in bf16"));
   for (const char* input : {"a", "b"}) s.keep_narrow(s.buffer(input));
   EXPECT_THAT([&] { s.tensorize("sum.row"); }, refuses("blocks of 32 rows"));
-  const Tile tile = matrix_tile("row", "col");
+  const Tile tile = matrix_tile(s, "row", "col");
   block_tiles(s, "a_buffer", {tile.rows});
   block_tiles(s, "b_buffer", {tile.cols});
   block_tiles(s, "sum", {tile.rows, tile.cols});

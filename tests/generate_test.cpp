@@ -227,6 +227,13 @@ TEST_F(Generate, AMatrixUnitGetsEveryKernelThatReadsItsPackedWeightsAndNoOther) 
       "\"$halyard\" generate relu --isa avx512,amx -o unit && \"$halyard\" generate relu --isa "
       "avx512 -o plain && cmp unit/libops.a plain/libops.a");
 }
+
+TEST_F(Generate, AKnobThatOnlyAMatrixUnitHasCanBeSet) {
+  EXPECT_THAT(
+      succeed(
+          "\"$halyard\" show matmul --dtype bf16 --isa amx --knob unit_slice=544 --print loops"),
+      HasSubstr("544"));
+}
 #endif
 
 }  // namespace

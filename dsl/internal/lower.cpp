@@ -131,7 +131,8 @@ class Finish : public ir::IRMutator {
       const std::string unit = name_of(target.scheduled_isa()) +
                                (target.isa < target.scheduled_isa() ? "_stand_in" : "");
       general = within("tensorize " + stage.name, [&] {
-        return call_matrix_unit(general, {func_name(stage), *stage.tensorized},
+        return call_matrix_unit(general,
+                                {func_name(stage), *stage.tensorized, target.matrix_rows()},
                                 "halyard_tile_" + unit);
       });
     }
@@ -148,7 +149,7 @@ class Finish : public ir::IRMutator {
     if (target.isa >= Isa::avx512) s = shuffle_halves(s);
     s = lower_multiply_adds(lower_prefetches(s), fuses_multiply_adds(log_.nest()));
     s = guard_loads(s, buffers_.guarded_inputs(log_.nest().stages));
-    return add_plan(s, plan_inputs(log_.nest(), buffers_));
+    return add_plan(sink_into_branches(s), plan_inputs(log_.nest(), buffers_));
   }
 
  private:

@@ -33,6 +33,10 @@ struct OptionalBuffer {
 };
 ir::Stmt guard_loads(const ir::Stmt& s, const std::map<std::string, OptionalBuffer>& buffers);
 
+// Halide names whatever is used twice, and computes it before any branch that it is in. This puts
+// such a value back, which LLVM does only at times.
+ir::Stmt sink_into_branches(const ir::Stmt& s);
+
 // Adds a second copy of the kernel, for when all of these strides are 1.
 ir::Stmt with_unit_strides(const ir::Stmt& s, const std::set<std::string>& strides);
 
@@ -44,6 +48,7 @@ ir::Stmt guard_sliding_loops(const ir::Stmt& s, const std::map<std::string, Expr
 // loop is of the Func's update (tensorize.cpp).
 struct TileLoops {
   std::string func, row;
+  int rows;
 };
 ir::Stmt call_matrix_unit(const ir::Stmt& s, const TileLoops& loops, const std::string& function);
 

@@ -9,6 +9,7 @@
 
 #include "runtime/backend.h"
 #include "runtime/cpu.h"
+#include "runtime/matrix.h"
 
 namespace halyard::internal {
 
@@ -41,6 +42,9 @@ struct Target {
     return arch == Arch::aarch64 || scheduled_isa() >= Isa::avx512 ? 32 : 16;
   }
   bool has_matrix_unit() const { return scheduled_isa() > Isa::avx512; }
+  int matrix_rows() const {
+    return scheduled_isa() == Isa::amx ? runtime::kMatrixTile : runtime::kDotRows;
+  }
   bool has_multiply_add() const { return arch == Arch::aarch64 || isa >= Isa::avx2; }
   // In Halide's spelling.
   std::string halide_target() const;

@@ -69,7 +69,7 @@ class CallMatrixUnit : public ir::IRMutator {
       return IRMutator::visit(op);
     const TileNest tile(op);
     if (tile.variables.size() != 3 || tile.operands.size() != 2 ||
-        !ir::is_const(tile.extents[0], kMatrixTile) || !ir::is_const(tile.extents[1], kMatrixTile))
+        !ir::is_const(tile.extents[0], loops_.rows) || !ir::is_const(tile.extents[1], kMatrixTile))
       fail("less than a whole tile is computed: block the stage by the tile first");
     const std::string &row = tile.variables[0], &col = tile.variables[1], &k = tile.variables[2];
     const bool swapped = !ir::expr_uses_var(tile.operands[0].index, row);
@@ -85,7 +85,8 @@ class CallMatrixUnit : public ir::IRMutator {
     const auto expect = [&](const Access& access, const Expr& step, const Expr& offset,
                             const char* layout) {
       ir::Scope<ir::Interval> ranges;
-      for (const std::string& loop : {row, col}) ranges.push(loop, {0, kMatrixTile - 1});
+      ranges.push(row, {0, loops_.rows - 1});
+      ranges.push(col, {0, kMatrixTile - 1});
       const Expr actual = ir::simplify(at(access, i, j, step), true, ranges);
       if (!ir::is_const_zero(gpu::difference(actual, at(access, 0, 0, 0) + offset)))
         fail("{} must lie in memory as {}", access.buffer, layout);
@@ -147,21 +148,22 @@ void check_tensorized(const Nest& nest, const Stage& stage) {
     fail("{} must sum the product() of two stages that are kept in bf16", stage.name);
 
   const size_t count = stage.levels.size();
+  const int rows = nest.target.matrix_rows();
   bool fits = count >= 3 && stage.levels[count - 3].name == stage.tensorized;
   for (size_t d = count - 3; fits && d < count; ++d) {
     const Level& level = stage.levels[d];
     const int axis = index_of(stage.axes, level.name);
-    fits = level.kind == Level::Kind::serial &&
-           nest.producers_at({stage.name, level.name}).empty() &&
-           (d + 1 == count
-                ? level.reduces
-                : axis >= 0 && stage.axes[axis].whole && as_constant(level.extent) == kMatrixTile);
+    fits =
+        level.kind == Level::Kind::serial && nest.producers_at({stage.name, level.name}).empty() &&
+        (d + 1 == count ? level.reduces
+                        : axis >= 0 && stage.axes[axis].whole &&
+                              as_constant(level.extent) == (d + 3 == count ? rows : kMatrixTile));
   }
   if (!fits || !stage.prefetches.empty() || nest.group(stage).size() > 1) {
     fail(
-        "{0} must end in three plain loops with nothing else in them: blocks of {1} rows and {1} "
+        "{} must end in three plain loops with nothing else in them: blocks of {} rows and {} "
         "columns, and a reduction",
-        stage.name, kMatrixTile);
+        stage.name, rows, kMatrixTile);
   }
 }
 

@@ -7,6 +7,30 @@
 #include "generators/internal/commands.h"
 
 namespace halyard::internal {
+namespace {
+
+// Sets a knob if the schedule has it, and returns those that it came across. The schedule is that
+// for this machine and the operator's first type, or else that for bf16 on a matrix unit.
+std::set<std::string> set_knob(Recipe& recipe, Backend backend, bool on_unit,
+                               const std::string& name, const std::string& text) {
+  const Interface op = recipe.interface();
+  const std::vector<DType> types = op.allowed_types(0, f32);
+  Target target = host_target(backend);
+  if (on_unit && (target.is_gpu() || std::ranges::count(types, bf16) == 0)) return {};
+  if (on_unit) target.isa = isas_of(target.arch).back();
+  std::set<std::string> known;
+  for (const Variant& variant : variants_of(op, {on_unit ? bf16 : types.at(0), {}})) {
+    const auto knobs = names_of(recipe.scheduled(variant, target)->knobs());
+    known.insert(knobs.begin(), knobs.end());
+    if (!known.contains(name)) continue;
+    (target.is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs)[name] =
+        static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
+    break;
+  }
+  return known;
+}
+
+}  // namespace
 
 std::pair<std::string, std::string> split_setting(const std::string& text) {
   const size_t equals = text.find('=');
@@ -70,23 +94,14 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
     };
   }
 
-  // A knob is set in each schedule that has it.
   for (const std::string& flag : flags.knobs) {
     const auto [name, text] = split_setting(flag);
     std::set<std::string> known;
-    for (Recipe& recipe : recipes) {
-      const Interface op = recipe.interface();
-      for (const Backend backend : backends) {
-        const Target target = host_target(recipe.backend_for(backend));
-        auto& set = target.is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs;
-        for (const Variant& variant : variants_of(op, {op.allowed_types(0, f32).at(0), {}})) {
-          const auto knobs = names_of(recipe.scheduled(variant, target)->knobs());
-          known.insert(knobs.begin(), knobs.end());
-          if (std::ranges::count(knobs, name) == 0) continue;
-          set[name] =
-              static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
-          break;
-        }
+    for (const bool on_unit : {false, true}) {
+      if (known.contains(name)) break;
+      for (Recipe& recipe : recipes) {
+        for (const Backend backend : backends)
+          known.merge(set_knob(recipe, recipe.backend_for(backend), on_unit, name, text));
       }
     }
     if (!known.contains(name)) throw Error(unknown("knob", name, {known.begin(), known.end()}));

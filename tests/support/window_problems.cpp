@@ -48,6 +48,7 @@ std::vector<Case> convolutions() {
        {{"groups", 3}, {"activation", 2}}},
       {{1, 4, 4, 3}, {6, 3, 3, 1}, {}, {{"groups", 3}}, false},
       {{1, 5, 5, 35}, {33, 3, 3, 35}, {{"stride", {2, 2}}}},
+      {{1, 9, 8, 34}, {10, 2, 3, 17}, {{"dilation", {2, 1}}, {"padding", same}}, {{"groups", 2}}},
       // Pointwise.
       {{2, 5, 7, 37}, {70, 1, 1, 37}, {}, {{"activation", 3}}},
       {{1, 21, 19, 4}, {6, 1, 1, 2}, {{"stride", {2, 1}}}, {{"groups", 2}}, false},
