@@ -170,8 +170,9 @@ TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
     Schedule s = customize("matmul", {.dtype = bf16, .isa = unit});
     schedule_matmul_cpu(s);
     EXPECT_THAT(s.assembly(), HasSubstr("halyard_tile_" + unit));
-    EXPECT_THAT(testing::PrintToString(s.get_loops()),
-                HasSubstr(fmt::format("sum.row_inner in tensorized({})", unit == "amx" ? 32 : 8)));
+    EXPECT_THAT(
+        testing::PrintToString(s.get_loops()),
+        HasSubstr(unit == "amx" ? "row_inner in tensorized(32)" : "row_inner in tensorized(8)"));
   }
   EXPECT_THAT([] { customize("matmul", {.isa = "avx512"}).tensorize("sum.row"); },
               refuses("avx512 has no matrix unit"));

@@ -334,7 +334,7 @@ TEST_P(TuneOn, AnotherMachineMeasuresWithoutHalideOrACompiler) {
   EXPECT_EQ(all[0].status, Status::ok) << all[0].message;
   EXPECT_THAT(succeed("\"$halyard\" generate matmul -o out --records tuned.jsonl" + flags),
               HasSubstr("0 stale, 0 for other"));
-  EXPECT_THAT(refuse("sed -i s/300/301/ there/plan.json; there/halyard_tune there"),
+  EXPECT_THAT(refuse("sed -i s/600/601/ there/plan.json; there/halyard_tune there"),
               HasSubstr("export it again"));
 }
 
