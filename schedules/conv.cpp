@@ -61,7 +61,7 @@ void schedule_general(Schedule& s) {
   s.compute_at("sum", "y.pixel_outer_inner");
   vectorize_side(s, "y", tile.cols);
   // A network's first layer has three colours, and a loop over so few is best unrolled.
-  s.specialize("group_C", 3);
+  if (s.variant("path", "shallow")) s.specialize("group_C", 3);
 }
 
 bool is_winograd(const Schedule& s) {
@@ -121,11 +121,12 @@ void schedule_winograd(Schedule& s, bool wide) {
   const Tile tile = tile_of(s, "patch");
   pad_image(s);
   pack_filters(s, tile, {"down", "across", "k"});
-  move_inside(s, "filters", {"down", "across", "feature_inner"});
+  // Each lane is a load of its own, so longer vectors are more code, and slower too.
+  s.vectorize("filters.feature_inner", 8);
+  move_inside(s, "filters", {"down", "across", "feature_inner_inner"});
   for (const char* loop : {"filters.across", "patches.across", "y.col"}) s.unroll(loop);
   // All of a wide patch would not fit in the registers.
   if (!wide) s.unroll("filters.down"), s.unroll("y.row");
-  s.vectorize("filters.feature_inner");
   move_inside(s, "sum", {"feature", "patch"});
   block_tiles(s, "sum", {tile.rows, tile.cols});
   move_inside(s, "sum", {"k", "patch_inner", "feature_inner"});
@@ -188,13 +189,9 @@ void schedule_depthwise_planes(Schedule& s) {
 }  // namespace
 
 void schedule_conv2d_cpu(Schedule& s) {
-  const bool has_unit = s.has_matrix_unit() && s.dtype("x") == bf16;
   // A matrix unit would be called for each tap, with hardly anything to add up.
-  if (s.variant("path", "shallow")) {
-    if (!has_unit) s.fall_back();
-    return schedule_general(s);
-  }
-  if (has_unit && !s.variant("path", "depthwise")) {
+  if (s.variant("path", "shallow")) return schedule_general(s);
+  if (s.has_matrix_unit() && s.dtype("x") == bf16 && !s.variant("path", "depthwise")) {
     if (is_winograd(s)) s.fall_back();
     return schedule_on_unit(s);
   }
@@ -205,8 +202,8 @@ void schedule_conv2d_cpu(Schedule& s) {
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
-  // Winograd's transforms would cost a GPU more than they save.
-  if (is_winograd(s) || s.variant("path", "shallow")) s.fall_back();
+  // Its transforms would cost a GPU more than they save.
+  if (is_winograd(s)) s.fall_back();
   s.compute_inline("padded");
   if (s.variant("path", "depthwise")) {
     s.compute_inline("filters");

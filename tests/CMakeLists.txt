@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 set(cache "HALYARD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache")
+# For the tests' own code, which takes longer to optimise than to run.
+set(unoptimised -O0)
 
 # These tests reach Halyard only through its program and the libraries that it generates.
 function(add_library_tests suffix)
@@ -18,6 +20,7 @@ function(add_library_tests suffix)
   target_link_options(support${suffix} PUBLIC ${ARGN})
   add_executable(library_tests${suffix} arguments_test.cpp contracts_test.cpp gpu_test.cpp operators_test.cpp threads_test.cpp)
   target_link_libraries(library_tests${suffix} PRIVATE support${suffix})
+  target_compile_options(library_tests${suffix} PRIVATE ${unoptimised})
   add_dependencies(library_tests${suffix} halyard)
 endfunction()
 
@@ -29,6 +32,7 @@ add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp p
                          partition_test.cpp view_test.cpp
                          fuzz/parsers.cpp support/callable.cpp "${PROJECT_SOURCE_DIR}/examples/qk_norm/qk_norm.cpp")
 target_link_libraries(dsl_tests PRIVATE support halyard_ops halyard_generator)
+target_compile_options(dsl_tests PRIVATE ${unoptimised})
 target_precompile_headers(dsl_tests PRIVATE <Halide.h> <gmock/gmock.h> <gtest/gtest.h>)
 add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
@@ -99,3 +103,6 @@ foreach(dtype IN ITEMS f32 bf16)
            --gtest_filter=*/InPlaceOperator.*opencl_${dtype}:*/Gpu.*OutOfRange*/opencl:${tiled_${dtype}})
   set_tests_properties(oclgrind.${dtype} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT "${cache}")
 endforeach()
+
+# The longest test starts first, or the other cores would wait for it at the end.
+set_tests_properties(oclgrind.f32 PROPERTIES COST 1)
