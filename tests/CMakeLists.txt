@@ -97,12 +97,12 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 
 # Oclgrind interprets kernels, and reports races and stray accesses.
-set(tiled_f32 *Matches*/attention_opencl_f32:*Matches*/conv2d_opencl_f32:*Matches*/linear_opencl_f32)
-foreach(dtype IN ITEMS f32 bf16)
-  add_test(NAME oclgrind.${dtype} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/under_oclgrind.sh" $<TARGET_FILE:library_tests>
-           --gtest_filter=*/InPlaceOperator.*opencl_${dtype}:*/Gpu.*OutOfRange*/opencl:${tiled_${dtype}})
-  set_tests_properties(oclgrind.${dtype} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT "${cache}")
-endforeach()
-
-# The longest test starts first, or the other cores would wait for it at the end.
-set_tests_properties(oclgrind.f32 PROPERTIES COST 1)
+set(oclgrind "${CMAKE_CURRENT_SOURCE_DIR}/support/under_oclgrind.sh" $<TARGET_FILE:library_tests>)
+add_test(NAME oclgrind.f32 COMMAND ${oclgrind}
+         --gtest_filter=*/InPlaceOperator.*opencl_f32:*/Gpu.*OutOfRange*/opencl:*Matches*/linear_opencl_f32)
+add_test(NAME oclgrind.bf16 COMMAND ${oclgrind} --gtest_filter=*/InPlaceOperator.*opencl_bf16)
+# This takes minutes, so it is left to `./run test --all`.
+add_test(NAME oclgrind.large COMMAND sh -c "test -n \"$HALYARD_TEST_ALL\" || exit 77; exec \"$@\"" sh ${oclgrind}
+         --gtest_filter=*Matches*/attention_opencl_f32:*Matches*/conv2d_opencl_f32)
+set_tests_properties(oclgrind.f32 oclgrind.bf16 oclgrind.large PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77
+                     ENVIRONMENT "${cache}")

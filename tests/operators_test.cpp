@@ -24,9 +24,11 @@ struct Subject {
 bool is_wanted(const std::string& op, const Config& config) {
   if (config.dtype == f64 && (!op.starts_with("rope") || op == "rope_table")) return false;
   if (op == "rope_table") return config.backend == Backend::cpu;
-  if (is_among(kFusedOperators, op) || getenv("HALYARD_TEST_ALL") != nullptr ||
-      getenv("HALYARD_TEST_LIBRARY") != nullptr)
+  if (getenv("HALYARD_TEST_ALL") != nullptr || getenv("HALYARD_TEST_LIBRARY") != nullptr)
     return true;
+  if (config.backend == Backend::opencl && config.dtype != f32)
+    return op == "rmsnorm" || op == "rope";
+  if (is_among(kFusedOperators, op)) return true;
   if (op == "attention_stacked") return config.dtype == f32 && config.backend != Backend::opencl;
   return config.backend == Backend::cpu || config.dtype == f32 ||
          (config.backend == Backend::cuda && config.dtype == bf16);

@@ -129,10 +129,10 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
 
   const char* wanted = getenv("HALYARD_TEST_SCHEDULES");
   int refused = 0;
-  for (int seed = 0; seed < (wanted != nullptr            ? std::stoi(wanted)
-                             : backend == Backend::opencl ? 3
-                                                          : 6);
-       ++seed) {
+  const bool all = getenv("HALYARD_TEST_ALL") != nullptr;
+  const int count =
+      wanted != nullptr ? std::stoi(wanted) : (backend == Backend::opencl ? 2 : 4) * (all ? 2 : 1);
+  for (int seed = 0; seed < count; ++seed) {
     const Schedule s(random_schedule(recipe, backend, seed, refused));
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, s.text()));
     // A crash would lose the trace.
