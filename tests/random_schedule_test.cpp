@@ -129,9 +129,9 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
 
   const char* wanted = getenv("HALYARD_TEST_SCHEDULES");
   int refused = 0;
-  const bool all = getenv("HALYARD_TEST_ALL") != nullptr;
+  const int times = getenv("HALYARD_TEST_ALL") != nullptr ? 2 : 1;
   const int count =
-      wanted != nullptr ? std::stoi(wanted) : (backend == Backend::opencl ? 2 : 4) * (all ? 2 : 1);
+      wanted != nullptr ? std::stoi(wanted) : (backend == Backend::opencl ? 2 : 4) * times;
   for (int seed = 0; seed < count; ++seed) {
     const Schedule s(random_schedule(recipe, backend, seed, refused));
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, s.text()));
