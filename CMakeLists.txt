@@ -1,25 +1,24 @@
 cmake_minimum_required(VERSION 3.28)
 project(Halyard VERSION 0.1.0 LANGUAGES C CXX)
 
-option(HALYARD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(HALYARD_BUILD_TESTS "Build the tests" OFF)
+option(HALYARD_BUILD_PYTHON "Build the Python package" OFF)
+if(CMAKE_CROSSCOMPILING)
+  message(FATAL_ERROR "Halyard runs on the machine that builds: install it there, and use find_package(Halyard)")
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Halide 21 REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(Protobuf REQUIRED)
-find_package(ONNX REQUIRED)
-find_package(Threads REQUIRED)
-find_package(yaml-cpp REQUIRED)
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/HalyardFunctions.cmake)
+set(HALYARD_INSTALL_HEADERS "${CMAKE_INSTALL_INCLUDEDIR}/halyard")
 
-add_compile_options(-Wall -Wextra)
+add_compile_options(-Wall -Wextra -fno-semantic-interposition)
 
 # Paths from the root of the tree.
 function(halyard_glob variable)
@@ -55,18 +54,20 @@ add_library(halyard_base STATIC ${base_files} embedded.cpp)
 target_include_directories(halyard_base PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(halyard_base PUBLIC halyard_runtime PRIVATE fmt::fmt-header-only)
 
+# Shared, so that an operator needs nothing to refer to it but its own registration, and so that a
+# project that links this needs none of the libraries behind it.
 list(REMOVE_ITEM dsl_files ${base_files})
-add_library(halyard_dsl STATIC ${dsl_files})
-add_library(Halyard::dsl ALIAS halyard_dsl)
-target_link_libraries(halyard_dsl PUBLIC halyard_base Halide::Halide fmt::fmt)
-target_precompile_headers(halyard_dsl PRIVATE <Halide.h> <fmt/format.h> <fmt/ranges.h> <filesystem>)
-
-# An object library, because nothing refers to an operator but its own registration.
 halyard_glob(op_files ops/*.cpp schedules/*.cpp)
-add_library(halyard_ops OBJECT ${op_files})
-add_library(Halyard::ops ALIAS halyard_ops)
-target_link_libraries(halyard_ops PUBLIC halyard_dsl)
-target_precompile_headers(halyard_ops REUSE_FROM halyard_dsl)
+set_source_files_properties(${op_files} PROPERTIES COMPILE_DEFINITIONS HALYARD_INTERNAL_BUILT_IN)
+# The hooks have the names of Halide's runtime, and are only for kernels.
+add_library(halyard_dsl SHARED ${dsl_files} ${op_files} $<TARGET_OBJECTS:halyard_base>
+                               $<FILTER:$<TARGET_OBJECTS:halyard_runtime>,EXCLUDE,/hooks\\.cpp>)
+target_include_directories(halyard_dsl PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${DLPACK_INCLUDE_DIR}>"
+                                              "$<INSTALL_INTERFACE:${HALYARD_INSTALL_HEADERS}>")
+target_link_libraries(halyard_dsl PUBLIC $<BUILD_INTERFACE:Halide::Halide> $<INSTALL_INTERFACE:Halyard::internal_halide>
+                      PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_features(halyard_dsl PUBLIC cxx_std_20)
+target_precompile_headers(halyard_dsl PRIVATE <Halide.h> <fmt/format.h> <fmt/ranges.h> <filesystem>)
 
 halyard_glob(tuner_files generators/internal/device.cpp generators/internal/measure/*.cpp generators/internal/tuner/*.cpp)
 add_library(halyard_tuner STATIC ${tuner_files})
@@ -79,24 +80,42 @@ add_subdirectory(backends)
 
 halyard_glob(generator_files generators/internal/*.cpp)
 list(REMOVE_ITEM generator_files ${tuner_files})
-add_library(halyard_generator STATIC generators/program.cpp ${generator_files})
-add_library(Halyard::generator ALIAS halyard_generator)
-target_compile_definitions(halyard_generator PRIVATE HALYARD_VERSION="${PROJECT_VERSION}"
-                                                     HALYARD_SOURCE_TREE="${PROJECT_SOURCE_DIR}")
-target_link_libraries(halyard_generator PUBLIC halyard_dsl halyard_tuner PRIVATE halyard_vendors CLI11::CLI11 nlohmann_json::nlohmann_json onnx_proto yaml-cpp)
+add_library(halyard_generator SHARED generators/program.cpp ${generator_files} $<TARGET_OBJECTS:halyard_tuner>)
+target_compile_definitions(halyard_generator PRIVATE HALYARD_VERSION="${PROJECT_VERSION}")
+set(manifest "${PROJECT_SOURCE_DIR}/ops/ops_manifest.yaml")
+set_source_files_properties(generators/internal/manifest/built_in.cpp PROPERTIES
+                            OBJECT_DEPENDS "${manifest}" COMPILE_DEFINITIONS HALYARD_MANIFEST="${manifest}")
+target_link_libraries(halyard_generator PUBLIC halyard_dsl
+                      PRIVATE halyard_vendors CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json onnx_proto yaml-cpp)
 target_precompile_headers(halyard_generator REUSE_FROM halyard_dsl)
 
+add_library(halyard_main STATIC generators/main.cpp)
+target_link_libraries(halyard_main PUBLIC halyard_generator)
+
+# With a macro of its own, a library could not share the precompiled header.
+set_target_properties(halyard_dsl halyard_generator PROPERTIES DEFINE_SYMBOL "")
+foreach(name IN ITEMS dsl generator main)
+  add_library(Halyard::${name} ALIAS halyard_${name})
+  set_target_properties(halyard_${name} PROPERTIES EXPORT_NAME ${name})
+endforeach()
+
 add_executable(halyard generators/main.cpp)
-target_link_libraries(halyard PRIVATE halyard_ops halyard_generator)
+add_executable(Halyard::halyard ALIAS halyard)
+target_link_libraries(halyard PRIVATE halyard_generator)
 
 add_executable(halyard_overhead EXCLUDE_FROM_ALL bench/overhead.cpp)
-target_link_libraries(halyard_overhead PRIVATE halyard_ops halyard_generator)
+target_link_libraries(halyard_overhead PRIVATE halyard_generator fmt::fmt)
 
 add_executable(halyard_search EXCLUDE_FROM_ALL bench/search.cpp)
 target_link_libraries(halyard_search PRIVATE halyard_tuner fmt::fmt-header-only)
 
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+endif()
+if(HALYARD_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(HALYARD_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(examples/qk_norm)
   add_subdirectory(tests)
 endif()

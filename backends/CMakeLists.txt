@@ -1,5 +1,5 @@
 add_library(halyard_vendors STATIC vendors.cpp)
-target_link_libraries(halyard_vendors PUBLIC halyard_runtime)
+target_link_libraries(halyard_vendors PRIVATE $<COMPILE_ONLY:halyard_runtime>)
 
 set(HALYARD_CUDNN AUTO CACHE STRING "Whether models can call cuDNN: ON, OFF, or AUTO for if it is found")
 if(NOT HALYARD_CUDNN)

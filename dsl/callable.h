@@ -44,6 +44,7 @@ class Callable {
                    const halyard_context* context = nullptr) const;
 
  private:
+  friend class internal::Jit;
   std::shared_ptr<internal::Jit> jit_;
 };
 

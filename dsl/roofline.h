@@ -4,6 +4,8 @@
 #include <functional>
 #include <string>
 
+#include "dsl/origin.h"
+
 namespace halyard {
 
 // The least arithmetic, and the least traffic with memory, that a call can have.
@@ -16,7 +18,7 @@ using Evaluate = std::function<double(const std::string& expression)>;
 
 namespace internal {
 using Roofline = Cost (*)(const Evaluate&);
-bool register_roofline(const char* name, Roofline function) noexcept;
+bool register_roofline(const char* name, Origin, Roofline function) noexcept;
 }  // namespace internal
 
 }  // namespace halyard
@@ -24,4 +26,4 @@ bool register_roofline(const char* name, Roofline function) noexcept;
 // At namespace scope, after `Cost name(const Evaluate&)`.
 #define HALYARD_ROOFLINE(name)                                 \
   [[maybe_unused]] static const bool halyard_roofline_##name = \
-      ::halyard::internal::register_roofline(#name, name)
+      ::halyard::internal::register_roofline(#name, HALYARD_INTERNAL_ORIGIN, name)

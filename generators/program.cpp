@@ -90,7 +90,8 @@ void add_model_flags(CLI::App& app, internal::ModelFlags& flags, CLI::Option* fi
 
 void add_generate(CLI::App& app, internal::GenerateCommand& c) {
   CLI::App& generate = *app.add_subcommand("generate", "Write DIR/NAME.h and DIR/libNAME.a");
-  generate.add_option("operators", c.ops)->required()->delimiter(',');
+  generate.add_option("operators", c.ops)->delimiter(',');
+  generate.add_flag("--own", c.own, "Add each operator of this program that is not built in");
   add_archive_flags(generate, c.archive);
   add_list(generate, "--dtype", c.dtypes, "LIST",
            "Of f32 (default), f16, bf16, f64, or mixtures: bf16:Table=f32")
@@ -101,7 +102,10 @@ void add_generate(CLI::App& app, internal::GenerateCommand& c) {
   // For the tests of an instruction set that the machine lacks. Not listed, and not to be relied
   // on.
   generate.add_option("--internal-schedule-as", c.scheduled_as)->group("");
-  generate.callback([&] { execute(c); });
+  generate.callback([&] {
+    if (c.ops.empty() && !c.own) throw CLI::RequiredError("operators");
+    execute(c);
+  });
 }
 
 void add_compile(CLI::App& app, internal::CompileCommand& c) {

@@ -7,10 +7,8 @@
 
 namespace halyard {
 
-void rotate(const Tensor& y, const Tensor& x, const Index& rows, const Expr& i, const Expr& j,
-            const Expr& c, const Expr& s) {
-  const Expr u = x(rows, i), v = x(rows, j);
-  y(rows, scatter(i, j)) = gather(u * c - v * s, v * c + u * s);
+Expr rotate(const Expr& u, const Expr& v, const Expr& c, const Expr& s) {
+  return gather(u * c - v * s, v * c + u * s);
 }
 
 namespace {
@@ -50,8 +48,8 @@ class Rope {
     auto pair = op_.loop("pair", "R/2");
     const Expr i = interleaved_ ? 2 * pair : Expr(pair),
                j = i + (interleaved_ ? 1 : op_.dim("R/2"));
-    rotate(y, x, {batch, token, head}, i, j, angles[0](batch, token, pair),
-           angles[1](batch, token, pair));
+    const Index rows = {batch, token, head}, angle = {batch, token, pair};
+    y(rows, scatter(i, j)) = rotate(x(rows, i), x(rows, j), angles[0](angle), angles[1](angle));
   }
 
  private:
@@ -115,8 +113,9 @@ void rope_2d(Op& op) {
   cosine(at) = cos_turns(turns(at));
   sine(at) = sin_turns(turns(at));
 
-  const Expr i = half * 2 * n + pair;
-  rotate(op.stage("rotate", y), x, {batch, token, head}, i, i + n, cosine(at), sine(at));
+  const Expr i = half * 2 * n + pair, j = i + n;
+  const Index rows = {batch, token, head};
+  op.stage("rotate", y)(rows, scatter(i, j)) = rotate(x(rows, i), x(rows, j), cosine(at), sine(at));
 }
 
 HALYARD_OPERATOR(rope);

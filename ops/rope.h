@@ -5,9 +5,8 @@
 
 namespace halyard {
 
-// Turns the pair (x[rows, i], x[rows, j]) by the angle whose cosine and sine are c and s, and
-// stores it at the same place in y. Both elements are loaded before either is stored.
-void rotate(const Tensor& y, const Tensor& x, const Index& rows, const Expr& i, const Expr& j,
-            const Expr& c, const Expr& s);
+// The pair (u, v), turned by the angle whose cosine and sine are c and s. Store it with
+// `y(rows, scatter(i, j)) = rotate(...)`, which loads both elements before it stores either.
+Expr rotate(const Expr& u, const Expr& v, const Expr& c, const Expr& s);
 
 }  // namespace halyard

@@ -6,32 +6,39 @@ set(cache "HALYARD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache")
 set(unoptimised -O0)
 
 # These tests reach Halyard only through its program and the libraries that it generates.
+add_library(support STATIC support/library.cpp support/memory.cpp support/problems.cpp
+                           support/fused_problems.cpp support/fused_reference.cpp support/plain_problems.cpp
+                           support/product_problems.cpp support/window_problems.cpp support/shell.cpp support/values.cpp
+                           support/gpu.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
+target_compile_definitions(
+  support PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"
+                  HALYARD_TEST_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(support PUBLIC halyard_runtime fmt::fmt-header-only nlohmann_json::nlohmann_json
+                                     GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+add_library(library_cases OBJECT arguments_test.cpp contracts_test.cpp gpu_test.cpp operators_test.cpp threads_test.cpp)
+target_link_libraries(library_cases PUBLIC support)
+target_compile_options(library_cases PRIVATE ${unoptimised})
+
+# A sanitizer is for the generated libraries, so the tests are only linked with it.
 function(add_library_tests suffix)
-  add_library(support${suffix} STATIC support/library.cpp support/memory.cpp support/problems.cpp
-                                      support/fused_problems.cpp support/fused_reference.cpp support/plain_problems.cpp
-                                      support/product_problems.cpp support/window_problems.cpp support/shell.cpp support/values.cpp
-                                      support/gpu.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
-  target_compile_definitions(
-    support${suffix} PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"
-                             HALYARD_TEST_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
-  target_link_libraries(support${suffix} PUBLIC halyard_runtime fmt::fmt-header-only nlohmann_json::nlohmann_json
-                                                GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
-  target_compile_options(support${suffix} PUBLIC ${ARGN})
-  target_link_options(support${suffix} PUBLIC ${ARGN})
-  add_executable(library_tests${suffix} arguments_test.cpp contracts_test.cpp gpu_test.cpp operators_test.cpp threads_test.cpp)
-  target_link_libraries(library_tests${suffix} PRIVATE support${suffix})
-  target_compile_options(library_tests${suffix} PRIVATE ${unoptimised})
+  add_executable(library_tests${suffix})
+  target_link_libraries(library_tests${suffix} PRIVATE library_cases)
+  target_link_options(library_tests${suffix} PRIVATE ${ARGN})
   add_dependencies(library_tests${suffix} halyard)
 endfunction()
 
 add_library_tests("")
 
+halyard_add_generator(qk_norm_generator SOURCES $<TARGET_OBJECTS:qk_norm>)
+add_library(qk_norm OBJECT support/qk_norm.cpp)
+target_link_libraries(qk_norm PRIVATE halyard_dsl)
+
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
                          partition_test.cpp view_test.cpp
-                         fuzz/parsers.cpp support/callable.cpp "${PROJECT_SOURCE_DIR}/examples/qk_norm/qk_norm.cpp")
-target_link_libraries(dsl_tests PRIVATE support halyard_ops halyard_generator)
+                         fuzz/parsers.cpp support/callable.cpp)
+target_link_libraries(dsl_tests PRIVATE halyard_generator qk_norm support)
 target_compile_options(dsl_tests PRIVATE ${unoptimised})
 target_precompile_headers(dsl_tests PRIVATE <Halide.h> <gmock/gmock.h> <gtest/gtest.h>)
 add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator)
@@ -59,7 +66,7 @@ endforeach()
 
 # For the preset `fuzz`.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp)
-target_link_libraries(fuzzer PRIVATE halyard_ops halyard_generator nlohmann_json::nlohmann_json)
+target_link_libraries(fuzzer PRIVATE halyard_generator fmt::fmt nlohmann_json::nlohmann_json)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 # Which tests there are depends on the machine and on $HALYARD_TEST_ALL, so they are listed afresh.

@@ -50,7 +50,10 @@ class Manifests : public Commands {
     return refuse("\"$halyard\" check m.yaml");
   }
 
-  std::string own() const { return succeed("cat \"$source/ops/ops_manifest.yaml\""); }
+  // With the files that it names, for a copy of it in the scratch directory.
+  std::string own() const {
+    return succeed("ln -sf \"$source\"/*/ . && cat ops/ops_manifest.yaml");
+  }
 
   static internal::Row row(const std::string& op, const std::string& workload) {
     return internal::find_rows({"", {workload}, {op}, {}, {}}).at(0);
@@ -59,11 +62,12 @@ class Manifests : public Commands {
 
 TEST_F(Manifests, OursAgreesWithTheCode) {
   EXPECT_THAT(succeed("\"$halyard\" check"), Not(HasSubstr("warning")));
+  succeed("\"$halyard\" check \"$source/ops/ops_manifest.yaml\"");
 }
 
 TEST_F(Manifests, AUsersHasJustTheirOperators) {
   const std::string generator = shell_word(QK_NORM_GENERATOR);
-  succeed(generator + " check \"$source/examples/qk_norm/ops_manifest.yaml\"");
+  succeed(generator + " check \"$source/tests/support/qk_norm.yaml\"");
   EXPECT_THAT(refuse(generator + " check"), HasSubstr("the operator qk_norm has no entry"));
 }
 

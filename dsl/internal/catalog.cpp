@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <ranges>
 
 #include "dsl/internal/log.h"
@@ -12,53 +13,77 @@ namespace halyard::internal {
 namespace {
 
 // Registration runs before main(), where nothing may throw: duplicates are reported on use.
-template <class Argument, bool kGpu = false>
-std::multimap<std::string, void (*)(Argument&)>& registered() {
-  static std::multimap<std::string, void (*)(Argument&)> functions;
-  return functions;
-}
+template <class Function>
+class Registry {
+ public:
+  bool add(const char* name, Origin origin, Function function) {
+    entries_.emplace(std::pair(name, origin), function);
+    return true;
+  }
 
-std::multimap<std::string, Roofline>& rooflines() {
-  static std::multimap<std::string, Roofline> functions;
-  return functions;
+  bool has(const std::string& name, Origin origin) const { return entries_.contains({name, origin}); }
+
+  // The user's, or else the built-in one if that will do.
+  std::optional<Function> find(const std::string& name, const char* kind, bool built_in = true) const {
+    const Key key(name, has(name, Origin::user) || !built_in ? Origin::user : Origin::built_in);
+    if (entries_.count(key) > 1) fail("two {}s are named {}", kind, name);
+    if (!entries_.contains(key)) return {};
+    return entries_.find(key)->second;
+  }
+
+  Function at(const std::string& name, const char* kind) const {
+    if (const auto function = find(name, kind)) return *function;
+    throw Error(unknown(kind, name, names()));
+  }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> all;
+    for (const Key& key : entries_ | std::views::keys) {
+      if (all.empty() || all.back() != key.first) all.push_back(key.first);
+    }
+    return all;
+  }
+
+ private:
+  using Key = std::pair<std::string, Origin>;
+  std::multimap<Key, Function> entries_;
+};
+
+struct Catalog {
+  Registry<void (*)(Op&)> operators;
+  Registry<void (*)(Schedule&)> cpu_schedules, gpu_schedules;
+  Registry<Roofline> rooflines;
+};
+
+Catalog& catalog() {
+  static Catalog all;
+  return all;
 }
 
 }  // namespace
 
-bool register_roofline(const char* name, Roofline function) noexcept {
-  rooflines().emplace(name, function);
-  return true;
+bool register_roofline(const char* name, Origin origin, Roofline function) noexcept {
+  return catalog().rooflines.add(name, origin, function);
+}
+
+bool register_operator(const char* name, Origin origin, void (*algorithm)(Op&)) noexcept {
+  return catalog().operators.add(name, origin, algorithm);
+}
+
+bool register_schedule(const char* name, Origin origin, bool gpu, void (*schedule)(Schedule&)) noexcept {
+  return (gpu ? catalog().gpu_schedules : catalog().cpu_schedules).add(name, origin, schedule);
 }
 
 Roofline find_roofline(const std::string& name) {
-  if (rooflines().count(name) > 1) fail("two roofline functions are named {}", name);
-  if (rooflines().contains(name)) return rooflines().find(name)->second;
-  std::vector<std::string> known;
-  for (const auto& entry : rooflines()) known.push_back(entry.first);
-  throw Error(unknown("roofline function", name, known));
+  return catalog().rooflines.at(name, "roofline function");
 }
 
-bool register_operator(const char* name, void (*algorithm)(Op&)) noexcept {
-  registered<Op>().emplace(name, algorithm);
-  return true;
-}
+std::vector<std::string> operator_names() { return catalog().operators.names(); }
 
-bool register_schedule(const char* name, bool gpu, void (*schedule)(Schedule&)) noexcept {
-  (gpu ? registered<Schedule, true>() : registered<Schedule>()).emplace(name, schedule);
-  return true;
-}
-
-std::vector<std::string> operator_names() {
-  std::vector<std::string> names;
-  for (const auto& entry : registered<Op>()) names.push_back(entry.first);
-  return names;
-}
+bool is_users(const std::string& name) { return catalog().operators.has(name, Origin::user); }
 
 Recipe find_operator(const std::string& name) {
-  const auto algorithm = registered<Op>().find(name);
-  if (algorithm == registered<Op>().end()) throw Error(unknown("operator", name, operator_names()));
-  if (registered<Op>().count(name) > 1) fail("two operators are named {}", name);
-  return with_schedules(name, algorithm->second);
+  return with_schedules(name, catalog().operators.at(name, "operator"));
 }
 
 const Interface& interface_of(const std::string& name) {
@@ -70,15 +95,10 @@ const Interface& interface_of(const std::string& name) {
 }
 
 Recipe with_schedules(const std::string& name, std::function<void(Op&)> algorithm) {
-  const auto &cpu = registered<Schedule>(), &gpu = registered<Schedule, true>();
-  if (cpu.count(name) > 1) fail("{} has two CPU schedules", name);
-  if (gpu.count(name) > 1) fail("{} has two GPU schedules", name);
-  Recipe recipe{name, std::move(algorithm), cpu.contains(name) ? cpu.find(name)->second : nullptr};
-  if (gpu.contains(name)) {
-    recipe.gpu_schedule = gpu.find(name)->second;
-    recipe.host_only = !recipe.gpu_schedule;
-  }
-  return recipe;
+  // A built-in schedule knows nothing of a user's loops.
+  const auto cpu = catalog().cpu_schedules.find(name, "CPU schedule", !is_users(name)),
+             gpu = catalog().gpu_schedules.find(name, "GPU schedule", !is_users(name));
+  return {name, std::move(algorithm), cpu.value_or(nullptr), gpu.value_or(nullptr), gpu && *gpu == nullptr};
 }
 
 Interface Recipe::interface() const {

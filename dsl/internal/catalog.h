@@ -38,6 +38,8 @@ struct Recipe {
 
 // In alphabetical order.
 std::vector<std::string> operator_names();
+// Whether it was registered from outside Halyard.
+bool is_users(const std::string& name);
 Recipe find_operator(const std::string& name);
 // Of a registered operator. It is worked out once.
 const Interface& interface_of(const std::string& name);

@@ -4,9 +4,28 @@
 #include "dsl/internal/log.h"
 #include "dsl/internal/packing.h"
 #include "dsl/internal/text.h"
+#include "runtime/recent.h"
 #include "runtime/resources.h"
 
 namespace halyard::internal {
+namespace {
+
+// The runtime remembers calls by their signature's address, so that must never be another's.
+std::span<const runtime::Signature> keep_for_good(std::vector<runtime::Signature> forms) {
+  static std::mutex mutex;
+  static auto& kept = *new std::map<std::string, std::vector<runtime::Signature>>;
+  std::string bytes(reinterpret_cast<const char*>(forms.data()), std::span(forms).size_bytes());
+  const std::scoped_lock lock(mutex);
+  return kept.try_emplace(std::move(bytes), std::move(forms)).first->second;
+}
+
+}  // namespace
+
+Jit::Jit(Interface op, Backend backend, Scheduler scheduler)
+    : op_(std::move(op)),
+      forms_(keep_for_good(op_.forms.empty() ? std::vector{op_.signature} : op_.forms)),
+      backend_(backend),
+      scheduler_(std::move(scheduler)) {}
 
 std::shared_ptr<Jit> Jit::of_recipe(const Recipe& recipe, const Target& target) {
   return std::make_shared<Jit>(recipe.interface(), target.backend,
@@ -63,33 +82,47 @@ void Jit::check_on_host(const std::vector<Argument>& arguments) const {
   require_ok(check_memory(described.call));
 }
 
-size_t Jit::workspace(const std::vector<Argument>& arguments, const halyard_context* given) {
-  const Described described(op_, arguments, runtime::Outputs::inferred);
-  const runtime::Call& call = described.call;
-  halyard_context context;
-  require_ok(runtime::read_context(call.subject(), given, context));
+size_t Jit::workspace(const std::vector<Argument>& arguments, const halyard_context* context) {
+  const Packed packed = pack(op_, arguments);
   size_t bytes = 0;
-  if (is_empty(call)) return bytes;
-  const runtime::Kernel function = kernel(call.key & ~runtime::kStridedKey).kernel;
-  require_ok(backend_ == Backend::cpu ? cpu_workspace(call, function, context, bytes)
-                                      : gpu_workspace(call, function, bytes));
+  require_ok(query_workspace(context, packed.tensors.data(), bytes, packed.params.data()));
   return bytes;
 }
 
-void Jit::call(const std::vector<Argument>& arguments, const halyard_context* given) {
-  Described described(op_, arguments, runtime::Outputs::given);
-  runtime::Call& call = described.call;
+void Jit::call(const std::vector<Argument>& arguments, const halyard_context* context) {
+  const Packed packed = pack(op_, arguments);
+  require_ok(invoke(context, packed.tensors.data(), packed.params.data()));
+}
+
+halyard_status Jit::query_workspace(const halyard_context* given, const DLTensor* const* tensors,
+                                    size_t& bytes, const void* params) {
+  runtime::Call call(form_of(forms_, params));
+  HALYARD_TRY(describe(call, tensors, params, runtime::Outputs::inferred));
+  halyard_context context;
+  HALYARD_TRY(runtime::read_context(call.subject(), given, context));
+  bytes = 0;
+  if (is_empty(call)) return HALYARD_OK;
+  const runtime::Kernel function = kernel(call.key & ~runtime::kStridedKey).kernel;
+  return backend_ == Backend::cpu ? cpu_workspace(call, function, context, bytes)
+                                  : gpu_workspace(call, function, bytes);
+}
+
+halyard_status Jit::invoke(const halyard_context* given, const DLTensor* const* tensors, const void* params) {
+  runtime::RecentCall recent(form_of(forms_, params), tensors, params);
+  HALYARD_TRY(recent.status());
+  runtime::Call& call = recent.call();
   halyard_context context;
   Backend backend{};
-  require_ok(runtime::read_context(call.subject(), given, context));
-  require_ok(find_backend(call, backend));
-  if (backend != backend_)
+  HALYARD_TRY(runtime::read_context(call.subject(), given, context));
+  HALYARD_TRY(find_backend(call, backend));
+  if (backend != backend_) {
     fail("{} was built for {}, and the tensors are on {}", op_.name, info(backend_).title,
          info(backend).title);
-  if (backend == Backend::cpu) require_ok(check_memory(call));
-  if (is_empty(call)) return;
-  require_ok(backend == Backend::cpu ? run_on_cpu(call, kernel(call.key).kernel, context)
-                                     : run_on_gpu(call, kernel(call.key), context));
+  }
+  if (backend == Backend::cpu) HALYARD_TRY(check_memory(call));
+  if (is_empty(call)) return HALYARD_OK;
+  return backend == Backend::cpu ? run_on_cpu(call, kernel(call.key).kernel, context)
+                                 : run_on_gpu(call, kernel(call.key), context);
 }
 
 }  // namespace halyard::internal

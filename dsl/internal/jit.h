@@ -5,20 +5,20 @@
 
 #include "dsl/callable.h"
 #include "dsl/internal/catalog.h"
-#include "runtime/gpu.h"
+#include "runtime/library.h"
 
 namespace halyard::internal {
 
 class Jit {
  public:
   using Scheduler = std::function<std::shared_ptr<Log>(const Variant&)>;
-  Jit(Interface op, Backend backend, Scheduler scheduler)
-      : op_(std::move(op)), backend_(backend), scheduler_(std::move(scheduler)) {}
+  Jit(Interface op, Backend backend, Scheduler scheduler);
 
   // For every variant.
   static std::shared_ptr<Jit> of_recipe(const Recipe& recipe, const Target& target);
   // For the one variant that was scheduled, which is compiled at once.
   static std::shared_ptr<Jit> of_schedule(const Log& log);
+  static std::shared_ptr<Jit> of(const Callable& callable) { return callable.jit_; }
 
   const Interface& interface() const { return op_; }
   // Of each tensor that is written, by name.
@@ -28,11 +28,18 @@ class Jit {
   size_t workspace(const std::vector<Argument>& arguments, const halyard_context* context);
   void call(const std::vector<Argument>& arguments, const halyard_context* context);
 
+  // As in a generated library. These throw only if there is no kernel for the call.
+  runtime::Operator tables() const { return {forms_, {}}; }
+  halyard_status invoke(const halyard_context* context, const DLTensor* const* tensors, const void* params);
+  halyard_status query_workspace(const halyard_context* context, const DLTensor* const* tensors,
+                                 size_t& bytes, const void* params);
+
  private:
   // For the CPU, it has no driver or program.
   runtime::GpuKernel kernel(runtime::Key key);
 
   Interface op_;
+  std::span<const runtime::Signature> forms_;
   Backend backend_;
   Scheduler scheduler_;
   std::mutex mutex_;

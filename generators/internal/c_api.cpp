@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "dsl/internal/text.h"
-#include "generators/internal/signatures.h"
+#include "dsl/internal/signatures.h"
 
 namespace halyard::internal {
 namespace {

@@ -59,6 +59,7 @@ struct ShowCommand {
 struct GenerateCommand {
   std::vector<std::string> ops, dtypes = {"f32"}, variant;
   ArchiveOptions archive = {"ops", ""};
+  bool own = false;
   std::string scheduled_as;
   ScheduleFlags schedule;
 };

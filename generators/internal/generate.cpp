@@ -3,7 +3,7 @@
 #include "dsl/internal/text.h"
 #include "generators/internal/c_api.h"
 #include "generators/internal/commands.h"
-#include "generators/internal/signatures.h"
+#include "dsl/internal/signatures.h"
 
 namespace halyard::internal {
 namespace {
@@ -72,7 +72,10 @@ class Contents {
 }  // namespace
 
 void execute(const GenerateCommand& command) {
-  const std::vector<Recipe> recipes = find_recipes(command.ops, command.schedule);
+  std::vector<std::string> ops = command.ops;
+  if (command.own) std::ranges::copy_if(operator_names(), std::back_inserter(ops), is_users);
+  if (ops.empty()) fail("--own finds nothing: register each operator with HALYARD_OPERATOR");
+  const std::vector<Recipe> recipes = find_recipes(ops, command.schedule);
   const std::vector<Backend> backends = find_backends(command.schedule);
   Archive archive(command.archive);
   std::vector<Variant> variants;

@@ -2,7 +2,7 @@
 #include "dsl/internal/log.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/commands.h"
-#include "generators/internal/signatures.h"
+#include "dsl/internal/signatures.h"
 
 namespace halyard::internal {
 namespace {

@@ -7,14 +7,11 @@
 namespace halyard::internal {
 namespace {
 
-const Path kSourceTree = HALYARD_SOURCE_TREE;
-const Path kOwnManifest = kSourceTree / "ops" / "ops_manifest.yaml";
-
 struct Loaded {
   explicit Loaded(const std::string& given)
-      : path(given.empty() ? kOwnManifest : Path(given)),
+      : path(given.empty() ? "Halyard's manifest" : given),
         faults(path),
-        manifest(parse_manifest(read_file(path, kMaxManifestBytes), faults)) {}
+        manifest(parse_manifest(given.empty() ? built_in_manifest() : read_file(path, kMaxManifestBytes), faults)) {}
 
   // Notes every fault of the entry. Its signature is kept only if it fits the operator's.
   std::optional<Interface> find(Entry& entry) {
@@ -55,7 +52,6 @@ void check_sources(Loaded& loaded) {
   const bool own = !loaded.manifest.project.empty();
   std::vector<Path> roots = {absolute(loaded.path).lexically_normal().parent_path()};
   roots.push_back(roots[0].parent_path());
-  if (own) roots.push_back(kSourceTree);
   for (const Entry& entry : loaded.manifest.entries) {
     for (const auto& [path, line] : entry.sources) {
       std::string portable = path;
@@ -157,7 +153,7 @@ void execute(const CheckCommand& command) {
   Loaded loaded(command.manifest);
   size_t rows = 0;
   for (Entry& entry : loaded.manifest.entries) rows += loaded.rows(entry).size();
-  check_sources(loaded);
+  if (!command.manifest.empty()) check_sources(loaded);
   check_coverage(loaded);
   fmt::print(stderr, "{}", loaded.faults.text());
   if (const size_t errors = loaded.faults.errors())

@@ -105,4 +105,7 @@ struct Manifest {
 Manifest parse_manifest(std::string_view bytes, Faults& faults);
 std::optional<Workload> parse_workload(std::string_view text, Faults& faults);
 
+// The text of ops/ops_manifest.yaml.
+std::string built_in_manifest();
+
 }  // namespace halyard::internal

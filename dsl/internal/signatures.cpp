@@ -1,4 +1,4 @@
-#include "generators/internal/signatures.h"
+#include "dsl/internal/signatures.h"
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -41,6 +41,8 @@ Json tensor_json(const Interface& op, int t) {
   }
   if (spec.field != kNone) tensor["offset"] = 8 * (1 + spec.field);
   if (spec.argument != kNone) tensor["argument"] = spec.argument;
+  if (spec.moved_axis != kNone || spec.split_axis != kNone) tensor["viewed"] = true;
+  if (spec.broadcast != runtime::Broadcast::none) tensor["broadcasts"] = true;
   if (t == op.signature.constant) tensor["constant"] = true;
   if (spec.like != kNone) tensor["in_place"] = op.tensors[spec.like].name;
   return tensor;

@@ -1,4 +1,3 @@
-# qk_norm_generator check examples/qk_norm/ops_manifest.yaml
 version: 1
 project: qk_norm
 

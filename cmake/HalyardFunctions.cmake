@@ -1,0 +1,132 @@
+# What a project that uses Halyard calls. See docs/cmake.md.
+if(CMAKE_VERSION VERSION_LESS 3.22)
+  message(FATAL_ERROR "Halyard needs CMake 3.22, and this is ${CMAKE_VERSION}")
+endif()
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.22)
+
+# halyard_add_generator(<name> SOURCES <file>...)
+function(halyard_add_generator name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" SOURCES)
+  set(sources ${arg_UNPARSED_ARGUMENTS} ${arg_SOURCES})
+  if(NOT sources)
+    message(FATAL_ERROR "halyard_add_generator(${name}): there are no SOURCES")
+  endif()
+  if(CMAKE_CROSSCOMPILING)
+    _halyard_add_host_generator(${name} ${sources})
+    return()
+  endif()
+  if(NOT CMAKE_CXX_COMPILER_LOADED)
+    message(FATAL_ERROR "${name}: operators are C++, so add CXX to the languages of project()")
+  endif()
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE Halyard::main)
+endfunction()
+
+# halyard_add_library(<name> [OPS <operator>...] [SOURCES <file>... | GENERATOR <target>]
+#                     [TARGETS <target>...] [DTYPES <type>...] [RECORDS <file>...]
+#                     [SCHEDULES <file>...] [FLAGS <flag>...] [SHARED])
+function(halyard_add_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg SHARED GENERATOR "OPS;SOURCES;TARGETS;DTYPES;RECORDS;SCHEDULES;FLAGS")
+  set(call "halyard_add_library(${name})")
+  if(DEFINED arg_UNPARSED_ARGUMENTS)
+    list(GET arg_UNPARSED_ARGUMENTS 0 word)
+    message(FATAL_ERROR "${call}: '${word}' is none of OPS, SOURCES, GENERATOR, TARGETS, DTYPES, RECORDS, "
+                        "SCHEDULES, FLAGS and SHARED")
+  elseif(NOT name MATCHES "^[A-Za-z][A-Za-z0-9_]*$")
+    message(FATAL_ERROR "${call}: the name starts each C function's, so it is a letter, and then letters, digits and _")
+  elseif(arg_SOURCES AND arg_GENERATOR)
+    message(FATAL_ERROR "${call}: give SOURCES or a GENERATOR, not both")
+  elseif(arg_GENERATOR AND NOT TARGET ${arg_GENERATOR})
+    message(FATAL_ERROR "${call}: '${arg_GENERATOR}' is no target: call halyard_add_generator first")
+  elseif(NOT (arg_OPS OR arg_SOURCES OR arg_GENERATOR))
+    message(FATAL_ERROR "${call}: there are no operators: give OPS, SOURCES or a GENERATOR")
+  endif()
+
+  set(directory "${CMAKE_CURRENT_BINARY_DIR}/halyard_${name}")
+  set(words ${arg_OPS} --name ${name} --output "${directory}")
+  set(generator ${arg_GENERATOR})
+  if(arg_SOURCES)
+    set(generator ${name}_generator)
+    halyard_add_generator(${generator} SOURCES ${arg_SOURCES})
+  endif()
+  if(NOT generator)
+    set(generator Halyard::halyard)
+  elseif(arg_SOURCES OR NOT arg_OPS)
+    list(APPEND words --own)
+  endif()
+  if(CMAKE_CROSSCOMPILING)
+    list(APPEND words --arch "${CMAKE_SYSTEM_PROCESSOR}")
+  endif()
+  foreach(target IN LISTS arg_TARGETS)
+    list(APPEND words --target "${target}")
+  endforeach()
+  foreach(dtype IN LISTS arg_DTYPES)
+    list(APPEND words --dtype "${dtype}")
+  endforeach()
+
+  # The libraries hold the built-in operators, and may change under a program that does not.
+  set(inputs ${generator} "$<TARGET_FILE:${generator}>" "$<TARGET_FILE:Halyard::dsl>" "$<TARGET_FILE:Halyard::generator>")
+  set(kinds RECORDS SCHEDULES)
+  set(flags --records --schedule)
+  foreach(kind flag IN ZIP_LISTS kinds flags)
+    foreach(file IN LISTS arg_${kind})
+      cmake_path(ABSOLUTE_PATH file NORMALIZE)
+      list(APPEND words ${flag} "${file}")
+      list(APPEND inputs "${file}")
+    endforeach()
+  endforeach()
+  set(library "${directory}/lib${name}.a")
+  set(outputs "${directory}/${name}.h" "${library}")
+  if(arg_SHARED)
+    set(library "${directory}/lib${name}.so")
+    list(APPEND outputs "${library}")
+    list(APPEND words --shared)
+  endif()
+
+  # The generator leaves alone a file that is up to date, so what includes or links it is not rebuilt.
+  file(MAKE_DIRECTORY "${directory}")
+  add_custom_command(
+    OUTPUT "${directory}.stamp"
+    BYPRODUCTS ${outputs}
+    COMMAND "$<TARGET_FILE:${generator}>" generate ${words} ${arg_FLAGS}
+    COMMAND "${CMAKE_COMMAND}" -E touch "${directory}.stamp"
+    DEPENDS ${inputs}
+    COMMENT "Generating the Halyard library ${name}"
+    USES_TERMINAL VERBATIM)
+  add_custom_target(${name}_generate ALL DEPENDS "${directory}.stamp")
+
+  add_library(${name} INTERFACE)
+  add_dependencies(${name} ${name}_generate)
+  target_include_directories(${name} INTERFACE "${directory}")
+  target_link_libraries(${name} INTERFACE "${library}" m ${CMAKE_DL_LIBS} -pthread)
+  set_target_properties(${name} PROPERTIES HALYARD_DIRECTORY "${directory}")
+endfunction()
+
+function(_halyard_add_host_generator name)
+  set(sources "")
+  foreach(file IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH file NORMALIZE)
+    list(APPEND sources "${file}")
+  endforeach()
+  set(HALYARD_HOST_CXX c++ CACHE STRING "The C++ compiler for generators, when cross-compiling")
+  set(directory "${CMAKE_CURRENT_BINARY_DIR}/${name}_host")
+  include(ExternalProject)
+  ExternalProject_Add(
+    ${name}_host
+    SOURCE_DIR "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/host"
+    BINARY_DIR "${directory}"
+    # The environment may hold the other machine's toolchain and flags.
+    CMAKE_CACHE_ARGS "-DHalyard_DIR:PATH=${CMAKE_CURRENT_FUNCTION_LIST_DIR}" "-DSOURCES:STRING=${sources}"
+                     "-DCMAKE_CXX_COMPILER:STRING=${HALYARD_HOST_CXX}" -DCMAKE_TOOLCHAIN_FILE:STRING=
+                     -DCMAKE_CXX_FLAGS:STRING= -DCMAKE_EXE_LINKER_FLAGS:STRING=
+                     "-DCMAKE_MAKE_PROGRAM:FILEPATH=${CMAKE_MAKE_PROGRAM}"
+    BUILD_ALWAYS ON
+    BUILD_BYPRODUCTS "${directory}/generator"
+    INSTALL_COMMAND "")
+  add_executable(${name} IMPORTED GLOBAL)
+  set_target_properties(${name} PROPERTIES IMPORTED_LOCATION "${directory}/generator")
+  add_dependencies(${name} ${name}_host)
+endfunction()
+
+cmake_policy(POP)

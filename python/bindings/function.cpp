@@ -1,0 +1,253 @@
+#include "python/bindings/function.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+#include <span>
+
+#include "dsl/internal/text.h"
+#include "python/bindings/cuda.h"
+
+namespace halyard::python {
+namespace {
+
+constexpr size_t kMaxArguments = runtime::kMaxTensors + runtime::kMaxParams;
+
+template <class... Args>
+[[noreturn]] void throw_python(PyObject* type, fmt::format_string<Args...> format, Args&&... args) {
+  const std::string text = fmt::format(format, std::forward<Args>(args)...);
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  PyErr_SetObject(type, message.ptr());
+  throw nb::python_error();
+}
+
+std::string text_of(nb::handle value) { return nb::str(value).c_str(); }
+
+[[noreturn]] void wrong_type(nb::handle title, nb::handle value, std::string_view expected) {
+  throw_python(PyExc_TypeError, "{} is of type {}, expected {}", text_of(title), nb::inst_name(value).c_str(), expected);
+}
+
+int64_t to_integer(nb::handle title, nb::handle value) {
+  if (PyIndex_Check(value.ptr()) == 0) wrong_type(title, value, "an int");
+  int overflow = 0;
+  const int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (overflow != 0 || integer == HALYARD_UNSET_INT) throw_python(PyExc_ValueError, "{} is too large", text_of(title));
+  return integer;
+}
+
+bool is_sequence(nb::handle value) {
+  return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
+}
+
+}  // namespace
+
+// The arguments of one call, laid out as the C function takes them.
+class Function::Call {
+ public:
+  Call(const Function& function, const nb::args& args, const nb::kwargs& kwargs) : f_(function) {
+    match(args, kwargs);
+    std::ranges::copy(f_.defaults_, words_.begin());
+    for (size_t i = 0; i < f_.arguments_.size(); ++i) {
+      const Argument& argument = f_.arguments_[i];
+      if (values_[i].is_valid() && !values_[i].is_none()) {
+        argument.role <= Role::output ? set_tensor(i) : set_param(argument, values_[i]);
+      } else if (argument.position >= 0 && argument.role != Role::output) {
+        throw_python(PyExc_TypeError, "{} is missing", text_of(argument.title));
+      }
+    }
+  }
+
+  std::span<const halyard_shape> query_shapes() {
+    std::array<halyard_shape*, runtime::kMaxTensors> pointers;
+    for (size_t i = 0; i < pointers.size(); ++i) pointers[i] = &shapes_[i];
+    check(f_.engine_->shapes(request(), pointers.data()));
+    return {shapes_.data(), f_.arguments_.size() - f_.first_output_};
+  }
+
+  void allocate_outputs() {
+    std::span<const halyard_shape> shapes;
+    for (size_t i = f_.first_output_; i < f_.arguments_.size(); ++i) {
+      if (tensors_[f_.arguments_[i].position] != nullptr) continue;
+      if (shapes.empty()) shapes = query_shapes();
+      values_[i] = Kind::of(first_).empty(first_, shapes[i - f_.first_output_]);
+      set_tensor(i);
+    }
+  }
+
+  void run() {
+    const Kind& kind = Kind::of(first_);
+    kind.fill(context_, first_, is_cuda());
+    // The framework's allocator keeps this from other work until the stream has got past ours.
+    nb::object memory;
+    Borrowed workspace;
+    if (size_t& bytes = context_.workspace_size; is_cuda()) {
+      check(without_gil([&] { return f_.engine_->workspace(request(), bytes); }));
+      if (bytes > 0) {
+        memory = kind.empty(first_, {{kDLUInt, 8, 1}, 1, {static_cast<int64_t>(bytes)}});
+        const DLTensor* tensor = workspace.borrow(memory, nb::str("the workspace"), true);
+        context_.workspace = static_cast<char*>(tensor->data) + tensor->byte_offset;
+      }
+    }
+    check(without_gil([&] {
+      const PrimaryContext current(context_, device_);
+      return f_.engine_->call(request());
+    }));
+  }
+
+  nb::object results() const {
+    if (f_.results_.size() == 1) return values_[f_.results_[0]];
+    nb::list all;
+    for (const size_t i : f_.results_) all.append(values_[i]);
+    return nb::tuple(all);
+  }
+
+ private:
+  void match(const nb::args& args, const nb::kwargs& kwargs) {
+    const size_t most = f_.first_output_, outputs = f_.arguments_.size() - most;
+    if (args.size() > most) {
+      throw_python(PyExc_TypeError, "{} takes at most {} positional arguments, and was given {}", f_.name_, most, args.size());
+    }
+    for (size_t i = 0; i < args.size(); ++i) values_[i] = args[i];
+    for (const auto [key, value] : kwargs) {
+      if (outputs > 0 && PyUnicode_CompareWithASCIIString(key.ptr(), "out") == 0) {
+        match_outputs(value, outputs);
+        continue;
+      }
+      size_t i = 0;
+      while (i < most && PyUnicode_Compare(f_.arguments_[i].name.ptr(), key.ptr()) != 0) ++i;
+      if (i == most) refuse_keyword(key);
+      if (values_[i].is_valid()) throw_python(PyExc_TypeError, "{} is given twice", text_of(f_.arguments_[i].title));
+      values_[i] = nb::borrow(value);
+    }
+  }
+
+  void match_outputs(nb::handle out, size_t count) {
+    if (out.is_none()) return;
+    if (const size_t given = is_sequence(out) ? nb::len(out) : 1; given != count)
+      throw_python(PyExc_TypeError, "{}: out has {} tensors, expected {}", f_.name_, given, count);
+    for (size_t i = 0; i < count; ++i)
+      values_[f_.first_output_ + i] = is_sequence(out) ? nb::object(out[i]) : nb::borrow(out);
+  }
+
+  [[noreturn]] void refuse_keyword(nb::handle key) const {
+    std::vector<std::string> known;
+    for (size_t i = 0; i < f_.first_output_; ++i) known.push_back(text_of(f_.arguments_[i].name));
+    if (f_.first_output_ < f_.arguments_.size()) known.emplace_back("out");
+    throw_python(PyExc_TypeError, "{}: {}", f_.name_, internal::unknown("argument", text_of(key), known));
+  }
+
+  void set_tensor(size_t i) {
+    const Argument& argument = f_.arguments_[i];
+    const DLTensor* tensor = borrowed_.at(count_++).borrow(values_[i], argument.title, argument.role != Role::input);
+    if (argument.position >= 0) {
+      tensors_.at(argument.position) = tensor;
+    } else {
+      words_.at(argument.word) = reinterpret_cast<intptr_t>(tensor);
+    }
+    if (!first_.is_none()) return;
+    first_ = values_[i];
+    device_ = tensor->device;
+  }
+
+  void set_param(const Argument& argument, nb::handle value) {
+    const bool listed = argument.length > 0 && is_sequence(value);
+    if (listed && std::cmp_not_equal(nb::len(value), argument.length)) {
+      throw_python(PyExc_ValueError, "{} has {} values, expected an int or {}", text_of(argument.title), nb::len(value), argument.length);
+    }
+    for (int i = 0; i < std::max(argument.length, 1); ++i)
+      words_.at(argument.word + i) = encode(argument, listed ? nb::object(value[i]) : nb::borrow(value));
+  }
+
+  int64_t encode(const Argument& argument, nb::handle value) const {
+    if (argument.role == Role::real) {
+      double real = 0;
+      if (!nb::try_cast(value, real)) wrong_type(argument.title, value, "a float");
+      return std::bit_cast<int64_t>(real);
+    }
+    if (argument.role == Role::choice) {
+      if (!nb::isinstance<nb::str>(value))
+        wrong_type(argument.title, value, fmt::format("one of {}", fmt::join(argument.choices, ", ")));
+      return internal::within(f_.name_, [&] {
+        return internal::parse_choice(text_of(argument.name), text_of(value), argument.choices);
+      });
+    }
+    // NumPy's bool is no int.
+    if (argument.role == Role::boolean && PyIndex_Check(value.ptr()) == 0) {
+      if (text_of(nb::getattr(value, "dtype", nb::none())) != "bool") wrong_type(argument.title, value, "a bool");
+      return nb::bool_(value) ? 1 : 0;
+    }
+    return to_integer(argument.title, value);
+  }
+
+  bool is_cuda() const { return device_.device_type == kDLCUDA || device_.device_type == kDLCUDAManaged; }
+
+  Request request() const { return {f_.op_, is_cuda(), &context_, tensors_.data(), words_.data()}; }
+
+  template <class F>
+  static halyard_status without_gil(const F& f) {
+    const nb::gil_scoped_release released;
+    return f();
+  }
+
+  void check(halyard_status status) const {
+    if (status == HALYARD_OK) return;
+    const std::string_view message = f_.engine_->last_error();
+    const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
+    throw_python(status == HALYARD_NO_MEMORY                 ? PyExc_MemoryError
+          : status == HALYARD_DEVICE_FAILED           ? PyExc_RuntimeError
+          : says(" has type ") || says(" of type ") ? PyExc_TypeError
+                                                      : PyExc_ValueError,
+          "{}", message);
+  }
+
+  const Function& f_;
+  std::array<nb::object, kMaxArguments> values_;
+  std::array<Borrowed, runtime::kMaxTensors> borrowed_;
+  size_t count_ = 0;
+  std::array<const DLTensor*, runtime::kMaxTensors> tensors_{};
+  std::array<int64_t, 1 + kMaxArguments> words_;
+  std::array<halyard_shape, runtime::kMaxTensors> shapes_;
+  // The first tensor decides the kind of the results, and the threads or the stream.
+  nb::handle first_ = Py_None;
+  DLDevice device_{kDLCPU, 0};
+  halyard_context context_ = HALYARD_CONTEXT_INIT;
+};
+
+Function::Function(std::shared_ptr<Engine> engine, int32_t op, nb::handle signature)
+    : engine_(std::move(engine)),
+      op_(op),
+      name_(text_of(signature.attr("name"))),
+      results_(nb::cast<std::vector<size_t>>(signature.attr("results"))),
+      defaults_(nb::cast<std::vector<int64_t>>(signature.attr("words"))) {
+  for (const char* list : {"arguments", "outputs"}) {
+    first_output_ = arguments_.size();
+    for (const nb::handle a : signature.attr(list)) {
+      const int role = internal::parse_choice("role", text_of(a.attr("role")),
+                                              {"input", "inout", "output", "real", "integer", "boolean", "choice"});
+      arguments_.push_back({a.attr("name"), nb::str("{}: {}").format(name_, a.attr("name")), static_cast<Role>(role),
+                            nb::cast<int>(a.attr("position")), nb::cast<int>(a.attr("word")), nb::cast<int>(a.attr("length")),
+                            nb::cast<std::vector<std::string>>(a.attr("choices"))});
+    }
+  }
+  if (arguments_.size() > kMaxArguments || defaults_.size() > 1 + kMaxArguments)
+    internal::fail("{} has more arguments than this release of Halyard allows", name_);
+}
+
+nb::object Function::call(const nb::args& args, const nb::kwargs& kwargs) const {
+  Call call(*this, args, kwargs);
+  call.allocate_outputs();
+  call.run();
+  return call.results();
+}
+
+nb::list Function::shapes(const nb::args& args, const nb::kwargs& kwargs) const {
+  Call call(*this, args, kwargs);
+  nb::list all;
+  for (const halyard_shape& s : call.query_shapes())
+    all.append(nb::make_tuple(std::vector(s.shape, s.shape + s.ndim), name_of(s.dtype)));
+  return all;
+}
+
+}  // namespace halyard::python

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace halyard::python {
+
+// Adds Schedule, and what goes with it.
+void bind_schedules(nanobind::module_& module);
+
+}  // namespace halyard::python

@@ -1,0 +1,38 @@
+"""Transformer and diffusion operators for NumPy arrays and PyTorch tensors."""
+
+from collections.abc import Mapping as _Mapping
+from pathlib import Path as _Path
+
+from halyard import _core
+from halyard._built_in import *  # noqa: F403
+from halyard._core import Loops as Loops
+from halyard._core import Schedule as Schedule
+from halyard._core import Size as Size
+from halyard._core import StageLoops as StageLoops
+from halyard._kinds import set_num_threads as set_num_threads
+from halyard._library import Library as Library
+from halyard._library import load as load
+from halyard._operator import Operator as Operator
+
+
+def customize(
+    name: str,
+    *,
+    dtype: object = "f32",
+    target: str = "cpu",
+    isa: str = "",
+    variant: _Mapping[str, object] | None = None,
+    knobs: _Mapping[str, int] | None = None,
+) -> Schedule:
+    """An empty schedule for a built-in operator. A type is a name, or NumPy's or PyTorch's."""
+
+    def word(value: object) -> str:
+        return str(getattr(value, "__name__", value))
+
+    settings = {key: word(value) for key, value in (variant or {}).items()}
+    return _core.customize(name, word(dtype), target, isa, settings, dict(knobs or {}))
+
+
+def cmake_dir() -> str:
+    """What to set Halyard_DIR to, for find_package(Halyard)."""
+    return str(_Path(__file__).parent / "lib" / "cmake" / "Halyard")

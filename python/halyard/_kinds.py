@@ -1,0 +1,99 @@
+"""What DLPack leaves to each framework: making arrays, and whose threads or stream to use."""
+
+import ctypes
+import operator
+import sys
+from pathlib import Path
+from typing import Any
+
+_threads = 0
+
+
+def set_num_threads(count: int) -> None:
+    """Caps a call's threads; 0 is one for each CPU. PyTorch's tensors follow PyTorch's setting."""
+    global _threads
+    if not 0 <= operator.index(count) < 2**31:
+        raise ValueError(f"the number of threads is {count}")
+    _threads = operator.index(count)
+
+
+class Kind:
+    """Any array with __dlpack__. With no stream named, that makes it ready on the default one."""
+
+    parallel_for = 0  # the address of a function like torch_parallel_for
+
+    def admit(self, array: Any, title: str, written: bool) -> Any:
+        """Raises if the array will not do. Returns None, or the bits of an array of bfloat16."""
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            raise TypeError(f"cannot make an array of the type {type(like).__name__}: give out=")
+        arrays = like.__array_namespace__()
+        return arrays.empty(shape, dtype=getattr(arrays, dtype), device=like.device)
+
+    def threads(self) -> int:
+        return _threads
+
+    def stream(self, like: Any) -> int:
+        return 0
+
+
+class NumPy(Kind):
+    """Its bfloat16 is that of ml_dtypes, which DLPack does not export."""
+
+    def __init__(self) -> None:
+        import numpy
+
+        self.numpy = numpy
+
+    def admit(self, array: Any, title: str, written: bool) -> Any:
+        dtype = array.dtype
+        if dtype.kind == "V" and dtype.name == "bfloat16":
+            return array.view("uint16")
+        if dtype.kind not in "fiu" or not dtype.isnative:
+            raise TypeError(f"{title} has type {dtype}, which no operator takes")
+        return None
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        return self.numpy.empty(shape, dtype)
+
+
+class Torch(Kind):
+    """Work goes to PyTorch's own threads, which would spin against any others."""
+
+    def __init__(self) -> None:
+        import torch
+
+        self.torch = torch
+        self.touch = torch.autograd.graph.increment_version
+        library = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
+        if library.exists():
+            function = getattr(ctypes.CDLL(str(library)), "torch_parallel_for", None)
+            self.parallel_for = ctypes.cast(function, ctypes.c_void_p).value or 0
+
+    def admit(self, array: Any, title: str, written: bool) -> None:
+        if array.requires_grad and self.torch.is_grad_enabled():
+            raise ValueError(f"{title} requires a gradient: use halyard.torch, or torch.no_grad()")
+        if array.is_neg():
+            raise ValueError(f"{title} is a negated view: call resolve_neg()")
+        if written:
+            self.touch(array)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        return self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=like.device)
+
+    def threads(self) -> int:
+        return int(self.torch.get_num_threads())
+
+    def stream(self, like: Any) -> int:
+        return int(self.torch.cuda.current_stream(like.device).cuda_stream)
+
+
+def kind_of(array_type: type) -> Kind:
+    """An operator that is given no tensor at all asks about None, and returns NumPy's arrays."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and issubclass(array_type, torch.Tensor):
+        return Torch()
+    if array_type is type(None) or (numpy and issubclass(array_type, numpy.ndarray)):
+        return NumPy()
+    return Kind()

@@ -1,0 +1,48 @@
+"""Writes the package's type stubs. The build runs this."""
+
+import sys
+from pathlib import Path
+
+from nanobind.stubgen import StubGen
+
+from halyard import _core
+from halyard._operator import built_in
+from halyard._signature import Argument, Signature
+
+HEADER = "from collections.abc import Sequence\nfrom typing import Any, Literal, TypeVar\n"
+
+
+def annotated(argument: Argument, tensor: str) -> str:
+    scalars = {"real": "float", "integer": "int", "boolean": "bool"}
+    kind = scalars.get(argument.role, tensor if argument.is_tensor else f"Literal{argument.choices}")
+    kind += " | Sequence[int]" if argument.length else ""
+    if argument.is_required:
+        return f"{argument.name}: {kind}"
+    kind += " | None" if argument.default is None else ""
+    return f"{argument.name}: {kind} = {argument.default!r}"
+
+
+def stub(signature: Signature, for_torch: bool) -> str:
+    has_tensors = any(a.is_required for a in signature.arguments)
+    first, other = ("Tensor", "Tensor") if for_torch else ("_A" if has_tensors else "Any", "Any")
+    arguments = [annotated(a, other if i else first) for i, a in enumerate(signature.arguments)]
+    count = len(signature.outputs if for_torch else signature.results)
+    result = {0: "None", 1: first}.get(count, f"tuple[{', '.join([first] * count)}]")
+    if signature.outputs and not for_torch:
+        out = first if len(signature.outputs) == 1 else f"Sequence[{first} | None]"
+        arguments += ["*", f"out: {out} | None = None"]
+    return f"def {signature.name}({', '.join(arguments)}) -> {result}:\n    {signature.doc!r}\n"
+
+
+def main(package: Path) -> None:
+    core = StubGen(_core, include_private=True)
+    core.put(_core)
+    (package / "_core.pyi").write_text(core.get())
+    signatures = [op._signature for op in built_in().values()]
+    for directory, preamble in (("", '_A = TypeVar("_A")\n'), ("torch", "from torch import Tensor\n")):
+        stubs = [stub(signature, bool(directory)) for signature in signatures]
+        (package / directory / "_built_in.pyi").write_text("\n".join([HEADER, preamble, *stubs]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
