@@ -1,0 +1,62 @@
+"""Answers a prompt with the `llama` program, which takes any other flags. Needs `transformers`."""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer
+
+
+def tokens_from(stream: IO[str]) -> Iterator[int]:
+    """Each as soon as it is written."""
+    word = ""
+    while letter := stream.read(1):
+        word += letter
+        if letter == " ":
+            yield int(word)
+            word = ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("program", help="the path of llama")
+    parser.add_argument("model", help="a directory, or a name on the Hugging Face Hub")
+    parser.add_argument("prompt")
+    arguments, flags = parser.parse_known_args()
+    model = arguments.model
+    if not Path(model).is_dir():
+        files = ["*.json", "*.jinja", "model*.safetensors", "merges.txt"]
+        model = snapshot_download(model, allow_patterns=files)
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    if tokenizer.chat_template:
+        chat = [{"role": "user", "content": arguments.prompt}]
+        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    else:
+        prompt = tokenizer.encode(arguments.prompt)
+
+    command = [arguments.program, model, "--stop", str(tokenizer.eos_token_id), *flags]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as llama:
+        assert llama.stdin and llama.stdout and llama.stderr
+        with contextlib.suppress(BrokenPipeError), llama.stdin:
+            print(*prompt, file=llama.stdin)
+        answer, shown = [], 0
+        for token in tokens_from(llama.stdout):
+            answer.append(token)
+            # A character may take several tokens.
+            text = tokenizer.decode(answer).rstrip("\N{REPLACEMENT CHARACTER}")
+            print(text[shown:], end="", flush=True)
+            shown = len(text)
+        print(flush=True)
+        sys.stderr.write(llama.stderr.read())
+    return llama.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
