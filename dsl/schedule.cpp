@@ -72,6 +72,16 @@ std::vector<StageLoops> Loops::stages() const {
   return all;
 }
 
+std::vector<Name> Loops::producers(const Name& stage) const {
+  const internal::Nest& nest = log_->nest();
+  const internal::Stage& consumer = nest.stage((*this)[stage].text());
+  std::vector<Name> found;
+  for (const StageLoops& other : stages()) {
+    if (nest.depends_on(consumer, nest.stage(other.text()))) found.push_back(other);
+  }
+  return found;
+}
+
 std::ostream& operator<<(std::ostream& out, const Loops& loops) {
   return out << print_tree(loops.log_->nest()) << '\n';
 }

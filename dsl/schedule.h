@@ -74,6 +74,8 @@ class Loops {
   StageLoops operator[](const Name& stage) const;
   // Producers first.
   std::vector<StageLoops> stages() const;
+  // Those of them that a stage reads, directly or not.
+  std::vector<Name> producers(const Name& stage) const;
   friend std::ostream& operator<<(std::ostream& out, const Loops& loops);
 
  private:

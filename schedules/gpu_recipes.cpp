@@ -41,7 +41,7 @@ void gpu_compute_per_row(Schedule& s, const std::vector<Name>& stages, const Nam
 }
 
 void schedule_pointwise_gpu(Schedule& s, const Name& output) {
-  for (const Name& stage : other_stages(s, output)) s.compute_inline(stage);
+  for (const Name& stage : s.get_loops().producers(output)) s.compute_inline(stage);
   // One load in flight for each thread is too few to keep the memory busy.
   if (!s.get_loops()[output].loops().empty())
     gpu_flatten(s, output, s.lanes(), s.knob("vectors", {2, 1, 4}));
@@ -50,7 +50,7 @@ void schedule_pointwise_gpu(Schedule& s, const Name& output) {
 void schedule_rows_gpu(Schedule& s, const Name& output, const RowShare& share) {
   const int rank = static_cast<int>(s.get_loops()[output].loops().size()) - 1;
   if (rank > 0)
-    return gpu_compute_per_row(s, other_stages(s, output), gpu_rows(s, output, share)[1], rank,
+    return gpu_compute_per_row(s, s.get_loops().producers(output), gpu_rows(s, output, share)[1], rank,
                                share);
   // One row: each stage is a launch of one block.
   for (const StageLoops& stage : s.get_loops().stages()) {

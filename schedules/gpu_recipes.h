@@ -32,7 +32,7 @@ void gpu_compute_per_row(Schedule& s, const std::vector<Name>& stages, const Nam
 // The whole schedule, for an operator with one output and no reductions.
 void schedule_pointwise_gpu(Schedule& s, const Name& output);
 
-// The whole schedule, for an operator with one output whose other stages each reduce a row.
+// The whole schedule, for an output whose producers each reduce a row.
 void schedule_rows_gpu(Schedule& s, const Name& output, const RowShare& share = {});
 
 }  // namespace halyard

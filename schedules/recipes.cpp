@@ -14,15 +14,6 @@ std::optional<Name> parallel_rows(Schedule& s, const Name& output) {
 
 }  // namespace
 
-std::vector<Name> other_stages(const Schedule& s, const Name& output) {
-  const std::string name = s.get_loops()[output].text();
-  std::vector<Name> others;
-  for (const StageLoops& stage : s.get_loops().stages()) {
-    if (stage.text() != name) others.push_back(stage);
-  }
-  return others;
-}
-
 void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>& loops) {
   const StageLoops own = s.get_loops()[stage];
   std::vector<Name> order = own.loops();
@@ -65,7 +56,7 @@ void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& r
 }
 
 void schedule_pointwise(Schedule& s, const Name& output) {
-  for (const Name& stage : other_stages(s, output)) s.compute_inline(stage);
+  for (const Name& stage : s.get_loops().producers(output)) s.compute_inline(stage);
   parallel_rows(s, output);
   vectorize_store(s, output);
 }
@@ -75,7 +66,7 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
   const int rank = static_cast<int>(loops.size()) - 1;
   if (rank > 0) s.prefetch(input, loops[rank - 1]);
   if (const auto row = parallel_rows(s, output))
-    compute_per_row(s, other_stages(s, output), *row, rank);
+    compute_per_row(s, s.get_loops().producers(output), *row, rank);
   vectorize_store(s, output);
 }
 

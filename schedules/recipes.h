@@ -6,9 +6,6 @@
 
 namespace halyard {
 
-// Every stage but this one.
-std::vector<Name> other_stages(const Schedule& s, const Name& output);
-
 // Puts these loops of a stage, in this order, inside all of its others.
 void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>& loops);
 

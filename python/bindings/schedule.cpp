@@ -112,6 +112,7 @@ void bind_parts(nb::module_& module) {
   nb::class_<Loops>(module, "Loops", "Every loop of every stage. Prints as a tree.")
       .def("__getitem__", &Loops::operator[], "stage"_a)
       .def("stages", &Loops::stages, "Producers first.")
+      .def("producers", &Loops::producers, "stage"_a, "Those that it reads, directly or not.")
       .def("__repr__", printed<Loops>);
 }
 
