@@ -48,6 +48,8 @@ class NumPy(Kind):
 
     def admit(self, array: Any, title: str, written: bool) -> Any:
         dtype = array.dtype
+        if type(array) is not self.numpy.ndarray and hasattr(array, "mask"):
+            raise TypeError(f"{title} is a masked array: call filled()")
         if dtype.kind == "V" and dtype.name == "bfloat16":
             return array.view("uint16")
         if dtype.kind not in "fiu" or not dtype.isnative:

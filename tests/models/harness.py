@@ -13,45 +13,12 @@ import safetensors.numpy
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("HALYARD_BUILD", ROOT / "build"))
+from tests.support.machine import BUILD, ROOT, best_isa, halyard, has_driver, need, run
+
 TARGETS = ["cpu", "cuda", "opencl"]
 # Shares of the largest value. Each result in between is rounded to 16 bits too.
 TOLERANCES = {"float32": 1e-5, "float16": 4e-3}
 REALS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-
-
-def run(*command, status=0, **options):
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, errors="replace", **options
-    )
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def halyard(*arguments, **options):
-    return run(BUILD / "halyard", *arguments, **options)
-
-
-def best_isa():
-    flags = Path("/proc/cpuinfo").read_text().split()
-    return "avx512" if "avx512bw" in flags else "avx2" if "avx2" in flags else "baseline"
-
-
-def has_driver(target):
-    count = ctypes.c_uint()
-    try:
-        if target == "cuda":
-            return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
-        return ctypes.CDLL("libOpenCL.so.1").clGetPlatformIDs(0, None, ctypes.byref(count)) == 0
-    except OSError:
-        return False
-
-
-def need(target):
-    if target != "cpu" and not has_driver(target):
-        assert target not in os.environ.get("HALYARD_TEST_NEEDS", "")
-        pytest.skip(f"there is no {target} driver")
 
 
 def convert(model, change):

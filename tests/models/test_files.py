@@ -9,17 +9,8 @@ import onnx
 import pytest
 import safetensors.numpy
 
-from tests.models.harness import (
-    BUILD,
-    best_isa,
-    check,
-    compile_model,
-    halyard,
-    parse,
-    prepare,
-    run,
-    save_case,
-)
+from tests.models.harness import check, compile_model, parse, prepare, save_case
+from tests.support.machine import BUILD, best_isa, halyard, run
 
 LAYER = "(T[2,8] x, T[8,4] w, T[4] wb) => (T[2,4] y) {p = MatMul(x, w) h = Add(p, wb) y = Relu(h)}"
 

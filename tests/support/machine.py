@@ -1,0 +1,45 @@
+"""What the tests in Python share: the build, commands, and what this machine has."""
+
+import ctypes
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("HALYARD_BUILD", ROOT / "build"))
+slow = pytest.mark.skipif("HALYARD_TEST_ALL" not in os.environ, reason="left to ./run test --all")
+
+
+def run(*command, status=0, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, errors="replace", **options
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def halyard(*arguments, **options):
+    return run(BUILD / "halyard", *arguments, **options)
+
+
+def best_isa():
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return "avx512" if "avx512bw" in flags else "avx2" if "avx2" in flags else "baseline"
+
+
+def has_driver(target):
+    count = ctypes.c_uint()
+    try:
+        if target == "cuda":
+            return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        return ctypes.CDLL("libOpenCL.so.1").clGetPlatformIDs(0, None, ctypes.byref(count)) == 0
+    except OSError:
+        return False
+
+
+def need(target):
+    if target != "cpu" and not has_driver(target):
+        assert target not in os.environ.get("HALYARD_TEST_NEEDS", "")
+        pytest.skip(f"there is no {target} driver")
