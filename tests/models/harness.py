@@ -15,7 +15,6 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.support.machine import BUILD, ROOT, best_isa, halyard, has_driver, need, run
 
-TARGETS = ["cpu", "cuda", "opencl"]
 # Shares of the largest value. Each result in between is rounded to 16 bits too.
 TOLERANCES = {"float32": 1e-5, "float16": 4e-3}
 REALS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from bench.models import networks
-from tests.models.harness import TARGETS, check, groups_in, save_case
+from tests.models.harness import check, groups_in, save_case
+from tests.support.machine import TARGETS
 from tests.support.machine import BUILD, ROOT, best_isa, need, run
 
 CONV, LINEAR = "conv2d.nchw_oihw_bias", "linear_bias"

@@ -7,7 +7,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.models.harness import TARGETS, check_graph, groups_in, parse
+from tests.models.harness import check_graph, groups_in, parse
+from tests.support.machine import TARGETS
 
 CONV = "(T[2,4,7,6] x, T[6,4,3,3] w, T[6] wb, T[6,1,1] wc, T[6] wpositive) => (T[2,6,?,?] y) {%s}"
 NHWC = """(T[2,7,6,4] x, T[6,3,3,4] w, T[6] wb) => (T[2,5,4,6] y) {

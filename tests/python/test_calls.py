@@ -237,7 +237,7 @@ def test_a_schedule_is_written_in_python():
     tensors, _, expected = case("rope", torch.bfloat16)
     rope = s.build()
     assert_close(rope(*tensors), expected)
-    with pytest.raises(TypeError, match="f32"):
+    with pytest.raises(ValueError, match=r"built for \(bf16"):
         rope(*case("rope")[0])
 
     again = halyard.customize("rope", dtype="BF16", knobs={"heads": 2})
@@ -248,7 +248,7 @@ def test_a_schedule_is_written_in_python():
 def test_every_directive_is_there():
     header = (machine.ROOT / "dsl" / "schedule.h").read_text()
     public = header[header.index("class Schedule {") :].split(" private:")[0]
-    methods = set(re.findall(r"^  [\w:<>, ]+ (\w+)\(", public, re.MULTILINE))
+    methods = set(re.findall(r"^  \w[\w:<>, ]* (\w+)\(", public, re.MULTILINE))
     assert methods - set(dir(halyard.Schedule)) == {"Schedule"}
 
 

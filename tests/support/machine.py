@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HALYARD_BUILD", ROOT / "build"))
+TARGETS = ["cpu", "cuda", "opencl"]
 slow = pytest.mark.skipif("HALYARD_TEST_ALL" not in os.environ, reason="left to ./run test --all")
 
 
@@ -16,7 +17,7 @@ def run(*command, status=0, **options):
     done = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, errors="replace", **options
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert status in (None, done.returncode), done.stdout + done.stderr
     return done.stdout + done.stderr
 
 

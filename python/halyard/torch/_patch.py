@@ -34,9 +34,18 @@ def agrees(attempt: Callable[[], torch.Tensor], expected: torch.Tensor) -> bool:
         return False
 
 
-def subclass(original: type, forward: Function) -> type:
-    """Transformers finds some modules by the name of their class."""
-    members = {"forward": forward, "_halyard": True, "__module__": original.__module__}
+def revive(make_class: Function, *arguments: Any) -> Any:
+    return object.__new__(make_class(*arguments))
+
+
+def subclass(original: type, forward: Function, *recipe: Any) -> type:
+    """Transformers finds some modules by their class's name, so pickle needs a recipe for ours."""
+    members = {
+        "forward": forward,
+        "_halyard": True,
+        "__module__": original.__module__,
+        "__reduce_ex__": lambda self, _: (revive, recipe, self.__getstate__()),
+    }
     return type(original.__name__, (original,), members)
 
 
@@ -47,7 +56,7 @@ def norm_class(original: Any, eps_name: str, offset: float) -> type:
             return original.forward(self, x, *args, **kwargs)
         return rmsnorm(x, self.weight, getattr(self, eps_name), -1, offset)
 
-    return subclass(original, forward)
+    return subclass(original, forward, norm_class, original, eps_name, offset)
 
 
 def patched_norm(module: Any) -> type | None:
@@ -106,7 +115,8 @@ def patched_attention(original: Any) -> type | None:
     expected = torch.cat([u * c - v * s, v * c + u * s], -1)
     if not theirs or not agrees(lambda: theirs(x, x, cos.tile(2), sin.tile(2))[1], expected):
         return None
-    return subclass(original, with_global(original.forward, ROPE, rope_in_place_of(theirs)))
+    ours = with_global(original.forward, ROPE, rope_in_place_of(theirs))
+    return subclass(original, ours, patched_attention, original)
 
 
 def patch(model: Model) -> Model:
