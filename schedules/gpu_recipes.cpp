@@ -48,14 +48,16 @@ void schedule_pointwise_gpu(Schedule& s, const Name& output) {
 }
 
 void schedule_rows_gpu(Schedule& s, const Name& output, const RowShare& share) {
-  const int rank = static_cast<int>(s.get_loops()[output].loops().size()) - 1;
-  if (rank > 0)
-    return gpu_compute_per_row(s, s.get_loops().producers(output), gpu_rows(s, output, share)[1], rank,
-                               share);
-  // One row: each stage is a launch of one block.
-  for (const StageLoops& stage : s.get_loops().stages()) {
-    if (!stage.loops().empty()) gpu_share_row(s, stage, share);
+  const Loops all = s.get_loops();
+  const size_t rank = all[output].loops().size() - 1;
+  // A producer's row may be longer than the output's, and then decides how many fit in a block.
+  for (const Name& stage : all.producers(output)) {
+    if (all[stage].loops().size() > rank) gpu_share_row(s, stage, share);
   }
+  // One row: each stage is a launch of one block.
+  if (rank == 0) return void(gpu_share_row(s, output, share));
+  const Name row = gpu_rows(s, output, share)[1];
+  for (const Name& stage : all.producers(output)) s.compute_at(stage, row);
 }
 
 }  // namespace halyard

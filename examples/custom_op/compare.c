@@ -119,9 +119,7 @@ int main(void) {
     q_shape[0] = kv_shape[0] = index_shape[0] = tokens;
     double one[ROUNDS], five[ROUNDS];
     for (int i = 0; i < ROUNDS; ++i) {
-      reset();
       one[i] = microseconds(fused, tokens > 1 ? 3 : 100);
-      reset();
       five[i] = microseconds(separate, tokens > 1 ? 3 : 100);
     }
     printf("%4d tokens: %8.2f us fused, %8.2f us separate: %.2fx\n", tokens, median(one), median(five), median(five) / median(one));

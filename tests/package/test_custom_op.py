@@ -58,7 +58,7 @@ def test_it_is_checked_and_tuned(project):
     generator, here = project.binary / "llm_generator", {"cwd": project.source}
     run(generator, "check", "ops_manifest.yaml", **here)
     (project.source / "tuned.jsonl").touch()
-    assert "stale" not in project.build()
+    assert " 0 stale" in project.build()
     run(generator, "tune", "--manifest", "ops_manifest.yaml", "--label", "*decode", "--trials", "2", "--records", "new.jsonl", **here)
     records = [json.loads(line) for line in (project.source / "new.jsonl").read_text().splitlines()]
     assert [r["status"] for r in records[:-1]] == ["ok", "ok"]

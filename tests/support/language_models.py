@@ -21,7 +21,7 @@ def greedy(model, prompt, steps):
     """Goes on past the end of a text."""
     ids, cache, tokens = prompt, None, []
     for _ in range(steps):
-        result = model(torch.tensor([ids]), past_key_values=cache)
-        ids, cache = [int(result.logits[0, -1].argmax())], result.past_key_values
+        result = model(torch.tensor([ids]), cache=cache)
+        ids, cache = [int(result.logits[0, -1].argmax())], result.cache
         tokens += ids
     return tokens

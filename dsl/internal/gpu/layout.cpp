@@ -64,6 +64,17 @@ Expr threads_inside(const Nest& nest, const Place& place) {
   return ir::simplify(most);
 }
 
+Expr threads_to_come(const Nest& nest, const Stage& consumer) {
+  Expr most = 1;
+  for (const Stage& stage : nest.stages) {
+    const auto has = [&](auto test) { return std::ranges::any_of(stage.levels, test); };
+    if (!stage.at && nest.depends_on(consumer, stage) &&
+        !has([](const Level& l) { return l.kind == Level::Kind::blocks || (l.is_threads() && !l.reduces); }))
+      most = max(most, threads_from(nest, stage, 0));
+  }
+  return most;
+}
+
 size_t StageLayout::first_reduction() const {
   const auto starts = [](const LoopLayout& l) {
     return l.reduces || l.kind == Level::Kind::vectorized;

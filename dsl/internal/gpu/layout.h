@@ -29,6 +29,8 @@ bool varies_for(const Nest& nest, const Stage& stage, const Place& loop);
 
 // How many threads one iteration of a loop needs.
 Expr threads_inside(const Nest& nest, const Place& loop);
+// The most that any of a stage's producers reduces across, of those that are yet to be placed.
+Expr threads_to_come(const Nest& nest, const Stage& consumer);
 
 struct LoopLayout {
   std::string variable;  // the same in the stages that share the loop
