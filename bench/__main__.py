@@ -15,7 +15,7 @@ from typing import Any
 import onnxruntime
 import torch
 
-from bench import ggml_build, native, peer_ggml, peer_onnx, peer_torch, report, timing
+from bench import llama, python_call, ggml_build, native, peer_ggml, peer_onnx, peer_torch, report, timing
 from bench.cases import Case, Contender, Workload, all_cases
 from bench.compute import cases as compute_cases
 from bench.compute import peer_ggml as compute_ggml
@@ -40,6 +40,11 @@ COMPUTE_PEERS: dict[str, Callable[[ComputeCase, int], Iterable[Contender]]] = {
     "ggml": compute_ggml.contenders,
     "onednn": peer_onednn.contenders,
 }
+# Each prints a table of its own.
+APPLICATIONS: dict[str, Callable[[argparse.Namespace], object]] = {
+    "python call": python_call.measure,
+    "llama.cpp": llama.measure,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,8 +54,8 @@ def parse_arguments() -> argparse.Namespace:
         nargs="?",
         default="",
         type=re.compile,
-        help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32' "
-        "or 'model vit-block'",
+        help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
+        "'model vit-block', 'python call' or 'llama.cpp'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     peers = list(PEERS | COMPUTE_PEERS)
@@ -73,7 +78,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments.cases = [case for case in everything if case.matches(arguments.rows)]
     arguments.smallest = {w["op"]: w for w in sorted(workloads, key=lambda w: -w["bytes"])}
     arguments.models = [name for name in NETWORKS if arguments.rows.search(f"model {name}")]
-    if not arguments.cases and not arguments.models:
+    arguments.applications = list(filter(arguments.rows.search, APPLICATIONS))
+    if not arguments.cases and not arguments.models and not arguments.applications:
         parser.error(f"no row that has peers matches {arguments.rows.pattern!r}")
     return arguments
 
@@ -166,6 +172,7 @@ def main() -> None:
     )
     results = operator_rows(arguments) if arguments.cases else {}
     results |= whole_models(arguments) if arguments.models else {}
+    results |= {name: APPLICATIONS[name](arguments) for name in arguments.applications}
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1) + "\n")
 

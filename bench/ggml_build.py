@@ -1,4 +1,4 @@
-"""ggml, from the source package of llama-cpp-python, built for this CPU."""
+"""ggml and llama.cpp, from the source package of llama-cpp-python, built for this CPU."""
 
 import subprocess
 import sys
@@ -33,14 +33,20 @@ def headers() -> Path:
     return source() / "ggml" / "include"
 
 
-def libraries() -> Path:
+def built(target: str, file: str) -> Path:
+    """Returns the directory of its programs and libraries."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     features = next(line for line in lines if line.startswith(("flags", "Features")))
     build = WORK / f"{PACKAGE}-{sha256(features.encode()).hexdigest()[:8]}"
-    if not (build / "bin" / "libggml-cpu.so").exists():
-        print("Building ggml", file=sys.stderr)
-        off = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("COMMON", "TESTS", "TOOLS", "EXAMPLES")]
+    if not (build / "bin" / file).exists():
+        print(f"Building {target}", file=sys.stderr)
+        parts = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP", "OPENSSL", "USE_PREBUILT_UI")
+        off = [f"-DLLAMA_{part}=OFF" for part in parts]
         on = ["-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=Release"]
         run("cmake", "-S", source(), "-B", build, "-G", "Ninja", *on, *off)
-        run("cmake", "--build", build, "--target", "ggml-cpu")
+        run("cmake", "--build", build, "--target", target)
     return build / "bin"
+
+
+def libraries() -> Path:
+    return built("ggml-cpu", "libggml-cpu.so")

@@ -33,6 +33,9 @@ halyard_add_generator(qk_norm_generator SOURCES $<TARGET_OBJECTS:qk_norm>)
 add_library(qk_norm OBJECT support/qk_norm.cpp)
 target_link_libraries(qk_norm PRIVATE halyard_dsl)
 
+# For the linter, which needs the examples' headers.
+halyard_add_generator(custom_op_generator SOURCES ../examples/custom_op/prepare_qkv.cpp)
+
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
@@ -54,14 +57,17 @@ if(TARGET halyard_cudnn)
   target_link_libraries(cudnn_stand_in PRIVATE "${CUDNN_LIBRARY}" ${CMAKE_DL_LIBS})
 endif()
 
-# Whole models, in Python: the exporter and the references are there.
+# Whole models and the packages are tested from Python, since the exporter and the references are there.
 set(HALYARD_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv-peers/bin/python" CACHE FILEPATH "A Python with requirements/peers.txt")
-foreach(name IN ITEMS cudnn files library networks nodes)
-  add_test(NAME models.${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+halyard_glob(scripts tests/test_*.py)
+set(environment "${cache}" "HALYARD_BUILD=${PROJECT_BINARY_DIR}" "PYTHONPATH=${PROJECT_BINARY_DIR}/python"
+                POCL_WORK_GROUP_SPECIALIZATION=0)
+foreach(script IN LISTS scripts)
+  string(REGEX REPLACE "tests/(.*)/test_(.*).py" "\\1.\\2" name "${script}")
+  add_test(NAME ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
            COMMAND sh -c "test -x \"$1\" || exit 77; exec \"$@\"" sh
-                   "${HALYARD_TEST_PYTHON}" -m pytest -q -rs -p no:cacheprovider tests/models/test_${name}.py)
-  set_tests_properties(models.${name} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT
-                       "${cache};HALYARD_BUILD=${PROJECT_BINARY_DIR};POCL_WORK_GROUP_SPECIALIZATION=0")
+                   "${HALYARD_TEST_PYTHON}" -m pytest -q -rs -p no:cacheprovider "${script}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 3600 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endforeach()
 
 # For the preset `fuzz`.
@@ -113,3 +119,6 @@ add_test(NAME oclgrind.large COMMAND sh -c "test -n \"$HALYARD_TEST_ALL\" || exi
          --gtest_filter=*Matches*/attention_opencl_f32:*Matches*/conv2d_opencl_f32)
 set_tests_properties(oclgrind.f32 oclgrind.bf16 oclgrind.large PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77
                      ENVIRONMENT "${cache}")
+
+# These start first, so that none is left to run alone at the end.
+set_tests_properties(oclgrind.f32 models.nodes PROPERTIES COST 100)

@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 LINT = BUILD / "lint"
 CUDA_EXAMPLE = ROOT / "examples" / "cuda_graph.c"
+LLAMA_EXAMPLE = ROOT / "examples" / "llama" / "main.cpp"
 SOURCES = [
     "dsl",
     "ops",
@@ -30,6 +31,7 @@ SOURCES = [
     "tests",
     "examples",
     "bench",
+    "python",
 ]
 
 
@@ -47,7 +49,7 @@ def passes(*command: str | Path) -> bool:
 def with_headers(path: Path, found: dict[Path, str]) -> dict[Path, str]:
     found[path] = path.read_text()
     for name in re.findall(r'^#include "(.*)"', found[path], re.MULTILINE):
-        for header in (ROOT / name, LINT / name):
+        for header in (ROOT / name, LINT / name, path.parent / name):
             if header.exists() and header not in found:
                 with_headers(header, found)
     return found
@@ -64,8 +66,10 @@ def flags_by_file() -> dict[Path, list[str]]:
     # Scripts compile these: the examples against a generated header, and one for the benchmark.
     for path in (ROOT / "examples").rglob("*.c"):
         flags[path] = ["-std=c99", f"-isystem{LINT}"]
+    flags[LLAMA_EXAMPLE] = ["-std=c++20", f"-isystem{LINT}"]
     if ptxas := shutil.which("ptxas"):
-        flags[CUDA_EXAMPLE].append(f"-isystem{Path(ptxas).parent.parent / 'include'}")
+        for path in (CUDA_EXAMPLE, LLAMA_EXAMPLE):
+            flags[path] += [f"-isystem{Path(ptxas).parent.parent / 'include'}", "-DLLAMA_CUDA"]
     flags[ROOT / "bench" / "native.cpp"] = ["-std=c++20", f"-isystem{ggml_build.headers()}"]
     return flags
 
@@ -86,27 +90,29 @@ def tidy(path: Path, flags: list[str] | None) -> bool:
     return stamp.exists()
 
 
+def example_headers() -> list[bool]:
+    """Generates what the examples include, for whichever target is quick."""
+    program, quick = BUILD / "tests" / "custom_op_generator", ["--isa", "baseline", "-o", LINT]
+    llm = "add_rmsnorm argmax attention cache_write embedding linear rmsnorm rope rope_qk rope_table silu_mul"
+    return [
+        passes(program, "generate", *llm.split(), "--own", "--name", "llm", "--target", "cuda", *quick),
+        passes(program, "generate", "copy", "rope_table", "--name", "host", *quick),
+        passes(program, "compile", "tests/fuzz/seeds/onnx/conv", "--name", "resnet", *quick),
+    ]
+
+
 def main() -> int:
     fix = "--fix" in sys.argv
-    python = ["bench", "tools"]
-    resnet: list[str | Path] = [
-        "compile",
-        ROOT / "tests/fuzz/seeds/onnx/conv",
-        "--name",
-        "resnet",
-        "--isa",
-        "baseline",
-    ]
-    generate = ["generate", "rmsnorm", "rope", "rope_table", "--isa", "baseline", "--name", "llm"]
+    python = ["bench", "examples", "python", "tools"]
     results = [
         passes(
             "clang-format", *(["-i"] if fix else ["-n", "-Werror"]), *sources(".c", ".cpp", ".h")
         ),
         passes("ruff", "format", *([] if fix else ["--check"]), *python, "tests"),
         passes("ruff", "check", *(["--fix"] if fix else []), *python, "tests"),
-        passes("mypy", *python),
-        passes(BUILD / "halyard", *generate, "-o", LINT),
-        passes(BUILD / "halyard", *resnet, "-o", LINT),
+        # The package in the build tree has the stubs as well.
+        passes("mypy", "bench", "examples", "tools", BUILD / "python" / "halyard"),
+        *example_headers(),
     ]
     flags = flags_by_file()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

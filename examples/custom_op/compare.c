@@ -115,6 +115,8 @@ int main(void) {
 
   const float difference = largest_difference();
   printf("The results differ by at most %.4f.\n", difference);
+  /* Other weights, applied again and again, would make subnormals, which some CPUs are slow at. */
+  for (int i = 0; i < D; ++i) ((uint16_t*)weight.data)[i] = 0x3f80;
   for (int tokens = TOKENS; tokens >= 1; tokens /= TOKENS) {
     q_shape[0] = kv_shape[0] = index_shape[0] = tokens;
     double one[ROUNDS], five[ROUNDS];

@@ -3,6 +3,9 @@
 #include <chrono>
 #include <cmath>
 #include <fstream>
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
 
 #include "dsl/internal/process.h"
 #include "dsl/internal/text.h"
@@ -50,7 +53,16 @@ std::string check_results(const Problem& problem, Rig& rig, size_t kernels, bool
   return "";
 }
 
+// What is updated in place, over and over, decays into subnormals. Some CPUs take a hundred times
+// as long over those, and real data has few.
+void flush_subnormals() {
+#ifdef __x86_64__
+  _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+#endif
+}
+
 std::vector<Samples> take_turns(Rig& rig, size_t kernels, const RaceRules& rules) {
+  flush_subnormals();
   const auto timed = [&](size_t kernel, int64_t times) {
     const double start = seconds_now();
     rig.call(kernel, times);
