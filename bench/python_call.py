@@ -16,7 +16,7 @@ def contender(name: str, call: Callable[[], object]) -> Contender:
         for _ in range(count):
             call()
 
-    return Contender(name, "bf16", repeat)
+    return Contender(name, repeat, None, "bf16")
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, float]:
