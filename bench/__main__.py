@@ -15,7 +15,17 @@ from typing import Any
 import onnxruntime
 import torch
 
-from bench import llama, python_call, ggml_build, native, peer_ggml, peer_onnx, peer_torch, report, timing
+from bench import (
+    ggml_build,
+    llama,
+    native,
+    peer_ggml,
+    peer_onnx,
+    peer_torch,
+    python_call,
+    report,
+    timing,
+)
 from bench.cases import Case, Contender, Workload, all_cases
 from bench.compute import cases as compute_cases
 from bench.compute import peer_ggml as compute_ggml

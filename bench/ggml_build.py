@@ -40,7 +40,14 @@ def built(target: str, file: str) -> Path:
     build = WORK / f"{PACKAGE}-{sha256(features.encode()).hexdigest()[:8]}"
     if not (build / "bin" / file).exists():
         print(f"Building {target}", file=sys.stderr)
-        parts = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP", "OPENSSL", "USE_PREBUILT_UI")
+        parts = (
+            "BUILD_TESTS",
+            "BUILD_EXAMPLES",
+            "BUILD_SERVER",
+            "BUILD_APP",
+            "OPENSSL",
+            "USE_PREBUILT_UI",
+        )
         off = [f"-DLLAMA_{part}=OFF" for part in parts]
         on = ["-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=Release"]
         run("cmake", "-S", source(), "-B", build, "-G", "Ninja", *on, *off)

@@ -95,7 +95,9 @@ def example_headers() -> list[bool]:
     program, quick = BUILD / "tests" / "custom_op_generator", ["--isa", "baseline", "-o", LINT]
     llm = "add_rmsnorm argmax attention cache_write embedding linear rmsnorm rope rope_qk rope_table silu_mul"
     return [
-        passes(program, "generate", *llm.split(), "--own", "--name", "llm", "--target", "cuda", *quick),
+        passes(
+            program, "generate", *llm.split(), "--own", "--name", "llm", "--target", "cuda", *quick
+        ),
         passes(program, "generate", "copy", "rope_table", "--name", "host", *quick),
         passes(program, "compile", "tests/fuzz/seeds/onnx/conv", "--name", "resnet", *quick),
     ]

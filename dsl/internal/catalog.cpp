@@ -21,10 +21,13 @@ class Registry {
     return true;
   }
 
-  bool has(const std::string& name, Origin origin) const { return entries_.contains({name, origin}); }
+  bool has(const std::string& name, Origin origin) const {
+    return entries_.contains({name, origin});
+  }
 
   // The user's, or else the built-in one if that will do.
-  std::optional<Function> find(const std::string& name, const char* kind, bool built_in = true) const {
+  std::optional<Function> find(const std::string& name, const char* kind,
+                               bool built_in = true) const {
     const Key key(name, has(name, Origin::user) || !built_in ? Origin::user : Origin::built_in);
     if (entries_.count(key) > 1) fail("two {}s are named {}", kind, name);
     if (!entries_.contains(key)) return {};
@@ -70,7 +73,8 @@ bool register_operator(const char* name, Origin origin, void (*algorithm)(Op&)) 
   return catalog().operators.add(name, origin, algorithm);
 }
 
-bool register_schedule(const char* name, Origin origin, bool gpu, void (*schedule)(Schedule&)) noexcept {
+bool register_schedule(const char* name, Origin origin, bool gpu,
+                       void (*schedule)(Schedule&)) noexcept {
   return (gpu ? catalog().gpu_schedules : catalog().cpu_schedules).add(name, origin, schedule);
 }
 
@@ -98,7 +102,8 @@ Recipe with_schedules(const std::string& name, std::function<void(Op&)> algorith
   // A built-in schedule knows nothing of a user's loops.
   const auto cpu = catalog().cpu_schedules.find(name, "CPU schedule", !is_users(name)),
              gpu = catalog().gpu_schedules.find(name, "GPU schedule", !is_users(name));
-  return {name, std::move(algorithm), cpu.value_or(nullptr), gpu.value_or(nullptr), gpu && *gpu == nullptr};
+  return {name, std::move(algorithm), cpu.value_or(nullptr), gpu.value_or(nullptr),
+          gpu && *gpu == nullptr};
 }
 
 Interface Recipe::interface() const {

@@ -107,7 +107,8 @@ halyard_status Jit::query_workspace(const halyard_context* given, const DLTensor
                                   : gpu_workspace(call, function, bytes);
 }
 
-halyard_status Jit::invoke(const halyard_context* given, const DLTensor* const* tensors, const void* params) {
+halyard_status Jit::invoke(const halyard_context* given, const DLTensor* const* tensors,
+                           const void* params) {
   runtime::RecentCall recent(form_of(forms_, params), tensors, params);
   HALYARD_TRY(recent.status());
   runtime::Call& call = recent.call();

@@ -30,7 +30,8 @@ class Jit {
 
   // As in a generated library. These throw only if there is no kernel for the call.
   runtime::Operator tables() const { return {forms_, {}}; }
-  halyard_status invoke(const halyard_context* context, const DLTensor* const* tensors, const void* params);
+  halyard_status invoke(const halyard_context* context, const DLTensor* const* tensors,
+                        const void* params);
   halyard_status query_workspace(const halyard_context* context, const DLTensor* const* tensors,
                                  size_t& bytes, const void* params);
 

@@ -10,7 +10,8 @@
 enum { TOKENS = 2048, HQ = 32, HK = 8, D = 128, ROUNDS = 21 };
 
 static int64_t q_shape[] = {TOKENS, HQ, D}, kv_shape[] = {TOKENS, HK, D}, index_shape[] = {TOKENS};
-static int64_t cache_shape[] = {TOKENS, HK, D}, table_shape[] = {TOKENS, D / 2}, weight_shape[] = {D};
+static int64_t cache_shape[] = {TOKENS, HK, D}, table_shape[] = {TOKENS, D / 2},
+               weight_shape[] = {D};
 static DLTensor q, k, v, weight, cosines, sines, k_cache, v_cache, positions;
 
 static void check(halyard_status status) {
@@ -20,7 +21,8 @@ static void check(halyard_status status) {
 }
 
 static void fused(void) {
-  check(llm_prepare_qkv(NULL, &q, &k, &v, &weight, &weight, &cosines, &sines, &k_cache, &v_cache, &positions, &positions, NULL));
+  check(llm_prepare_qkv(NULL, &q, &k, &v, &weight, &weight, &cosines, &sines, &k_cache, &v_cache,
+                        &positions, &positions, NULL));
 }
 
 static void separate(void) {
@@ -106,7 +108,8 @@ static double median(double* values) {
 int main(void) {
   q = allocate(kDLBfloat, 16, 3, q_shape), weight = allocate(kDLBfloat, 16, 1, weight_shape);
   k = allocate(kDLBfloat, 16, 3, kv_shape), v = allocate(kDLBfloat, 16, 3, kv_shape);
-  k_cache = allocate(kDLBfloat, 16, 3, cache_shape), v_cache = allocate(kDLBfloat, 16, 3, cache_shape);
+  k_cache = allocate(kDLBfloat, 16, 3, cache_shape),
+  v_cache = allocate(kDLBfloat, 16, 3, cache_shape);
   cosines = allocate(kDLFloat, 32, 2, table_shape), sines = allocate(kDLFloat, 32, 2, table_shape);
   positions = allocate(kDLInt, 64, 1, index_shape);
   for (int i = 0; i < TOKENS; ++i) ((int64_t*)positions.data)[i] = i;
@@ -124,7 +127,8 @@ int main(void) {
       one[i] = microseconds(fused, tokens > 1 ? 3 : 100);
       five[i] = microseconds(separate, tokens > 1 ? 3 : 100);
     }
-    printf("%4d tokens: %8.2f us fused, %8.2f us separate: %.2fx\n", tokens, median(one), median(five), median(five) / median(one));
+    printf("%4d tokens: %8.2f us fused, %8.2f us separate: %.2fx\n", tokens, median(one),
+           median(five), median(five) / median(one));
   }
   return difference <= 1.0f / 64 ? 0 : 1;
 }

@@ -15,7 +15,8 @@ void prepare_qkv(Op& op) {
   auto q = op.inout("q", "[S, Hq, D]");
   auto k = op.input("k", "[S, Hk, D]"), v = op.input("v", "[S, Hk, D]");
   auto q_weight = op.input("q_weight", "[D]"), k_weight = op.input("k_weight", "[D]");
-  auto cos = op.input("cos", "[P, D/2]", {.type = f32}), sin = op.input("sin", "[P, D/2]", {.type = f32});
+  auto cos = op.input("cos", "[P, D/2]", {.type = f32}),
+       sin = op.input("sin", "[P, D/2]", {.type = f32});
   auto k_cache = op.inout("k_cache", "[C, Hk, D]"), v_cache = op.inout("v_cache", "[C, Hk, D]");
   auto positions = op.indices("positions", "[S]", {.below = "P"});
   auto slots = op.indices("slots", "[S]", {.below = "C"});
@@ -25,7 +26,8 @@ void prepare_qkv(Op& op) {
 
   const auto turned = [&](const Op& scope, const Tensor& x, const Tensor& weight) {
     const Expr scale = inverse_rms(scope, x, row, op.dim("D"), eps)(row);
-    return rotate(x(row, i) * scale * weight(i), x(row, j) * scale * weight(j), cos(angle), sin(angle));
+    return rotate(x(row, i) * scale * weight(i), x(row, j) * scale * weight(j), cos(angle),
+                  sin(angle));
   };
   q(row, scatter(i, j)) = turned(op.scope("q_norm"), q, q_weight);
   k_cache(slot, scatter(i, j)) = turned(op.scope("k_norm"), k, k_weight);

@@ -60,7 +60,8 @@ class Checkpoint {
     const uint64_t length = *static_cast<uint64_t*>(memory);
     const Json header = Json::parse(rest.substr(0, length), nullptr, false);
     require(length <= rest.size() && header.is_object(), path + " is not a safetensors file");
-    for (const auto& item : header.items()) entries_[item.key()] = {item.value(), rest.substr(length)};
+    for (const auto& item : header.items())
+      entries_[item.key()] = {item.value(), rest.substr(length)};
   }
 
   // Each tensor's entry in its file's header, and all of that file's data.

@@ -33,8 +33,9 @@ std::unique_ptr<Device> open_device(const std::string& name, int threads) {
 }
 
 void run(const std::vector<std::string>& words) {
-  std::map<std::string, std::string> flags = {{"--dtype", "bf16"}, {"--device", "cpu"}, {"--threads", "0"},
-                                              {"--context", "2048"}, {"--steps", "256"}, {"--stop", ""}};
+  std::map<std::string, std::string> flags = {{"--dtype", "bf16"}, {"--device", "cpu"},
+                                              {"--threads", "0"},  {"--context", "2048"},
+                                              {"--steps", "256"},  {"--stop", ""}};
   require(words.size() % 2 == 1 && !words[0].starts_with("-"), kUsage);
   for (size_t i = 1; i < words.size(); i += 2) {
     require(flags.contains(words[i]), kUsage);
@@ -42,7 +43,8 @@ void run(const std::vector<std::string>& words) {
   }
   const auto count = [&](const std::string& flag, int least) {
     const std::vector<int64_t> given = numbers_in(flags[flag]);
-    require(given.size() == 1 && given[0] >= least && given[0] <= 1 << 20, flag + " is out of range");
+    require(given.size() == 1 && given[0] >= least && given[0] <= 1 << 20,
+            flag + " is out of range");
     return given[0];
   };
   const std::map<std::string, DLDataType> types = {{"f32", kF32}, {"f16", kF16}, {"bf16", kBf16}};

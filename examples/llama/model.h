@@ -19,7 +19,9 @@ class Model {
                         attention = layer + ".self_attn.";
       Layer& l = layers_.emplace_back();
       l.first_norm = load.plain(layer + ".input_layernorm.weight", {c_.hidden});
-      l.qkv = load.linear({{attention + "q_proj", q}, {attention + "k_proj", kv}, {attention + "v_proj", kv}}, c_.hidden);
+      l.qkv = load.linear(
+          {{attention + "q_proj", q}, {attention + "k_proj", kv}, {attention + "v_proj", kv}},
+          c_.hidden);
       if (checkpoint.has(attention + "q_norm.weight")) {
         l.q_norm = load.plain(attention + "q_norm.weight", {c_.head_dim});
         l.k_norm = load.plain(attention + "k_norm.weight", {c_.head_dim});
@@ -28,7 +30,8 @@ class Model {
       l.cache = device.empty({2 * c_.kv_heads, capacity, c_.head_dim}, dtype).swap(0, 1);
       l.out = load.linear({{attention + "o_proj", c_.hidden}}, q);
       l.second_norm = load.plain(layer + ".post_attention_layernorm.weight", {c_.hidden});
-      l.gate_up = load.linear({{mlp + "gate_proj", c_.inner}, {mlp + "up_proj", c_.inner}}, c_.hidden);
+      l.gate_up =
+          load.linear({{mlp + "gate_proj", c_.inner}, {mlp + "up_proj", c_.inner}}, c_.hidden);
       l.down = load.linear({{mlp + "down_proj", c_.hidden}}, c_.inner);
     }
     embeddings_ = load.plain("model.embed_tokens.weight", {c_.vocabulary, c_.hidden});
@@ -80,11 +83,14 @@ class Model {
   // `inputs_`, on the device, so a recording of one step serves for all.
   void forward(int64_t n) {
     const halyard_context* context = &device_.context;
-    const Tensor length = inputs_.slice(0, 0, 1), ids = inputs_.slice(0, 1, n), positions = inputs_.slice(0, 1 + n, n);
-    const Tensor residual = residual_.slice(0, 0, n), x = x_.slice(0, 0, n), qkv = qkv_.slice(0, 0, n),
-                 mixed = mixed_.slice(0, 0, n), gate_up = gate_up_.slice(0, 0, n);
+    const Tensor length = inputs_.slice(0, 0, 1), ids = inputs_.slice(0, 1, n),
+                 positions = inputs_.slice(0, 1 + n, n);
+    const Tensor residual = residual_.slice(0, 0, n), x = x_.slice(0, 0, n),
+                 qkv = qkv_.slice(0, 0, n), mixed = mixed_.slice(0, 0, n),
+                 gate_up = gate_up_.slice(0, 0, n);
     const Tensor heads = qkv.split(1, c_.heads + 2 * c_.kv_heads), q = heads.slice(1, 0, c_.heads),
-                 k = heads.slice(1, c_.heads, c_.kv_heads), kv = heads.slice(1, c_.heads, 2 * c_.kv_heads);
+                 k = heads.slice(1, c_.heads, c_.kv_heads),
+                 kv = heads.slice(1, c_.heads, 2 * c_.kv_heads);
     const Tensor gate = gate_up.slice(1, 0, c_.inner), up = gate_up.slice(1, c_.inner, c_.inner);
 
     auto norm = llm_rmsnorm_defaults();
@@ -93,7 +99,8 @@ class Model {
     auto attention = llm_attention_defaults();
     norm.eps = add_norm.eps = c_.eps;
     rope.positions = positions;
-    attention.causal = LLM_ATTENTION_CAUSAL_BOTTOM_RIGHT, attention.window = c_.window, attention.kv_len = length;
+    attention.causal = LLM_ATTENTION_CAUSAL_BOTTOM_RIGHT, attention.window = c_.window,
+    attention.kv_len = length;
     // A CPU's threads share out the keys better if there are no more than are used.
     const int64_t keys = device_.type == kDLCPU ? length_ : capacity_;
 
@@ -108,7 +115,8 @@ class Model {
       check(llm_rope_qk(context, q, k, cos_, sin_, &rope));
       check(llm_cache_write(context, l.cache, kv, positions, nullptr));
       const Tensor cached = l.cache.slice(0, 0, keys).split(0, 1);
-      check(llm_attention(context, q.split(0, 1), cached.slice(2, 0, c_.kv_heads), cached.slice(2, c_.kv_heads, c_.kv_heads),
+      check(llm_attention(context, q.split(0, 1), cached.slice(2, 0, c_.kv_heads),
+                          cached.slice(2, c_.kv_heads, c_.kv_heads),
                           mixed.split(1, c_.heads).split(0, 1), &attention));
       apply(l.out, mixed, x);
       check(llm_add_rmsnorm(context, x, residual, l.second_norm, x, residual, &add_norm));
@@ -131,13 +139,18 @@ class Model {
   // A query answers for all smaller shapes too. The other operators need less than these do.
   void reserve_workspace() {
     halyard_context& context = device_.context;
-    const auto outline = [&](const std::vector<int64_t>& shape) { return Tensor(shape, x_.dtype(), nullptr, device_.type); };
+    const auto outline = [&](const std::vector<int64_t>& shape) {
+      return Tensor(shape, x_.dtype(), nullptr, device_.type);
+    };
     const Tensor cached = outline({1, capacity_, c_.kv_heads, c_.head_dim});
     size_t most = 0, bytes = 0;
-    check(llm_attention_workspace(&context, outline({1, kChunk, c_.heads, c_.head_dim}), cached, cached, &most, nullptr));
-    for (const Linear* linear : {&layers_[0].qkv, &layers_[0].out, &layers_[0].gate_up, &layers_[0].down, &head_}) {
+    check(llm_attention_workspace(&context, outline({1, kChunk, c_.heads, c_.head_dim}), cached,
+                                  cached, &most, nullptr));
+    for (const Linear* linear :
+         {&layers_[0].qkv, &layers_[0].out, &layers_[0].gate_up, &layers_[0].down, &head_}) {
       const llm_linear_params params = linear->params();
-      check(llm_linear_workspace(&context, outline({kChunk, linear->weight.shape()[1]}), linear->weight, &bytes, &params));
+      check(llm_linear_workspace(&context, outline({kChunk, linear->weight.shape()[1]}),
+                                 linear->weight, &bytes, &params));
       most = std::max(most, bytes);
     }
     context.workspace = device_.allocate(context.workspace_size = most);

@@ -32,13 +32,17 @@ struct Config {
   host_rope_table_params rope_params(int64_t positions) const {
     host_rope_table_params p = host_rope_table_defaults();
     p.rotary_dim = head_dim, p.max_position = positions;
-    const std::map<Json, int64_t> types = {
-        {"default", HOST_ROPE_TABLE_ROPE_TYPE_DEFAULT}, {"linear", HOST_ROPE_TABLE_ROPE_TYPE_LINEAR},
-        {"llama3", HOST_ROPE_TABLE_ROPE_TYPE_LLAMA3}, {"yarn", HOST_ROPE_TABLE_ROPE_TYPE_YARN}};
-    const std::map<std::string, double*> reals = {
-        {"rope_theta", &p.rope_theta}, {"factor", &p.factor}, {"low_freq_factor", &p.low_freq_factor},
-        {"high_freq_factor", &p.high_freq_factor}, {"beta_fast", &p.beta_fast},
-        {"beta_slow", &p.beta_slow}, {"attention_factor", &p.attention_factor}};
+    const std::map<Json, int64_t> types = {{"default", HOST_ROPE_TABLE_ROPE_TYPE_DEFAULT},
+                                           {"linear", HOST_ROPE_TABLE_ROPE_TYPE_LINEAR},
+                                           {"llama3", HOST_ROPE_TABLE_ROPE_TYPE_LLAMA3},
+                                           {"yarn", HOST_ROPE_TABLE_ROPE_TYPE_YARN}};
+    const std::map<std::string, double*> reals = {{"rope_theta", &p.rope_theta},
+                                                  {"factor", &p.factor},
+                                                  {"low_freq_factor", &p.low_freq_factor},
+                                                  {"high_freq_factor", &p.high_freq_factor},
+                                                  {"beta_fast", &p.beta_fast},
+                                                  {"beta_slow", &p.beta_slow},
+                                                  {"attention_factor", &p.attention_factor}};
     for (const auto& [key, value] : rope.items()) {
       if ((key == "rope_type" || key == "type") && types.contains(value)) {
         p.rope_type = types.at(value);
@@ -86,7 +90,8 @@ class Loader {
   Linear linear(const Parts& parts, int64_t depth) {
     Linear made;
     const auto& [first, rows] = parts[0];
-    if (checkpoint_.has(first + ".bias")) made.bias = device_.upload(stack(parts, ".bias", {0}, dtype_));
+    if (checkpoint_.has(first + ".bias"))
+      made.bias = device_.upload(stack(parts, ".bias", {0}, dtype_));
     // Under f32, 16-bit weights are widened as they are read, which changes no result.
     const DLDataType stored = checkpoint_.tensor(first + ".weight", {rows, depth}).dtype();
     const Tensor weight = stack(parts, ".weight", {0, depth}, dtype_.bits == 32 ? stored : dtype_);
@@ -116,7 +121,8 @@ class Loader {
   }
 
   // Joins tensors along their first axis, whose size in `shape` is ignored.
-  Tensor stack(const Parts& parts, const char* suffix, std::vector<int64_t> shape, DLDataType dtype) {
+  Tensor stack(const Parts& parts, const char* suffix, std::vector<int64_t> shape,
+               DLDataType dtype) {
     std::vector<Tensor> pieces;
     int64_t rows = 0;
     for (const auto& [name, count] : parts) {
@@ -126,7 +132,8 @@ class Loader {
     shape[0] = std::exchange(rows, 0);
     const Tensor all = staged(shape, dtype);
     for (const Tensor& piece : pieces) {
-      check(host_copy(&device_.context, piece, all.slice(0, rows, piece.shape()[0]), nullptr), host_last_error);
+      check(host_copy(&device_.context, piece, all.slice(0, rows, piece.shape()[0]), nullptr),
+            host_last_error);
       rows += piece.shape()[0];
     }
     return all;

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "dsl/internal/text.h"
 #include "dsl/internal/signatures.h"
+#include "dsl/internal/text.h"
 
 namespace halyard::internal {
 namespace {

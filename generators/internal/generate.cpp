@@ -1,9 +1,9 @@
 // `halyard generate`.
 #include "dsl/internal/log.h"
+#include "dsl/internal/signatures.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/c_api.h"
 #include "generators/internal/commands.h"
-#include "dsl/internal/signatures.h"
 
 namespace halyard::internal {
 namespace {

@@ -1,8 +1,8 @@
 // `halyard list` and `halyard show`.
 #include "dsl/internal/log.h"
+#include "dsl/internal/signatures.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/commands.h"
-#include "dsl/internal/signatures.h"
 
 namespace halyard::internal {
 namespace {

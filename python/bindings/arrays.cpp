@@ -95,8 +95,13 @@ void Kind::fill(halyard_context& context, nb::handle like, bool cuda) const {
 const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool written) {
   if (nb::isinstance<Outline>(array)) {
     auto& outline = nb::cast<Outline&>(array);
-    tensor_ = {nullptr, {kDLCPU, 0}, static_cast<int>(outline.shape.size()), outline.dtype,
-               outline.shape.data(), nullptr, 0};
+    tensor_ = {nullptr,
+               {kDLCPU, 0},
+               static_cast<int>(outline.shape.size()),
+               outline.dtype,
+               outline.shape.data(),
+               nullptr,
+               0};
     return &tensor_;
   }
   const Kind& kind = Kind::of(array);
@@ -126,7 +131,8 @@ void Borrowed::import(nb::handle array, nb::handle title, bool written) {
     imported_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(array, imported_, false)) {
     throw nb::type_error(
-        say(fmt::format(" is of type {}, and DLPack cannot share it", nb::inst_name(array).c_str())).c_str());
+        say(fmt::format(" is of type {}, and DLPack cannot share it", nb::inst_name(array).c_str()))
+            .c_str());
   } else if (written) {
     throw nb::value_error(say(" is read-only").c_str());
   }

@@ -35,7 +35,8 @@ const Driver& driver() {
 
 // If anything fails here, the call fails too, and says why.
 PrimaryContext::PrimaryContext(const halyard_context& context, DLDevice device) {
-  if (device.device_type == kDLCPU || reinterpret_cast<uintptr_t>(context.cuda_stream) > kLastDefaultStream)
+  if (device.device_type == kDLCPU ||
+      reinterpret_cast<uintptr_t>(context.cuda_stream) > kLastDefaultStream)
     return;
   int handle = 0;
   void* primary = nullptr;

@@ -67,7 +67,7 @@ class Library final : public Engine {
 
  private:
   using Tensors = const DLTensor* const*;
-  const char *(*signatures_)(), *(*last_error_)();
+  const char* (*signatures_)(), *(*last_error_)();
   halyard_status (*call_)(int32_t, const halyard_context*, Tensors, const void*);
   halyard_status (*shapes_)(int32_t, Tensors, halyard_shape* const*, const void*);
   halyard_status (*workspace_)(int32_t, const halyard_context*, Tensors, size_t*, const void*);

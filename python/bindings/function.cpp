@@ -17,7 +17,8 @@ constexpr size_t kMaxArguments = runtime::kMaxTensors + runtime::kMaxParams;
 template <class... Args>
 [[noreturn]] void throw_python(PyObject* type, fmt::format_string<Args...> format, Args&&... args) {
   const std::string text = fmt::format(format, std::forward<Args>(args)...);
-  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  const nb::object message =
+      nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
   PyErr_SetObject(type, message.ptr());
   throw nb::python_error();
 }
@@ -25,7 +26,8 @@ template <class... Args>
 std::string text_of(nb::handle value) { return nb::str(value).c_str(); }
 
 [[noreturn]] void wrong_type(nb::handle title, nb::handle value, std::string_view expected) {
-  throw_python(PyExc_TypeError, "{} is of type {}, expected {}", text_of(title), nb::inst_name(value).c_str(), expected);
+  throw_python(PyExc_TypeError, "{} is of type {}, expected {}", text_of(title),
+               nb::inst_name(value).c_str(), expected);
 }
 
 int64_t to_integer(nb::handle title, nb::handle value) {
@@ -33,7 +35,8 @@ int64_t to_integer(nb::handle title, nb::handle value) {
   int overflow = 0;
   const int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  if (overflow != 0 || integer == HALYARD_UNSET_INT) throw_python(PyExc_ValueError, "{} is too large", text_of(title));
+  if (overflow != 0 || integer == HALYARD_UNSET_INT)
+    throw_python(PyExc_ValueError, "{} is too large", text_of(title));
   return integer;
 }
 
@@ -107,7 +110,8 @@ class Function::Call {
   void match(const nb::args& args, const nb::kwargs& kwargs) {
     const size_t most = f_.first_output_, outputs = f_.arguments_.size() - most;
     if (args.size() > most) {
-      throw_python(PyExc_TypeError, "{} takes at most {} positional arguments, and was given {}", f_.name_, most, args.size());
+      throw_python(PyExc_TypeError, "{} takes at most {} positional arguments, and was given {}",
+                   f_.name_, most, args.size());
     }
     for (size_t i = 0; i < args.size(); ++i) values_[i] = args[i];
     for (const auto [key, value] : kwargs) {
@@ -118,7 +122,8 @@ class Function::Call {
       size_t i = 0;
       while (i < most && PyUnicode_Compare(f_.arguments_[i].name.ptr(), key.ptr()) != 0) ++i;
       if (i == most) refuse_keyword(key);
-      if (values_[i].is_valid()) throw_python(PyExc_TypeError, "{} is given twice", text_of(f_.arguments_[i].title));
+      if (values_[i].is_valid())
+        throw_python(PyExc_TypeError, "{} is given twice", text_of(f_.arguments_[i].title));
       values_[i] = nb::borrow(value);
     }
   }
@@ -135,12 +140,14 @@ class Function::Call {
     std::vector<std::string> known;
     for (size_t i = 0; i < f_.first_output_; ++i) known.push_back(text_of(f_.arguments_[i].name));
     if (f_.first_output_ < f_.arguments_.size()) known.emplace_back("out");
-    throw_python(PyExc_TypeError, "{}: {}", f_.name_, internal::unknown("argument", text_of(key), known));
+    throw_python(PyExc_TypeError, "{}: {}", f_.name_,
+                 internal::unknown("argument", text_of(key), known));
   }
 
   void set_tensor(size_t i) {
     const Argument& argument = f_.arguments_[i];
-    const DLTensor* tensor = borrowed_.at(count_++).borrow(values_[i], argument.title, argument.role != Role::input);
+    const DLTensor* tensor =
+        borrowed_.at(count_++).borrow(values_[i], argument.title, argument.role != Role::input);
     if (argument.position >= 0) {
       tensors_.at(argument.position) = tensor;
     } else {
@@ -154,10 +161,12 @@ class Function::Call {
   void set_param(const Argument& argument, nb::handle value) {
     const bool listed = argument.length > 0 && is_sequence(value);
     if (listed && std::cmp_not_equal(nb::len(value), argument.length)) {
-      throw_python(PyExc_ValueError, "{} has {} values, expected an int or {}", text_of(argument.title), nb::len(value), argument.length);
+      throw_python(PyExc_ValueError, "{} has {} values, expected an int or {}",
+                   text_of(argument.title), nb::len(value), argument.length);
     }
     for (int i = 0; i < std::max(argument.length, 1); ++i)
-      words_.at(argument.word + i) = encode(argument, listed ? nb::object(value[i]) : nb::borrow(value));
+      words_.at(argument.word + i) =
+          encode(argument, listed ? nb::object(value[i]) : nb::borrow(value));
   }
 
   int64_t encode(const Argument& argument, nb::handle value) const {
@@ -168,20 +177,24 @@ class Function::Call {
     }
     if (argument.role == Role::choice) {
       if (!nb::isinstance<nb::str>(value))
-        wrong_type(argument.title, value, fmt::format("one of {}", fmt::join(argument.choices, ", ")));
+        wrong_type(argument.title, value,
+                   fmt::format("one of {}", fmt::join(argument.choices, ", ")));
       return internal::within(f_.name_, [&] {
         return internal::parse_choice(text_of(argument.name), text_of(value), argument.choices);
       });
     }
     // NumPy's bool is no int.
     if (argument.role == Role::boolean && PyIndex_Check(value.ptr()) == 0) {
-      if (text_of(nb::getattr(value, "dtype", nb::none())) != "bool") wrong_type(argument.title, value, "a bool");
+      if (text_of(nb::getattr(value, "dtype", nb::none())) != "bool")
+        wrong_type(argument.title, value, "a bool");
       return nb::bool_(value) ? 1 : 0;
     }
     return to_integer(argument.title, value);
   }
 
-  bool is_cuda() const { return device_.device_type == kDLCUDA || device_.device_type == kDLCUDAManaged; }
+  bool is_cuda() const {
+    return device_.device_type == kDLCUDA || device_.device_type == kDLCUDAManaged;
+  }
 
   Request request() const { return {f_.op_, is_cuda(), &context_, tensors_.data(), words_.data()}; }
 
@@ -195,11 +208,11 @@ class Function::Call {
     if (status == HALYARD_OK) return;
     const std::string_view message = f_.engine_->last_error();
     const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
-    throw_python(status == HALYARD_NO_MEMORY                 ? PyExc_MemoryError
-          : status == HALYARD_DEVICE_FAILED           ? PyExc_RuntimeError
-          : says(" has type ") || says(" of type ") ? PyExc_TypeError
-                                                      : PyExc_ValueError,
-          "{}", message);
+    throw_python(status == HALYARD_NO_MEMORY               ? PyExc_MemoryError
+                 : status == HALYARD_DEVICE_FAILED         ? PyExc_RuntimeError
+                 : says(" has type ") || says(" of type ") ? PyExc_TypeError
+                                                           : PyExc_ValueError,
+                 "{}", message);
   }
 
   const Function& f_;
@@ -224,10 +237,12 @@ Function::Function(std::shared_ptr<Engine> engine, int32_t op, nb::handle signat
   for (const char* list : {"arguments", "outputs"}) {
     first_output_ = arguments_.size();
     for (const nb::handle a : signature.attr(list)) {
-      const int role = internal::parse_choice("role", text_of(a.attr("role")),
-                                              {"input", "inout", "output", "real", "integer", "boolean", "choice"});
-      arguments_.push_back({a.attr("name"), nb::str("{}: {}").format(name_, a.attr("name")), static_cast<Role>(role),
-                            nb::cast<int>(a.attr("position")), nb::cast<int>(a.attr("word")), nb::cast<int>(a.attr("length")),
+      const int role = internal::parse_choice(
+          "role", text_of(a.attr("role")),
+          {"input", "inout", "output", "real", "integer", "boolean", "choice"});
+      arguments_.push_back({a.attr("name"), nb::str("{}: {}").format(name_, a.attr("name")),
+                            static_cast<Role>(role), nb::cast<int>(a.attr("position")),
+                            nb::cast<int>(a.attr("word")), nb::cast<int>(a.attr("length")),
                             nb::cast<std::vector<std::string>>(a.attr("choices"))});
     }
   }

@@ -7,7 +7,8 @@
 #include "python/bindings/function.h"
 #include "python/bindings/schedule.h"
 
-NB_MODULE(_core, module) {  // NOLINT(readability-identifier-naming, performance-unnecessary-value-param)
+NB_MODULE(_core,
+          module) {  // NOLINT(readability-identifier-naming, performance-unnecessary-value-param)
   using namespace halyard::python;
   using namespace nb::literals;
 
@@ -22,14 +23,18 @@ NB_MODULE(_core, module) {  // NOLINT(readability-identifier-naming, performance
   });
 
   nb::class_<Outline>(module, "Outline")
-      .def("__init__", [](Outline* self, std::vector<int64_t> shape, const std::string& dtype) {
-        new (self) Outline{std::move(shape), parse_dtype(dtype)};
-      }, "shape"_a, "dtype"_a);
+      .def(
+          "__init__",
+          [](Outline* self, std::vector<int64_t> shape, const std::string& dtype) {
+            new (self) Outline{std::move(shape), parse_dtype(dtype)};
+          },
+          "shape"_a, "dtype"_a);
   nb::class_<Engine>(module, "Engine").def("signatures", &Engine::signatures);
   module.def("built_in_engine", built_in_engine);
   module.def("open_library", open_library, "path"_a, "name"_a);
   nb::class_<Function>(module, "Function")
-      .def(nb::init<std::shared_ptr<Engine>, int32_t, nb::handle>(), "engine"_a, "op"_a, "signature"_a)
+      .def(nb::init<std::shared_ptr<Engine>, int32_t, nb::handle>(), "engine"_a, "op"_a,
+           "signature"_a)
       .def("__call__", &Function::call,
            nb::sig("def __call__(self, /, *args: object, **kwargs: object) -> typing.Any"))
       .def("_shapes", &Function::shapes);

@@ -30,7 +30,9 @@ struct Caster {
   template <class>
   using Cast = const T&;
   template <class>
-  static constexpr bool can_cast() { return true; }
+  static constexpr bool can_cast() {
+    return true;
+  }
   explicit operator const T&() { return *value; }
 
   // Makes the value from a Python object, if that is a From.
@@ -92,8 +94,12 @@ std::string printed(const T& value) {
 
 template <class Operation>
 void bind_arithmetic(nb::class_<BoxedSize>& size, const char* name, const char* reflected) {
-  size.def(name, [](const BoxedSize& a, const Size& b) { return Operation()(a.size, b); }, nb::is_operator());
-  size.def(reflected, [](const BoxedSize& a, int b) { return Operation()(Size(b), a.size); }, nb::is_operator());
+  size.def(
+      name, [](const BoxedSize& a, const Size& b) { return Operation()(a.size, b); },
+      nb::is_operator());
+  size.def(
+      reflected, [](const BoxedSize& a, int b) { return Operation()(Size(b), a.size); },
+      nb::is_operator());
 }
 
 void bind_parts(nb::module_& module) {
@@ -105,7 +111,8 @@ void bind_parts(nb::module_& module) {
   bind_arithmetic<std::multiplies<>>(size, "__mul__", "__rmul__");
   bind_arithmetic<std::divides<>>(size, "__floordiv__", "__rfloordiv__");
 
-  nb::class_<StageLoops>(module, "StageLoops", "One stage's loops. It stands for the stage's name too.")
+  nb::class_<StageLoops>(module, "StageLoops",
+                         "One stage's loops. It stands for the stage's name too.")
       .def("__getitem__", &StageLoops::operator[], "loop"_a)
       .def("loops", &StageLoops::loops, "Outermost first.")
       .def("__repr__", [](const StageLoops& stage) { return stage.text(); });
@@ -118,7 +125,9 @@ void bind_parts(nb::module_& module) {
 
 std::vector<Name> names_in(const nb::args& args) {
   std::vector<Name> names;
-  if (!nb::try_cast(args.size() == 1 && !nb::isinstance<nb::str>(args[0]) ? nb::object(args[0]) : nb::object(args), names))
+  if (!nb::try_cast(args.size() == 1 && !nb::isinstance<nb::str>(args[0]) ? nb::object(args[0])
+                                                                          : nb::object(args),
+                    names))
     throw nb::type_error("a loop's name is a str");
   return names;
 }
@@ -160,17 +169,27 @@ void bind_directives(nb::class_<Schedule>& s) {
       .def("gpu_lanes", overload_cast<N>(&S::gpu_lanes), "loop"_a)
       .def("gpu_lanes", overload_cast<N, Z>(&S::gpu_lanes), "loop"_a, "count"_a)
       .def("gpu_tile", overload_cast<N, Z>(&S::gpu_tile), "loop"_a, "threads"_a)
-      .def("gpu_tile", overload_cast<N, N, Z, Z>(&S::gpu_tile), "a"_a, "b"_a, "a_size"_a, "b_size"_a)
+      .def("gpu_tile", overload_cast<N, N, Z, Z>(&S::gpu_tile), "a"_a, "b"_a, "a_size"_a,
+           "b_size"_a)
       .def("gpu_pack", &S::gpu_pack, "loop"_a, "threads"_a)
       .def("gpu_spread", &S::gpu_spread, "loop"_a, "threads"_a, "each"_a = 1)
-      .def("store_in", [](S& self, N stage, const std::string& memory) {
-        self.store_in(stage, static_cast<Memory>(internal::parse_choice("memory", memory, {"registers", "shared"})));
-      }, "stage"_a, "memory"_a)
-      .def("compose", overload_cast<const S&, const std::string&>(&S::compose), "callee"_a, "scope"_a = "")
-      .def("compose", [](S& self, const nb::callable& callee, const std::string& scope) {
-        self.compose([&](S& scoped) { callee(S(scoped)); }, scope);
-      }, "callee"_a, "scope"_a = "",
-      nb::sig("def compose(self, callee: collections.abc.Callable[[Schedule], object], scope: str = '') -> None"));
+      .def(
+          "store_in",
+          [](S& self, N stage, const std::string& memory) {
+            self.store_in(stage, static_cast<Memory>(internal::parse_choice(
+                                     "memory", memory, {"registers", "shared"})));
+          },
+          "stage"_a, "memory"_a)
+      .def("compose", overload_cast<const S&, const std::string&>(&S::compose), "callee"_a,
+           "scope"_a = "")
+      .def(
+          "compose",
+          [](S& self, const nb::callable& callee, const std::string& scope) {
+            self.compose([&](S& scoped) { callee(S(scoped)); }, scope);
+          },
+          "callee"_a, "scope"_a = "",
+          nb::sig("def compose(self, callee: collections.abc.Callable[[Schedule], object], scope: "
+                  "str = '') -> None"));
 }
 
 }  // namespace
@@ -181,8 +200,12 @@ void bind_schedules(nb::module_& module) {
   nb::class_<Schedule> s(module, "Schedule", "A log of directives for one kernel.");
   s.def("get_loops", &Schedule::get_loops)
       .def("lanes", &Schedule::lanes)
-      .def("variant", overload_cast<Text, Text>(&Schedule::variant, nb::const_), "name"_a, "word"_a = "true")
-      .def("dtype", [](const Schedule& self, Text tensor) { return internal::name_of(self.dtype(tensor)); }, "tensor"_a)
+      .def("variant", overload_cast<Text, Text>(&Schedule::variant, nb::const_), "name"_a,
+           "word"_a = "true")
+      .def(
+          "dtype",
+          [](const Schedule& self, Text tensor) { return internal::name_of(self.dtype(tensor)); },
+          "tensor"_a)
       .def("registers", &Schedule::registers)
       .def("has_matrix_unit", &Schedule::has_matrix_unit)
       .def("matrix_rows", &Schedule::matrix_rows)
@@ -192,12 +215,17 @@ void bind_schedules(nb::module_& module) {
       .def("load", &Schedule::load, "text"_a, "source"_a = "schedule")
       .def("lowered", &Schedule::lowered)
       .def("assembly", &Schedule::assembly)
-      .def("build", [](const Schedule& self) {
-        return nb::module_::import_("halyard._operator").attr("only_operator")(engine_of(self.build()));
-      }, nb::sig("def build(self) -> halyard._operator.Operator"));
+      .def(
+          "build",
+          [](const Schedule& self) {
+            return nb::module_::import_("halyard._operator")
+                .attr("only_operator")(engine_of(self.build()));
+          },
+          nb::sig("def build(self) -> halyard._operator.Operator"));
   bind_directives(s);
 
-  module.def("customize", [](Text name, Text dtype, Text target, Text isa, const std::map<std::string, std::string>& variant,
+  module.def("customize", [](Text name, Text dtype, Text target, Text isa,
+                             const std::map<std::string, std::string>& variant,
                              const std::map<std::string, int>& knobs) {
     return customize(name, {internal::parse_dtype(dtype), target, isa, variant, knobs});
   });

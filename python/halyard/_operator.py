@@ -17,7 +17,9 @@ class Operator(_core.Function):
         self.__doc__ = signature.doc
         new = inspect.Parameter
         parameters = [
-            new(a.name, new.POSITIONAL_OR_KEYWORD, default=new.empty if a.is_required else a.default)
+            new(
+                a.name, new.POSITIONAL_OR_KEYWORD, default=new.empty if a.is_required else a.default
+            )
             for a in signature.arguments
         ]
         if signature.outputs:

@@ -14,7 +14,9 @@ HEADER = "from collections.abc import Sequence\nfrom typing import Any, Literal,
 
 def annotated(argument: Argument, tensor: str) -> str:
     scalars = {"real": "float", "integer": "int", "boolean": "bool"}
-    kind = scalars.get(argument.role, tensor if argument.is_tensor else f"Literal{argument.choices}")
+    kind = scalars.get(
+        argument.role, tensor if argument.is_tensor else f"Literal{argument.choices}"
+    )
     kind += " | Sequence[int]" if argument.length else ""
     if argument.is_required:
         return f"{argument.name}: {kind}"
@@ -39,7 +41,10 @@ def main(package: Path) -> None:
     core.put(_core)
     (package / "_core.pyi").write_text(core.get())
     signatures = [op._signature for op in built_in().values()]
-    for directory, preamble in (("", '_A = TypeVar("_A")\n'), ("torch", "from torch import Tensor\n")):
+    for directory, preamble in (
+        ("", '_A = TypeVar("_A")\n'),
+        ("torch", "from torch import Tensor\n"),
+    ):
         stubs = [stub(signature, bool(directory)) for signature in signatures]
         (package / directory / "_built_in.pyi").write_text("\n".join([HEADER, preamble, *stubs]))
 

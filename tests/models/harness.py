@@ -1,19 +1,14 @@
 """Compiles a model, and has check_model run it against float64."""
 
-import ctypes
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
 import safetensors.numpy
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from tests.support.machine import BUILD, ROOT, best_isa, halyard, has_driver, need, run
+from tests.support.machine import BUILD, best_isa, halyard, need, run
 
 # Shares of the largest value. Each result in between is rounded to 16 bits too.
 TOLERANCES = {"float32": 1e-5, "float16": 4e-3}

@@ -11,8 +11,7 @@ import torch
 
 from bench.models import networks
 from tests.models.harness import check, groups_in, save_case
-from tests.support.machine import TARGETS
-from tests.support.machine import BUILD, ROOT, best_isa, need, run
+from tests.support.machine import BUILD, ROOT, TARGETS, best_isa, need, run
 
 CONV, LINEAR = "conv2d.nchw_oihw_bias", "linear_bias"
 RESNET = {f"{CONV}_relu": 9, CONV: 12, "maxpool2d": 1, "pointwise": 8, "mean": 1, LINEAR: 1}

@@ -18,9 +18,14 @@ class Project:
             (self.source / ".".join(name.rsplit("_", 1))).write_text(text)
 
     def configure(self, prefix, status=0, **variables):
-        variables = {"CMAKE_PREFIX_PATH": prefix, "CMAKE_CXX_FLAGS": "-Wall -Wextra -Werror"} | variables
+        variables = {
+            "CMAKE_PREFIX_PATH": prefix,
+            "CMAKE_CXX_FLAGS": "-Wall -Wextra -Werror",
+        } | variables
         words = [f"-D{name}={value}" for name, value in variables.items()]
-        return run("cmake", "-S", self.source, "-B", self.binary, "-G", "Ninja", *words, status=status)
+        return run(
+            "cmake", "-S", self.source, "-B", self.binary, "-G", "Ninja", *words, status=status
+        )
 
     def build(self, status=0):
         return run("cmake", "--build", self.binary, status=status)

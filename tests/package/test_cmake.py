@@ -64,7 +64,9 @@ def test_an_operator_is_generated_and_is_called_in_process(prefix, tmp_path):
           s.build()({{"x", &x}, {"y", &x}});
           printf("%g %g", data[0], data[1]);
         }"""
-    project = Project(tmp_path, CMakeLists_txt=lists(body), leaky_cpp=LEAKY, app_c=CALLER, direct_cpp=direct)
+    project = Project(
+        tmp_path, CMakeLists_txt=lists(body), leaky_cpp=LEAKY, app_c=CALLER, direct_cpp=direct
+    )
     project.configure(prefix)
     project.build()
     assert run(project.binary / "app") == run(project.binary / "direct") == "-0.5 3"
@@ -86,9 +88,14 @@ def test_a_wrong_call_is_named(prefix, tmp_path, call, message):
 
 
 def for_aarch64():
-    if platform.machine() != "x86_64" or not all(map(shutil.which, ["aarch64-linux-gnu-g++", "qemu-aarch64"])):
+    if platform.machine() != "x86_64" or not all(
+        map(shutil.which, ["aarch64-linux-gnu-g++", "qemu-aarch64"])
+    ):
         pytest.skip("there is no cross compiler for AArch64, or no qemu-user")
-    compilers = {"CMAKE_C_COMPILER": "aarch64-linux-gnu-gcc", "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++"}
+    compilers = {
+        "CMAKE_C_COMPILER": "aarch64-linux-gnu-gcc",
+        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
+    }
     return {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": "aarch64"} | compilers
 
 
@@ -109,15 +116,24 @@ def test_every_operator_is_right_on_aarch64(prefix, tmp_path):
     project.source = ROOT / "tests" / "cross"
     project.configure(prefix, **for_aarch64())
     project.build()
-    assert "[  PASSED  ]" in run("env", f"HALYARD_TEST_LIBRARY={project.binary}/halyard_t/libt.so", *QEMU, project.binary / "operator_tests")
+    assert "[  PASSED  ]" in run(
+        "env",
+        f"HALYARD_TEST_LIBRARY={project.binary}/halyard_t/libt.so",
+        *QEMU,
+        project.binary / "operator_tests",
+    )
 
 
 @slow
 def test_fetch_content_brings_it_from_git(tmp_path):
     bring = f"include(FetchContent)\nFetchContent_Declare(Halyard GIT_REPOSITORY file://{ROOT} GIT_TAG {head()})"
     body = f"FetchContent_MakeAvailable(Halyard)\nhalyard_add_library(mine SOURCES leaky.cpp FLAGS {ISA})\n{APP}"
-    project = Project(tmp_path, CMakeLists_txt=lists(body, bring=bring), leaky_cpp=LEAKY, app_c=CALLER)
-    project.configure("", CMAKE_CXX_FLAGS="", HALYARD_CUDNN="OFF", Python_EXECUTABLE=ROOT / ".venv/bin/python")
+    project = Project(
+        tmp_path, CMakeLists_txt=lists(body, bring=bring), leaky_cpp=LEAKY, app_c=CALLER
+    )
+    project.configure(
+        "", CMAKE_CXX_FLAGS="", HALYARD_CUDNN="OFF", Python_EXECUTABLE=ROOT / ".venv/bin/python"
+    )
     project.build()
     assert run(project.binary / "app") == "-0.5 3"
 

@@ -25,11 +25,29 @@ def problem(dtype, size):
     torch.manual_seed(0)
     q, k, v = torch.randn(5, 8, size).to(dtype).split([4, 2, 2], 1)
     weights, caches = torch.randn(2, size).to(dtype), torch.randn(2, 7, 2, size).to(dtype)
-    tables, positions, slots = torch.randn(2, 9, size // 2), torch.randperm(9)[:5], torch.randperm(7)[:5]
-    names = ["q", "k", "v", "q_weight", "k_weight", "cos", "sin", "k_cache", "v_cache", "positions", "slots"]
+    tables, positions, slots = (
+        torch.randn(2, 9, size // 2),
+        torch.randperm(9)[:5],
+        torch.randperm(7)[:5],
+    )
+    names = [
+        "q",
+        "k",
+        "v",
+        "q_weight",
+        "k_weight",
+        "cos",
+        "sin",
+        "k_cache",
+        "v_cache",
+        "positions",
+        "slots",
+    ]
     tensors = dict(zip(names, [q, k, v, *weights, *tables, *caches, positions, slots], strict=True))
     q, k, v, weights, tables, caches = widened([q, k, v, weights, tables, caches])
-    q, k = (rope(rms(x, weight), *tables, positions) for x, weight in zip((q, k), weights, strict=True))
+    q, k = (
+        rope(rms(x, weight), *tables, positions) for x, weight in zip((q, k), weights, strict=True)
+    )
     caches[0, slots], caches[1, slots] = k, v
     return tensors, (q, *caches)
 
@@ -48,8 +66,20 @@ def test_it_matches_float64(project, target, tmp_path):
     need(target)
     for size in (128, 22):
         tensors, expected = problem(torch.float32, size)
-        safetensors.torch.save_file({k: t.contiguous().clone() for k, t in tensors.items()}, tmp_path / "in")
-        run(project.binary / "llm_generator", "run", "prepare_qkv", "in", "-o", "out", "--target", target, cwd=tmp_path)
+        safetensors.torch.save_file(
+            {k: t.contiguous().clone() for k, t in tensors.items()}, tmp_path / "in"
+        )
+        run(
+            project.binary / "llm_generator",
+            "run",
+            "prepare_qkv",
+            "in",
+            "-o",
+            "out",
+            "--target",
+            target,
+            cwd=tmp_path,
+        )
         found = safetensors.torch.load_file(tmp_path / "out")
         assert_close([found[name] for name in ("q", "k_cache", "v_cache")], expected)
 
@@ -59,6 +89,18 @@ def test_it_is_checked_and_tuned(project):
     run(generator, "check", "ops_manifest.yaml", **here)
     (project.source / "tuned.jsonl").touch()
     assert " 0 stale" in project.build()
-    run(generator, "tune", "--manifest", "ops_manifest.yaml", "--label", "*decode", "--trials", "2", "--records", "new.jsonl", **here)
+    run(
+        generator,
+        "tune",
+        "--manifest",
+        "ops_manifest.yaml",
+        "--label",
+        "*decode",
+        "--trials",
+        "2",
+        "--records",
+        "new.jsonl",
+        **here,
+    )
     records = [json.loads(line) for line in (project.source / "new.jsonl").read_text().splitlines()]
     assert [r["status"] for r in records[:-1]] == ["ok", "ok"]

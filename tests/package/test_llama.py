@@ -17,14 +17,21 @@ from tests.support.machine import need, run, slow
 
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0}
 LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
-YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 8192}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 4.0,
+    "original_max_position_embeddings": 8192,
+}
 
 
 @pytest.fixture(scope="module")
 def project(prefix, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("llama"), "llama")
     cuda = "ON" if shutil.which("nvcc") else "OFF"
-    project.configure(prefix, LLAMA_FLAGS=ISA, LLAMA_DTYPES="f32;bf16", LLAMA_CUDA=cuda, CMAKE_BUILD_TYPE="None")
+    project.configure(
+        prefix, LLAMA_FLAGS=ISA, LLAMA_DTYPES="f32;bf16", LLAMA_CUDA=cuda, CMAKE_BUILD_TYPE="None"
+    )
     project.build()
     return project
 
@@ -103,12 +110,21 @@ def test_it_stops_at_a_token_and_at_the_end_of_the_context(project, checkpoint):
 def test_a_fault_is_named(project, checkpoint, tmp_path, changes, cut, words, text, message):
     config = json.loads((checkpoint / "config.json").read_text()) | changes
     (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
-    (tmp_path / "model.safetensors").write_bytes((checkpoint / "model.safetensors").read_bytes()[: -cut or None])
+    (tmp_path / "model.safetensors").write_bytes(
+        (checkpoint / "model.safetensors").read_bytes()[: -cut or None]
+    )
     assert message in run(project.binary / "llama", tmp_path, *words, input=text, status=1)
 
 
-QUESTIONS = ["What is the capital of France?", "Write a poem about the sea.", "Explain gravity to a child."]
-QUESTIONS += ["Write a Python function that reverses a string.", "List five animals, and say where each lives."]
+QUESTIONS = [
+    "What is the capital of France?",
+    "Write a poem about the sea.",
+    "Explain gravity to a child.",
+]
+QUESTIONS += [
+    "Write a Python function that reverses a string.",
+    "List five animals, and say where each lives.",
+]
 
 
 @slow
@@ -123,4 +139,10 @@ def test_smollm2_gives_the_tokens_of_transformers(project):
     assert continued(project, directory, prompts, 64, "--dtype", "f32") == expected
     patched = halyard.torch.patch(copy.deepcopy(model))
     assert [greedy(patched, prompt, 64) for prompt in prompts] == expected
-    assert "Paris" in run(sys.executable, project.source / "chat.py", project.binary / "llama", directory, QUESTIONS[0])
+    assert "Paris" in run(
+        sys.executable,
+        project.source / "chat.py",
+        project.binary / "llama",
+        directory,
+        QUESTIONS[0],
+    )

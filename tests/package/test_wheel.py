@@ -27,7 +27,13 @@ def test_it_installs_and_does_its_job(tmp_path, source):
         pytest.skip("there is no wheel: ./run wheel")
     clean = {"cwd": tmp_path, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
     run(sys.executable, "-m", "venv", "env", **clean)
-    run("env/bin/pip", "install", "--no-compile", wheels[0] if source == "wheel" else f"git+file://{ROOT}", **clean)
+    run(
+        "env/bin/pip",
+        "install",
+        "--no-compile",
+        wheels[0] if source == "wheel" else f"git+file://{ROOT}",
+        **clean,
+    )
     run("env/bin/halyard", "generate", "rmsnorm", ISA, "--shared", "-o", "out", **clean)
     package = run("env/bin/python", "-c", JOB, **clean)
     assert str(ROOT) not in run("ldd", *tmp_path.glob("env/lib/*/site-packages/halyard/*.so"))

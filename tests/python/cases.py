@@ -39,7 +39,9 @@ def table(rotary_dim, max_position, rope_type, factor):
 
 def attend(q, k, v, bias=None, causal=None):
     q, k, v = (t.transpose(1, 2) for t in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v, bias, is_causal=bool(causal), enable_gqa=True).transpose(1, 2)
+    return F.scaled_dot_product_attention(
+        q, k, v, bias, is_causal=bool(causal), enable_gqa=True
+    ).transpose(1, 2)
 
 
 ROWS, ROW, HEADS, IMAGE, TABLE = (3, 5, 40), (40,), (2, 5, 4, 16), (1, 4, 7, 6), (9, 8)

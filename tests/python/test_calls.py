@@ -45,7 +45,9 @@ def test_tensors_of_16_bits_match_float64(name, dtype):
 
 def test_numpy_has_bfloat16_through_ml_dtypes():
     tensors, params, expected = case("rmsnorm", torch.bfloat16)
-    found = halyard.rmsnorm(*(t.float().numpy().astype(ml_dtypes.bfloat16) for t in tensors), **params)
+    found = halyard.rmsnorm(
+        *(t.float().numpy().astype(ml_dtypes.bfloat16) for t in tensors), **params
+    )
     assert found.dtype == ml_dtypes.bfloat16
     assert_close(torch.from_numpy(found.astype("f4")).bfloat16(), expected)
 
@@ -75,7 +77,10 @@ def test_inputs_may_be_read_only_reversed_or_empty():
 
 
 def test_the_signature_comes_from_the_definition():
-    assert str(inspect.signature(halyard.rmsnorm)) == "(x, weight, eps=1e-06, dim=-1, weight_offset=0.0, *, out=None)"
+    assert (
+        str(inspect.signature(halyard.rmsnorm))
+        == "(x, weight, eps=1e-06, dim=-1, weight_offset=0.0, *, out=None)"
+    )
     assert "weight_offset: added to the weight" in halyard.rmsnorm.__doc__
 
 

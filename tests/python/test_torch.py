@@ -73,7 +73,9 @@ def test_one_compiled_graph_serves_every_length():
         with torch.compiler.set_stance(stance):
             found, expected = compiled(*tensors), block(*theirs, *wide)
         assert_close((found, tensors[-1]), (expected, wide[-1]))
-        assert_close(*(torch.autograd.grad(y.square().sum(), a) for y, a in ((found, x), (expected, wide_x))))
+        assert_close(
+            *(torch.autograd.grad(y.square().sum(), a) for y, a in ((found, x), (expected, wide_x)))
+        )
 
 
 def calls_in(work):
@@ -82,7 +84,9 @@ def calls_in(work):
     return {e.key: e.count for e in profile.key_averages() if e.key.startswith("halyard::")}
 
 
-@pytest.mark.parametrize(("family", "norms"), [("llama", 5), ("mistral", 5), ("qwen2", 5), ("qwen3", 9), ("gemma", 5)])
+@pytest.mark.parametrize(
+    ("family", "norms"), [("llama", 5), ("mistral", 5), ("qwen2", 5), ("qwen3", 9), ("gemma", 5)]
+)
 def test_a_patched_model_matches_float64(family, norms):
     model = tiny_model(family)
     reference = copy.deepcopy(model).double()
@@ -97,7 +101,9 @@ def test_a_patched_model_matches_float64(family, norms):
     results = []
     for each in (model, reference.double()):
         logits = each(ids, position_ids=positions, attention_mask=torch.ones_like(ids)).logits
-        results.append((logits, *torch.autograd.grad(logits.square().mean(), list(each.parameters()))))
+        results.append(
+            (logits, *torch.autograd.grad(logits.square().mean(), list(each.parameters())))
+        )
     assert_close(results[0][0], results[1][0])
     assert_close(*(torch.cat([g.flatten() for g in result[1:]]) for result in results))
 
@@ -110,8 +116,13 @@ def test_a_patched_model_is_compiled_copied_and_saved(tmp_path):
         compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
         assert_close(compiled(ids).logits, expected)
         for each in (compiled, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-            assert calls_in(lambda each=each: each(ids)) == {"halyard::rmsnorm": 5, "halyard::rope": 4}
-        assert_close(transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(ids).logits, expected)
+            assert calls_in(lambda each=each: each(ids)) == {
+                "halyard::rmsnorm": 5,
+                "halyard::rope": 4,
+            }
+        assert_close(
+            transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(ids).logits, expected
+        )
 
 
 def test_parts_that_only_look_alike_are_left_alone():

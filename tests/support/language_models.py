@@ -7,7 +7,12 @@ import transformers
 def tiny_model(family, **changes):
     """Its weights are large enough for every part to matter."""
     sizes = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2, "vocab_size": 96}
-    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": None}
+    sizes |= {
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "pad_token_id": None,
+    }
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **sizes | changes)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()

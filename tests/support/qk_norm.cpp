@@ -1,4 +1,5 @@
-// An operator from outside Halyard: RMSNorm over each head of the queries and the keys, as in Qwen3.
+// An operator from outside Halyard: RMSNorm over each head of the queries and the keys, as in
+// Qwen3.
 #include "dsl/halyard.h"
 #include "ops/norm.h"
 #include "schedules/gpu_recipes.h"

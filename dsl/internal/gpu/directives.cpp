@@ -86,7 +86,8 @@ Places gpu_spread(Nest& nest, const Place& loop, int threads, int each) {
 }
 
 Places gpu_pack(Nest& nest, const Place& loop, int threads) {
-  const Expr inside = ir::simplify(max(gpu::threads_inside(nest, loop), gpu::threads_to_come(nest, nest.stage(loop.stage))));
+  const Expr inside = ir::simplify(
+      max(gpu::threads_inside(nest, loop), gpu::threads_to_come(nest, nest.stage(loop.stage))));
   Places parts = split_by(nest, loop, ir::simplify(max(usable_threads(nest, threads) / inside, 1)));
   gpu_blocks(nest, parts[0]);
   bind(nest, parts[1], Level::Kind::threads);

@@ -68,8 +68,9 @@ Expr threads_to_come(const Nest& nest, const Stage& consumer) {
   Expr most = 1;
   for (const Stage& stage : nest.stages) {
     const auto has = [&](auto test) { return std::ranges::any_of(stage.levels, test); };
-    if (!stage.at && nest.depends_on(consumer, stage) &&
-        !has([](const Level& l) { return l.kind == Level::Kind::blocks || (l.is_threads() && !l.reduces); }))
+    if (!stage.at && nest.depends_on(consumer, stage) && !has([](const Level& l) {
+          return l.kind == Level::Kind::blocks || (l.is_threads() && !l.reduces);
+        }))
       most = max(most, threads_from(nest, stage, 0));
   }
   return most;

@@ -4,7 +4,8 @@
 asm(".pushsection .rodata\n"
     ".globl halyard_manifest\n"
     ".hidden halyard_manifest\n"
-    "halyard_manifest: .incbin \"" HALYARD_MANIFEST "\"\n"
+    "halyard_manifest: .incbin \"" HALYARD_MANIFEST
+    "\"\n"
     ".byte 0\n"
     ".popsection\n");
 extern "C" [[gnu::visibility("hidden")]] const char halyard_manifest[];

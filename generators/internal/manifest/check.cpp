@@ -11,7 +11,8 @@ struct Loaded {
   explicit Loaded(const std::string& given)
       : path(given.empty() ? "Halyard's manifest" : given),
         faults(path),
-        manifest(parse_manifest(given.empty() ? built_in_manifest() : read_file(path, kMaxManifestBytes), faults)) {}
+        manifest(parse_manifest(
+            given.empty() ? built_in_manifest() : read_file(path, kMaxManifestBytes), faults)) {}
 
   // Notes every fault of the entry. Its signature is kept only if it fits the operator's.
   std::optional<Interface> find(Entry& entry) {

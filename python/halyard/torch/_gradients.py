@@ -22,7 +22,9 @@ def rope(ctx: Any, dy: torch.Tensor) -> tuple[Any, ...]:
     if any(ctx.needs_input_grad[1:]):
         raise NotImplementedError("halyard.torch.rope has no gradient for cos and sin")
     interleaved, inverse, head_dim = ctx.params
-    return OPERATORS["rope"](dy, *ctx.saved_tensors, interleaved, not inverse, head_dim), *[None] * 6
+    return OPERATORS["rope"](dy, *ctx.saved_tensors, interleaved, not inverse, head_dim), *[
+        None
+    ] * 6
 
 
 def rope_2d(ctx: Any, dy: torch.Tensor) -> tuple[Any, ...]:
@@ -37,7 +39,9 @@ def register(name: str, backward: Callable[..., Any], saved: slice = slice(0, 0)
         ctx.save_for_backward(*inputs[saved])
         ctx.params = inputs[saved.stop :] if saved.stop else ()
 
-    torch.library.register_autograd(OPERATORS[name], backward, setup_context=setup_context, lib=LIBRARY)
+    torch.library.register_autograd(
+        OPERATORS[name], backward, setup_context=setup_context, lib=LIBRARY
+    )
 
 
 def refusal(name: str) -> Callable[..., Any]:

@@ -24,7 +24,12 @@ def suits(x: torch.Tensor) -> bool:
 
 
 def sample(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)), dtype=torch.float32, device="cpu")
+    return torch.randn(
+        shape,
+        generator=torch.Generator().manual_seed(sum(shape)),
+        dtype=torch.float32,
+        device="cpu",
+    )
 
 
 def agrees(attempt: Callable[[], torch.Tensor], expected: torch.Tensor) -> bool:
@@ -84,7 +89,9 @@ def rope_in_place_of(original: Function) -> Function:
         batch, tokens, width = cos.shape
         dtype = cos.dtype if cos.dtype == q.dtype == k.dtype else torch.float32
         cos, sin = (t[..., : width // 2].flatten(0, 1).to(dtype) for t in (cos, sin))
-        rows = torch.arange(batch * tokens, device=q.device).view(batch, tokens) if batch > 1 else None
+        rows = (
+            torch.arange(batch * tokens, device=q.device).view(batch, tokens) if batch > 1 else None
+        )
         return tuple(rope(x.transpose(1, 2), cos, sin, rows).transpose(1, 2) for x in (q, k))
 
     return apply
