@@ -65,16 +65,16 @@ def llama_cpp(model: Path, flash: str, threads: int) -> Rates:
     return rates("-p", len(PROMPT), "-n", STEPS) + rates("-p", 0, "-n", STEPS, "-d", len(PROMPT))
 
 
-@torch.inference_mode()
 def transformers(model: torch.nn.Module) -> Rates:
     """A bare loop, since generate() has costs of its own."""
     rates = []
     for prompt in (PROMPT[:1], PROMPT):
-        start = time.perf_counter()
-        result = model(torch.tensor([prompt]), logits_to_keep=1)
-        first = time.perf_counter()
-        for _ in range(STEPS):
-            result = model(result.logits.argmax(-1), cache=result.cache)
+        with torch.inference_mode():
+            start = time.perf_counter()
+            result = model(torch.tensor([prompt]), logits_to_keep=1)
+            first = time.perf_counter()
+            for _ in range(STEPS):
+                result = model(result.logits.argmax(-1), cache=result.cache)
         rates.append(STEPS / (time.perf_counter() - first))
     return [len(PROMPT) / (first - start), *rates]
 

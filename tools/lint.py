@@ -92,12 +92,12 @@ def tidy(path: Path, flags: list[str] | None) -> bool:
 
 def example_headers() -> list[bool]:
     """Generates what the examples include, for whichever target is quick."""
-    program, quick = BUILD / "tests" / "custom_op_generator", ["--isa", "baseline", "-o", LINT]
-    llm = "add_rmsnorm argmax attention cache_write embedding linear rmsnorm rope rope_qk rope_table silu_mul"
+    program = BUILD / "tests" / "custom_op_generator"
+    quick = ["--isa", "baseline", "-o", str(LINT)]
+    llm = "add_rmsnorm argmax attention cache_write embedding linear rmsnorm rope rope_qk"
+    llm += " rope_table silu_mul --own --name llm --target cuda"
     return [
-        passes(
-            program, "generate", *llm.split(), "--own", "--name", "llm", "--target", "cuda", *quick
-        ),
+        passes(program, "generate", *llm.split(), *quick),
         passes(program, "generate", "copy", "rope_table", "--name", "host", *quick),
         passes(program, "compile", "tests/fuzz/seeds/onnx/conv", "--name", "resnet", *quick),
     ]

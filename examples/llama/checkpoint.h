@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 
 // In Transformers' configurations, null means the same as leaving a key out.
 template <class T>
-T get(const Json& object, const char* key, T fallback) {
+T get(const Json& object, const char* key, const T& fallback) {
   return object.contains(key) && !object[key].is_null() ? object[key].get<T>() : fallback;
 }
 

@@ -1,5 +1,6 @@
 """What DLPack leaves to each framework: making arrays, and whose threads or stream to use."""
 
+import contextlib
 import ctypes
 import operator
 import sys
@@ -69,8 +70,8 @@ class Torch(Kind):
         self.torch = torch
         self.touch = torch.autograd.graph.increment_version
         library = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
-        if library.exists():
-            function = getattr(ctypes.CDLL(str(library)), "torch_parallel_for", None)
+        with contextlib.suppress(OSError, AttributeError):
+            function = ctypes.CDLL(str(library)).torch_parallel_for
             self.parallel_for = ctypes.cast(function, ctypes.c_void_p).value or 0
 
     def admit(self, array: Any, title: str, written: bool) -> None:
