@@ -9,7 +9,7 @@ import torch
 
 from tests.package.projects import ISA, Project
 from tests.python.cases import assert_close, rms, rope, widened
-from tests.support.machine import TARGETS, need, run
+from tests.support.machine import ROOT, TARGETS, need, run, samples
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,11 @@ def problem(dtype, size):
     )
     caches[0, slots], caches[1, slots] = k, v
     return tensors, (q, *caches)
+
+
+def test_the_tutorial_quotes_it():
+    source = "".join(file.read_text() for file in (ROOT / "examples" / "custom_op").glob("*.*"))
+    assert [text for text in samples("tutorial.md", "c", "cpp", "cmake") if text not in source] == []
 
 
 def test_it_agrees_with_the_separate_calls(project):

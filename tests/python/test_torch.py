@@ -10,6 +10,7 @@ import transformers
 
 from tests.python.cases import CASES, assert_close, case, rms, rope, rope_2d, widened
 from tests.support.language_models import tiny_model
+from tests.support.machine import samples
 
 GRADIENTS = {"rmsnorm": 2, "rope": 1, "rope_2d": 1}  # for so many of the first tensors
 
@@ -130,3 +131,9 @@ def test_parts_that_only_look_alike_are_left_alone():
     assert calls_in(lambda: model(torch.zeros(1, 3).long())) == {"halyard::rmsnorm": 5}
     with pytest.raises(ValueError, match="Linear has no RMSNorm"):
         halyard.torch.patch(torch.nn.Linear(2, 2))
+
+
+def test_the_manuals_samples_run():
+    names = {}
+    exec("".join(samples("python.md", "python")), names)
+    assert names["y"].shape == (5, 8, 64) and (names["y"][0] == 1).all()

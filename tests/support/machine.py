@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -23,6 +24,14 @@ def run(*command, status=0, **options):
 
 def halyard(*arguments, **options):
     return run(BUILD / "halyard", *arguments, **options)
+
+
+def samples(page, *languages):
+    """The blocks of code on a page of the manual."""
+    text = (ROOT / "docs" / page).read_text()
+    found = re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert found
+    return found
 
 
 def best_isa():
