@@ -37,6 +37,7 @@ NB_MODULE(_core,
            "signature"_a)
       .def("__call__", &Function::call,
            nb::sig("def __call__(self, /, *args: object, **kwargs: object) -> typing.Any"))
-      .def("_shapes", &Function::shapes, nb::sig("def _shapes(self, /, *args: object, **kwargs: object) -> list[typing.Any]"));
+      .def("_shapes", &Function::shapes,
+           nb::sig("def _shapes(self, /, *args: object, **kwargs: object) -> list[typing.Any]"));
   bind_schedules(module);
 }

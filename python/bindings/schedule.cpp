@@ -141,8 +141,12 @@ void bind_directives(nb::class_<Schedule>& s) {
       .def("split", &S::split, "loop"_a, "factor"_a)
       .def("split_into", &S::split_into, "loop"_a, "parts"_a)
       .def("tile", &S::tile, "a"_a, "b"_a, "a_size"_a, "b_size"_a)
-      .def("fuse", [](S& self, const nb::args& loops) { return self.fuse(names_in(loops)); }, nb::sig("def fuse(self, *loops: str | StageLoops) -> str"))
-      .def("reorder", [](S& self, const nb::args& loops) { self.reorder(names_in(loops)); }, nb::sig("def reorder(self, *loops: str | StageLoops) -> None"))
+      .def(
+          "fuse", [](S& self, const nb::args& loops) { return self.fuse(names_in(loops)); },
+          nb::sig("def fuse(self, *loops: str | StageLoops) -> str"))
+      .def(
+          "reorder", [](S& self, const nb::args& loops) { self.reorder(names_in(loops)); },
+          nb::sig("def reorder(self, *loops: str | StageLoops) -> None"))
       .def("unroll", overload_cast<N>(&S::unroll), "loop"_a)
       .def("unroll", overload_cast<N, Z>(&S::unroll), "loop"_a, "count"_a)
       .def("vectorize", overload_cast<N>(&S::vectorize), "loop"_a)

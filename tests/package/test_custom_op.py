@@ -54,7 +54,9 @@ def problem(dtype, size):
 
 def test_the_tutorial_quotes_it():
     source = "".join(file.read_text() for file in (ROOT / "examples" / "custom_op").glob("*.*"))
-    assert [text for text in samples("tutorial.md", "c", "cpp", "cmake") if text not in source] == []
+    assert [
+        text for text in samples("tutorial.md", "c", "cpp", "cmake") if text not in source
+    ] == []
 
 
 def test_it_agrees_with_the_separate_calls(project):
