@@ -1,4 +1,5 @@
 // A library's threads, and its caller's.
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -107,9 +108,8 @@ TEST_F(Threads, ThePoolSurvivesManyShortCallsAndSleeps) {
 }
 
 TEST_F(Threads, CallsWorkAfterAForkInTheMiddleOfAnother) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer cannot follow threads that start after a fork";
-#endif
+  if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr)
+    GTEST_SKIP() << "ThreadSanitizer cannot follow threads that start after a fork";
   Arguments busy = library.prepare(problem), child = library.prepare(problem);
   busy.context = child.context = on(3);
   ASSERT_EQ(library.call(busy), HALYARD_OK);
