@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM
 
 from bench import ggml_build, timing
@@ -81,8 +81,9 @@ def transformers(model: torch.nn.Module) -> Rates:
 
 def measure(arguments: argparse.Namespace) -> dict[str, Rates]:
     """Prints a table, and returns each contender's medians."""
-    files = ["*.json", "model.safetensors", "merges.txt"]
-    checkpoint, threads = snapshot_download(MODEL, allow_patterns=files), arguments.threads
+    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    paths = [Path(hf_hub_download(MODEL, name)) for name in files]
+    checkpoint, threads = str(paths[0].parent), arguments.threads
     torch.set_num_threads(threads)
     eager = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.bfloat16)
     transformers(eager)

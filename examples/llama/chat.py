@@ -2,14 +2,29 @@
 
 import argparse
 import contextlib
+import json
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from transformers import AutoTokenizer
+
+
+def directory_of(model: str) -> Path:
+    """Fetches the files by name, since not every mirror of the Hub can list them."""
+    if Path(model).is_dir():
+        return Path(model)
+    try:
+        index = Path(hf_hub_download(model, "model.safetensors.index.json"))
+        weights = set(json.loads(index.read_bytes())["weight_map"].values())
+    except EntryNotFoundError:
+        weights = {"model.safetensors"}
+    paths = [hf_hub_download(model, name) for name in ("config.json", *weights)]
+    return Path(paths[0]).parent
 
 
 def tokens_from(stream: IO[str]) -> Iterator[int]:
@@ -28,19 +43,16 @@ def main() -> int:
     parser.add_argument("model", help="a directory, or a name on the Hugging Face Hub")
     parser.add_argument("prompt")
     arguments, flags = parser.parse_known_args()
-    model = arguments.model
-    if not Path(model).is_dir():
-        files = ["*.json", "*.jinja", "model*.safetensors", "merges.txt"]
-        model = snapshot_download(model, allow_patterns=files)
 
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    model = directory_of(arguments.model)
+    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     if tokenizer.chat_template:
         chat = [{"role": "user", "content": arguments.prompt}]
         prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     else:
         prompt = tokenizer.encode(arguments.prompt)
 
-    command = [arguments.program, model, "--stop", str(tokenizer.eos_token_id), *flags]
+    command = [arguments.program, str(model), "--stop", str(tokenizer.eos_token_id), *flags]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as llama:
         assert llama.stdin and llama.stdout and llama.stderr

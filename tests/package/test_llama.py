@@ -9,8 +9,8 @@ import halyard.torch
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 
+from examples.llama.chat import directory_of
 from tests.package.projects import ISA, Project
 from tests.support.language_models import greedy, tiny_model
 from tests.support.machine import need, run, slow
@@ -129,9 +129,8 @@ QUESTIONS += [
 
 @slow
 def test_smollm2_gives_the_tokens_of_transformers(project):
-    files = ["*.json", "model.safetensors", "merges.txt"]
-    directory = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(directory)
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    directory, tokenizer = directory_of(name), transformers.AutoTokenizer.from_pretrained(name)
     chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
     model = transformers.AutoModelForCausalLM.from_pretrained(directory, dtype=torch.float32)
@@ -143,6 +142,6 @@ def test_smollm2_gives_the_tokens_of_transformers(project):
         sys.executable,
         project.source / "chat.py",
         project.binary / "llama",
-        directory,
+        name,
         QUESTIONS[0],
     )
