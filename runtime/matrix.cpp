@@ -50,6 +50,10 @@ struct PlainVectors {
 
 struct PlainTiles {
   template <int kTile>
+  void zero() {
+    tiles[kTile] = {};
+  }
+  template <int kTile>
   void load(const void* from, int64_t stride) {
     for (int i = 0; i < kHalf; ++i)
       PlainVectors::load(tiles[kTile][i], static_cast<const char*>(from) + (i * stride));
@@ -93,16 +97,10 @@ struct RealVectors {
 
 // In assembly, since GCC's intrinsics take no template's constant, nor say that they read memory.
 struct RealTiles {
-  RealTiles() {
-    // Palette 1; eight tiles of 16 rows of 64 bytes.
-    alignas(64) std::array<uint8_t, 64> config = {1};
-    for (size_t tile = 0; tile < 8; ++tile) config[16 + (2 * tile)] = 64, config[48 + tile] = kHalf;
-    asm volatile("ldtilecfg %0" ::"m"(config));
+  template <int kTile>
+  static void zero() {
+    asm volatile("tilezero %%tmm%c0" ::"i"(kTile));
   }
-  ~RealTiles() { asm volatile("tilerelease"); }
-  RealTiles(const RealTiles&) = delete;
-  RealTiles& operator=(const RealTiles&) = delete;
-
   template <int kTile>
   static void load(const void* from, int64_t stride) {
     asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
@@ -117,28 +115,49 @@ struct RealTiles {
   }
 };
 
-template <class Unit>
-int32_t product_in_vectors(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
-                           const uint16_t* b, int32_t depth) {
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attributes
-  typename Unit::Vector sums[kDotRows][2], left, right;
-#pragma GCC unroll 16
-  for (int i = 0; i < 2 * kDotRows; ++i)
-    Unit::load(sums[i / 2][i % 2], c + (i / 2 * c_stride) + (i % 2 * kHalf));
-  const auto step = [&](int64_t k, size_t elements) {
-    Unit::load(left, b + (k * kMatrixTile));
-    Unit::load(right, b + (k * kMatrixTile) + kMatrixTile);
-    if (elements == 1) Unit::keep_low_halves(left), Unit::keep_low_halves(right);
-#pragma GCC unroll 8
-    for (int i = 0; i < kDotRows; ++i) {
-      uint32_t pair = 0;
-      std::memcpy(&pair, a + (i * a_stride) + k, 2 * elements);
-      Unit::add_dots(sums[i][0], pair, left);
-      Unit::add_dots(sums[i][1], pair, right);
+// All that a tile's sums are made of.
+struct Terms {
+  const uint16_t* a;
+  int64_t a_stride;
+  const uint16_t* b;
+  int32_t depth;
+  const TileRepeats& repeats;
+
+  void each_repeat(const auto& add) const {
+    const auto& [outer, inner] = repeats;
+    for (int64_t i = 0; i < outer.count; ++i) {
+      for (int64_t j = 0; j < inner.count; ++j)
+        add(a + (i * outer.a_step) + (j * inner.a_step),
+            b + (i * outer.b_step) + (j * inner.b_step));
     }
-  };
-  for (int64_t k = 0; k + 1 < depth; k += 2) step(k, 2);
-  if (depth % 2 == 1) step(depth - 1, 1);
+  }
+};
+
+template <class Unit>
+int32_t product_in_vectors(float* c, int64_t c_stride, bool from_zero, const Terms& terms) {
+  const int64_t a_stride = terms.a_stride, depth = terms.depth;
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attributes
+  typename Unit::Vector sums[kDotRows][2] = {}, left, right;
+#pragma GCC unroll 16
+  for (int i = 0; i < 2 * kDotRows; ++i) {
+    if (!from_zero) Unit::load(sums[i / 2][i % 2], c + (i / 2 * c_stride) + (i % 2 * kHalf));
+  }
+  terms.each_repeat([&](const uint16_t* a, const uint16_t* b) {
+    const auto step = [&](int64_t k, size_t elements) {
+      Unit::load(left, b + (k * kMatrixTile));
+      Unit::load(right, b + (k * kMatrixTile) + kMatrixTile);
+      if (elements == 1) Unit::keep_low_halves(left), Unit::keep_low_halves(right);
+#pragma GCC unroll 8
+      for (int i = 0; i < kDotRows; ++i) {
+        uint32_t pair = 0;
+        std::memcpy(&pair, a + (i * a_stride) + k, 2 * elements);
+        Unit::add_dots(sums[i][0], pair, left);
+        Unit::add_dots(sums[i][1], pair, right);
+      }
+    };
+    for (int64_t k = 0; k + 1 < depth; k += 2) step(k, 2);
+    if (depth % 2 == 1) step(depth - 1, 1);
+  });
 #pragma GCC unroll 16
   for (int i = 0; i < 2 * kDotRows; ++i)
     Unit::store(c + (i / 2 * c_stride) + (i % 2 * kHalf), sums[i / 2][i % 2]);
@@ -147,14 +166,14 @@ int32_t product_in_vectors(float* c, int64_t c_stride, const uint16_t* a, int64_
 
 // Four tiles hold the sums, two hold 32 of a's columns, and two as many of b's rows.
 template <class Unit>
-int32_t product_in_tiles(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
-                         const uint16_t* b, int32_t depth) {
+int32_t product_in_tiles(float* c, int64_t c_stride, bool from_zero, const Terms& terms) {
+  const int64_t a_stride = terms.a_stride, depth = terms.depth;
   Unit unit;
-  float* const lower = c + (kHalf * c_stride);
-  unit.template load<0>(c, 4 * c_stride);
-  unit.template load<1>(c + kHalf, 4 * c_stride);
-  unit.template load<2>(lower, 4 * c_stride);
-  unit.template load<3>(lower + kHalf, 4 * c_stride);
+  const auto each_quarter = [&](const auto& f) {
+    float* const lower = c + (kHalf * c_stride);
+    f.template operator()<0>(c), f.template operator()<1>(c + kHalf);
+    f.template operator()<2>(lower), f.template operator()<3>(lower + kHalf);
+  };
   const auto step = [&](const uint16_t* rows, int64_t stride, const uint16_t* pairs) {
     unit.template load<4>(rows, 2 * stride);
     unit.template load<6>(pairs, 2 * kPairRow);
@@ -165,9 +184,15 @@ int32_t product_in_tiles(float* c, int64_t c_stride, const uint16_t* a, int64_t 
     unit.template multiply<2, 5, 6>();
     unit.template multiply<3, 5, 7>();
   };
-  int64_t k = 0;
-  for (; k + kMatrixTile <= depth; k += kMatrixTile) step(a + k, a_stride, b + (k * kMatrixTile));
-  if (const int64_t rest = depth - k; rest > 0) {
+
+  each_quarter([&]<int kTile>(const float* sums) {
+    from_zero ? unit.template zero<kTile>() : unit.template load<kTile>(sums, 4 * c_stride);
+  });
+  terms.each_repeat([&](const uint16_t* a, const uint16_t* b) {
+    int64_t k = 0;
+    for (; k + kMatrixTile <= depth; k += kMatrixTile) step(a + k, a_stride, b + (k * kMatrixTile));
+    const int64_t rest = depth - k;
+    if (rest == 0) return;
     std::array<uint16_t, size_t{kMatrixTile} * kMatrixTile> rows{}, pairs{};
     for (int64_t i = 0; i < kMatrixTile; ++i)
       std::copy_n(a + (i * a_stride) + k, rest, &rows[i * kMatrixTile]);
@@ -175,11 +200,8 @@ int32_t product_in_tiles(float* c, int64_t c_stride, const uint16_t* a, int64_t 
     for (int64_t j = 0; rest % 2 == 1 && j < kMatrixTile; ++j)
       pairs[(rest / 2 * kPairRow) + (2 * j) + 1] = 0;
     step(rows.data(), kMatrixTile, pairs.data());
-  }
-  unit.template store<0>(c, 4 * c_stride);
-  unit.template store<1>(c + kHalf, 4 * c_stride);
-  unit.template store<2>(lower, 4 * c_stride);
-  unit.template store<3>(lower + kHalf, 4 * c_stride);
+  });
+  each_quarter([&]<int kTile>(float* sums) { unit.template store<kTile>(sums, 4 * c_stride); });
   return 0;
 }
 
@@ -188,25 +210,48 @@ int32_t product_in_tiles(float* c, int64_t c_stride, const uint16_t* a, int64_t 
 
 namespace rt = halyard::runtime;
 
-int32_t halyard_tile_amx(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
-                         const uint16_t* b, int32_t depth) {
-  return rt::product_in_tiles<rt::RealTiles>(c, c_stride, a, a_stride, b, depth);
+int32_t halyard_configure_amx() {
+  // Palette 1; eight tiles of 16 rows of 64 bytes.
+  alignas(64) static constexpr auto kConfig = [] {
+    std::array<uint8_t, 64> config = {1};
+    for (size_t i = 0; i < 8; ++i) config[16 + (2 * i)] = 64, config[48 + i] = rt::kHalf;
+    return config;
+  }();
+  asm volatile("ldtilecfg %0" ::"m"(kConfig));
+  return 0;
+}
+
+int32_t halyard_release_amx() {
+  asm volatile("tilerelease");
+  return 0;
+}
+
+[[gnu::flatten]] int32_t halyard_tile_amx(float* c, int64_t c_stride, const uint16_t* a,
+                                          int64_t a_stride, const uint16_t* b, int32_t depth,
+                                          int32_t from_zero, const rt::TileRepeats* repeats) {
+  return rt::product_in_tiles<rt::RealTiles>(c, c_stride, from_zero != 0,
+                                             {a, a_stride, b, depth, *repeats});
 }
 
 int32_t halyard_tile_amx_stand_in(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
-                                  const uint16_t* b, int32_t depth) {
-  return rt::product_in_tiles<rt::PlainTiles>(c, c_stride, a, a_stride, b, depth);
+                                  const uint16_t* b, int32_t depth, int32_t from_zero,
+                                  const rt::TileRepeats* repeats) {
+  return rt::product_in_tiles<rt::PlainTiles>(c, c_stride, from_zero != 0,
+                                              {a, a_stride, b, depth, *repeats});
 }
 
 [[gnu::target("avx512f,avx512bf16"), gnu::flatten]] int32_t halyard_tile_avx512_bf16(
     float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride, const uint16_t* b,
-    int32_t depth) {
-  return rt::product_in_vectors<rt::RealVectors>(c, c_stride, a, a_stride, b, depth);
+    int32_t depth, int32_t from_zero, const rt::TileRepeats* repeats) {
+  return rt::product_in_vectors<rt::RealVectors>(c, c_stride, from_zero != 0,
+                                                 {a, a_stride, b, depth, *repeats});
 }
 
 int32_t halyard_tile_avx512_bf16_stand_in(float* c, int64_t c_stride, const uint16_t* a,
-                                          int64_t a_stride, const uint16_t* b, int32_t depth) {
-  return rt::product_in_vectors<rt::PlainVectors>(c, c_stride, a, a_stride, b, depth);
+                                          int64_t a_stride, const uint16_t* b, int32_t depth,
+                                          int32_t from_zero, const rt::TileRepeats* repeats) {
+  return rt::product_in_vectors<rt::PlainVectors>(c, c_stride, from_zero != 0,
+                                                  {a, a_stride, b, depth, *repeats});
 }
 
 #endif

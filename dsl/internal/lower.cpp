@@ -136,7 +136,7 @@ class Finish : public ir::IRMutator {
                                 "halyard_tile_" + unit);
       });
     }
-    general = alias_buffers(general, aliases_);
+    general = alias_buffers(configure_amx(general), aliases_);
     general = guard_sliding_loops(general, sliding_conditions(log_.nest(), buffers_));
     Stmt s = general;
     for (const Specialization& special : log_.nest().specializations) {

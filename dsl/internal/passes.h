@@ -45,12 +45,15 @@ ir::Stmt with_unit_strides(const ir::Stmt& s, const std::set<std::string>& strid
 ir::Stmt guard_sliding_loops(const ir::Stmt& s, const std::map<std::string, Expr>& conditions);
 
 // Replaces a loop, and the two inside it, with a call of one of runtime/matrix.h's functions. The
-// loop is of the Func's update (tensorize.cpp).
+// loop is of the Func's update. Where it can, the call takes in the loops around them, and the
+// sums' clearing.
 struct TileLoops {
   std::string func, row;
   int rows;
 };
 ir::Stmt call_matrix_unit(const ir::Stmt& s, const TileLoops& loops, const std::string& function);
+// Sets AMX up once for each task that uses it, or else for each call.
+ir::Stmt configure_amx(const ir::Stmt& s);
 
 // Takes the 16-bit halves of 32-bit lanes with one shuffle each, where LLVM would use five
 // instructions.
