@@ -59,6 +59,10 @@ struct PlainTiles {
       PlainVectors::load(tiles[kTile][i], static_cast<const char*>(from) + (i * stride));
   }
   template <int kTile>
+  void load_once(const void* from, int64_t stride) {
+    load<kTile>(from, stride);
+  }
+  template <int kTile>
   void store(void* to, int64_t stride) {
     for (int i = 0; i < kHalf; ++i)
       PlainVectors::store(static_cast<char*>(to) + (i * stride), tiles[kTile][i]);
@@ -106,6 +110,10 @@ struct RealTiles {
     asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
   }
   template <int kTile>
+  static void load_once(const void* from, int64_t stride) {
+    asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kTile>
   static void store(void* to, int64_t stride) {
     asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(stride), "i"(kTile) : "memory");
   }
@@ -115,93 +123,98 @@ struct RealTiles {
   }
 };
 
-// All that a tile's sums are made of.
-struct Terms {
-  const uint16_t* a;
-  int64_t a_stride;
-  const uint16_t* b;
-  int32_t depth;
-  const TileRepeats& repeats;
-
-  void each_repeat(const auto& add) const {
-    const auto& [outer, inner] = repeats;
-    for (int64_t i = 0; i < outer.count; ++i) {
-      for (int64_t j = 0; j < inner.count; ++j)
-        add(a + (i * outer.a_step) + (j * inner.a_step),
-            b + (i * outer.b_step) + (j * inner.b_step));
-    }
+void each_repeat(const TileProduct& p, const auto& add) {
+  for (int64_t i = 0; i < p.outer.count; ++i) {
+    for (int64_t j = 0; j < p.inner.count; ++j)
+      add(p.a + (i * p.outer.a_step) + (j * p.inner.a_step),
+          p.b + (i * p.outer.b_step) + (j * p.inner.b_step));
   }
-};
+}
+
+// Into the second cache, since the first is too small for both operands.
+template <int kLines>
+void fetch(const uint16_t* from, int64_t ahead) {
+  if (ahead == 0) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(from) + (2 * ahead);
+#pragma GCC unroll 32
+  for (uintptr_t i = 0; i < kLines; ++i)
+    __builtin_prefetch(std::bit_cast<void*>(start + (64 * i)), 0, 2);
+}
 
 template <class Unit>
-int32_t product_in_vectors(float* c, int64_t c_stride, bool from_zero, const Terms& terms) {
-  const int64_t a_stride = terms.a_stride, depth = terms.depth;
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attributes
+int32_t product_in_vectors(const TileProduct& p) {
+  // NOLINTNEXTLINE(modernize-avoid-p.c-arrays): a template would drop the vectors' attributes
   typename Unit::Vector sums[kDotRows][2] = {}, left, right;
 #pragma GCC unroll 16
   for (int i = 0; i < 2 * kDotRows; ++i) {
-    if (!from_zero) Unit::load(sums[i / 2][i % 2], c + (i / 2 * c_stride) + (i % 2 * kHalf));
+    if (p.from_zero == 0)
+      Unit::load(sums[i / 2][i % 2], p.c + (i / 2 * p.c_stride) + (i % 2 * kHalf));
   }
-  terms.each_repeat([&](const uint16_t* a, const uint16_t* b) {
+  each_repeat(p, [&](const uint16_t* a, const uint16_t* b) {
     const auto step = [&](int64_t k, size_t elements) {
       Unit::load(left, b + (k * kMatrixTile));
       Unit::load(right, b + (k * kMatrixTile) + kMatrixTile);
+      fetch<2>(b + (k * kMatrixTile), p.ahead);
       if (elements == 1) Unit::keep_low_halves(left), Unit::keep_low_halves(right);
 #pragma GCC unroll 8
       for (int i = 0; i < kDotRows; ++i) {
         uint32_t pair = 0;
-        std::memcpy(&pair, a + (i * a_stride) + k, 2 * elements);
+        std::memcpy(&pair, a + (i * p.a_stride) + k, 2 * elements);
         Unit::add_dots(sums[i][0], pair, left);
         Unit::add_dots(sums[i][1], pair, right);
       }
     };
-    for (int64_t k = 0; k + 1 < depth; k += 2) step(k, 2);
-    if (depth % 2 == 1) step(depth - 1, 1);
+    for (int64_t k = 0; k + 1 < p.depth; k += 2) step(k, 2);
+    if (p.depth % 2 == 1) step(p.depth - 1, 1);
   });
 #pragma GCC unroll 16
   for (int i = 0; i < 2 * kDotRows; ++i)
-    Unit::store(c + (i / 2 * c_stride) + (i % 2 * kHalf), sums[i / 2][i % 2]);
+    Unit::store(p.c + (i / 2 * p.c_stride) + (i % 2 * kHalf), sums[i / 2][i % 2]);
   return 0;
 }
 
-// Four tiles hold the sums, two hold 32 of a's columns, and two as many of b's rows.
+// Four tiles hold the sums, two hold 32 of a's columns, and two as many of b's rows. Schedules
+// keep b in the nearest cache while one a after another passes.
 template <class Unit>
-int32_t product_in_tiles(float* c, int64_t c_stride, bool from_zero, const Terms& terms) {
-  const int64_t a_stride = terms.a_stride, depth = terms.depth;
+int32_t product_in_tiles(const TileProduct& p) {
   Unit unit;
   const auto each_quarter = [&](const auto& f) {
-    float* const lower = c + (kHalf * c_stride);
-    f.template operator()<0>(c), f.template operator()<1>(c + kHalf);
+    float* const lower = p.c + (kHalf * p.c_stride);
+    f.template operator()<0>(p.c), f.template operator()<1>(p.c + kHalf);
     f.template operator()<2>(lower), f.template operator()<3>(lower + kHalf);
   };
   const auto step = [&](const uint16_t* rows, int64_t stride, const uint16_t* pairs) {
-    unit.template load<4>(rows, 2 * stride);
+    unit.template load_once<4>(rows, 2 * stride);
     unit.template load<6>(pairs, 2 * kPairRow);
     unit.template multiply<0, 4, 6>();
     unit.template load<7>(pairs + kMatrixTile, 2 * kPairRow);
     unit.template multiply<1, 4, 7>();
-    unit.template load<5>(rows + (kHalf * stride), 2 * stride);
+    unit.template load_once<5>(rows + (kHalf * stride), 2 * stride);
     unit.template multiply<2, 5, 6>();
     unit.template multiply<3, 5, 7>();
   };
 
   each_quarter([&]<int kTile>(const float* sums) {
-    from_zero ? unit.template zero<kTile>() : unit.template load<kTile>(sums, 4 * c_stride);
+    p.from_zero != 0 ? unit.template zero<kTile>()
+                     : unit.template load<kTile>(sums, 4 * p.c_stride);
   });
-  terms.each_repeat([&](const uint16_t* a, const uint16_t* b) {
+  each_repeat(p, [&](const uint16_t* a, const uint16_t* b) {
     int64_t k = 0;
-    for (; k + kMatrixTile <= depth; k += kMatrixTile) step(a + k, a_stride, b + (k * kMatrixTile));
-    const int64_t rest = depth - k;
+    for (; k + kMatrixTile <= p.depth; k += kMatrixTile) {
+      step(a + k, p.a_stride, b + (k * kMatrixTile));
+      fetch<2 * kHalf>(b + (k * kMatrixTile), p.ahead);
+    }
+    const int64_t rest = p.depth - k;
     if (rest == 0) return;
     std::array<uint16_t, size_t{kMatrixTile} * kMatrixTile> rows{}, pairs{};
     for (int64_t i = 0; i < kMatrixTile; ++i)
-      std::copy_n(a + (i * a_stride) + k, rest, &rows[i * kMatrixTile]);
+      std::copy_n(a + (i * p.a_stride) + k, rest, &rows[i * kMatrixTile]);
     std::copy_n(b + (k * kMatrixTile), (rest + 1) / 2 * kPairRow, pairs.begin());
     for (int64_t j = 0; rest % 2 == 1 && j < kMatrixTile; ++j)
       pairs[(rest / 2 * kPairRow) + (2 * j) + 1] = 0;
     step(rows.data(), kMatrixTile, pairs.data());
   });
-  each_quarter([&]<int kTile>(float* sums) { unit.template store<kTile>(sums, 4 * c_stride); });
+  each_quarter([&]<int kTile>(float* sums) { unit.template store<kTile>(sums, 4 * p.c_stride); });
   return 0;
 }
 
@@ -226,32 +239,21 @@ int32_t halyard_release_amx() {
   return 0;
 }
 
-[[gnu::flatten]] int32_t halyard_tile_amx(float* c, int64_t c_stride, const uint16_t* a,
-                                          int64_t a_stride, const uint16_t* b, int32_t depth,
-                                          int32_t from_zero, const rt::TileRepeats* repeats) {
-  return rt::product_in_tiles<rt::RealTiles>(c, c_stride, from_zero != 0,
-                                             {a, a_stride, b, depth, *repeats});
+[[gnu::flatten]] int32_t halyard_tile_amx(const rt::TileProduct* p) {
+  return rt::product_in_tiles<rt::RealTiles>(*p);
 }
 
-int32_t halyard_tile_amx_stand_in(float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride,
-                                  const uint16_t* b, int32_t depth, int32_t from_zero,
-                                  const rt::TileRepeats* repeats) {
-  return rt::product_in_tiles<rt::PlainTiles>(c, c_stride, from_zero != 0,
-                                              {a, a_stride, b, depth, *repeats});
+int32_t halyard_tile_amx_stand_in(const rt::TileProduct* p) {
+  return rt::product_in_tiles<rt::PlainTiles>(*p);
 }
 
 [[gnu::target("avx512f,avx512bf16"), gnu::flatten]] int32_t halyard_tile_avx512_bf16(
-    float* c, int64_t c_stride, const uint16_t* a, int64_t a_stride, const uint16_t* b,
-    int32_t depth, int32_t from_zero, const rt::TileRepeats* repeats) {
-  return rt::product_in_vectors<rt::RealVectors>(c, c_stride, from_zero != 0,
-                                                 {a, a_stride, b, depth, *repeats});
+    const rt::TileProduct* p) {
+  return rt::product_in_vectors<rt::RealVectors>(*p);
 }
 
-int32_t halyard_tile_avx512_bf16_stand_in(float* c, int64_t c_stride, const uint16_t* a,
-                                          int64_t a_stride, const uint16_t* b, int32_t depth,
-                                          int32_t from_zero, const rt::TileRepeats* repeats) {
-  return rt::product_in_vectors<rt::PlainVectors>(c, c_stride, from_zero != 0,
-                                                  {a, a_stride, b, depth, *repeats});
+int32_t halyard_tile_avx512_bf16_stand_in(const rt::TileProduct* p) {
+  return rt::product_in_vectors<rt::PlainVectors>(*p);
 }
 
 #endif

@@ -36,13 +36,14 @@ void schedule_dots(Schedule& s, bool one_row) {
 }
 
 // A task goes through k in slices, and through its tiles in this order within each.
-void slice_sum(Schedule& s, const Tile& tile, const Size& slice, const Size& panels,
+void slice_sum(Schedule& s, const Tile& tile, const Size& slice, int rows, const Size& panels,
                const std::array<std::string, 2>& order) {
   s.split("sum.k", slice);
   block_tiles(s, "sum", {tile.rows, tile.cols});
   move_inside(s, "sum", {"k_outer", order[0], order[1], "k_inner", "row_inner", "col_inner"});
-  s.compute_at("sum", share_tiles(s, tile, s.knob("task_rows", {256, 128, 512}) / tile.rows.size,
-                                  panels)[0]);
+  s.compute_at(
+      "sum",
+      share_tiles(s, tile, s.knob("task_rows", {rows, 128, 256, 512}) / tile.rows.size, panels)[0]);
   s.vectorize("y.col_inner", s.lanes());
 }
 
@@ -51,7 +52,7 @@ void slice_sum(Schedule& s, const Tile& tile, const Size& slice, const Size& pan
 StageLoops schedule_in_registers(Schedule& s, const Tile& tile, const std::string& left) {
   widen_rows(s, left);
   // Four panels are 144 KB with AVX2, and twice that with AVX-512.
-  slice_sum(s, tile, s.knob("slice", {384, 128, 256, 512}), s.knob("task_panels", {4, 2, 8}),
+  slice_sum(s, tile, s.knob("slice", {384, 128, 256, 512}), 256, s.knob("task_panels", {4, 2, 8}),
             {"row_outer", "col_outer"});
   StageLoops partial = s.rfactor("sum.k_outer");
   s.compute_at(partial, "sum.col_outer");
@@ -61,9 +62,9 @@ StageLoops schedule_in_registers(Schedule& s, const Tile& tile, const std::strin
 }
 
 void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
-  // It is long, since each call sets the unit up; and no power of two, or all of a tile's rows
+  // A slice of a panel stays in the nearest cache. It is no power of two, or all of a tile's rows
   // would fall in one set of the cache.
-  const Size slice = s.knob("unit_slice", {1056, 544, 2080});
+  const Size slice = s.knob("unit_slice", {544, 288, 1056, 2080});
   const StageLoops rows = s.buffer(left);
   s.keep_narrow(rows);
   s.split(rows["k"], slice);
@@ -73,7 +74,7 @@ void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
   s.vectorize(rows["k_inner"], 2 * s.lanes());
   parallel_through(s, rows, rows["row_outer"]);
 
-  slice_sum(s, tile, slice, 4, {"col_outer", "row_outer"});
+  slice_sum(s, tile, slice, 512, 4, {"col_outer", "row_outer"});
   accumulate_on_unit(s, "sum", tile, "k_inner");
 }
 
@@ -116,15 +117,17 @@ void schedule_linear_cpu(Schedule& s) {
     s.unroll(panels["k"], 16);
     move_inside(s, panels, {"k_inner"});
   }
+  // Few rows leave the weights little time to arrive from memory.
+  const bool few_rows = s.variant("path", "few_rows");
   if (one_row) {
     schedule_one_row(s, tile.cols, on_unit);
   } else if (on_unit) {
     schedule_on_unit(s, tile, "x");
+    if (few_rows)
+      s.prefetch(panels, "sum.k_inner", s.knob("unit_ahead", {128, 32, 512}) * tile.cols.size);
   } else {
     const Name depth = schedule_in_registers(s, tile, "x")["k_inner"];
-    // Few rows leave the weights little time to arrive from memory.
-    if (s.variant("path", "few_rows"))
-      s.prefetch(panels, depth, s.knob("ahead", {64, 16, 256}) * tile.cols.size);
+    if (few_rows) s.prefetch(panels, depth, s.knob("ahead", {64, 16, 256}) * tile.cols.size);
     unroll_depth(s, depth);
   }
   if (!packed) return s.compute_at(panels, on_unit ? "sum.col_outer" : "sum.k_outer");

@@ -116,23 +116,24 @@ class TileCall {
     return ir::is_const_zero(gpu::difference(narrowed(cleared), narrowed(nest_.stored.index)));
   }
 
-  Stmt make(const std::string& function, bool from_zero) const {
+  Stmt make(const std::string& function, bool from_zero, int ahead) const {
     check_layouts();
-    Index repeats;
-    for (size_t i = outer().size(); i < kRepeats; ++i) repeats.insert(repeats.end(), {1, 0, 0});
+    // The fields of a runtime::TileProduct.
+    Index words = {address(nest_.stored, 4), address(a_, 2),
+                   address(b_, 2),           wide_step(nest_.stored, row_),
+                   wide_step(a_, row_),      max(nest_.extents.back(), 0),
+                   from_zero ? 1 : 0,        ahead};
+    for (size_t i = outer().size(); i < kRepeats; ++i) words.insert(words.end(), {1, 0, 0});
     for (size_t i = 0; i < outer().size(); ++i)
-      repeats.insert(repeats.end(),
-                     {nest_.extents[i], wide_step(a_, outer()[i]), wide_step(b_, outer()[i])});
-    for (Expr& e : repeats) e = cast<int64_t>(e);
-    return call(
-        function,
-        {address(nest_.stored, 4), wide_step(nest_.stored, row_), address(a_, 2),
-         wide_step(a_, row_), address(b_, 2), max(nest_.extents.back(), 0), from_zero ? 1 : 0,
-         ir::Call::make(Halide::Handle(), ir::Call::make_struct, repeats, ir::Call::Intrinsic)});
+      words.insert(words.end(),
+                   {nest_.extents[i], wide_step(a_, outer()[i]), wide_step(b_, outer()[i])});
+    for (Expr& word : words) word = cast<int64_t>(word);
+    return call(function, {ir::Call::make(Halide::Handle(), ir::Call::make_struct, words,
+                                          ir::Call::Intrinsic)});
   }
 
  private:
-  static constexpr size_t kRepeats = std::tuple_size_v<runtime::TileRepeats>;
+  static constexpr size_t kRepeats = 2;
 
   std::span<const std::string> outer() const {
     return {nest_.variables.begin(), nest_.variables.end() - 3};
@@ -169,7 +170,7 @@ class TileCall {
   Expr address(const Access& access, int bytes) const {
     const Expr base =
         Halide::reinterpret<int64_t>(ir::Variable::make(Halide::Handle(), access.buffer));
-    return Halide::reinterpret(Halide::Handle(), base + (cast<int64_t>(nest_.at(access)) * bytes));
+    return base + (cast<int64_t>(nest_.at(access)) * bytes);
   }
 
   PlainNest nest_;
@@ -205,7 +206,7 @@ class CallMatrixUnit : public ir::IRMutator {
     const auto tile = as_tile(op->rest);
     if (!tile || !tile->is_cleared_by(PlainNest(op->first))) return IRMutator::visit(op);
     ++calls;
-    return tile->make(function_, true);
+    return tile->make(function_, true, loops_.ahead);
   }
 
   Stmt visit(const ir::For* op) override {
@@ -214,7 +215,7 @@ class CallMatrixUnit : public ir::IRMutator {
       fail("the tile has a test in it: block the stage by the tile first");
     if (!tile) return IRMutator::visit(op);
     ++calls;
-    return tile->make(function_, false);
+    return tile->make(function_, false, loops_.ahead);
   }
 
   const TileLoops& loops_;

@@ -24,7 +24,8 @@ Pages::Pages(size_t bytes) {
   if (all == MAP_FAILED) throw std::runtime_error("mmap failed");
   begin_ = static_cast<char*>(all) + page_size();
   end_ = begin_ + bytes;
-  if (mprotect(begin_, bytes, PROT_READ | PROT_WRITE) != 0)
+  // Unlike Linux, qemu-user refuses an empty range.
+  if (bytes > 0 && mprotect(begin_, bytes, PROT_READ | PROT_WRITE) != 0)
     throw std::runtime_error("mprotect failed");
 }
 
