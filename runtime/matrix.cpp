@@ -131,16 +131,6 @@ void each_repeat(const TileProduct& p, const auto& add) {
   }
 }
 
-// Into the second cache, since the first is too small for both operands.
-template <int kLines>
-void fetch(const uint16_t* from, int64_t ahead) {
-  if (ahead == 0) return;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(from) + (2 * ahead);
-#pragma GCC unroll 32
-  for (uintptr_t i = 0; i < kLines; ++i)
-    __builtin_prefetch(std::bit_cast<void*>(start + (64 * i)), 0, 2);
-}
-
 template <class Unit>
 int32_t product_in_vectors(const TileProduct& p) {
   // NOLINTNEXTLINE(modernize-avoid-p.c-arrays): a template would drop the vectors' attributes
@@ -154,7 +144,6 @@ int32_t product_in_vectors(const TileProduct& p) {
     const auto step = [&](int64_t k, size_t elements) {
       Unit::load(left, b + (k * kMatrixTile));
       Unit::load(right, b + (k * kMatrixTile) + kMatrixTile);
-      fetch<2>(b + (k * kMatrixTile), p.ahead);
       if (elements == 1) Unit::keep_low_halves(left), Unit::keep_low_halves(right);
 #pragma GCC unroll 8
       for (int i = 0; i < kDotRows; ++i) {
@@ -200,10 +189,8 @@ int32_t product_in_tiles(const TileProduct& p) {
   });
   each_repeat(p, [&](const uint16_t* a, const uint16_t* b) {
     int64_t k = 0;
-    for (; k + kMatrixTile <= p.depth; k += kMatrixTile) {
+    for (; k + kMatrixTile <= p.depth; k += kMatrixTile)
       step(a + k, p.a_stride, b + (k * kMatrixTile));
-      fetch<2 * kHalf>(b + (k * kMatrixTile), p.ahead);
-    }
     const int64_t rest = p.depth - k;
     if (rest == 0) return;
     std::array<uint16_t, size_t{kMatrixTile} * kMatrixTile> rows{}, pairs{};

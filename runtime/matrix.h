@@ -21,7 +21,6 @@ struct TileProduct {
   const uint16_t *a, *b;
   int64_t c_stride, a_stride, depth;
   int64_t from_zero;  // if not 0, c is not read
-  int64_t ahead;      // if not 0, b is fetched so many elements before it is used
   Repeat outer, inner;
 };
 

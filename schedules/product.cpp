@@ -62,9 +62,10 @@ StageLoops schedule_in_registers(Schedule& s, const Tile& tile, const std::strin
 }
 
 void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
-  // A slice of a panel stays in the nearest cache. It is no power of two, or all of a tile's rows
-  // would fall in one set of the cache.
-  const Size slice = s.knob("unit_slice", {544, 288, 1056, 2080});
+  // With AMX, a slice of a panel stays in the nearest cache. It is no power of two, or all of a
+  // tile's rows would fall in one set of the cache.
+  const bool amx = s.matrix_rows() > 8;
+  const Size slice = s.knob("unit_slice", {amx ? 544 : 1056, 544, 1056, 2080});
   const StageLoops rows = s.buffer(left);
   s.keep_narrow(rows);
   s.split(rows["k"], slice);
@@ -74,7 +75,7 @@ void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
   s.vectorize(rows["k_inner"], 2 * s.lanes());
   parallel_through(s, rows, rows["row_outer"]);
 
-  slice_sum(s, tile, slice, 512, 4, {"col_outer", "row_outer"});
+  slice_sum(s, tile, slice, amx ? 512 : 256, 4, {"col_outer", "row_outer"});
   accumulate_on_unit(s, "sum", tile, "k_inner");
 }
 
@@ -117,17 +118,15 @@ void schedule_linear_cpu(Schedule& s) {
     s.unroll(panels["k"], 16);
     move_inside(s, panels, {"k_inner"});
   }
-  // Few rows leave the weights little time to arrive from memory.
-  const bool few_rows = s.variant("path", "few_rows");
   if (one_row) {
     schedule_one_row(s, tile.cols, on_unit);
   } else if (on_unit) {
     schedule_on_unit(s, tile, "x");
-    if (few_rows)
-      s.prefetch(panels, "sum.k_inner", s.knob("unit_ahead", {128, 32, 512}) * tile.cols.size);
   } else {
     const Name depth = schedule_in_registers(s, tile, "x")["k_inner"];
-    if (few_rows) s.prefetch(panels, depth, s.knob("ahead", {64, 16, 256}) * tile.cols.size);
+    // Few rows leave the weights little time to arrive from memory.
+    if (s.variant("path", "few_rows"))
+      s.prefetch(panels, depth, s.knob("ahead", {64, 16, 256}) * tile.cols.size);
     unroll_depth(s, depth);
   }
   if (!packed) return s.compute_at(panels, on_unit ? "sum.col_outer" : "sum.k_outer");

@@ -187,6 +187,17 @@ TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
   accumulate_on_unit(s, "sum", tile, "k");
   EXPECT_THAT([&] { s.assembly(); }, refuses("must lie in memory as"));
 }
+
+TEST(Tensorize, OneCallSumsAllTapsAndAmxIsSetUpForEachTask) {
+  Schedule s = customize("conv2d", {.dtype = bf16, .isa = "amx"});
+  schedule_conv2d_cpu(s);
+  const std::string code = s.lowered();
+  EXPECT_THAT(code, testing::Not(HasSubstr("for (stage_sum.")));
+  size_t at = 0;
+  for (const char* next : {"parallel (out_y", "halyard_configure_amx", "for (out_y",
+                           "halyard_tile_amx(", "halyard_release_amx"})
+    ASSERT_NE(at = code.find(next, at), std::string::npos) << next;
+}
 #endif
 
 TEST(Lists, AreReadAsPeopleWriteThem) {

@@ -231,8 +231,8 @@ TEST_F(Generate, AMatrixUnitGetsEveryKernelThatReadsItsPackedWeightsAndNoOther) 
 TEST_F(Generate, AKnobThatOnlyAMatrixUnitHasCanBeSet) {
   EXPECT_THAT(
       succeed(
-          "\"$halyard\" show matmul --dtype bf16 --isa amx --knob unit_slice=544 --print loops"),
-      HasSubstr("544"));
+          "\"$halyard\" show matmul --dtype bf16 --isa amx --knob unit_slice=2080 --print loops"),
+      HasSubstr("2080"));
 }
 #endif
 

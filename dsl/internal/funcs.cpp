@@ -136,8 +136,7 @@ class Funcs {
   }
 
   Expr with_prefetches(const Stage& stage, Expr value) const {
-    // A matrix unit's function does its own.
-    if (definition_.variant.strided || stage.tensorized) return value;
+    if (definition_.variant.strided) return value;
     for (const auto& [read, ahead] : stage.prefetches) {
       const int t = definition_.readable(read.name);
       const Index index = translate(read.index);

@@ -130,10 +130,9 @@ class Finish : public ir::IRMutator {
       if (!stage.tensorized) continue;
       const std::string unit = name_of(target.scheduled_isa()) +
                                (target.isa < target.scheduled_isa() ? "_stand_in" : "");
-      const int ahead = stage.prefetches.empty() ? 0 : stage.prefetches.back().ahead;
       general = within("tensorize " + stage.name, [&] {
         return call_matrix_unit(general,
-                                {func_name(stage), *stage.tensorized, target.matrix_rows(), ahead},
+                                {func_name(stage), *stage.tensorized, target.matrix_rows()},
                                 "halyard_tile_" + unit);
       });
     }

@@ -50,7 +50,6 @@ ir::Stmt guard_sliding_loops(const ir::Stmt& s, const std::map<std::string, Expr
 struct TileLoops {
   std::string func, row;
   int rows;
-  int ahead;  // how far ahead the right operand is fetched, or 0
 };
 ir::Stmt call_matrix_unit(const ir::Stmt& s, const TileLoops& loops, const std::string& function);
 // Sets AMX up once for each task that uses it, or else for each call.

@@ -38,17 +38,11 @@ void check_tensorized(const Nest& nest, const Stage& stage) {
                         : axis >= 0 && stage.axes[axis].whole &&
                               as_constant(level.extent) == (d + 3 == count ? rows : kMatrixTile));
   }
-  if (!fits || nest.group(stage).size() > 1) {
+  if (!fits || !stage.prefetches.empty() || nest.group(stage).size() > 1) {
     fail(
         "{} must end in three plain loops with nothing else in them: blocks of {} rows and {} "
         "columns, and a reduction",
         stage.name, rows, kMatrixTile);
-  }
-  for (const Prefetch& prefetch : stage.prefetches) {
-    const auto has_row = [&](const Expr& e) { return ir::expr_uses_var(e, *stage.tensorized); };
-    if (std::ranges::any_of(prefetch.read.index, has_row))
-      fail("a matrix unit can prefetch only the operand that has its columns, and not {}",
-           prefetch.read.name);
   }
 }
 

@@ -116,13 +116,13 @@ class TileCall {
     return ir::is_const_zero(gpu::difference(narrowed(cleared), narrowed(nest_.stored.index)));
   }
 
-  Stmt make(const std::string& function, bool from_zero, int ahead) const {
+  Stmt make(const std::string& function, bool from_zero) const {
     check_layouts();
     // The fields of a runtime::TileProduct.
     Index words = {address(nest_.stored, 4), address(a_, 2),
                    address(b_, 2),           wide_step(nest_.stored, row_),
                    wide_step(a_, row_),      max(nest_.extents.back(), 0),
-                   from_zero ? 1 : 0,        ahead};
+                   from_zero ? 1 : 0};
     for (size_t i = outer().size(); i < kRepeats; ++i) words.insert(words.end(), {1, 0, 0});
     for (size_t i = 0; i < outer().size(); ++i)
       words.insert(words.end(),
@@ -206,7 +206,7 @@ class CallMatrixUnit : public ir::IRMutator {
     const auto tile = as_tile(op->rest);
     if (!tile || !tile->is_cleared_by(PlainNest(op->first))) return IRMutator::visit(op);
     ++calls;
-    return tile->make(function_, true, loops_.ahead);
+    return tile->make(function_, true);
   }
 
   Stmt visit(const ir::For* op) override {
@@ -215,7 +215,7 @@ class CallMatrixUnit : public ir::IRMutator {
       fail("the tile has a test in it: block the stage by the tile first");
     if (!tile) return IRMutator::visit(op);
     ++calls;
-    return tile->make(function_, false, loops_.ahead);
+    return tile->make(function_, false);
   }
 
   const TileLoops& loops_;
