@@ -133,7 +133,7 @@ void each_repeat(const TileProduct& p, const auto& add) {
 
 template <class Unit>
 int32_t product_in_vectors(const TileProduct& p) {
-  // NOLINTNEXTLINE(modernize-avoid-p.c-arrays): a template would drop the vectors' attributes
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a template would drop the vectors' attributes
   typename Unit::Vector sums[kDotRows][2] = {}, left, right;
 #pragma GCC unroll 16
   for (int i = 0; i < 2 * kDotRows; ++i) {
