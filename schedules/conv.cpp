@@ -110,7 +110,8 @@ void schedule_on_unit(Schedule& s) {
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_on_unit(s, "sum", tile, "k");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  const Size pixels = s.knob("task_pixels", {s.matrix_rows() > 8 ? 64 : 32, 32, 64, 128, 256});
+  // A panel of filters serves at least two tiles.
+  const Size pixels = s.knob("task_pixels", {std::max(32, 2 * s.matrix_rows()), 32, 64, 128, 256});
   s.compute_at("patches", share_tiles(s, tile, pixels / tile.rows.size, 256, true));
   s.reorder("y.feature_outer_inner", "y.pixel_outer_inner");
   s.compute_at("sum", "y.pixel_outer_inner");
