@@ -45,6 +45,12 @@ Expr power_from(const Expr& rounded) {
   return Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(rounded) << 23);
 }
 
+// Given the polynomial for -1/2 to 1/2.
+Expr exp2_from(const Expr& x, std::initializer_list<float> coefficients) {
+  const Expr limited = above_underflow(x), rounded = limited + kRounder;
+  return power_from(rounded) * polynomial(limited - (rounded - kRounder), coefficients);
+}
+
 }  // namespace
 
 Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
@@ -69,12 +75,12 @@ std::array<Expr, 2> unflatten(const Expr& index, const Expr& outer, const Expr& 
 }
 
 Expr exp2_nonpositive(const Expr& x) {
-  const Expr limited = above_underflow(x), rounded = limited + kRounder;
   // The polynomials here are minimax fits of the relative error.
-  return power_from(rounded) * polynomial(limited - (rounded - kRounder),
-                                          {1, 0.693147182f, 0.240226492f, 0.0555035733f,
-                                           0.00961823761f, 0.00133907353f, 0.000154035079f});
+  return exp2_from(x, {1, 0.693147182f, 0.240226492f, 0.0555035733f, 0.00961823761f, 0.00133907353f,
+                       0.000154035079f});
 }
+
+Expr rough_exp2_nonpositive(const Expr& x) { return exp2_from(x, {1, 0.693282954f, 0.242211178f, 0.0550089089f}); }
 
 Expr exp_nonpositive(const Expr& x) { return exp2_nonpositive(x * std::numbers::log2e_v<float>); }
 

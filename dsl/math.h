@@ -24,6 +24,8 @@ std::array<Halide::Expr, 2> unflatten(const Halide::Expr& index, const Halide::E
 // that is larger than 1. The powers are for x <= 0, and give 0 below 2^-126.
 Halide::Expr exp2_nonpositive(const Halide::Expr& x);
 Halide::Expr exp_nonpositive(const Halide::Expr& x);
+// Within 1.1e-4, for a result that is to be rounded to 16 bits.
+Halide::Expr rough_exp2_nonpositive(const Halide::Expr& x);
 // Exact, for an x that is a whole number and at most 0.
 Halide::Expr exp2_whole(const Halide::Expr& x);
 Halide::Expr sigmoid(const Halide::Expr& x);

@@ -23,7 +23,7 @@ using Heads = std::function<Element(const Expr&, const Expr&, const Expr&, const
 struct Operands {
   Heads q, k, v, y;
   Expr batch, queries, keys, heads, key_heads, depth, value_depth;
-  Tensor bias;
+  Tensor bias, output;
   std::optional<Tensor> kv_len;
 };
 
@@ -83,6 +83,12 @@ void attend(Op& op, const Operands& in, const Options& options) {
   const bool split = path != "many_rows";
   const Expr rows = split ? min(all_rows, path == "one_row" ? 1 : kFewRows) : all_rows;
   const int tile_rows = op.size("rows", split ? 4 : 32), block_keys = op.size("keys", 32);
+  // The softmax takes keys in whole runs, so that a vector of them needs no tests.
+  const int run_keys = op.size("run", 1);
+  // Each panel of a tile's rows stops at the last key that it sees.
+  const int panel_rows = std::min(op.size("panel", 1024), tile_rows);
+  // A matrix unit takes the weights in T.
+  const bool rounds = op.size("weight_bits", 32) < 32;
   const Expr parts = split ? min(divide_up(in.keys, kLeastKeysInPart), kMostParts) : 1;
 
   auto batch = op.loop("batch", in.batch), head = op.loop("head", in.key_heads);
@@ -112,43 +118,48 @@ void attend(Op& op, const Operands& in, const Options& options) {
       Halide::Internal::promise_clamped(min(begin + key, max(end - 1, 0)), 0, in.keys - 1);
 
   auto queries = op.stage("queries"), keys = op.stage("keys"), values = op.stage("values");
-  queries(of_tile, row, k) = in.q(batch, query, query_head, k);
+  const Expr rows_left = rows - tile * tile_rows;
+  queries(of_tile, row, k).until(row, rows_left) = in.q(batch, query, query_head, k);
   keys(of_part, block, key, k).until(key, end - begin) = in.k(batch, token, head, k);
   values(of_part, block, key, col).until(key, end - begin) = in.v(batch, token, head, col);
 
   // One block.
   auto each_k = op.reduce("k", in.depth), each_key = op.reduce("key", block_keys);
-  const Expr in_block = each_key < end - begin;
+  const Expr panel = panel_rows < tile_rows ? row / panel_rows * panel_rows : 0;
+  const Expr panel_last = min(panel + (panel_rows - 1), tile_rows - 1);
+  const Expr seen = last(of_tile, panel_last) - begin;
+  const Expr runs_end = divide_up(seen, run_keys) * run_keys;
+  const Expr in_runs = each_key / run_keys * run_keys < seen;
   auto scores = op.stage("scores"), logits = op.stage("logits"), peak = op.stage("peak");
   auto top = op.stage("top"), weights = op.stage("weights"), mass = op.stage("mass");
   auto weighted = op.stage("weighted");
   scores(of_part, block, key, row) +=
       product(keys(of_part, block, key, each_k), queries(of_tile, row, each_k));
   const Expr score = scores(of_part, block, key, row), position = begin + key;
-  const auto sees = [&](const Expr& latest, const Expr& earliest) {
-    return first(of_tile, latest) <= position && position < last(of_tile, earliest);
-  };
-  // Most keys are seen by all the rows, and then there is only the scale to apply.
-  const Expr plain = options.softcap == 0 && !in.bias.present() && sees(tile_rows - 1, 0);
+  // Most runs of keys are seen by all the rows, and then there is only the scale to apply.
+  const Expr run = begin + key / run_keys * run_keys;
+  const Expr plain = options.softcap == 0 && !in.bias.present() &&
+                     first(of_tile, panel_last) <= run && run + run_keys <= last(of_tile, panel);
   const Expr logit = select(
-      sees(row, row),
+      first(of_tile, row) <= position && position < last(of_tile, row),
       options.logit(score, in.bias(batch, query_head, query, token), in.bias.present()), -INFINITY);
-  logits(of_part, block, key, row).until(key, end - begin) =
+  logits(of_part, block, key, row).until(key, runs_end) =
       split ? logit : branch(plain, score * (options.scale * kLog2e), logit);
-  peak(of_part, block, row).where(in_block).maximize(logits(of_part, block, each_key, row));
+  peak(of_part, block, row).where(in_runs).maximize(logits(of_part, block, each_key, row));
   top(of_part, block, row) =
       select(peak(of_part, block, row) < -FLT_MAX, -FLT_MAX, ceil(peak(of_part, block, row)));
-  weights(of_part, block, key, row).until(key, end - begin) =
-      exp2_nonpositive(logits(of_part, block, key, row) - top(of_part, block, row));
-  mass(of_part, block, row).where(in_block) += weights(of_part, block, each_key, row);
-  weighted(of_part, block, col, row).where(in_block) +=
+  const Expr below = logits(of_part, block, key, row) - top(of_part, block, row);
+  weights(of_part, block, key, row).until(key, runs_end) =
+      rounds ? in.output.rounded(rough_exp2_nonpositive(below)) : exp2_nonpositive(below);
+  mass(of_part, block, row).where(in_runs) += weights(of_part, block, each_key, row);
+  weighted(of_part, block, col, row).where(each_key < seen) +=
       product(values(of_part, block, each_key, col), weights(of_part, block, each_key, row));
 
   // All the blocks of a part, and then all the parts.
   auto each_block = op.reduce("block", part_blocks);
   auto state = op.stage("state");
   state(of_part, col, row)
-      .until(row, rows - tile * tile_rows)
+      .until(row, rows_left)
       .where(each_block < tile_blocks - blocks_before)
       .fold(kNoKeys, [&](const Index& so_far) {
         return merge(so_far, {weighted(of_part, each_block, col, row),
@@ -189,7 +200,7 @@ void attention(Op& op) {
 
   attend(op,
          {heads_of(q), heads_of(k), heads_of(v), heads_of(y), op.dim("B"), op.dim("Sq"),
-          op.dim("Sk"), op.dim("H"), op.dim("Hk"), op.dim("D"), op.dim("Dv"), bias, kv_len},
+          op.dim("Sk"), op.dim("H"), op.dim("Hk"), op.dim("D"), op.dim("Dv"), bias, y, kv_len},
          options);
 }
 
@@ -233,6 +244,7 @@ void attention_stacked(Op& op) {
           depth,
           value_depth,
           bias,
+          y,
           {}},
          options);
 }

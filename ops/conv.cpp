@@ -7,6 +7,8 @@
 namespace halyard {
 namespace {
 
+constexpr int kColours = 4;
+
 // What the ways to convolve have in common. Each tensor is indexed as if it were NHWC or OHWI.
 struct Convolution {
   Op& op;
@@ -28,7 +30,11 @@ struct Convolution {
 
 // Each channel has one filter of its own.
 void depthwise(const Convolution& c) {
-  auto [row, col, channel, down, across] = c.op.loops("row", "col", "channel", "down", "across");
+  // A line is summed in whole runs, whose loads then need no tests.
+  const int run = c.op.size("run", 1);
+  const Expr width = c.op.dim("OW");
+  auto [row, channel, down, across] = c.op.loops("row", "channel", "down", "across");
+  auto col = c.op.loop("col", (width + (run - 1)) / run * run);
   const Index taps = {c.op.reduce("down", "KH"), c.op.reduce("across", "KW")};
   const Index here = c.layout(c.batch, row, col, channel);
 
@@ -36,7 +42,9 @@ void depthwise(const Convolution& c) {
   filters(down, across, channel) = c.tap(channel, {down, across}, 0);
   sum(here) +=
       product(c.padded(c.batch, c.window.at({row, col}, taps), channel), filters(taps, channel));
-  c.store({row, col}, channel, sum(here));
+  if (run == 1) return c.store({row, col}, channel, sum(here));
+  c.store({row, Halide::Internal::promise_clamped(col, 0, width - 1)}, channel, sum(here),
+          col < width);
 }
 
 // For each group, a product of matrices: of the pixels' patches, by the filters.
@@ -60,6 +68,31 @@ void direct(const Convolution& c, bool pointwise) {
   sum(c.batch, group, pixel, feature) += product(patches(c.batch, group, pixel, each_tap, each_k),
                                                  filters(group, feature, each_tap, each_k));
   c.store({row, col}, filter, sum(c.batch, group, pixel, feature));
+}
+
+// A network's first layer has too few channels to fill a matrix unit. So it has four for each
+// pixel, some of them zero, and a line of a filter is summed as one.
+void by_lines(const Convolution& c) {
+  Op& op = c.op;
+  const Expr length = kColours * op.dim("KW"), depth = (length + 31) / 32 * 32;
+  auto pixel = op.loop("pixel", "pixels"), feature = op.loop("feature", "O"), k = op.loop("k", depth);
+  auto [line, place, down] = op.loops("row", "place", "down");
+  const Index each = {op.reduce("down", "KH"), op.reduce("k", depth)};
+  const auto colour = [&](const Expr& i) { return min(i % kColours, op.dim("C") - 1); };
+  const auto exists = [&](const Expr& i) { return i % kColours < op.dim("C"); };
+  const auto [row, col] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
+  const Index first = c.window.at({row, col}, {down, 0});
+
+  auto lines = op.stage("lines"), patches = op.stage("patches"), filters = op.stage("filters");
+  auto sum = op.stage("sum");
+  lines(c.batch, line, place) =
+      select(exists(place), c.padded(c.batch, line, place / kColours, colour(place)), 0);
+  patches(c.batch, pixel, down, k) =
+      select(k < length, lines(c.batch, first[0], kColours * first[1] + k), 0);
+  filters(feature, down, k) = select(
+      k < length && exists(k), c.tap(feature, {down, min(k, length - 1) / kColours}, colour(k)), 0);
+  sum(c.batch, pixel, feature) += product(patches(c.batch, pixel, each), filters(feature, each));
+  c.store({row, col}, feature, sum(c.batch, pixel, feature));
 }
 
 // A patch of m + 2 by m + 2 gives m by m pixels, with a product for each of its elements in place
@@ -126,6 +159,7 @@ void conv2d(Op& op) {
                                     {"pointwise", op.dim("KH * KW") == 1 && unpadded},
                                     {"winograd", in_patches && side == 2},
                                     {"winograd_4", in_patches},
+                                    {"colours", in > 0 && in <= kColours && max(groups, dilation[1]) == 1},
                                     {"shallow", op.dim("group_C") < 16},
                                     {"general"}});
 
@@ -137,6 +171,7 @@ void conv2d(Op& op) {
 
   const Convolution convolution{op, layout, window, padded, weight, bias, y, activation, batch};
   if (path == "depthwise") return depthwise(convolution);
+  if (path == "colours") return by_lines(convolution);
   if (path.starts_with("winograd")) return winograd(convolution, path == "winograd" ? 2 : 4);
   direct(convolution, path == "pointwise");
 }

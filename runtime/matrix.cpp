@@ -226,6 +226,10 @@ int32_t halyard_release_amx() {
   return 0;
 }
 
+[[gnu::target("avx512f,avx512vl,avx512bf16")]] uint16_t vcvtne2ps2bf16(float value) {
+  return _mm_extract_epi16(reinterpret_cast<__m128i>(_mm_cvtneps_pbh(_mm_set_ss(value))), 0);
+}
+
 [[gnu::flatten]] int32_t halyard_tile_amx(const rt::TileProduct* p) {
   return rt::product_in_tiles<rt::RealTiles>(*p);
 }

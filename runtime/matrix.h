@@ -37,4 +37,7 @@ HalyardTileProduct halyard_tile_avx512_bf16, halyard_tile_avx512_bf16_stand_in;
 // A thread calls halyard_tile_amx only between these, which cost as much as a small product.
 int32_t halyard_configure_amx();
 int32_t halyard_release_amx();
+
+// One lane of the instruction. Halide looks for it by this name.
+uint16_t vcvtne2ps2bf16(float value);
 }

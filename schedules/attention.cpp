@@ -24,12 +24,9 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
 
   // A token's head is a few cache lines, far from the next token's, which the CPU cannot foresee.
   const Size ahead = s.knob("ahead", {8, 2, 32});
-  s.prefetch(in.q, "queries.row", 4);
   s.prefetch(in.k, "keys.key", ahead);
   s.prefetch(in.v, "values.key", ahead);
-  block_panels(s, "queries", panel, {"k"});
-  s.vectorize("queries.k", 16);
-  move_inside(s, "queries", {"k_outer", "k_inner"});
+  transpose_panels(s, "queries", panel, {"k"});
   s.vectorize("keys.k", 16);
   block_panels(s, "values", {"col", 16}, {"key"});
   move_inside(s, "values", {"key", "col_outer", "col_inner"});
@@ -57,13 +54,65 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   s.split("y.head", 1);
   move_inside(s, "y", {"head_outer", "tile", "head_inner", "row", "col"});
   const Name task = parallel_through(s, "y", "y.tile");
-  s.vectorize("y.col", s.lanes());
+  s.reorder(s.vectorize("y.col", s.lanes()), "y.row");
   for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
   for (const char* stage : {"keys", "values"}) s.compute_at(stage, "state.block");
   for (const char* stage : {"logits", "peak", "top", "weights", "mass"})
     s.compute_at(stage, "state.row_outer");
   s.compute_at("scores", "logits.key_outer");
   s.compute_at("weighted", "state.col_outer");
+}
+
+// The vectors lie along the keys, as a matrix unit gives its scores and takes its weights. Only the
+// keys need transposing, and a task has many rows to repay that.
+void schedule_prefill_on_unit(Schedule& s, const Inputs& in) {
+  const Tile by_key = matrix_tile(s, "row", "key"), by_col = matrix_tile(s, "row", "col");
+  const TileSide& panel = by_key.rows;
+  s.resize("rows", s.knob("unit_rows", {256, 128, 512}));
+  s.resize("keys", s.knob("unit_keys", {512, 128, 256, 1024}));
+  s.resize("panel", panel.size);
+  s.resize("run", by_key.cols.size);
+  s.resize("weight_bits", 16);
+
+  const Size ahead = s.knob("ahead", {8, 2, 32});
+  s.prefetch(in.q, "queries.row", 4);
+  s.prefetch(in.k, "keys.key", ahead);
+  s.prefetch(in.v, "values.key", ahead);
+  s.keep_narrow("queries");
+  s.vectorize("queries.k", 32);
+  s.keep_narrow("keys");
+  const StageLoops pairs = s.buffer("keys");
+  s.vectorize("keys.k", 32);
+  block_pairs(s, pairs, by_key.cols, "k");
+  s.compute_at("keys", pairs["key_outer"]);
+  block_pairs(s, "values", by_col.cols, "key");
+  move_inside(s, "values", {"col_outer", "key_inner", "col_inner"});
+
+  move_inside(s, "scores", {"row", "key"});
+  block_tiles(s, "scores", {panel, by_key.cols});
+  accumulate_on_unit(s, "scores", by_key, "k");
+  move_inside(s, "logits", {"row", "key"});
+  block_tiles(s, "logits", {panel, by_key.cols});
+  s.vectorize("logits.key_inner");
+  move_inside(s, "weights", {"key"});
+  block_tiles(s, "weights", {by_key.cols});
+  s.vectorize("weights.key_inner");
+  move_inside(s, "weighted", {"row", "col"});
+  block_tiles(s, "weighted", {panel, by_col.cols});
+  accumulate_on_unit(s, "weighted", by_col, "key");
+  move_inside(s, "state", {"block", "row", "col"});
+  s.split("state.row", panel.size);
+  s.block("state");
+
+  s.split("y.head", 1);
+  move_inside(s, "y", {"head_outer", "tile", "head_inner", "row", "col"});
+  const Name task = parallel_through(s, "y", "y.tile");
+  for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
+  for (const Name& stage : {Name(pairs), Name("values")}) s.compute_at(stage, "state.block");
+  for (const char* stage : {"logits", "peak", "top", "weights", "mass", "weighted"})
+    s.compute_at(stage, "state.row_outer");
+  s.compute_at("scores", "logits.key_outer");
+  for (const char* loop : {"peak.key", "mass.key", "state.col", "y.col"}) s.vectorize(loop, 32);
 }
 
 // Each key and value is used just a few times, so the vectors lie along them as they are in memory.
@@ -74,8 +123,9 @@ void schedule_decode(Schedule& s, const Inputs& in) {
   const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}},
       by_col{{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}};
   s.resize("rows", rows);
-  const Size keys = s.knob("decode_keys", {64, 8, 16, 32, 128});
+  const Size keys = s.knob("decode_keys", {64, 16, 32, 128});
   s.resize("keys", keys);
+  s.resize("run", s.lanes());
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
@@ -113,7 +163,9 @@ void schedule_decode(Schedule& s, const Inputs& in) {
 }
 
 void schedule_cpu(Schedule& s, const Inputs& in) {
-  s.variant("path", "many_rows") ? schedule_prefill(s, in) : schedule_decode(s, in);
+  if (!s.variant("path", "many_rows")) return schedule_decode(s, in);
+  const bool on_unit = s.has_matrix_unit() && s.dtype(in.q) == bf16;
+  on_unit ? schedule_prefill_on_unit(s, in) : schedule_prefill(s, in);
 }
 
 }  // namespace

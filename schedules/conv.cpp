@@ -15,15 +15,15 @@ Tile tile_of(Schedule& s, const std::string& rows) {
   return tile;
 }
 
-// The image with its padding, in f32 and with the channels last.
-void pad_image(Schedule& s) {
-  s.vectorize("padded.channel", s.lanes());
+// The image with its padding, with the channels last.
+void pad_image(Schedule& s, const Size& lanes) {
+  s.vectorize("padded.channel", lanes);
   if (s.variant("layout", "NCHW")) s.reorder("padded.channel_outer", "padded.col");
   parallel_through(s, "padded", "padded.row");
 }
 
 void pack_filters(Schedule& s, const Tile& tile, const std::vector<std::string>& depth) {
-  block_panels(s, "filters", tile.cols, depth);
+  transpose_panels(s, "filters", tile.cols, depth);
   s.prepack("filters");
   parallel_through(s, "filters", "filters.feature_outer");
 }
@@ -46,22 +46,38 @@ Name share_tiles(Schedule& s, const Tile& tile, const Size& tiles, int features,
 
 Size pixel_tiles(Schedule& s) { return s.knob("task_tiles", {16, 1, 4, 8, 32, 64}); }
 
+// For NCHW: sums a panel for all of a task's pixels, which can then be stored in long runs.
+// Returns the loop over tasks.
+Name sum_planes(Schedule& s, const Tile& tile, const std::vector<std::string>& depth,
+                int features) {
+  const StageLoops sums = s.buffer_at("sum", "sum.feature_outer");
+  accumulate_tile(s, sums, tile, depth);
+  accumulate_tile(s, "sum", tile, {});
+  unroll_depth(s, sums["k"]);
+  Name task = share_tiles(s, {{"pixel", pixel_tiles(s) * tile.rows.size}, tile.cols}, 1, features);
+  s.compute_at("sum", "y.feature_outer_inner");
+  s.reorder(s.vectorize("y.feature_inner", s.lanes()), "y.pixel_inner");
+  return task;
+}
+
 void schedule_general(Schedule& s) {
   const Tile tile = tile_of(s, "pixel");
-  pad_image(s);
+  pad_image(s, s.lanes());
   pack_filters(s, tile, {"down", "across", "k"});
   s.compute_inline("patches");
   block_tiles(s, "sum", {tile.rows, tile.cols});
+  move_inside(s, "y", {"group", "pixel", "feature"});
+  if (s.variant("layout", "NCHW")) {
+    sum_planes(s, tile, {"down", "across", "k"}, 64);
+    return;
+  }
   accumulate_tile(s, "sum", tile, {"down", "across", "k"});
   unroll_depth(s, "sum.k");
-  move_inside(s, "y", {"group", "pixel", "feature"});
   share_tiles(s, tile, pixel_tiles(s), 64);
   // A panel is long, so it stays in the cache while the pixels pass.
   s.reorder("y.feature_outer_inner", "y.pixel_outer_inner");
   s.compute_at("sum", "y.pixel_outer_inner");
   vectorize_side(s, "y", tile.cols);
-  // A network's first layer has three colours, and a loop over so few is best unrolled.
-  if (s.variant("path", "shallow")) s.specialize("group_C", 3);
 }
 
 bool is_winograd(const Schedule& s) {
@@ -70,20 +86,20 @@ bool is_winograd(const Schedule& s) {
 
 void schedule_pointwise_filters(Schedule& s) {
   const Tile tile = tile_of(s, "pixel");
-  const bool planar = s.variant("layout", "NCHW"), widens = !planar && s.dtype("x") != f32;
   pack_filters(s, tile, {"k"});
   s.compute_inline("padded");
   block_tiles(s, "sum", {tile.rows, tile.cols});
+  move_inside(s, "y", {"group", "pixel", "feature"});
+  // Each task transposes or widens its own pixels, in its cache.
+  if (s.variant("layout", "NCHW")) {
+    s.reorder(s.vectorize("patches.k", s.lanes()), "patches.pixel");
+    return s.compute_at("patches", sum_planes(s, tile, {"k"}, 128));
+  }
   accumulate_tile(s, "sum", tile, {"k"});
   unroll_depth(s, "sum.k");
-  move_inside(s, "y", {"group", "pixel", "feature"});
+  const bool widens = s.dtype("x") != f32;
   const Name task = share_tiles(s, tile, pixel_tiles(s), widens ? 128 : 32);
-  // Transposing is done once for all. Widening is cheap, so each task does its own, in its cache.
-  if (planar) {
-    const auto [some, pixel] = s.split("patches.pixel", 16);
-    s.reorder(s.unroll("patches.k", 16), pixel);
-    parallel_through(s, "patches", some);
-  } else if (widens) {
+  if (widens) {
     s.vectorize("patches.k", s.lanes());
     s.compute_at("patches", task);
   } else {
@@ -98,18 +114,35 @@ void schedule_pointwise_filters(Schedule& s) {
 // A task copies its pixels' patches, so that a tile's rows are evenly spaced.
 void schedule_on_unit(Schedule& s) {
   const Tile tile = matrix_tile(s, "pixel", "feature");
-  block_pairs(s, "filters", tile.cols);
+  block_pairs(s, "filters", tile.cols, "k");
   s.prepack("filters");
   parallel_through(s, "filters", "filters.feature_outer");
-  s.compute_inline("padded");
+  const bool planar = s.variant("layout", "NCHW"), pointwise = s.variant("path", "pointwise");
+  const bool colours = s.variant("path", "colours");
+  if (colours) {
+    s.compute_inline("padded");
+    s.keep_narrow("lines");
+    s.unroll("lines.place", 4);
+    parallel_through(s, "lines", "lines.row");
+  } else if (!pointwise) {
+    s.keep_narrow("padded");
+    pad_image(s, 2 * s.lanes());
+  } else {
+    s.compute_inline("padded");
+  }
   s.keep_narrow("patches");
   s.split("patches.pixel", tile.rows.size);
   move_inside(s, "patches", {"pixel_inner", "k"});
   s.block("patches");
-  s.vectorize("patches.k", 2 * s.lanes());
+  const Name runs = s.vectorize("patches.k", 2 * s.lanes());
+  if (planar && pointwise) s.reorder(runs, "patches.pixel_inner");
+  // Finding a pixel costs more than copying one of its taps.
+  if (colours) s.reorder(runs, "patches.pixel_inner", "patches.down");
+  if (!colours && !pointwise) s.reorder("patches.pixel_inner", "patches.down", "patches.across");
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_on_unit(s, "sum", tile, "k");
-  move_inside(s, "y", {"group", "pixel", "feature"});
+  move_inside(s, "y", {"pixel", "feature"});
+  if (!colours) move_inside(s, "y", {"group", "pixel", "feature"});
   // A panel of filters serves at least two tiles.
   const Size pixels = s.knob("task_pixels", {std::max(32, 2 * s.matrix_rows()), 32, 64, 128, 256});
   s.compute_at("patches", share_tiles(s, tile, pixels / tile.rows.size, 256, true));
@@ -120,8 +153,10 @@ void schedule_on_unit(Schedule& s) {
 
 void schedule_winograd(Schedule& s, bool wide) {
   const Tile tile = tile_of(s, "patch");
-  pad_image(s);
-  pack_filters(s, tile, {"down", "across", "k"});
+  pad_image(s, s.lanes());
+  block_panels(s, "filters", tile.cols, {"down", "across", "k"});
+  s.prepack("filters");
+  parallel_through(s, "filters", "filters.feature_outer");
   // Each lane is a load of its own, so longer vectors are more code, and slower too.
   s.vectorize("filters.feature_inner", 8);
   move_inside(s, "filters", {"down", "across", "feature_inner_inner"});
@@ -170,6 +205,7 @@ void schedule_depthwise_pixels(Schedule& s) {
 // NCHW: they lie along the lines.
 void schedule_depthwise_planes(Schedule& s) {
   const Tile tile{{"row", s.knob("tile_lines", {8, 4, 7, 14})}, {"col", s.lanes()}};
+  s.resize("run", tile.cols.size);
   s.prepack("filters");
   move_inside(s, "padded", {"row", "col"});
   s.block("padded");
@@ -190,9 +226,16 @@ void schedule_depthwise_planes(Schedule& s) {
 }  // namespace
 
 void schedule_conv2d_cpu(Schedule& s) {
+  const bool on_unit = s.has_matrix_unit() && s.dtype("x") == bf16;
+  if (s.variant("path", "colours") && !on_unit) {
+    s.fall_back();
+    // A loop over so few channels is best unrolled.
+    s.specialize("group_C", 3);
+    return schedule_general(s);
+  }
   // A matrix unit would be called for each tap, with hardly anything to add up.
   if (s.variant("path", "shallow")) return schedule_general(s);
-  if (s.has_matrix_unit() && s.dtype("x") == bf16 && !s.variant("path", "depthwise")) {
+  if (on_unit && !s.variant("path", "depthwise")) {
     if (is_winograd(s)) s.fall_back();
     return schedule_on_unit(s);
   }
@@ -203,8 +246,8 @@ void schedule_conv2d_cpu(Schedule& s) {
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
-  // Its transforms would cost a GPU more than they save.
-  if (is_winograd(s)) s.fall_back();
+  // Transforms and padded colours would cost a GPU more than they save.
+  if (is_winograd(s) || s.variant("path", "colours")) s.fall_back();
   s.compute_inline("padded");
   if (s.variant("path", "depthwise")) {
     s.compute_inline("filters");

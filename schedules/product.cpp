@@ -110,13 +110,10 @@ void schedule_linear_cpu(Schedule& s) {
   const Tile tile = on_unit ? matrix_tile(s, "row", "col") : register_tile(s, "row", "col", 3);
   const StageLoops panels = s.buffer("weight");
   if (on_unit) {
-    block_pairs(s, panels, tile.cols);
+    block_pairs(s, panels, tile.cols, "k");
   } else {
     if (packed) s.keep_narrow(panels);
-    block_panels(s, panels, tile.cols, {"k"});
-    // A row of the weights is read a cache line at a time.
-    s.unroll(panels["k"], 16);
-    move_inside(s, panels, {"k_inner"});
+    transpose_panels(s, panels, tile.cols, {"k"});
   }
   if (one_row) {
     schedule_one_row(s, tile.cols, on_unit);
@@ -138,8 +135,7 @@ void schedule_matmul_cpu(Schedule& s) {
   const StageLoops panels = s.buffer("b");
   if (s.has_matrix_unit() && s.dtype("a") == bf16) {
     const Tile tile = matrix_tile(s, "row", "col");
-    block_pairs(s, panels, tile.cols);
-    s.vectorize(panels["col_inner"]);
+    block_pairs(s, panels, tile.cols, "k");
     schedule_on_unit(s, tile, "a");
   } else {
     const Tile tile = register_tile(s, "row", "col", 3);

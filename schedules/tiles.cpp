@@ -27,6 +27,13 @@ void block_panels(Schedule& s, const Name& stage, const TileSide& side,
   block_tiles(s, stage, {side});
 }
 
+void transpose_panels(Schedule& s, const Name& stage, const TileSide& side,
+                      const std::vector<std::string>& depth) {
+  block_panels(s, stage, side, depth);
+  const StageLoops own = s.get_loops()[stage];
+  s.reorder(s.vectorize(own[side.loop + "_inner"], s.lanes()), own[depth.back()]);
+}
+
 void vectorize_side(Schedule& s, const Name& stage, const TileSide& side) {
   s.unroll(s.vectorize(s.get_loops()[stage][side.loop + "_inner"], s.lanes()));
 }
@@ -49,11 +56,13 @@ Tile matrix_tile(const Schedule& s, const std::string& rows, const std::string& 
   return {{rows, s.matrix_rows()}, {cols, 32}};
 }
 
-void block_pairs(Schedule& s, const Name& stage, const TileSide& side) {
+void block_pairs(Schedule& s, const Name& stage, const TileSide& side, const std::string& depth) {
   s.keep_narrow(stage);
-  move_inside(s, stage, {"k"});
-  block_tiles(s, stage, {side, {"k", 2}});
-  s.unroll(s.get_loops()[stage]["k_inner"]);
+  move_inside(s, stage, {depth});
+  block_tiles(s, stage, {side, {depth, 2}});
+  const StageLoops own = s.get_loops()[stage];
+  s.unroll(own[depth + "_inner"]);
+  s.vectorize(own[side.loop + "_inner"]);
 }
 
 void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth) {

@@ -29,6 +29,10 @@ void block_tiles(Schedule& s, const Name& stage, const std::vector<TileSide>& si
 void block_panels(Schedule& s, const Name& stage, const TileSide& side,
                   const std::vector<std::string>& depth);
 
+// The same, from a source that lies along the last of `depth`.
+void transpose_panels(Schedule& s, const Name& stage, const TileSide& side,
+                      const std::vector<std::string>& depth);
+
 // Makes unrolled vectors of the inner part of a loop that has been blocked.
 void vectorize_side(Schedule& s, const Name& stage, const TileSide& side);
 
@@ -42,7 +46,7 @@ void unroll_depth(Schedule& s, const Name& loop, int steps = 1);
 // On a matrix unit, both operands are stages that are kept in bf16. One ends in the rows and `k`,
 // and the other is stored in panels in which each two values of `k` are adjacent.
 Tile matrix_tile(const Schedule& s, const std::string& rows, const std::string& cols);
-void block_pairs(Schedule& s, const Name& stage, const TileSide& side);
+void block_pairs(Schedule& s, const Name& stage, const TileSide& side, const std::string& depth);
 void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth);
 
 // The same for a sum whose operands both lie along its last loop, `depth`: the vectors do too, and

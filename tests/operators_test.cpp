@@ -42,7 +42,7 @@ std::vector<Subject> subjects(const Names& ops, bool with_gpus = true) {
         all.push_back({op, config});
     }
     for (const Config& config :
-         is_among({"linear", "matmul", "conv2d"}, op) ? matrix_configs() : std::vector<Config>{})
+         is_among({"linear", "matmul", "conv2d", "attention"}, op) ? matrix_configs() : std::vector<Config>{})
       all.push_back({op, config});
   }
   return all;

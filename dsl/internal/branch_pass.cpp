@@ -23,7 +23,8 @@ bool has_effect(const Expr& e) {
 // Counts the uses of a let, and puts it around the innermost side of a branch that has `all`.
 class Sink : public ir::IRMutator {
  public:
-  Sink(const ir::LetStmt* let, int all) : let_(let), all_(all) {}
+  Sink(std::string name, Expr value, int all)
+      : name_(std::move(name)), value_(std::move(value)), all_(all) {}
 
   int uses = 0;
   bool sunk = false;
@@ -32,7 +33,7 @@ class Sink : public ir::IRMutator {
   using IRMutator::visit;
 
   Expr visit(const ir::Variable* op) override {
-    if (op->name == let_->name) ++uses;
+    if (op->name == name_) ++uses;
     return op;
   }
 
@@ -43,13 +44,14 @@ class Sink : public ir::IRMutator {
       const int before = uses;
       args.push_back(mutate(arg));
       if (sunk || args.size() == 1 || uses - before != all_) continue;
-      args.back() = ir::Let::make(let_->name, let_->value, args.back());
+      args.back() = ir::Let::make(name_, value_, args.back());
       sunk = true;
     }
     return ir::Call::make(op->type, op->name, args, op->call_type);
   }
 
-  const ir::LetStmt* let_;
+  std::string name_;
+  Expr value_;
   int all_;
 };
 
@@ -66,16 +68,25 @@ class SinkIntoBranches : public ir::IRMutator {
     return std::ranges::any_of(values, [](const Expr& e) { return has_node(e, is_branch); });
   }
 
-  Stmt visit(const ir::LetStmt* op) override {
-    const Stmt body = mutate(op->body);
-    if (is_store_of_branch(body) && !has_node(op->value, has_effect)) {
-      Sink count(op, -1);
+  template <class Let, class Body>
+  static Body sunk(const Let* op, const Expr& value, const Body& body) {
+    if (!has_node(value, has_effect)) {
+      Sink count(op->name, value, -1);
       count.mutate(body);
-      Sink sink(op, count.uses);
-      if (Stmt result = sink.mutate(body); sink.sunk) return result;
+      Sink sink(op->name, value, count.uses);
+      if (Body result = sink.mutate(body); sink.sunk) return result;
     }
-    return ir::LetStmt::make(op->name, op->value, body);
+    return Let::make(op->name, value, body);
   }
+
+  Stmt visit(const ir::LetStmt* op) override {
+    const Expr value = mutate(op->value);
+    const Stmt body = mutate(op->body);
+    return is_store_of_branch(body) ? sunk(op, value, body)
+                                    : ir::LetStmt::make(op->name, value, body);
+  }
+
+  Expr visit(const ir::Let* op) override { return sunk(op, op->value, mutate(op->body)); }
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "dsl/internal/funcs.h"
 
+#include <bit>
 #include <ranges>
 
 #include "dsl/internal/numerics.h"
@@ -44,6 +45,12 @@ bool surrounds_copies(const Stage& stage, const Level& level) {
 
 bool fuses_products(const Stage& stage) {
   return stage.kind == Stage::Kind::sum && as_multiply_add(stage.value()) != nullptr;
+}
+
+bool may_be_read(const Expr& e) {
+  const auto* choice = e.as<ir::Select>();
+  return choice != nullptr ? may_be_read(choice->true_value) || may_be_read(choice->false_value)
+                           : as_read(e).has_value();
 }
 
 // The axis for the values of a state, which is the outermost in memory.
@@ -127,8 +134,9 @@ class Funcs {
         return stored({read->name, translate(read->index)});
       }
     }
-    if (const auto* choice = e.as<ir::Select>();
-        choice != nullptr && (as_read(choice->true_value) || as_read(choice->false_value))) {
+    if (const auto* zero = e.as<ir::FloatImm>(); zero != nullptr && std::bit_cast<uint64_t>(zero->value) == 0)
+      return ir::make_zero(storage_type(dtype));
+    if (const auto* choice = e.as<ir::Select>(); choice != nullptr && may_be_read(e)) {
       return select(translate(choice->condition), encode(dtype, choice->true_value),
                     encode(dtype, choice->false_value));
     }

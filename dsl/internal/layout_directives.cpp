@@ -48,7 +48,8 @@ void check_blockable(const Nest& nest, const Stage& stage) {
 class Blocks {
  public:
   Blocks(const Nest& nest, const Stage& stage) : nest_(nest) {
-    for (const Level& level : stage.levels) loops_.push(level.name, {0, level.extent - 1});
+    for (const Level& level : stage.levels)
+      loops_.push(level.name, {0, ir::simplify(level.extent - 1)});
     for (const auto* axes : {&stage.axes, &stage.reductions}) {
       for (const Axis& axis : *axes) {
         Expr value = loop_variable(axis.name);

@@ -3,6 +3,7 @@
 #include "dsl/internal/embedded.h"
 #include "dsl/internal/files.h"
 #include "dsl/internal/funcs.h"
+#include "dsl/internal/numerics.h"
 #include "dsl/internal/passes.h"
 #include "dsl/internal/text.h"
 #include "runtime/kernel.h"
@@ -136,7 +137,7 @@ class Finish : public ir::IRMutator {
                                 "halyard_tile_" + unit);
       });
     }
-    general = alias_buffers(configure_amx(general), aliases_);
+    general = alias_buffers(transpose_accesses(configure_amx(general)), aliases_);
     general = guard_sliding_loops(general, sliding_conditions(log_.nest(), buffers_));
     Stmt s = general;
     for (const Specialization& special : log_.nest().specializations) {
@@ -170,7 +171,11 @@ class Finish : public ir::IRMutator {
 }  // namespace
 
 Halide::Module lower(const Log& log, const std::string& name) {
-  const Halide::Target target(log.target().halide_target());
+  Halide::Target target(log.target().halide_target());
+  // AMX takes subnormals as zero, so beside it, the CPU's rounding may too.
+  const auto on_unit = [](const Stage& stage) { return stage.tensorized.has_value(); };
+  if (log.target().isa == Isa::amx && std::ranges::any_of(log.nest().stages, on_unit))
+    target.set_feature(kRoundsToBf16);
   const Buffers buffers(log.definition(), target);
   Limits limits;
   const std::vector<Halide::Func> outputs = make_funcs(log.nest(), buffers, target, limits);

@@ -3,6 +3,7 @@
 namespace halyard::internal {
 namespace {
 
+namespace ir = Halide::Internal;
 using Halide::cast;
 using Halide::Expr;
 using Halide::reinterpret;
@@ -35,7 +36,6 @@ Expr narrow_f16(const Expr& value) {
 
 // The NaN that arithmetic gives is quiet, so its upper half is a NaN too.
 bool is_arithmetic(const Expr& e) {
-  namespace ir = Halide::Internal;
   const auto of_variables = [](const auto* op) {
     return op != nullptr && !ir::is_const(op->a) && !ir::is_const(op->b);
   };
@@ -77,6 +77,9 @@ Expr widen(DType dtype, const Expr& stored, const Halide::Target& target) {
 Expr narrow(DType dtype, const Expr& value, const Halide::Target& target) {
   if (bytes_of(dtype) == 8) return cast(storage_type(dtype), value);
   Expr single = cast<float>(value);
+  // Halide never picks this instruction, but has a function of its name for long vectors.
+  if (dtype == bf16 && target.has_feature(kRoundsToBf16))
+    return ir::Call::make(Halide::UInt(16), "vcvtne2ps2bf16", {single}, ir::Call::PureExtern);
   if (dtype == bf16) return narrow_bf16(single);
   if (dtype != f16) return single;
   return converts_f16(target) ? reinterpret<uint16_t>(cast(Halide::Float(16), single))

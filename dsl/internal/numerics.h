@@ -20,4 +20,7 @@ Halide::Expr widen(DType dtype, const Halide::Expr& stored, const Halide::Target
 // Rounds to nearest, ties to even. Keeps subnormals, infinities and NaN.
 Halide::Expr narrow(DType dtype, const Halide::Expr& value, const Halide::Target& target);
 
+// With this feature, narrow() leaves bf16 to an instruction, which gives zero for a subnormal.
+constexpr auto kRoundsToBf16 = Halide::Target::AVX512_SapphireRapids;
+
 }  // namespace halyard::internal

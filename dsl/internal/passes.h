@@ -55,6 +55,10 @@ ir::Stmt call_matrix_unit(const ir::Stmt& s, const TileLoops& loops, const std::
 // Sets AMX up once for each task that uses it, or else for each call.
 ir::Stmt configure_amx(const ir::Stmt& s);
 
+// Where a loop's vectors are gathered or scattered, but its iterations are adjacent in memory, does
+// a few iterations at once, with short dense accesses and shuffles.
+ir::Stmt transpose_accesses(const ir::Stmt& s);
+
 // Takes the 16-bit halves of 32-bit lanes with one shuffle each, where LLVM would use five
 // instructions.
 ir::Stmt shuffle_halves(const ir::Stmt& s);

@@ -83,6 +83,9 @@ class TileCall {
     if (operands.size() != 2 || !ir::is_const(nest_.extents.end()[-3], rows) ||
         !ir::is_const(nest_.extents.end()[-2], kMatrixTile))
       fail("less than a whole tile is computed: block the stage by the tile first");
+    if (ir::expr_uses_var(nest_.extents.back(), row_) ||
+        ir::expr_uses_var(nest_.extents.back(), col_))
+      fail("the reduction must be as long for every element of a tile");
     const bool swapped = !ir::expr_uses_var(operands[0].index, row_);
     a_ = operands[swapped ? 1 : 0], b_ = operands[swapped ? 0 : 1];
   }

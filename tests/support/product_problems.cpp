@@ -76,6 +76,7 @@ std::vector<Problem> attentions(Source& source) {
                                attention(source, {1, 3, 300, 4, 2, 9, 35}, bottom_right),
                                attention(source, {1, 35, 35, 3, 1, 8, 8}, top_left),
                                attention(source, {1, 17, 250, 1, 1, 4, 130}, {{"scale", 0.3}}),
+                               attention(source, {1, 66, 520, 4, 1, 10, 3}, bottom_right),
                                attention(source, {1, 1, 530, 2, 2, 16, 16}),
                                attention(source, {0, 2, 2, 2, 2, 2, 2}),
                                attention(source, {1, 2, 3, 1, 1, 0, 2})};
@@ -182,6 +183,10 @@ Values attend(const Problem& problem) {
                cap = problem.param("softcap");
   const int64_t causal = problem.whole("causal"), window = problem.whole("window");
   Values y({h.batch, h.queries, h.heads, h.value_size}, q.dtype);
+  // With over 16 rows for a key head, each bf16 weight may be off by a rounding and a rough exp.
+  const bool rounds = q.dtype == bf16 && h.queries * h.heads > 16 * h.key_heads;
+  const double weight_error = rounds ? 0x1p-8 + 1.3e-4 : 0;
+  y.leeway.resize(y.size());
   for (int64_t row = 0; row < h.batch * h.queries * h.heads; ++row) {
     const int64_t head = row % h.heads, query = row / h.heads % h.queries,
                   entry = row / h.heads / h.queries;
@@ -212,6 +217,11 @@ Values attend(const Problem& problem) {
         y[(row * h.value_size) + i] +=
             std::exp(score - top) / total * v[(place * h.value_size) + i];
     }
+    for (const auto& [place, score] : scores) {
+      for (int64_t i = 0, at = row * h.value_size; i < h.value_size; ++i, ++at)
+        y.leeway[at] += weight_error * std::exp(score - top) / total *
+                        std::abs(v[(place * h.value_size) + i] - y[at]);
+    }
   }
   return y;
 }
@@ -241,7 +251,10 @@ Values attend_stacked(Problem problem) {
   Values y = plain;
   if (by_head) std::swap(y.shape[0], y.shape[1]);
   const int64_t run = heads * y.shape[3];
-  for (int64_t i = 0; i < y.size(); ++i) y[(place(i / run) * run) + (i % run)] = plain[i];
+  for (int64_t i = 0; i < y.size(); ++i) {
+    const int64_t at = (place(i / run) * run) + (i % run);
+    y[at] = plain[i], y.leeway[at] = plain.leeway[i];
+  }
   return y;
 }
 

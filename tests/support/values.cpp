@@ -72,7 +72,9 @@ std::string mismatch(const Values& got, const Values& expected) {
       (largest * (got.dtype == f64 ? 1e-13 : 2e-6)) + (got.dtype == f16 ? 0x1p-25 : 0);
   for (int64_t i = 0; i < got.size(); ++i) {
     const double a = got[i], b = expected[i];
-    const bool right = std::isfinite(b) ? std::abs(a - b) <= (rounding * std::abs(b)) + floor
+    const double leeway = expected.leeway.empty() ? 0 : expected.leeway[i];
+    const double allowed = (rounding * (std::abs(b) + leeway)) + leeway + floor;
+    const bool right = std::isfinite(b) ? std::abs(a - b) <= allowed
                                         : a == b || (std::isnan(a) && std::isnan(b));
     if (!right) return fmt::format("element {} is {}, expected {}", i, a, b);
   }

@@ -28,6 +28,8 @@ struct Values {
   Shape shape;
   DType dtype = f64;  // the type to store them in
   std::vector<double> data;
+  // Of a reference: how far each may be moved by a rounding that the operator's contract allows.
+  std::vector<double> leeway;
 };
 
 using Tensors = std::map<std::string, Values>;
