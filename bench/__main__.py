@@ -17,6 +17,7 @@ import torch
 
 from bench import (
     ggml_build,
+    isa,
     llama,
     native,
     peer_ggml,
@@ -24,6 +25,7 @@ from bench import (
     peer_torch,
     python_call,
     report,
+    sweeps,
     timing,
 )
 from bench.cases import Case, Contender, Workload, all_cases
@@ -52,6 +54,8 @@ COMPUTE_PEERS: dict[str, Callable[[ComputeCase, int], Iterable[Contender]]] = {
 }
 # Each prints a table of its own.
 APPLICATIONS: dict[str, Callable[[argparse.Namespace], object]] = {
+    "threads": sweeps.threads,
+    "scaling": sweeps.scaling,
     "python call": python_call.measure,
     "llama.cpp": llama.measure,
 }
@@ -65,11 +69,16 @@ def parse_arguments() -> argparse.Namespace:
         default="",
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
-        "'model vit-block', 'python call' or 'llama.cpp'",
+        "'model vit-block', 'threads', 'scaling', 'python call' or 'llama.cpp'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     peers = list(PEERS | COMPUTE_PEERS)
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument(
+        "--avx2",
+        action="store_true",
+        help="hold every library to AVX2, and leave out ONNX Runtime, which cannot be held",
+    )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--generate", default="", help="more flags for `halyard generate`")
@@ -78,14 +87,19 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.threads < 1 or arguments.rounds < 1:
         parser.error("--threads and --rounds must be positive")
+    if arguments.avx2:
+        isa.hold()
+        arguments.peers = [peer for peer in arguments.peers if peer != "onnxruntime"]
     listing: list[str | Path] = [ROOT / "build" / "halyard", "bench", "--list", "--json", "-"]
     listing += ["--manifest", arguments.manifest] if arguments.manifest else []
     listed = subprocess.run(listing, stdout=subprocess.PIPE, check=False)
     if listed.returncode != 0:
         sys.exit(listed.returncode)
     workloads = json.loads(listed.stdout)["rows"]
-    everything = [*all_cases(workloads), *compute_cases.all_cases(workloads)]
-    arguments.cases = [case for case in everything if case.matches(arguments.rows)]
+    arguments.everything = [*all_cases(workloads), *compute_cases.all_cases(workloads)]
+    # Copies, whose data goes when they do.
+    copies = (type(case)(case.workload) for case in arguments.everything)
+    arguments.cases = [case for case in copies if case.matches(arguments.rows)]
     arguments.smallest = {w["op"]: w for w in sorted(workloads, key=lambda w: -w["bytes"])}
     arguments.models = [name for name in NETWORKS if arguments.rows.search(f"model {name}")]
     arguments.applications = list(filter(arguments.rows.search, APPLICATIONS))
@@ -134,7 +148,7 @@ def operator_rows(arguments: argparse.Namespace) -> dict[str, Any]:
     cases: list[Case] = arguments.cases
     ops = list(dict.fromkeys(case.op for case in cases))
     dtypes = list(dict.fromkeys(case.dtype for case in cases))
-    halyard = native.Halyard(ops, dtypes, shlex.split(arguments.generate))
+    halyard = native.Halyard(ops, dtypes, shlex.split(arguments.generate), "bench")
 
     print(f"The ggml of llama-cpp-python {ggml_build.VERSION}, oneDNN {peer_onednn.version()}.")
     memory_rows: list[report.Row] = []

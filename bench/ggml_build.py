@@ -5,6 +5,8 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
+from bench import isa
+
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "build" / "bench"
 VERSION = "0.3.38"
@@ -37,7 +39,8 @@ def built(target: str, file: str) -> Path:
     """Returns the directory of its programs and libraries."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     features = next(line for line in lines if line.startswith(("flags", "Features")))
-    build = WORK / f"{PACKAGE}-{sha256(features.encode()).hexdigest()[:8]}"
+    cpu = "avx2" if isa.held() else sha256(features.encode()).hexdigest()[:8]
+    build = WORK / f"{PACKAGE}-{cpu}"
     if not (build / "bin" / file).exists():
         print(f"Building {target}", file=sys.stderr)
         parts = (
@@ -49,7 +52,10 @@ def built(target: str, file: str) -> Path:
             "USE_PREBUILT_UI",
         )
         off = [f"-DLLAMA_{part}=OFF" for part in parts]
-        on = ["-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=Release"]
+        units = ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C") if isa.held() else ("NATIVE",)
+        off += ["-DGGML_NATIVE=OFF"] * isa.held()
+        on = [f"-DGGML_{unit}=ON" for unit in units]
+        on += ["-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=Release"]
         run("cmake", "-S", source(), "-B", build, "-G", "Ninja", *on, *off)
         run("cmake", "--build", build, "--target", target)
     return build / "bin"

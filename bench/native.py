@@ -2,13 +2,14 @@
 
 import ctypes
 import subprocess
+import sys
 from collections.abc import Iterator
 from ctypes import c_bool, c_int, c_int64, c_void_p
 from functools import cache
 
 import torch
 
-from bench import ggml_build
+from bench import ggml_build, isa
 from bench.binding import Call, Context, DLTensor, Library
 from bench.cases import Case, Contender
 from bench.ggml_build import ROOT, WORK, run
@@ -18,7 +19,7 @@ from bench.ggml_build import ROOT, WORK, run
 def loops() -> ctypes.CDLL:
     """native.cpp. ggml's own functions can be found through it too."""
     include, libraries = ggml_build.headers(), ggml_build.libraries()
-    flags = ["-O2", "-march=native", "-fopenmp", "-shared", "-fPIC", f"-I{include}"]
+    flags = ["-O2", f"-march={'haswell' if isa.held() else 'native'}", "-fopenmp", "-shared", "-fPIC", f"-I{include}"]
     link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lggml-cpu", "-lggml-base"]
     run("c++", *flags, ROOT / "bench" / "native.cpp", "-o", WORK / "native.so", *link)
     library = ctypes.CDLL(str(WORK / "native.so"))
@@ -32,10 +33,12 @@ def loops() -> ctypes.CDLL:
 class Halyard:
     """A generated library, called as a C program would call it."""
 
-    def __init__(self, ops: list[str], dtypes: list[str], flags: list[str]) -> None:
+    def __init__(self, ops: list[str], dtypes: list[str], flags: list[str], name: str) -> None:
+        """A process can load only one library of each name."""
         generate = [str(ROOT / "build" / "halyard"), "generate", *ops, "--dtype", ",".join(dtypes)]
-        subprocess.run([*generate, "--name", "bench", "--shared", "-o", WORK, *flags], check=True)
-        self.library = Library(WORK, "bench")
+        flags = ["--name", name, "--shared", "-o", str(WORK), *isa.flags(), *flags]
+        subprocess.run([*generate, *flags], check=True, stdout=sys.stderr)
+        self.library = Library(WORK, name)
 
     def contenders(self, case: Case, threads: int) -> Iterator[Contender]:
         """With its weights packed if it has any, and then as they are."""

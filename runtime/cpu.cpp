@@ -86,6 +86,25 @@ bool may_use_amx() {
 #endif
 }
 
+uint64_t float_controls() {
+#ifdef __x86_64__
+  constexpr uint32_t kRaisedFlags = 0x3f;
+  return __builtin_ia32_stmxcsr() & ~kRaisedFlags;
+#else
+  uint64_t controls = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(controls));
+  return controls;
+#endif
+}
+
+void set_float_controls(uint64_t controls) {
+#ifdef __x86_64__
+  __builtin_ia32_ldmxcsr(static_cast<uint32_t>(controls));
+#else
+  asm volatile("msr fpcr, %0" ::"r"(controls));
+#endif
+}
+
 void fence_streaming_stores() {
 #ifdef __x86_64__
   __builtin_ia32_sfence();

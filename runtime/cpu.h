@@ -34,4 +34,9 @@ void fence_streaming_stores();
 // For spinning.
 void relax();
 
+// How this thread rounds, and whether it flushes subnormals. <cfenv> is slow, since it saves the
+// x87 as well.
+uint64_t float_controls();
+void set_float_controls(uint64_t controls);
+
 }  // namespace halyard::runtime

@@ -17,8 +17,17 @@
 namespace halyard::runtime {
 namespace {
 
-// A number that threads can wait on. Waking a sleeper takes tens of microseconds, as long as many
-// calls last, so a waiter spins for about that time first.
+// Waking a sleeper takes tens of microseconds, as long as many calls last, so a waiter spins for
+// about that time first.
+constexpr int64_t kSpinNanoseconds = 100'000;
+
+int64_t nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
+}
+
+// A number that threads can wait on.
 class alignas(64) Signal {
  public:
   std::atomic<int32_t> value{0};
@@ -35,8 +44,10 @@ class alignas(64) Signal {
     --sleepers_;
   }
 
+  bool has_sleeper() const { return sleepers_.load() > 0; }
+
   void wake() {
-    if (sleepers_.load() > 0) syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, 1);
+    if (has_sleeper()) syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, 1);
   }
 
   void reset() {
@@ -45,19 +56,18 @@ class alignas(64) Signal {
   }
 
  private:
-  static constexpr int64_t kSpinNanoseconds = 100'000;
-
-  static int64_t nanoseconds() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
-  }
-
   std::atomic<int32_t> sleepers_{0};
 };
 
 class Pool {
  public:
+  // Sleepers are worth waking if a call has just gone without them, since more are likely to follow.
+  bool is_too_slow() {
+    if (!orders_[1].has_sleeper()) return false;
+    return nanoseconds() - last_alone_.load() > kSpinNanoseconds;
+  }
+  void note_alone() { last_alone_ = nanoseconds(); }
+
   bool try_run(int32_t count, void (*task)(void*, int32_t), void* closure) {
     // Before the pool is first taken, so that no child inherits it taken.
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -135,6 +145,7 @@ class Pool {
   }
 
   std::atomic<bool> taken_{false};
+  std::atomic<int64_t> last_alone_{0};
   int started_ = 0;  // counting the caller, which is thread 0
   std::array<pthread_t, kMaxThreads> workers_{};
 
@@ -150,6 +161,10 @@ constinit Pool Pool::instance;
 [[gnu::destructor]] void stop_pool() { Pool::instance.stop(); }
 
 }  // namespace
+
+bool pool_is_too_slow() { return Pool::instance.is_too_slow(); }
+
+void note_call_without_pool() { Pool::instance.note_alone(); }
 
 void pool_parallel_for(void*, int32_t count, void (*task)(void*, int32_t), void* closure) {
   if (Pool::instance.try_run(count, task, closure)) return;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <cstdlib>
 
 #include "runtime/cpu.h"
@@ -14,9 +13,12 @@ namespace {
 
 // A thread must have this many values to compute, a few microseconds' worth, to repay its start.
 constexpr double kWorkPerThread = 65536;
+// With fewer, a call is over in about the time that a sleeping thread takes to wake.
+constexpr int64_t kBriefWork = 1 << 20;
 
 // One parallel loop. Each task has its own part of the iterations, the same from call to call, and
-// takes half of what is left of it at a time. Then it helps with the others' parts.
+// takes half of what is left of it at a time. Then it helps with the others' parts, unless the call
+// is brief: moving their data from cache to cache would then cost more than waiting.
 struct SharedLoop {
   struct alignas(64) Part {
     int next, end;
@@ -28,17 +30,16 @@ struct SharedLoop {
   int threads;
   char* scratch;
   int64_t task_bytes;
-  bool streaming;
+  bool streaming, brief;
   Part* parts;
-  std::fenv_t environment;  // the caller's rounding and flushing, so that any thread gives its bits
+  uint64_t controls;  // the caller's, so that any thread gives its bits
 
   static void run_task(void* self, int32_t task) {
     const auto& loop = *static_cast<SharedLoop*>(self);
     Frame frame{loop.host, loop.scratch + (task * loop.task_bytes), nullptr};
-    std::fenv_t own;
-    std::fegetenv(&own);
-    std::fesetenv(&loop.environment);
-    for (int i = 0; i < loop.threads; ++i) {
+    const uint64_t own = float_controls();
+    if (own != loop.controls) set_float_controls(loop.controls);
+    for (int i = 0; i < (loop.brief ? 1 : loop.threads); ++i) {
       Part& part = loop.parts[(task + i) % loop.threads];
       const std::atomic_ref next(part.next);
       for (int begin = next.load(); begin < part.end;) {
@@ -48,7 +49,7 @@ struct SharedLoop {
       }
     }
     if (loop.streaming) fence_streaming_stores();
-    std::fesetenv(&own);
+    if (own != loop.controls) set_float_controls(own);
   }
 };
 
@@ -59,6 +60,7 @@ class Resources final : public CpuHost {
       : call_(call), context_(context), query_(query) {}
   ~Resources() {
     if (streaming()) fence_streaming_stores();
+    if (without_pool_) note_call_without_pool();
     if (allocated_ != nullptr) free(allocated_);
   }
   Resources(const Resources&) = delete;
@@ -81,6 +83,7 @@ class Resources final : public CpuHost {
   bool query_;
   Verdict verdict_ = Verdict::stop;
   int threads_ = 1;
+  bool brief_ = false, without_pool_ = false;
   size_t workspace_bytes_ = 0;
   int64_t task_bytes_ = 0;
   char* shared_ = nullptr;
@@ -113,6 +116,7 @@ halyard_status Resources::provide(const Plan& plan) {
       std::min(context_.threads > 0 ? context_.threads : this_cpu().threads, kMaxThreads);
   const double useful = static_cast<double>(plan.work) / kWorkPerThread;
   threads_ = useful >= most ? most : std::max(static_cast<int>(useful), 1);
+  brief_ = plan.work < kBriefWork;
   if (pack_into != nullptr) return HALYARD_OK;
   if (call_.packed != nullptr && !query_) HALYARD_TRY(open_packed(call_, plan, packed_));
   if (plan.shared_bytes == 0 && plan.task_bytes == 0) return HALYARD_OK;
@@ -137,7 +141,9 @@ halyard_status Resources::provide(const Plan& plan) {
 
 void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) {
   const int threads = std::min(threads_, extent);
-  if (threads <= 1) {
+  if (threads > 1 && brief_ && context_.parallel_for == nullptr && pool_is_too_slow())
+    without_pool_ = true;
+  if (threads <= 1 || without_pool_) {
     Frame frame{this, tasks_, nullptr};
     for (int i = min; i < min + extent; ++i) body(&frame, i, closure);
     return;
@@ -146,8 +152,7 @@ void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) 
   const auto boundary = [&](int64_t i) { return min + static_cast<int>(i * extent / threads); };
   for (int i = 0; i < threads; ++i) shares[i] = {boundary(i), boundary(i + 1)};
   SharedLoop loop{this,        body,        closure,       threads, tasks_,
-                  task_bytes_, streaming(), shares.data(), {}};
-  std::fegetenv(&loop.environment);
+                  task_bytes_, streaming(), brief_, shares.data(), float_controls()};
   const auto run = context_.parallel_for != nullptr ? context_.parallel_for : pool_parallel_for;
   run(context_.parallel_for_user, threads, SharedLoop::run_task, &loop);
 }
