@@ -188,6 +188,8 @@ def main() -> None:
     arguments = parse_arguments()
     timing.keep_freed_memory()
     torch.set_grad_enabled(False)
+    # A row that runs in place again and again would decay to subnormals, which are slow.
+    torch.set_flush_denormal(True)
     WORK.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(WORK / "inductor"))
     print(

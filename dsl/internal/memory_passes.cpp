@@ -33,7 +33,7 @@ class LowerPrefetches : public ir::IRMutator {
   }
 
   Expr visit(const ir::Call* op) override {
-    if (!op->name.starts_with(kPrefetchMark)) return IRMutator::visit(op);
+    if (!is_prefetch_mark(op)) return IRMutator::visit(op);
     const std::string buffer = op->name.substr(kPrefetchMark.size());
     if (!buffer.empty())
       return fetching(mutate(op->args[0]), buffer, op->args[2].type().element_of(), op->args[1], 0);
@@ -303,6 +303,8 @@ Expr mark_prefetch(const Expr& value, const Expr& element, int ahead) {
   return ir::Call::make(value.type(), std::string(kPrefetchMark), {value, element, ahead},
                         ir::Call::PureExtern);
 }
+
+bool is_prefetch_mark(const ir::Call* call) { return call->name.starts_with(kPrefetchMark); }
 
 Stmt lower_prefetches(const Stmt& s) { return LowerPrefetches().mutate(s); }
 

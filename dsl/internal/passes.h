@@ -10,6 +10,7 @@ namespace halyard::internal {
 Expr mark_prefetch(const Expr& value, const Halide::Parameter& buffer, const Expr& offset);
 // The same for what lies so many elements after an element of a Func.
 Expr mark_prefetch(const Expr& value, const Expr& element, int ahead);
+bool is_prefetch_mark(const ir::Call* call);
 ir::Stmt lower_prefetches(const ir::Stmt& s);
 
 // The only way to a fused multiply-add is Halide's fast math, which also tells LLVM that the result
@@ -58,6 +59,9 @@ ir::Stmt configure_amx(const ir::Stmt& s);
 // Where a loop's vectors are gathered or scattered, but its iterations are adjacent in memory, does
 // a few iterations at once, with short dense accesses and shuffles.
 ir::Stmt transpose_accesses(const ir::Stmt& s);
+
+// Widens and narrows 16-bit lanes without shuffles, in the loops where their order does not matter.
+ir::Stmt work_in_pairs(const ir::Stmt& s);
 
 // Takes the 16-bit halves of 32-bit lanes with one shuffle each, where LLVM would use five
 // instructions.

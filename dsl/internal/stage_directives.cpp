@@ -287,6 +287,14 @@ void prefetch(Nest& nest, const std::string& name, const Place& loop, int distan
   for (const Write& write : stage.writes) find_reads(nest, write.value, name, reads);
   if (reads.empty() || (t < 0 && !stage.consumes(name)))
     fail("{} does not read {}", stage.name, name);
+  // Beside a read that runs along a row, one of a single element of it would only repeat itself.
+  const auto loops = [](const Read& read) {
+    std::set<std::string> all;
+    for (const Expr& e : read.index) std::ranges::copy(loops_in(e), std::inserter(all, all.end()));
+    return all.size();
+  };
+  const size_t most = loops(std::ranges::max(reads, {}, loops));
+  std::erase_if(reads, [&](const Read& read) { return loops(read) < most; });
   for (Read& read : reads) {
     for (Expr& e : t >= 0 ? std::span(read.index) : std::span<Expr>()) {
       for (const Read& inner : reads_in(e)) {
