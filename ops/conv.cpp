@@ -30,11 +30,7 @@ struct Convolution {
 
 // Each channel has one filter of its own.
 void depthwise(const Convolution& c) {
-  // A line is summed in whole runs, whose loads then need no tests.
-  const int run = c.op.size("run", 1);
-  const Expr width = c.op.dim("OW");
-  auto [row, channel, down, across] = c.op.loops("row", "channel", "down", "across");
-  auto col = c.op.loop("col", (width + (run - 1)) / run * run);
+  auto [row, col, channel, down, across] = c.op.loops("row", "col", "channel", "down", "across");
   const Index taps = {c.op.reduce("down", "KH"), c.op.reduce("across", "KW")};
   const Index here = c.layout(c.batch, row, col, channel);
 
@@ -42,9 +38,7 @@ void depthwise(const Convolution& c) {
   filters(down, across, channel) = c.tap(channel, {down, across}, 0);
   sum(here) +=
       product(c.padded(c.batch, c.window.at({row, col}, taps), channel), filters(taps, channel));
-  if (run == 1) return c.store({row, col}, channel, sum(here));
-  c.store({row, Halide::Internal::promise_clamped(col, 0, width - 1)}, channel, sum(here),
-          col < width);
+  c.store({row, col}, channel, sum(here));
 }
 
 // For each group, a product of matrices: of the pixels' patches, by the filters.

@@ -118,8 +118,8 @@ void schedule_prefill_on_unit(Schedule& s, const Inputs& in) {
 // Each key and value is used just a few times, so the vectors lie along them as they are in memory.
 void schedule_decode(Schedule& s, const Inputs& in) {
   const int rows = s.variant("path", "one_row") ? 1 : 4;
-  // Two cache lines of a value in f32.
-  const int vectors = std::min(32 / s.lanes().value(), 4);
+  // Two cache lines of a value.
+  const int vectors = std::min((s.dtype(in.v) == f32 ? 32 : 64) / s.lanes().value(), 4);
   const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}},
       by_col{{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}};
   s.resize("rows", rows);

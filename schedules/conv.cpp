@@ -170,7 +170,7 @@ void schedule_winograd(Schedule& s, bool wide) {
   accumulate_tile(s, sums, tile, {"k"});
   accumulate_tile(s, "sum", tile, {});
   // In a network, the filters of a small image come from memory, and are used just a few times.
-  s.prefetch("filters", sums["k"], s.knob("ahead", {128, 32, 512}) * tile.cols.size);
+  s.prefetch("filters", sums["k"], s.knob("ahead", {2048, 512, 8192}));
   // Four steps of the larger tile would be more than may be unrolled.
   unroll_depth(s, sums["k"], s.registers() > 16 ? 1 : 4);
 
@@ -197,6 +197,8 @@ void schedule_depthwise_pixels(Schedule& s) {
   block_tiles(s, "y", {tile.rows, tile.cols});
   s.compute_at("padded",
                parallel_through(s, "y", s.split("y.row", s.knob("rows", {7, 2, 4, 14, 28}))[0]));
+  // Going down a narrow strip, the lines that two rows share stay in the nearest cache.
+  s.reorder("y.col_outer", "y.row_inner");
   s.compute_at("sum", "y.channel_outer");
   s.unroll("y.col_inner");
   vectorize_side(s, "y", tile.cols);
@@ -205,12 +207,10 @@ void schedule_depthwise_pixels(Schedule& s) {
 // NCHW: they lie along the lines.
 void schedule_depthwise_planes(Schedule& s) {
   const Tile tile{{"row", s.knob("tile_lines", {8, 4, 7, 14})}, {"col", s.lanes()}};
-  s.resize("run", tile.cols.size);
   s.prepack("filters");
   move_inside(s, "padded", {"row", "col"});
   s.block("padded");
-  // Short vectors, since those at the ends of a line are gathered.
-  s.vectorize("padded.col", s.knob("pad_lanes", {4, 2, 8}));
+  s.vectorize("padded.col", s.lanes());
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_tile(s, "sum", tile, {"down", "across"});
   block_tiles(s, "y", {tile.rows, tile.cols});

@@ -148,6 +148,7 @@ class Finish : public ir::IRMutator {
     }
     s = with_unit_strides(s, unit_strides_);
     s = work_in_pairs(s);
+    if (target.isa >= Isa::avx2) s = mask_clamped_loads(s, target.isa == Isa::avx2 ? 32 : 16);
     if (target.isa >= Isa::avx512) s = shuffle_halves(s);
     s = lower_multiply_adds(lower_prefetches(s), fuses_multiply_adds(log_.nest()));
     s = guard_loads(s, buffers_.guarded_inputs(log_.nest().stages));

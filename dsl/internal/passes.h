@@ -60,6 +60,9 @@ ir::Stmt configure_amx(const ir::Stmt& s);
 // a few iterations at once, with short dense accesses and shuffles.
 ir::Stmt transpose_accesses(const ir::Stmt& s);
 
+// For a target that has masked loads of elements of at least so many bits.
+ir::Stmt mask_clamped_loads(const ir::Stmt& s, int least_bits);
+
 // Widens and narrows 16-bit lanes without shuffles, in the loops where their order does not matter.
 ir::Stmt work_in_pairs(const ir::Stmt& s);
 

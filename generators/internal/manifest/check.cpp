@@ -14,6 +14,8 @@ struct Loaded {
         manifest(parse_manifest(
             given.empty() ? built_in_manifest() : read_file(path, kMaxManifestBytes), faults)) {}
 
+  bool is_halyards() const { return lower_case(manifest.project) == "halyard"; }
+
   // Notes every fault of the entry. Its signature is kept only if it fits the operator's.
   std::optional<Interface> find(Entry& entry) {
     std::optional<Interface> op;
@@ -22,8 +24,10 @@ struct Loaded {
       op = find_operator(std::ranges::count(known, entry.name) > 0 ? entry.name : entry.op())
                .interface();
     });
-    if (op && entry.has_signature)
-      entry.has_signature = check_signature(entry, *op, !manifest.project.empty(), faults);
+    if (!op || !entry.has_signature) return op;
+    // A built-in operator may gain a type or a parameter after a user's manifest was written.
+    const bool whole = is_halyards() || (!manifest.project.empty() && is_users(op->name));
+    entry.has_signature = check_signature(entry, *op, whole, faults);
     return op;
   }
 
@@ -75,7 +79,7 @@ void check_coverage(Loaded& loaded) {
   }
   if (manifest.project.empty()) return;
   std::optional<Loaded> built_in;
-  if (lower_case(manifest.project) != "halyard") built_in.emplace("");
+  if (!loaded.is_halyards()) built_in.emplace("");
   for (const std::string& op : operator_names()) {
     if (!loaded.has(op) && !(built_in && built_in->has(op)))
       loaded.faults.add(manifest.line, fmt::format("the operator {} has no entry", op));
