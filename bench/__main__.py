@@ -16,6 +16,7 @@ import onnxruntime
 import torch
 
 from bench import (
+    chart,
     ggml_build,
     isa,
     llama,
@@ -53,11 +54,11 @@ COMPUTE_PEERS: dict[str, Callable[[ComputeCase, int], Iterable[Contender]]] = {
     "onednn": peer_onednn.contenders,
 }
 # Each prints a table of its own.
-APPLICATIONS: dict[str, Callable[[argparse.Namespace], object]] = {
-    "threads": sweeps.threads,
-    "scaling": sweeps.scaling,
-    "python call": python_call.measure,
-    "llama.cpp": llama.measure,
+APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
+    "threads": ("Threads", sweeps.threads),
+    "scaling": ("Scaling", sweeps.scaling),
+    "python call": ("From Python", python_call.measure),
+    "llama.cpp": ("A language model", llama.measure),
 }
 
 
@@ -84,6 +85,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--generate", default="", help="more flags for `halyard generate`")
     parser.add_argument("--compile", default="", help="more flags for `halyard compile`")
     parser.add_argument("--json", type=Path, help="write the rows here as well")
+    parser.add_argument("--chart", type=Path, help="draw them here, as SVG")
     arguments = parser.parse_args()
     if arguments.threads < 1 or arguments.rounds < 1:
         parser.error("--threads and --rounds must be positive")
@@ -157,16 +159,17 @@ def operator_rows(arguments: argparse.Namespace) -> dict[str, Any]:
         case = cases.pop(0)  # and let go of the last one's data
         ours = list(halyard.contenders(case, arguments.threads))
         if isinstance(case, ComputeCase):
-            print("" if compute_rows else f"\n{compute_report.HEADER}\n", end="")
+            print("" if compute_rows else f"\n## Attention, linear and conv2d\n\n{compute_report.HEADER}\n", end="")
             compute_rows.append(compute_row(case, ours, arguments))
         else:
-            print("" if memory_rows else f"\n{report.HEADER}\n", end="")
+            print("" if memory_rows else f"\n## Rows bound by memory\n\n{report.HEADER}\n", end="")
             memory_rows.append(memory_row(case, ours, arguments))
         rows = [*memory_rows, *compute_rows]
         print(rows[-1].line(), flush=True)
 
     timed = dict.fromkeys(row.op for row in memory_rows)
     overheads = {op: call_overhead(arguments.smallest[op]) for op in timed}
+    print("\n## Summary")
     if memory_rows:
         print(f"\n{report.summary(memory_rows, overheads)}")
     print(f"\n{compute_report.summary(compute_rows)}")
@@ -174,7 +177,7 @@ def operator_rows(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def whole_models(arguments: argparse.Namespace) -> dict[str, Any]:
-    print(f"\n{model_rows.HEADER}")
+    print(f"\n## Models\n\n{model_rows.HEADER}")
     rows = []
     for name in arguments.models:
         flags = ["--quiet", *shlex.split(arguments.compile)]
@@ -198,9 +201,14 @@ def main() -> None:
     )
     results = operator_rows(arguments) if arguments.cases else {}
     results |= whole_models(arguments) if arguments.models else {}
-    results |= {name: APPLICATIONS[name](arguments) for name in arguments.applications}
+    for name in arguments.applications:
+        title, measure = APPLICATIONS[name]
+        print(f"\n## {title}")
+        results[name] = measure(arguments)
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(results))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from statistics import geometric_mean, median
 from bench.cases import Case, Contender
 
 PEERS = ["eager", "compile", "onnxruntime", "ggml"]
-LARGE = 128 * 10**6
+LARGE, CACHED = 128 * 10**6, 32 * 10**6
+COPIES = {"memcpy": "memcpy", "stream": "the streaming copy"}
 HEADER = (
     "| operator | shape | type | MB | Halyard µs | GB/s | eager | compile | ONNX Runtime | ggml "
     "| of memcpy | of streaming |\n|---|---|---|" + "--:|" * 9
@@ -45,6 +46,9 @@ class Row:
     def gain(self, library: str) -> float:
         return self.seconds[library] / self.seconds["halyard"]
 
+    def has_peer(self) -> bool:
+        return any(peer in self.seconds for peer in [*PEERS, "onednn"])
+
     def gain_on_fastest(self) -> float:
         return min(self.gain(peer) for peer in [*PEERS, "onednn"] if peer in self.seconds)
 
@@ -79,7 +83,7 @@ def spread(rows: Sequence[Row], values: list[float], spec: str) -> str:
 
 def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
     lines = []
-    raced = [r for r in rows if any(peer in r.seconds for peer in PEERS)]
+    raced = [r for r in rows if r.has_peer()]
     single = [r for r in raced if r.shape[0] == 1]
     large = [r for r in rows if r.bytes >= LARGE]
     if raced:
@@ -89,12 +93,14 @@ def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
     if single:
         gains = spread(single, [r.gain_on_fastest() for r in single], ".2f")
         lines += [f"The {len(single)} single-token rows: {gains}."]
-    for copy, name in (("memcpy", "memcpy"), ("stream", "the streaming copy")) if large else ():
-        shares = spread(large, [r.gain(copy) for r in large], ".0%")
-        short = sum(r.gain(copy) < 0.85 for r in large)
-        lines += [
-            f"The {len(large)} rows from 128 MB, as a share of {name}: {shares}; {short} under 85%."
-        ]
+    cached = [r for r in rows if r.bytes < CACHED]
+    for some, size, goal in ((large, "from 128 MB", 0.95), (cached, "under 32 MB", 0.6)):
+        for copy, name in COPIES.items() if some else ():
+            shares = [r.gain(copy) for r in some]
+            lines += [
+                f"The {len(some)} rows {size}, as a share of {name}: {spread(some, shares, '.0%')}; "
+                f"{sum(share >= goal for share in shares)} reach {goal:.0%}."
+            ]
     calls = ", ".join(f"{op} {repeated} ({new})" for op, (repeated, new) in overheads.items())
     lines += [
         f"A call beyond its kernel in ns, and in brackets for a shape not seen lately: {calls}."

@@ -1,5 +1,5 @@
 // The whole C++ API. Whatever is in a directory or namespace called `internal`, or in
-// halyard::runtime, may change in any release.
+// halyard::runtime, may change in any release; but not what a public name is an alias of.
 #pragma once
 
 #include "dsl/callable.h"

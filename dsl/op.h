@@ -1,4 +1,4 @@
-// Defining an operator: its signature and its algorithm. See docs/operators.md.
+// Defining an operator: its signature and its algorithm. See docs/dsl.md.
 #pragma once
 
 #include <Halide.h>
@@ -193,7 +193,8 @@ class Op {
   explicit Op(std::shared_ptr<internal::Builder> builder, std::string scope = "")
       : builder_(std::move(builder)), scope_(std::move(scope)) {}
 
-  // For the generated header and `halyard list`.
+  // For the header, Python's help and the reference page. Each line is a paragraph, and the first
+  // is the summary that `halyard list` prints.
   void describe(const std::string& text);
 
   // Lets tuning change the order of the operator's reductions, and so the last bits of its results.
@@ -249,7 +250,7 @@ class Op {
     Expr condition = {};
   };
   std::string path(const std::vector<Path>& paths);
-  // The size of a block, for an algorithm that works in blocks. A schedule may set it.
+  // A number that the algorithm leaves to the schedule, such as the size of a block.
   int size(const std::string& name, int fallback);
 
   // A new dimension, for the outputs and the loops. It is computed once the rules hold.

@@ -256,6 +256,14 @@ void Schedule::compose(const std::function<void(Schedule&)>& callee, const std::
   callee(scoped);
 }
 
+void Schedule::compose(const std::string& op, const std::string& scope) {
+  const internal::Recipe recipe = internal::find_operator(op);
+  const bool gpu = log_->target().is_gpu();
+  const auto& schedule = gpu ? recipe.gpu_schedule : recipe.cpu_schedule;
+  if (!schedule) fail("compose: {} has no {} schedule", op, gpu ? "GPU" : "CPU");
+  compose(schedule, scope);
+}
+
 void Schedule::compose(const Schedule& callee, const std::string& scope) {
   const std::string source = "the schedule of " + callee.log_->definition().interface.name;
   compose([&](Schedule& s) { log_->load(callee.text(), source, s.scope_, true); }, scope);

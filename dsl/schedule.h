@@ -184,6 +184,8 @@ class Schedule {
   // Applies the schedule of a callee to its stages in this operator, which are under `scope`.
   void compose(const std::function<void(Schedule&)>& callee, const std::string& scope = "");
   void compose(const Schedule& callee, const std::string& scope = "");
+  // The same for the schedule that is registered for an operator, on this kind of target.
+  void compose(const std::string& op, const std::string& scope = "");
 
   // The log as Python-like text, and back. `source` names the text in messages.
   std::string text() const;

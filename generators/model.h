@@ -21,7 +21,7 @@ struct CompileOptions {
   std::vector<std::string> isas = {}, records = {}, devices = {};
   bool shared = false;
   int jobs = 0;
-  std::string drawing = {};
+  std::string draw = {};
 };
 
 // Writes NAME.h, libNAME.a and NAME.safetensors, all or none. Returns what --explain prints.

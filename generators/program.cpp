@@ -42,6 +42,12 @@ void add_workload_flags(CLI::App& app, internal::WorkloadFlags& flags) {
            "In place of the manifest's: '{x_shape: [8, 4096], dtypes: [bf16]}'");
 }
 
+void add_list(CLI::App& app, internal::ListCommand& list) {
+  app.add_subcommand("list", "Print the operators and their signatures")
+      ->callback([&] { execute(list); })
+      ->add_flag("--markdown", list.markdown, "As a reference page, with the stages and loops");
+}
+
 void add_show(CLI::App& app, internal::ShowCommand& c) {
   CLI::App& show = *app.add_subcommand("show", "Print an operator's signature, loops and schedule");
   show.add_option("operator", c.op)->required();
@@ -190,6 +196,7 @@ int parse_and_execute(int argc, char** argv) {
   CLI::App app("Halyard: transformer and diffusion operators as small C libraries", "halyard");
   app.set_version_flag("--version", HALYARD_VERSION);
   app.require_subcommand(0, 1);
+  internal::ListCommand list;
   internal::ShowCommand show;
   internal::GenerateCommand generate;
   internal::CompileCommand compile;
@@ -197,8 +204,7 @@ int parse_and_execute(int argc, char** argv) {
   internal::CheckCommand check;
   internal::BenchCommand bench;
   internal::TuneCommand tune;
-  app.add_subcommand("list", "Print the operators and their signatures")
-      ->callback(internal::list_operators);
+  add_list(app, list);
   add_show(app, show);
   add_generate(app, generate);
   add_compile(app, compile);

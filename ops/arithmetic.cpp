@@ -17,13 +17,17 @@ void binary(Op& op, const std::function<Expr(const Expr&, const Expr&)>& f) {
 
 // https://pytorch.org/docs/stable/generated/torch.add.html
 void add(Op& op) {
-  op.describe("y = a + b.");
+  op.describe(
+      "y = a + b.\n"
+      "They broadcast to each other, and y has at least one axis.");
   binary(op, std::plus());
 }
 
 // https://pytorch.org/docs/stable/generated/torch.mul.html
 void mul(Op& op) {
-  op.describe("y = a * b.");
+  op.describe(
+      "y = a * b.\n"
+      "They broadcast to each other, and y has at least one axis.");
   binary(op, std::multiplies());
 }
 

@@ -87,7 +87,7 @@ void attend(Op& op, const Operands& in, const Options& options) {
   const int run_keys = op.size("run", 1);
   // Each panel of a tile's rows stops at the last key that it sees.
   const int panel_rows = std::min(op.size("panel", 1024), tile_rows);
-  // A matrix unit takes the weights in T.
+  // A matrix unit takes the weights in a 16-bit T, and then a rough exponential will do.
   const bool rounds = op.size("weight_bits", 32) < 32;
   const Expr parts = split ? min(divide_up(in.keys, kLeastKeysInPart), kMostParts) : 1;
 
@@ -190,7 +190,19 @@ const TensorOptions kBias = {.absent = 0, .broadcast = true, .innermost = Innerm
 void attention(Op& op) {
   op.describe(
       "y = softmax(scale * q @ k.T + bias) @ v, for each head. A query that sees no key gives "
-      "zeros.");
+      "zeros.\n"
+      "A score is scale * q.k; then softcap * tanh(score / softcap), if that is set; and then "
+      "bias is added, which masks with -inf. Biases past 2.3e38 count as equal. Each key head "
+      "serves H/Hk adjacent query heads.\n"
+      "With causal=top_left, query i sees the keys up to i. With bottom_right, as a KV cache "
+      "needs, it sees those up to i + Sk - Sq. kv_len gives each batch entry a length from 0 to "
+      "Sk, which replaces Sk in the masks. It is read on the device, so one captured graph serves "
+      "a cache as it grows.\n"
+      "A key that causal, window or kv_len hides from every query is never read. One that only "
+      "some queries see can spread a NaN in its value to the queries near those.\n"
+      "With up to 16 rows for a key head (Sq * H/Hk), the threads share the keys, in up to 64 "
+      "parts of 256 or more. With more rows, in bf16 on a CPU's matrix unit, the softmax's "
+      "weights are rounded to bf16. Scratch memory does not grow with Sq * Sk.");
   auto q = op.input("q", "[B, Sq, H, D]"), k = op.input("k", "[B, Sk, Hk, D]");
   auto v = op.input("v", "[B, Sk, Hk, Dv]"), bias = op.input("bias", "[B, H, Sq, Sk]", kBias);
   auto kv_len = op.indices("kv_len", "[B]", {.below = "Sk + 1", .optional = true});
@@ -206,7 +218,10 @@ void attention(Op& op) {
 
 // The two ways in which one projection gives q, k and v.
 void attention_stacked(Op& op) {
-  op.describe("attention, of the q, k and v that lie side by side in the last axis of qkv.");
+  op.describe(
+      "attention, of the q, k and v that lie side by side in the last axis of qkv.\n"
+      "With BS3NH, that axis holds every head's q, then every k, then every v. With SBN3H, it "
+      "holds one head's q, k and v.");
   const bool by_head = op.variant("layout", {"BS3NH", "SBN3H"},
                                   "whether a head's q, k and v are apart, or together") == "SBN3H";
   auto size = op.param("head_dim", required, "the size of a head of q and of k");

@@ -1,13 +1,13 @@
 #include "dsl/math.h"
 #include "dsl/registry.h"
 #include "ops/activation.h"
+#include "ops/internal/winograd.h"
 #include "ops/window.h"
-#include "ops/winograd.h"
 
 namespace halyard {
 namespace {
 
-constexpr int kColours = 4;
+constexpr int kFewChannels = 4;
 
 // What the ways to convolve have in common. Each tensor is indexed as if it were NHWC or OHWI.
 struct Convolution {
@@ -68,23 +68,23 @@ void direct(const Convolution& c, bool pointwise) {
 // pixel, some of them zero, and a line of a filter is summed as one.
 void by_lines(const Convolution& c) {
   Op& op = c.op;
-  const Expr length = kColours * op.dim("KW"), depth = (length + 31) / 32 * 32;
+  const Expr length = kFewChannels * op.dim("KW"), depth = (length + 31) / 32 * 32;
   auto pixel = op.loop("pixel", "pixels"), feature = op.loop("feature", "O"), k = op.loop("k", depth);
   auto [line, place, down] = op.loops("row", "place", "down");
   const Index each = {op.reduce("down", "KH"), op.reduce("k", depth)};
-  const auto colour = [&](const Expr& i) { return min(i % kColours, op.dim("C") - 1); };
-  const auto exists = [&](const Expr& i) { return i % kColours < op.dim("C"); };
+  const auto channel = [&](const Expr& i) { return min(i % kFewChannels, op.dim("C") - 1); };
+  const auto exists = [&](const Expr& i) { return i % kFewChannels < op.dim("C"); };
   const auto [row, col] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
   const Index first = c.window.at({row, col}, {down, 0});
 
   auto lines = op.stage("lines"), patches = op.stage("patches"), filters = op.stage("filters");
   auto sum = op.stage("sum");
   lines(c.batch, line, place) =
-      select(exists(place), c.padded(c.batch, line, place / kColours, colour(place)), 0);
+      select(exists(place), c.padded(c.batch, line, place / kFewChannels, channel(place)), 0);
   patches(c.batch, pixel, down, k) =
-      select(k < length, lines(c.batch, first[0], kColours * first[1] + k), 0);
+      select(k < length, lines(c.batch, first[0], kFewChannels * first[1] + k), 0);
   filters(feature, down, k) = select(
-      k < length && exists(k), c.tap(feature, {down, min(k, length - 1) / kColours}, colour(k)), 0);
+      k < length && exists(k), c.tap(feature, {down, min(k, length - 1) / kFewChannels}, channel(k)), 0);
   sum(c.batch, pixel, feature) += product(patches(c.batch, pixel, each), filters(feature, each));
   c.store({row, col}, feature, sum(c.batch, pixel, feature));
 }
@@ -93,7 +93,7 @@ void by_lines(const Convolution& c) {
 // of nine for each pixel.
 void winograd(const Convolution& c, int m) {
   Op& op = c.op;
-  const auto [of_image, of_filter, of_sums] = winograd_transforms(m);
+  const auto [of_image, of_filter, of_sums] = internal::winograd_transforms(m);
   const Expr rows = (op.dim("OH") + (m - 1)) / m, cols = (op.dim("OW") + (m - 1)) / m;
   auto patch = op.loop("patch", rows * cols), feature = op.loop("feature", "O");
   auto down = op.loop("down", m + 2), across = op.loop("across", m + 2), k = op.loop("k"),
@@ -120,7 +120,14 @@ void winograd(const Convolution& c, int m) {
 // LeCun et al., Proc. IEEE 1998; groups are from Krizhevsky, Sutskever and Hinton, NIPS 2012.
 // https://pytorch.org/docs/stable/generated/torch.nn.Conv2d.html
 void conv2d(Op& op) {
-  op.describe("y = activation(x correlated with weight, plus bias).");
+  op.describe(
+      "y = activation(x correlated with weight, plus bias).\n"
+      "On the CPU, a 3x3 filter with no stride, dilation or groups, and at least 16 channels in "
+      "and out, uses Winograd's F(2x2, 3x3), unless a matrix unit takes it. A NaN or an infinity "
+      "then makes NaN of up to the 2x2 pixels around each that it reaches.\n"
+      "winograd=4 takes F(4x4, 3x3), and so 4x4 pixels. That is faster from about 14x14 pixels on "
+      "if the weights are packed, and its error in f32 is about six times as large: from 1e-6 of "
+      "the largest value at 16 channels to 6e-6 at 512.");
   op.relax_order();
   const ImageLayout layout(op);
   auto stride = op.list<2>("stride", {1, 1}, "down, across");
@@ -151,9 +158,9 @@ void conv2d(Op& op) {
   const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
   const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
                                     {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-                                    {"winograd", in_patches && side == 2},
+                                    {"winograd_2", in_patches && side == 2},
                                     {"winograd_4", in_patches},
-                                    {"colours", in > 0 && in <= kColours && max(groups, dilation[1]) == 1},
+                                    {"few_channels", in > 0 && in <= kFewChannels && max(groups, dilation[1]) == 1},
                                     {"shallow", op.dim("group_C") < 16},
                                     {"general"}});
 
@@ -165,8 +172,8 @@ void conv2d(Op& op) {
 
   const Convolution convolution{op, layout, window, padded, weight, bias, y, activation, batch};
   if (path == "depthwise") return depthwise(convolution);
-  if (path == "colours") return by_lines(convolution);
-  if (path.starts_with("winograd")) return winograd(convolution, path == "winograd" ? 2 : 4);
+  if (path == "few_channels") return by_lines(convolution);
+  if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_2" ? 2 : 4);
   direct(convolution, path == "pointwise");
 }
 

@@ -104,7 +104,9 @@ void rmsnorm_bwd(Op& op) {
 // Ba, Kiros and Hinton, arXiv:1607.06450.
 // https://pytorch.org/docs/stable/generated/torch.nn.LayerNorm.html
 void layernorm(Op& op) {
-  op.describe("y = (x - mean) / sqrt(variance + eps) * weight + bias, along the last axis.");
+  op.describe(
+      "y = (x - mean) / sqrt(variance + eps) * weight + bias, along the last axis.\n"
+      "It stays accurate when the mean is far from zero.");
   auto eps = epsilon(op, 1e-5);
   auto x = op.input("x", "[..., N]");
   auto weight = op.input("weight", "[N]", {.absent = 1}),

@@ -31,7 +31,9 @@ void pool(Op& op, bool average) {
 
 // https://pytorch.org/docs/stable/generated/torch.nn.MaxPool2d.html
 void maxpool2d(Op& op) {
-  op.describe("The maximum of each window.");
+  op.describe(
+      "The maximum of each window.\n"
+      "The padding must be smaller than the kernel.");
   pool(op, false);
 }
 

@@ -63,7 +63,12 @@ class Rope {
 
 void rope(Op& op) {
   op.describe(
-      "Turns the first R elements of each head, in pairs, by the angles of its token's position.");
+      "Turns the first R elements of each head, in pairs, by the angles of its token's "
+      "position.\n"
+      "A pair (u, v) becomes (u c - v s, v c + u s). Pair i is the elements (i, i + R/2), or (2i, "
+      "2i + 1) if interleaved; the other D - R are copied.\n"
+      "A token's c and s are the row of the tables that positions names, or without it, the row "
+      "of the token's own index. Positions of shape [S] or [1, S] serve every batch entry.");
   Rope rope(op);
   auto x = op.input("x", "[B?, S, H, D]", rope.heads);
   const auto angles = rope.angles();
@@ -90,7 +95,10 @@ void rope_qk(Op& op) {
 // Weinzaepfel et al., CroCo v2, arXiv:2211.10408, from the paper's formula. Each half of a head is
 // Transformers' apply_rotary_pos_emb for one coordinate.
 void rope_2d(Op& op) {
-  op.describe("Turns the first half of each head by its token's y, and the second by its x.");
+  op.describe(
+      "Turns the first half of each head by its token's y, and the second by its x.\n"
+      "With n = D/4, pair i of a half is (i, i + n), and its angle is fwd * position * "
+      "base^(-i/n). Positions may be negative or large: angles are reduced in f64.");
   op.types({f32, f16, bf16, f64});
   auto base = op.param("base", 100.0, "pair i of n has the frequency base^(-i/n)");
   auto fwd = op.param("fwd", 1.0, "multiplies the angles; -1 is the gradient");

@@ -10,7 +10,11 @@ namespace halyard {
 namespace {
 
 void rope_table(Op& op) {
-  op.describe("The tables for rope. Angles are computed in f64.");
+  op.describe(
+      "The tables for rope. Angles are computed in f64.\n"
+      "The parameters have the names and meanings that they have in a Transformers configuration. "
+      "Those of the rope_type that have no default must be set, and attention_factor is 1 for a "
+      "factor below 1.");
   auto dim = op.param("rotary_dim", required, "how many elements of a head turn");
   auto length = op.param("max_position", required, "how many rows the tables have");
   const auto real = [&](const char* name, const auto& fallback, const char* doc) {

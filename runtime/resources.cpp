@@ -14,7 +14,7 @@ namespace {
 // A thread must have this many values to compute, a few microseconds' worth, to repay its start.
 constexpr double kWorkPerThread = 65536;
 // With fewer, a call is over in about the time that a sleeping thread takes to wake.
-constexpr int64_t kBriefWork = 1 << 20;
+constexpr double kBriefWork = 1 << 20;
 
 // One parallel loop. Each task has its own part of the iterations, the same from call to call, and
 // takes half of what is left of it at a time. Then it helps with the others' parts, unless the call
@@ -116,7 +116,7 @@ halyard_status Resources::provide(const Plan& plan) {
       std::min(context_.threads > 0 ? context_.threads : this_cpu().threads, kMaxThreads);
   const double useful = static_cast<double>(plan.work) / kWorkPerThread;
   threads_ = useful >= most ? most : std::max(static_cast<int>(useful), 1);
-  brief_ = plan.work < kBriefWork;
+  brief_ = static_cast<double>(plan.work) * static_cast<double>(parts) < kBriefWork;
   if (pack_into != nullptr) return HALYARD_OK;
   if (call_.packed != nullptr && !query_) HALYARD_TRY(open_packed(call_, plan, packed_));
   if (plan.shared_bytes == 0 && plan.task_bytes == 0) return HALYARD_OK;

@@ -28,7 +28,6 @@ constexpr Id kNone = -1;
 
 template <class T, int N>
 struct List {
-  static constexpr int kCapacity = N;
   std::array<T, N> items;
   int16_t count;
 

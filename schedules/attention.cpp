@@ -2,7 +2,6 @@
 #include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 #include "schedules/tiles.h"
 
 namespace halyard {
@@ -11,6 +10,14 @@ namespace {
 struct Inputs {
   const char *q, *k, *v;
 };
+
+// Returns the loop over tasks. Halide would allocate the state for all the heads, were theirs the
+// middle one of the fused loops.
+Name share_row_tiles(Schedule& s) {
+  s.split("y.head", 1);
+  move_inside(s, "y", {"head_outer", "tile", "head_inner", "row", "col"});
+  return parallel_through(s, "y", "y.tile");
+}
 
 // The vectors lie along the rows, so the softmax needs no sum across lanes, and keys and values are
 // only ever broadcast. A panel of rows goes through a whole block in the nearest cache.
@@ -23,7 +30,7 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   s.resize("keys", s.knob("keys", {240, 24, 60, 120, 480}));
 
   // A token's head is a few cache lines, far from the next token's, which the CPU cannot foresee.
-  const Size ahead = s.knob("ahead", {8, 2, 32});
+  const Size ahead = s.knob("keys_ahead", {8, 2, 32});
   s.prefetch(in.k, "keys.key", ahead);
   s.prefetch(in.v, "values.key", ahead);
   transpose_panels(s, "queries", panel, {"k"});
@@ -49,11 +56,7 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   for (const char* stage : {"first", "last", "logits", "peak", "top", "weights", "mass", "state"})
     vectorize_side(s, stage, panel);
 
-  // Halide would allocate the state for all the heads, were theirs the middle one of the fused
-  // loops.
-  s.split("y.head", 1);
-  move_inside(s, "y", {"head_outer", "tile", "head_inner", "row", "col"});
-  const Name task = parallel_through(s, "y", "y.tile");
+  const Name task = share_row_tiles(s);
   s.reorder(s.vectorize("y.col", s.lanes()), "y.row");
   for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
   for (const char* stage : {"keys", "values"}) s.compute_at(stage, "state.block");
@@ -74,7 +77,7 @@ void schedule_prefill_on_unit(Schedule& s, const Inputs& in) {
   s.resize("run", by_key.cols.size);
   s.resize("weight_bits", 16);
 
-  const Size ahead = s.knob("ahead", {8, 2, 32});
+  const Size ahead = s.knob("keys_ahead", {8, 2, 32});
   s.prefetch(in.q, "queries.row", 4);
   s.prefetch(in.k, "keys.key", ahead);
   s.prefetch(in.v, "values.key", ahead);
@@ -104,9 +107,7 @@ void schedule_prefill_on_unit(Schedule& s, const Inputs& in) {
   s.split("state.row", panel.size);
   s.block("state");
 
-  s.split("y.head", 1);
-  move_inside(s, "y", {"head_outer", "tile", "head_inner", "row", "col"});
-  const Name task = parallel_through(s, "y", "y.tile");
+  const Name task = share_row_tiles(s);
   for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
   for (const Name& stage : {Name(pairs), Name("values")}) s.compute_at(stage, "state.block");
   for (const char* stage : {"logits", "peak", "top", "weights", "mass", "weighted"})
@@ -168,8 +169,6 @@ void schedule_cpu(Schedule& s, const Inputs& in) {
   on_unit ? schedule_prefill_on_unit(s, in) : schedule_prefill(s, in);
 }
 
-}  // namespace
-
 void schedule_attention_cpu(Schedule& s) { schedule_cpu(s, {"q", "k", "v"}); }
 
 void schedule_attention_stacked_cpu(Schedule& s) { schedule_cpu(s, {"qkv", "qkv", "qkv"}); }
@@ -230,4 +229,5 @@ HALYARD_GPU_SCHEDULE(attention, schedule_attention_gpu);
 HALYARD_CPU_SCHEDULE(attention_stacked, schedule_attention_stacked_cpu);
 HALYARD_GPU_SCHEDULE(attention_stacked, schedule_attention_gpu);
 
+}  // namespace
 }  // namespace halyard

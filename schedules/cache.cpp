@@ -1,8 +1,8 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
-#include "schedules/schedules.h"
 
 namespace halyard {
+namespace {
 
 void schedule_cache_write_cpu(Schedule& s) {
   s.parallel("cache.token");
@@ -14,4 +14,5 @@ void schedule_cache_write_gpu(Schedule& s) { schedule_pointwise_gpu(s, "cache");
 HALYARD_CPU_SCHEDULE(cache_write, schedule_cache_write_cpu);
 HALYARD_GPU_SCHEDULE(cache_write, schedule_cache_write_gpu);
 
+}  // namespace
 }  // namespace halyard

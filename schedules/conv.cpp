@@ -2,7 +2,6 @@
 #include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 #include "schedules/tiles.h"
 
 namespace halyard {
@@ -81,7 +80,7 @@ void schedule_general(Schedule& s) {
 }
 
 bool is_winograd(const Schedule& s) {
-  return s.variant("path", "winograd") || s.variant("path", "winograd_4");
+  return s.variant("path", "winograd_2") || s.variant("path", "winograd_4");
 }
 
 void schedule_pointwise_filters(Schedule& s) {
@@ -118,8 +117,8 @@ void schedule_on_unit(Schedule& s) {
   s.prepack("filters");
   parallel_through(s, "filters", "filters.feature_outer");
   const bool planar = s.variant("layout", "NCHW"), pointwise = s.variant("path", "pointwise");
-  const bool colours = s.variant("path", "colours");
-  if (colours) {
+  const bool few = s.variant("path", "few_channels");
+  if (few) {
     s.compute_inline("padded");
     s.keep_narrow("lines");
     s.unroll("lines.place", 4);
@@ -137,12 +136,12 @@ void schedule_on_unit(Schedule& s) {
   const Name runs = s.vectorize("patches.k", 2 * s.lanes());
   if (planar && pointwise) s.reorder(runs, "patches.pixel_inner");
   // Finding a pixel costs more than copying one of its taps.
-  if (colours) s.reorder(runs, "patches.pixel_inner", "patches.down");
-  if (!colours && !pointwise) s.reorder("patches.pixel_inner", "patches.down", "patches.across");
+  if (few) s.reorder(runs, "patches.pixel_inner", "patches.down");
+  if (!few && !pointwise) s.reorder("patches.pixel_inner", "patches.down", "patches.across");
   block_tiles(s, "sum", {tile.rows, tile.cols});
   accumulate_on_unit(s, "sum", tile, "k");
   move_inside(s, "y", {"pixel", "feature"});
-  if (!colours) move_inside(s, "y", {"group", "pixel", "feature"});
+  if (!few) move_inside(s, "y", {"group", "pixel", "feature"});
   // A panel of filters serves at least two tiles.
   const Size pixels = s.knob("task_pixels", {std::max(32, 2 * s.matrix_rows()), 32, 64, 128, 256});
   s.compute_at("patches", share_tiles(s, tile, pixels / tile.rows.size, 256, true));
@@ -170,7 +169,7 @@ void schedule_winograd(Schedule& s, bool wide) {
   accumulate_tile(s, sums, tile, {"k"});
   accumulate_tile(s, "sum", tile, {});
   // In a network, the filters of a small image come from memory, and are used just a few times.
-  s.prefetch("filters", sums["k"], s.knob("ahead", {2048, 512, 8192}));
+  s.prefetch("filters", sums["k"], s.knob("elements_ahead", {2048, 512, 8192}));
   // Four steps of the larger tile would be more than may be unrolled.
   unroll_depth(s, sums["k"], s.registers() > 16 ? 1 : 4);
 
@@ -223,11 +222,9 @@ void schedule_depthwise_planes(Schedule& s) {
   s.specialize("stride[1]", 1);
 }
 
-}  // namespace
-
 void schedule_conv2d_cpu(Schedule& s) {
   const bool on_unit = s.has_matrix_unit() && s.dtype("x") == bf16;
-  if (s.variant("path", "colours") && !on_unit) {
+  if (s.variant("path", "few_channels") && !on_unit) {
     s.fall_back();
     // A loop over so few channels is best unrolled.
     s.specialize("group_C", 3);
@@ -246,8 +243,8 @@ void schedule_conv2d_cpu(Schedule& s) {
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
-  // Transforms and padded colours would cost a GPU more than they save.
-  if (is_winograd(s) || s.variant("path", "colours")) s.fall_back();
+  // Transforms and padded channels would cost a GPU more than they save.
+  if (is_winograd(s) || s.variant("path", "few_channels")) s.fall_back();
   s.compute_inline("padded");
   if (s.variant("path", "depthwise")) {
     s.compute_inline("filters");
@@ -265,4 +262,5 @@ void schedule_conv2d_gpu(Schedule& s) {
 HALYARD_CPU_SCHEDULE(conv2d, schedule_conv2d_cpu);
 HALYARD_GPU_SCHEDULE(conv2d, schedule_conv2d_gpu);
 
+}  // namespace
 }  // namespace halyard

@@ -1,9 +1,9 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 
 namespace halyard {
+namespace {
 
 void schedule_modulate_fused_cpu(Schedule& s) { schedule_pointwise(s, "y"); }
 
@@ -18,4 +18,5 @@ HALYARD_CPU_SCHEDULE(gate_add, schedule_gate_add_cpu);
 HALYARD_GPU_SCHEDULE(modulate_fused, schedule_modulate_fused_gpu);
 HALYARD_GPU_SCHEDULE(gate_add, schedule_gate_add_gpu);
 
+}  // namespace
 }  // namespace halyard

@@ -1,9 +1,9 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 
 namespace halyard {
+namespace {
 
 void schedule_rmsnorm_cpu(Schedule& s) { schedule_rows(s, "y", "x"); }
 
@@ -111,4 +111,5 @@ HALYARD_GPU_SCHEDULE(rmsnorm_bwd, schedule_rmsnorm_bwd_gpu);
 HALYARD_CPU_SCHEDULE(batchnorm, schedule_batchnorm_cpu);
 HALYARD_GPU_SCHEDULE(batchnorm, schedule_batchnorm_gpu);
 
+}  // namespace
 }  // namespace halyard

@@ -2,9 +2,9 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 
 namespace halyard {
+namespace {
 
 void schedule_elementwise_cpu(Schedule& s) { schedule_pointwise(s, "y"); }
 
@@ -50,8 +50,8 @@ void schedule_concat_gpu(Schedule& s) {
   }
 }
 
-HALYARD_CPU_SCHEDULE(pointwise, schedule_formula_cpu);
-HALYARD_GPU_SCHEDULE(pointwise, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(halyard_formula, schedule_formula_cpu);
+HALYARD_GPU_SCHEDULE(halyard_formula, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(relu, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(relu, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(silu, schedule_elementwise_cpu);
@@ -73,4 +73,5 @@ HALYARD_GPU_SCHEDULE(repeat, schedule_repeat_gpu);
 HALYARD_CPU_SCHEDULE(concat, schedule_concat_cpu);
 HALYARD_GPU_SCHEDULE(concat, schedule_concat_gpu);
 
+}  // namespace
 }  // namespace halyard

@@ -1,9 +1,9 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 
 namespace halyard {
+namespace {
 
 void schedule_pool_cpu(Schedule& s) {
   // A line of y takes one element of the window at a time, so that only its ends test the padding.
@@ -23,4 +23,5 @@ HALYARD_GPU_SCHEDULE(maxpool2d, schedule_pool_gpu);
 HALYARD_CPU_SCHEDULE(avgpool2d, schedule_pool_cpu);
 HALYARD_GPU_SCHEDULE(avgpool2d, schedule_pool_gpu);
 
+}  // namespace
 }  // namespace halyard

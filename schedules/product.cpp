@@ -1,7 +1,6 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_tiles.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 #include "schedules/tiles.h"
 
 namespace halyard {
@@ -83,12 +82,12 @@ void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
 // lies across several panels. It would fill just a 32nd of a matrix unit, so vectors read the pairs
 // that were packed for that.
 void schedule_one_row(Schedule& s, const TileSide& panel, bool pairs) {
-  const Size streams = s.knob("streams", {4, 2, 8});
+  const Size panels = s.knob("panels", {4, 2, 8});
   widen_rows(s);
   if (pairs) s.split("sum.k", 2);
   for (const char* stage : {"sum", "y"}) {
     block_tiles(s, stage, {panel});
-    s.split(s.get_loops()[stage]["col_outer"], streams);
+    s.split(s.get_loops()[stage]["col_outer"], panels);
     move_inside(s, stage, {"col_outer_inner", "col_inner"});
     s.block(stage);
   }
@@ -98,8 +97,6 @@ void schedule_one_row(Schedule& s, const TileSide& panel, bool pairs) {
   s.compute_at("sum", parallel_through(s, "y", "y.col_outer_outer"));
   s.vectorize("y.col_inner", s.lanes());
 }
-
-}  // namespace
 
 void schedule_linear_cpu(Schedule& s) {
   const bool packed = s.variant("packed"), one_row = s.variant("path", "one_row");
@@ -123,7 +120,7 @@ void schedule_linear_cpu(Schedule& s) {
     const Name depth = schedule_in_registers(s, tile, "x")["k_inner"];
     // Few rows leave the weights little time to arrive from memory.
     if (s.variant("path", "few_rows"))
-      s.prefetch(panels, depth, s.knob("ahead", {64, 16, 256}) * tile.cols.size);
+      s.prefetch(panels, depth, s.knob("steps_ahead", {64, 16, 256}) * tile.cols.size);
     unroll_depth(s, depth);
   }
   if (!packed) return s.compute_at(panels, on_unit ? "sum.col_outer" : "sum.k_outer");
@@ -173,4 +170,5 @@ HALYARD_GPU_SCHEDULE(linear, schedule_linear_gpu);
 HALYARD_CPU_SCHEDULE(matmul, schedule_matmul_cpu);
 HALYARD_GPU_SCHEDULE(matmul, schedule_matmul_gpu);
 
+}  // namespace
 }  // namespace halyard

@@ -1,9 +1,9 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 
 namespace halyard {
+namespace {
 
 void schedule_softmax_cpu(Schedule& s) { schedule_rows(s, "y", "x"); }
 
@@ -26,16 +26,12 @@ void schedule_argmax_gpu(Schedule& s) {
   gpu_compute_per_row(s, {"peak", "first"}, "y.row");
 }
 
-namespace {
-
 // One running sum of a million terms would lose most of its digits.
 StageLoops sum_in_blocks(Schedule& s) {
   const StageLoops partial = s.rfactor(s.split("total.k", 1024)[0]);
   s.compute_at(partial, "total.k_outer");
   return partial;
 }
-
-}  // namespace
 
 void schedule_mean_cpu(Schedule& s) {
   if (s.variant("path", "last"))
@@ -67,4 +63,5 @@ HALYARD_GPU_SCHEDULE(argmax, schedule_argmax_gpu);
 HALYARD_CPU_SCHEDULE(mean, schedule_mean_cpu);
 HALYARD_GPU_SCHEDULE(mean, schedule_mean_gpu);
 
+}  // namespace
 }  // namespace halyard

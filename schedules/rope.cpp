@@ -1,7 +1,6 @@
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 
 namespace halyard {
 namespace {
@@ -32,8 +31,6 @@ void stage_angles(Schedule& s, const std::vector<std::string>& rotations) {
   }
   inline_angles(s);
 }
-
-}  // namespace
 
 void schedule_rope_cpu(Schedule& s) {
   s.prefetch("x", "rotate.head", s.knob("heads_ahead", {16, 8, 32}));
@@ -100,4 +97,5 @@ HALYARD_GPU_SCHEDULE(rope, schedule_rope_gpu);
 HALYARD_GPU_SCHEDULE(rope_qk, schedule_rope_qk_gpu);
 HALYARD_GPU_SCHEDULE(rope_2d, schedule_rope_2d_gpu);
 
+}  // namespace
 }  // namespace halyard

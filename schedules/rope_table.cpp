@@ -1,7 +1,8 @@
 #include "dsl/registry.h"
-#include "schedules/schedules.h"
+#include "dsl/schedule.h"
 
 namespace halyard {
+namespace {
 
 // The time goes to the C library's sin and cos, one element at a time.
 void schedule_rope_table_cpu(Schedule& s) {
@@ -12,4 +13,5 @@ void schedule_rope_table_cpu(Schedule& s) {
 HALYARD_CPU_SCHEDULE(rope_table, schedule_rope_table_cpu);
 HALYARD_HOST_ONLY(rope_table);
 
+}  // namespace
 }  // namespace halyard

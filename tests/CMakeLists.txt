@@ -39,7 +39,7 @@ halyard_add_generator(custom_op_generator SOURCES ../examples/custom_op/prepare_
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
-                         partition_test.cpp view_test.cpp
+                         partition_test.cpp passes_test.cpp view_test.cpp
                          fuzz/parsers.cpp support/callable.cpp)
 target_link_libraries(dsl_tests PRIVATE halyard_generator qk_norm support)
 target_compile_options(dsl_tests PRIVATE ${unoptimised})

@@ -6,7 +6,6 @@
 #include "dsl/halyard.h"
 #include "dsl/internal/catalog.h"
 #include "dsl/internal/packing.h"
-#include "schedules/schedules.h"
 #include "schedules/tiles.h"
 #include "tests/support/callable.h"
 #include "tests/support/families.h"
@@ -89,9 +88,11 @@ TEST(Math, IsAccurateAndKeepsNan) {
     Expr (*function)(const Expr&);
     double (*exact)(double);
     double low, high, power;  // the error may grow with this power of x
+    double bound = 6e-7;
   };
   const std::vector<Case> cases = {
       {exp2_nonpositive, [](double x) { return std::exp2(x); }, -125, 0, 0},
+      {rough_exp2_nonpositive, [](double x) { return std::exp2(x); }, -125, 0, 0, 1.1e-4},
       {exp_nonpositive, [](double x) { return std::exp(x); }, -86, 0, 1},
       {sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, -80, 30, 1},
       {hyperbolic_tangent, [](double x) { return std::tanh(x); }, -12, 12, 0},
@@ -117,7 +118,7 @@ TEST(Math, IsAccurateAndKeepsNan) {
         worst = std::max(worst, std::abs((y[i] / c.exact(x[i])) - 1) /
                                     std::pow(std::max(std::abs(x[i]), 1.0), c.power));
     }
-    EXPECT_LT(worst, 6e-7) << &c - cases.data();
+    EXPECT_LT(worst, c.bound) << &c - cases.data();
   }
 }
 
@@ -168,7 +169,7 @@ TEST(Branch, ComputesWhatOneSideUsesTwiceOnlyOnThatSide) {
 TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
   for (const std::string unit : {"amx", "avx512_bf16"}) {
     Schedule s = customize("matmul", {.dtype = bf16, .isa = unit});
-    schedule_matmul_cpu(s);
+    s.compose("matmul");
     EXPECT_THAT(s.assembly(), HasSubstr("halyard_tile_" + unit));
     EXPECT_THAT(
         testing::PrintToString(s.get_loops()),
@@ -190,7 +191,7 @@ TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
 
 TEST(Tensorize, OneCallSumsAllTapsAndAmxIsSetUpForEachTask) {
   Schedule s = customize("conv2d", {.dtype = bf16, .isa = "amx"});
-  schedule_conv2d_cpu(s);
+  s.compose("conv2d");
   const std::string code = s.lowered();
   EXPECT_THAT(code, testing::Not(HasSubstr("for (stage_sum.")));
   size_t at = 0;

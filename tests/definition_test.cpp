@@ -6,7 +6,6 @@
 #include "dsl/halyard.h"
 #include "ops/norm.h"
 #include "schedules/recipes.h"
-#include "schedules/schedules.h"
 #include "tests/support/callable.h"
 
 namespace halyard::test {
@@ -88,7 +87,7 @@ TEST(Definition, AnotherOperatorsScheduleComposes) {
         2 * x(row, col) * inverse_rms(op.scope("norm"), x, {row}, op.dim("N"), 1e-6f)(row);
   };
   Schedule callee = customize("rmsnorm"), s = customize("doubled", doubled);
-  schedule_rmsnorm_cpu(callee);
+  callee.compose("rmsnorm");
   s.compose(callee, "norm");
   EXPECT_THAT(s.text(), testing::HasSubstr("compute_at(\"norm.squares\", \"y.row\")"));
   const Values x = random({3, 70});

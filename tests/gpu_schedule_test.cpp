@@ -6,7 +6,6 @@
 #include "dsl/halyard.h"
 #include "dsl/internal/catalog.h"
 #include "schedules/gpu_recipes.h"
-#include "schedules/schedules.h"
 #include "tests/support/callable.h"
 
 namespace halyard::test {
@@ -160,7 +159,7 @@ TEST(GpuDirectives, EachBuiltInSchedulePrintsAsTextThatLoadsOnBothBackEnds) {
 TEST(GpuDirectives, RowsAreReducedByShufflesOnCudaAndInLocalMemoryOnOpencl) {
   const auto source = [](const std::string& target, DType dtype) {
     Schedule s = customize("layernorm", {.dtype = dtype, .target = target});
-    schedule_layernorm_gpu(s);
+    s.compose("layernorm");
     return s.assembly();
   };
   EXPECT_THAT(source("cuda", f16), HasSubstr("shfl.sync.bfly"));

@@ -149,6 +149,11 @@ TEST_F(Manifests, EveryFaultIsReportedAtOnce) {
     EXPECT_THAT(faults, HasSubstr(message));
 }
 
+TEST_F(Manifests, AUsersStaysValidWhenABuiltInOperatorGrows) {
+  scratch.write("m.yaml", "project: mine\n" + changed(kForeign, "elsewhere/norm.py", "m.yaml"));
+  EXPECT_THAT(succeed("\"$halyard\" check m.yaml"), Not(HasSubstr("error:")));
+}
+
 TEST_F(Manifests, AreReadAsPeopleSaveThem) {
   const auto rows = [&](const std::string& text) {
     scratch.write("m.yaml", text);

@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "dsl/halyard.h"
-#include "schedules/schedules.h"
 #include "tests/support/callable.h"
 
 namespace halyard::test {
@@ -160,7 +159,7 @@ TEST(Schedule, ReuseKeepsASlidingWindow) {
 
 TEST(Schedule, SpecializingAddsAPathForOneSize) {
   Schedule s = customize("rmsnorm");
-  schedule_rmsnorm_cpu(s);
+  s.compose("rmsnorm");
   s.specialize("N", 512);
   EXPECT_THAT(s.lowered(), HasSubstr("if (the_N == 512)"));
   expect_right(s, "rmsnorm");
@@ -169,7 +168,7 @@ TEST(Schedule, SpecializingAddsAPathForOneSize) {
 TEST(Schedule, KnobsHaveDefaultsAndCanBeSet) {
   const auto width = [](const CustomizeOptions& options) {
     Schedule s = customize("gate_add", options);
-    schedule_gate_add_cpu(s);
+    s.compose("gate_add");
     s.lowered();
     return tree(s);
   };
@@ -182,14 +181,10 @@ TEST(Schedule, KnobsHaveDefaultsAndCanBeSet) {
 #ifdef __x86_64__
 // These are what the speed rests on, and a wrong result would not show their loss.
 TEST(Schedule, TheDefaultsPrefetchStreamAndKeepTheirTailsInVectors) {
-  const std::map<std::string, void (*)(Schedule&)> schedules = {
-      {"rmsnorm", schedule_rmsnorm_cpu},
-      {"rope", schedule_rope_cpu},
-      {"rmsnorm_bwd", schedule_rmsnorm_bwd_cpu}};
-  for (const auto& [op, schedule] : schedules) {
+  for (const char* op : {"rmsnorm", "rope", "rmsnorm_bwd"}) {
     SCOPED_TRACE(op);
     Schedule s = customize(op, {.dtype = bf16, .isa = "avx512"});
-    schedule(s);
+    s.compose(op);
     const std::string assembly = s.assembly();
     for (const char* wanted : {"prefetcht0", "halyard_stream_64", "vpermt2w"})
       EXPECT_NE(assembly.find(wanted), std::string::npos) << wanted;

@@ -40,10 +40,12 @@ class Row(report.Row):
 def summary(rows: list[Row]) -> str:
     lines = []
     for group, dtype in dict.fromkeys((row.group, row.dtype) for row in rows):
-        raced = [
-            r for r in rows if (r.group, r.dtype) == (group, dtype) and r.seconds.keys() & PEERS
-        ]
+        raced = [r for r in rows if (r.group, r.dtype) == (group, dtype) and r.has_peer()]
         if raced:
             gains = report.spread(raced, [r.gain_on_fastest() for r in raced], ".2f")
-            lines.append(f"- {group} in {dtype}, against the fastest peer: {gains}.")
+            short = sum(r.gain_on_fastest() < 0.9 for r in raced)
+            lines.append(
+                f"- {group} in {dtype}, against the fastest peer: {gains}; "
+                f"{short} of {len(raced)} under 0.9x."
+            )
     return "\n".join(lines)

@@ -9,12 +9,6 @@ bool is_branch(const Expr& e) {
   return ir::Call::as_intrinsic(e, {ir::Call::if_then_else}) != nullptr;
 }
 
-bool has_node(const Expr& e, bool (*test)(const Expr&)) {
-  bool found = false;
-  for_each_node(e, [&](const Expr& node) { found = found || test(node); });
-  return found;
-}
-
 bool has_effect(const Expr& e) {
   const auto* call = e.as<ir::Call>();
   return call != nullptr && !call->is_pure();

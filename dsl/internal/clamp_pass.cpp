@@ -37,9 +37,7 @@ class MaskClampedLoads : public ir::IRMutator {
       return ClampedRamp{cast<int64_t>(op->base), cast<int64_t>(0), cast<int64_t>(op->lanes - 1)};
     }
     if (const Expr* named = lets_.find(as_loop(e))) {
-      bool loads = false;
-      for_each_node(*named, [&](const Expr& node) { loads |= node.as<ir::Load>() != nullptr; });
-      return loads ? std::nullopt : analyse(ir::lower_intrinsics(*named));
+      return has_load(*named) ? std::nullopt : analyse(ir::lower_intrinsics(*named));
     }
     if (const auto* op = e.as<ir::Cast>())
       return op->value.type().element_of() == Halide::Int(32) && op->type.bits() == 64

@@ -114,6 +114,16 @@ std::vector<Expr> terms_of(const Expr& condition) {
   return terms;
 }
 
+bool has_node(const Expr& e, const std::function<bool(const Expr&)>& test) {
+  bool found = false;
+  for_each_node(e, [&](const Expr& node) { found = found || test(node); });
+  return found;
+}
+
+bool has_load(const Expr& e) {
+  return has_node(e, [](const Expr& node) { return node.as<ir::Load>() != nullptr; });
+}
+
 Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& f) {
   return e.defined() ? Rewriter(f).mutate(e) : e;
 }

@@ -58,6 +58,9 @@ std::vector<Expr> terms_of(const Expr& condition);
 
 // Calls f on each distinct node, children first.
 void for_each_node(const Expr& e, const std::function<void(const Expr&)>& f);
+bool has_node(const Expr& e, const std::function<bool(const Expr&)>& test);
+// Of a lowered expression.
+bool has_load(const Expr& e);
 // Rebuilds an expression from the leaves up. f gets each node with its new children.
 Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& f);
 

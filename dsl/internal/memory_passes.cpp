@@ -100,10 +100,8 @@ class GatherStores : public ir::IRMutator {
       index = ir::substitute(lets_[i]->name, lets_[i]->value, index);
     const auto* ramp = index.as<ir::Ramp>();
     if (ramp == nullptr || !ir::is_const_one(ramp->stride)) return op;
-    bool loads = false;
-    for_each_node(index, [&](const Expr& e) { loads |= e.as<ir::Load>() != nullptr; });
     const Expr step = ir::substitute(loop_, loop_variable(loop_) + 1, ramp->base) - ramp->base;
-    if (loads || !ir::can_prove(without_casts(step) == ramp->lanes)) return op;
+    if (has_load(index) || !ir::can_prove(without_casts(step) == ramp->lanes)) return op;
 
     runs.push_back({op, ir::unique_name("gathered"), ramp->base});
     return ir::Store::make(runs.back().stack, op->value,

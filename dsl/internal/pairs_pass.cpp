@@ -38,8 +38,13 @@ class EvenLanesFirst : public ir::IRMutator {
 
   Expr mutate(const Expr& e) override {
     const Halide::Type type = e.type();
-    if (type.is_scalar() || e.as<ir::Broadcast>() != nullptr || !valid) return e;
-    valid = type.lanes() % 8 == 0 && e.as<ir::Ramp>() == nullptr && e.as<ir::Shuffle>() == nullptr &&
+    if (type.is_scalar() || e.as<ir::Broadcast>() != nullptr) {
+      const Expr value = type.is_scalar() ? e : e.as<ir::Broadcast>()->value;
+      valid &= !has_node(value, [](const Expr& node) { return node.type().is_vector(); });
+      return e;
+    }
+    if (!valid) return e;
+    valid = type.lanes() % 8 == 0 && e.as<ir::Ramp>() == nullptr && e.as<ir::Shuffle>() == nullptr && e.as<ir::VectorReduce>() == nullptr &&
             (as_loop(e).empty() || names_.contains(as_loop(e))) &&
             (type.bits() == 32 ? !in_mask_ : type.is_bool() || type.element_of().bits() == 16) &&
             type.element_of() != Halide::Float(16);

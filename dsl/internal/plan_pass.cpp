@@ -169,9 +169,7 @@ class PlaceAllocations : public ir::IRMutator {
       if (!bounds.has_upper_bound()) return {};
       e = bounds.max;
     }
-    bool loads = false;
-    for_each_node(e, [&](const Expr& node) { loads |= node.as<ir::Load>() != nullptr; });
-    if (loads) return {};
+    if (has_load(e)) return {};
     return ir::simplify(e);
   }
 

@@ -82,12 +82,10 @@ class StridedLoop {
       return;
     value_ = resolved(store_->value), index_ = resolved(store_->index);
 
-    bool plain = true;
-    for_each_node(value_, [&](const Expr& node) {
-      const auto* load = node.as<ir::Load>();
-      plain &= load == nullptr || load->name != store_->name;
-    });
-    if (!plain) return;
+    const auto is_update = [&](const Expr& node) {
+      return node.as<ir::Load>() != nullptr && node.as<ir::Load>()->name == store_->name;
+    };
+    if (has_node(value_, is_update)) return;
     find_loads(value_);
     consider({store_->name, store_->param, value_.type().element_of(), {index_}});
   }

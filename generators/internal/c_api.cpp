@@ -49,7 +49,8 @@ class Writer : public CWriter {
   void add_params(const LibraryOperator& entry) {
     const Interface& op = entry.interface;
     std::string& header = text_.header;
-    header += fmt::format("\n/* {}\n *\n{} *\n", op.name, paragraph(op.doc));
+    header += fmt::format("\n/* {}\n *\n", op.name);
+    for (const std::string& text : paragraphs_of(op.doc)) header += paragraph(text) + " *\n";
     for (int t = 0; t < op.signature.tensors.count; ++t)
       header += paragraph("  " + op.tensors[t].name + ": " + tensor_notes(op, t));
     if (!entry.contents[0].empty()) {

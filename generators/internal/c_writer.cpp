@@ -1,5 +1,7 @@
 #include "generators/internal/c_writer.h"
 
+#include <ranges>
+
 #include "dsl/internal/embedded.h"
 #include "dsl/internal/text.h"
 
@@ -30,16 +32,24 @@ std::string commented(std::string_view text) {
   return safe;
 }
 
-std::string paragraph(std::string_view text) {
+std::string wrapped(std::string_view text, std::string_view prefix) {
   constexpr size_t kWidth = 96;
   std::string lines;
-  for (std::string rest = commented(text); !rest.empty();) {
+  for (std::string_view rest = text; !rest.empty();) {
     const size_t space = rest.size() <= kWidth ? std::string::npos : rest.rfind(' ', kWidth);
-    lines += " * " + rest.substr(0, space) + "\n";
+    lines += fmt::format("{}{}\n", prefix, rest.substr(0, space));
     rest = space == std::string::npos ? "" : rest.substr(space + 1);
   }
   return lines;
 }
+
+std::vector<std::string> paragraphs_of(std::string_view text) {
+  std::vector<std::string> all;
+  for (const auto line : std::views::split(text, '\n')) all.emplace_back(line.begin(), line.end());
+  return all;
+}
+
+std::string paragraph(std::string_view text) { return wrapped(commented(text), " * "); }
 
 std::string byte_list(const void* data, size_t size) {
   const auto* bytes = static_cast<const unsigned char*>(data);

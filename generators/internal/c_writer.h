@@ -36,7 +36,11 @@ struct LibraryText {
 
 // Text that cannot end the comment that it is in, nor splice its lines.
 std::string commented(std::string_view text);
-// Lines of a block comment, broken at spaces.
+// Broken at spaces into lines, each of which starts with `prefix`.
+std::string wrapped(std::string_view text, std::string_view prefix);
+// Of an operator's description.
+std::vector<std::string> paragraphs_of(std::string_view text);
+// Lines of a block comment.
 std::string paragraph(std::string_view text);
 std::string byte_list(const void* data, size_t size);
 std::string c_string(std::string_view text);

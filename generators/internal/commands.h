@@ -49,6 +49,10 @@ std::vector<Row> find_rows(const WorkloadFlags& flags);
 std::vector<Subject> find_subjects(const std::vector<Row>& rows, const ScheduleFlags& flags,
                                    double time_limit);
 
+struct ListCommand {
+  bool markdown = false;
+};
+
 struct ShowCommand {
   std::string op, dtype = "f32", arch, isa, print;
   std::vector<std::string> variant;
@@ -101,7 +105,7 @@ struct TuneCommand {
   std::string directory;  // to export to
 };
 
-void list_operators();
+void execute(const ListCommand& command);
 void execute(const ShowCommand& command);
 void execute(const GenerateCommand& command);
 void execute(const CompileCommand& command);

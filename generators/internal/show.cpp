@@ -2,35 +2,80 @@
 #include "dsl/internal/log.h"
 #include "dsl/internal/signatures.h"
 #include "dsl/internal/text.h"
+#include "generators/internal/c_writer.h"
 #include "generators/internal/commands.h"
 
 namespace halyard::internal {
 namespace {
 
-void print_signature(const Interface& op) {
-  fmt::print("{}\n", signature_line(op));
-  if (!op.doc.empty()) fmt::print("    {}\n", op.doc);
+using Words = std::vector<std::string>;
+
+// Indented, so that in Markdown it is all code, whatever it holds.
+void print_indented(const std::string& text) {
+  fmt::print("{}", wrapped(printable(text, text.size()), "    "));
 }
 
-void print_arguments(const Interface& op) {
-  if (op.uses_type(0)) fmt::print("    {}.\n", type_notes(op));
+void print_description(const Interface& op) {
+  for (const std::string& text : paragraphs_of(op.doc)) print_indented(text), fmt::print("\n");
+  if (op.uses_type(0)) print_indented(type_notes(op) + ".");
   for (int t = 0; t < op.signature.tensors.count; ++t)
-    fmt::print("    {}: {}\n", op.tensors[t].name, tensor_notes(op, t));
+    print_indented(op.tensors[t].name + ": " + tensor_notes(op, t));
   for (const Interface::Param& param : op.params) {
     if (!param.list.empty() && param.length == 0) continue;
     const std::string choices =
         param.choices.empty() ? "" : fmt::format(" ({})", fmt::join(param.choices, ", "));
     if (!param.doc.empty() || !choices.empty())
-      fmt::print("    {}: {}{}\n", param.title(), param.doc, choices);
+      print_indented(fmt::format("{}: {}", param.title(), trimmed(param.doc + choices)));
   }
   if (const int s = index_of(op.selectors, kPathName); s >= 0)
-    fmt::print("    Its paths: {}.\n", fmt::join(op.selectors[s].values, ", "));
+    print_indented(fmt::format("Its paths: {}.", fmt::join(op.selectors[s].values, ", ")));
+}
+
+// "sum(row, col; k)": a stage's own loops, and those that it reduces.
+std::string stage_text(const Stage& stage) {
+  return fmt::format("{}({}{}{})", stage.name, fmt::join(names_of(stage.axes), ", "),
+                     stage.reductions.empty() ? "" : "; ",
+                     fmt::join(names_of(stage.reductions), ", "));
+}
+
+// Paths that have the same stages share a line. Other variants are seen at their defaults.
+void print_stages(const Recipe& recipe, const Interface& op) {
+  const int selector = index_of(op.selectors, kPathName);
+  std::vector<std::pair<std::string, std::string>> lines;
+  for (const std::string& path : selector >= 0 ? op.selectors[selector].values : Words{""}) {
+    Variant variant{op.uses_type(0) ? op.allowed_types(0, f32).front() : f32, {}};
+    if (selector >= 0) variant.settings[kPathName] = path;
+    const auto log = recipe.unscheduled(variant, {Arch::x86_64, Isa::baseline});
+    Words stages;
+    for (const Stage& stage : log->nest().stages) stages.push_back(stage_text(stage));
+    const std::string text = fmt::format("{}", fmt::join(stages, " "));
+    const auto same = std::ranges::find(lines, text, [](const auto& line) { return line.second; });
+    if (same != lines.end()) same->first += ", " + path;
+    if (same == lines.end()) lines.emplace_back(path, text);
+  }
+  for (const auto& [paths, text] : lines) {
+    fmt::print("\n");
+    print_indented(fmt::format("Stages{}: {}", lines.size() > 1 ? " for " + paths : "", text));
+  }
 }
 
 }  // namespace
 
-void list_operators() {
-  for (const std::string& name : operator_names()) print_signature(find_operator(name).interface());
+void execute(const ListCommand& command) {
+  for (const std::string& name : operator_names()) {
+    const Recipe recipe = find_operator(name);
+    const Interface op = recipe.interface();
+    if (!command.markdown) {
+      fmt::print("{}\n", signature_line(op));
+      if (!op.doc.empty()) fmt::print("    {}\n", paragraphs_of(op.doc).front());
+      continue;
+    }
+    fmt::print("\n## {}\n\n", name);
+    print_indented(signature_line(op));
+    fmt::print("\n");
+    print_description(op);
+    print_stages(recipe, op);
+  }
 }
 
 void execute(const ShowCommand& command) {
@@ -55,8 +100,8 @@ void execute(const ShowCommand& command) {
     return;
   }
   const Definition& definition = log->definition();
-  print_signature(definition.interface);
-  print_arguments(definition.interface);
+  fmt::print("{}\n", signature_line(definition.interface));
+  print_description(definition.interface);
   const std::string kernel = to_text(definition.interface, definition.variant);
   fmt::print("\nLoops on {}{}:\n{}\nSchedule, with lanes = {}:\n{}", target.name(),
              kernel.empty() ? "" : " for " + kernel, loops, log->lanes().value(), log->text());

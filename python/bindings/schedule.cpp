@@ -184,6 +184,8 @@ void bind_directives(nb::class_<Schedule>& s) {
                                      "memory", memory, {"registers", "shared"})));
           },
           "stage"_a, "memory"_a)
+      .def("compose", overload_cast<const std::string&, const std::string&>(&S::compose), "op"_a,
+           "scope"_a = "")
       .def("compose", overload_cast<const S&, const std::string&>(&S::compose), "callee"_a,
            "scope"_a = "")
       .def(

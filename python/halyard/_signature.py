@@ -74,7 +74,7 @@ class Signature:
 
     def __init__(self, entry: dict[str, Any]) -> None:
         self.name: str = entry["name"]
-        self.summary: str = entry["doc"]
+        self.summary: str = entry["doc"].replace("\n", "\n\n")
         tensors = [tensor_argument(t) for t in entry["tensors"]]
         read = [t for t in tensors if t.role != "output"]
         self.outputs = [t for t in tensors if t.role == "output"]

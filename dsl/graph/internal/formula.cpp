@@ -104,7 +104,7 @@ int Formula::add(const Value& value, const std::function<bool(const Node&)>& is_
 }
 
 Recipe Formula::recipe(const Shape& steps, int in_place) const {
-  return with_schedules(kPointwiseName, [terms = terms_, steps, in_place](Op& op) {
+  Recipe recipe = with_schedules("halyard_formula", [terms = terms_, steps, in_place](Op& op) {
     const auto options = [&](DType dtype, int64_t step) -> TensorOptions {
       return {.type = dtype, .innermost = step == 1 ? Innermost::unit : Innermost::any};
     };
@@ -142,6 +142,8 @@ Recipe Formula::recipe(const Shape& steps, int in_place) const {
     }
     y(row, col) = values.back();
   });
+  recipe.name = kPointwiseName;
+  return recipe;
 }
 
 std::string Formula::identity(const Shape& steps, int in_place) const {

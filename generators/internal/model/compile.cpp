@@ -112,7 +112,7 @@ std::string compile(const Partition& partition, const std::string& directory,
   return internal::build(
       partition.cut(),
       {o.name, directory, o.arch, o.isas, o.records, o.devices, o.shared, true, o.jobs}, o.target,
-      o.drawing, true);
+      o.draw, true);
 }
 
 }  // namespace halyard::graph

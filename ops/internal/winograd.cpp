@@ -1,10 +1,10 @@
-#include "ops/winograd.h"
+#include "ops/internal/winograd.h"
 
 #include <cmath>
 
 #include "dsl/math.h"
 
-namespace halyard {
+namespace halyard::internal {
 namespace {
 
 using Row = std::vector<double>;
@@ -83,4 +83,4 @@ WinogradTransforms winograd_transforms(int m) {
   return {Transform(image), Transform(filter), Transform(sums)};
 }
 
-}  // namespace halyard
+}  // namespace halyard::internal

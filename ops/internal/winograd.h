@@ -4,7 +4,7 @@
 
 #include "dsl/op.h"
 
-namespace halyard {
+namespace halyard::internal {
 
 // A small constant matrix, most of which is zeros.
 class Transform {
@@ -34,4 +34,4 @@ struct WinogradTransforms {
 // For an m of 2 or 4.
 WinogradTransforms winograd_transforms(int m);
 
-}  // namespace halyard
+}  // namespace halyard::internal
