@@ -159,7 +159,12 @@ def operator_rows(arguments: argparse.Namespace) -> dict[str, Any]:
         case = cases.pop(0)  # and let go of the last one's data
         ours = list(halyard.contenders(case, arguments.threads))
         if isinstance(case, ComputeCase):
-            print("" if compute_rows else f"\n## Attention, linear and conv2d\n\n{compute_report.HEADER}\n", end="")
+            print(
+                ""
+                if compute_rows
+                else f"\n## Attention, linear and conv2d\n\n{compute_report.HEADER}\n",
+                end="",
+            )
             compute_rows.append(compute_row(case, ours, arguments))
         else:
             print("" if memory_rows else f"\n## Rows bound by memory\n\n{report.HEADER}\n", end="")

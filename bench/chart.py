@@ -1,4 +1,4 @@
-"""A run's results as one picture: for each group of rows, Halyard's speed over its fastest peer's."""
+"""A run's results as one picture: Halyard's speed over the fastest peer's, by group of rows."""
 
 from html import escape
 from math import log2
@@ -75,5 +75,7 @@ def draw(results: dict[str, Any]) -> str:
                 parts += [text(x, TOP + STEP * i + 18, f"{mean:.2f}x", "end", colour)]
     parts += [text(LEFT - 10, TOP + STEP * i + 18, name, "end") for i, name in enumerate(gains)]
     size = f'width="{right + 126}" height="{bottom + 28}"'
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    start = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
     return "\n".join([start, *parts, "</svg>\n"])

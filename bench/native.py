@@ -19,7 +19,14 @@ from bench.ggml_build import ROOT, WORK, run
 def loops() -> ctypes.CDLL:
     """native.cpp. ggml's own functions can be found through it too."""
     include, libraries = ggml_build.headers(), ggml_build.libraries()
-    flags = ["-O2", f"-march={'haswell' if isa.held() else 'native'}", "-fopenmp", "-shared", "-fPIC", f"-I{include}"]
+    flags = [
+        "-O2",
+        f"-march={'haswell' if isa.held() else 'native'}",
+        "-fopenmp",
+        "-shared",
+        "-fPIC",
+        f"-I{include}",
+    ]
     link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lggml-cpu", "-lggml-base"]
     run("c++", *flags, ROOT / "bench" / "native.cpp", "-o", WORK / "native.so", *link)
     library = ctypes.CDLL(str(WORK / "native.so"))

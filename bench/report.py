@@ -98,7 +98,8 @@ def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
         for copy, name in COPIES.items() if some else ():
             shares = [r.gain(copy) for r in some]
             lines += [
-                f"The {len(some)} rows {size}, as a share of {name}: {spread(some, shares, '.0%')}; "
+                f"The {len(some)} rows {size}, as a share of {name}: "
+                f"{spread(some, shares, '.0%')}; "
                 f"{sum(share >= goal for share in shares)} reach {goal:.0%}."
             ]
     calls = ", ".join(f"{op} {repeated} ({new})" for op, (repeated, new) in overheads.items())

@@ -80,7 +80,9 @@ Expr exp2_nonpositive(const Expr& x) {
                        0.000154035079f});
 }
 
-Expr rough_exp2_nonpositive(const Expr& x) { return exp2_from(x, {1, 0.693282954f, 0.242211178f, 0.0550089089f}); }
+Expr rough_exp2_nonpositive(const Expr& x) {
+  return exp2_from(x, {1, 0.693282954f, 0.242211178f, 0.0550089089f});
+}
 
 Expr exp_nonpositive(const Expr& x) { return exp2_nonpositive(x * std::numbers::log2e_v<float>); }
 

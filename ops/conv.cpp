@@ -69,7 +69,8 @@ void direct(const Convolution& c, bool pointwise) {
 void by_lines(const Convolution& c) {
   Op& op = c.op;
   const Expr length = kFewChannels * op.dim("KW"), depth = (length + 31) / 32 * 32;
-  auto pixel = op.loop("pixel", "pixels"), feature = op.loop("feature", "O"), k = op.loop("k", depth);
+  auto pixel = op.loop("pixel", "pixels"), feature = op.loop("feature", "O"),
+       k = op.loop("k", depth);
   auto [line, place, down] = op.loops("row", "place", "down");
   const Index each = {op.reduce("down", "KH"), op.reduce("k", depth)};
   const auto channel = [&](const Expr& i) { return min(i % kFewChannels, op.dim("C") - 1); };
@@ -83,8 +84,9 @@ void by_lines(const Convolution& c) {
       select(exists(place), c.padded(c.batch, line, place / kFewChannels, channel(place)), 0);
   patches(c.batch, pixel, down, k) =
       select(k < length, lines(c.batch, first[0], kFewChannels * first[1] + k), 0);
-  filters(feature, down, k) = select(
-      k < length && exists(k), c.tap(feature, {down, min(k, length - 1) / kFewChannels}, channel(k)), 0);
+  filters(feature, down, k) =
+      select(k < length && exists(k),
+             c.tap(feature, {down, min(k, length - 1) / kFewChannels}, channel(k)), 0);
   sum(c.batch, pixel, feature) += product(patches(c.batch, pixel, each), filters(feature, each));
   c.store({row, col}, feature, sum(c.batch, pixel, feature));
 }
@@ -156,13 +158,14 @@ void conv2d(Op& op) {
   const Expr unpadded = max(padding[0], padding[1], padding[2], padding[3]) == 0;
   const Expr dense = max(groups, stride[0], stride[1], dilation[0], dilation[1]) == 1;
   const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
-  const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
-                                    {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-                                    {"winograd_2", in_patches && side == 2},
-                                    {"winograd_4", in_patches},
-                                    {"few_channels", in > 0 && in <= kFewChannels && max(groups, dilation[1]) == 1},
-                                    {"shallow", op.dim("group_C") < 16},
-                                    {"general"}});
+  const std::string path =
+      op.path({{"depthwise", groups > 1 && in == groups && out == groups},
+               {"pointwise", op.dim("KH * KW") == 1 && unpadded},
+               {"winograd_2", in_patches && side == 2},
+               {"winograd_4", in_patches},
+               {"few_channels", in > 0 && in <= kFewChannels && max(groups, dilation[1]) == 1},
+               {"shallow", op.dim("group_C") < 16},
+               {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
   const auto image = [&](const Expr& i, const Expr& j) { return x(layout(batch, i, j, channel)); };

@@ -61,7 +61,8 @@ class alignas(64) Signal {
 
 class Pool {
  public:
-  // Sleepers are worth waking if a call has just gone without them, since more are likely to follow.
+  // Sleepers are worth waking if a call has just gone without them, since more are likely to
+  // follow.
   bool is_too_slow() {
     if (!orders_[1].has_sleeper()) return false;
     return nanoseconds() - last_alone_.load() > kSpinNanoseconds;

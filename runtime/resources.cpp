@@ -151,8 +151,8 @@ void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) 
   std::array<SharedLoop::Part, kMaxThreads> shares;
   const auto boundary = [&](int64_t i) { return min + static_cast<int>(i * extent / threads); };
   for (int i = 0; i < threads; ++i) shares[i] = {boundary(i), boundary(i + 1)};
-  SharedLoop loop{this,        body,        closure,       threads, tasks_,
-                  task_bytes_, streaming(), brief_, shares.data(), float_controls()};
+  SharedLoop loop{this,        body,        closure, threads,       tasks_,
+                  task_bytes_, streaming(), brief_,  shares.data(), float_controls()};
   const auto run = context_.parallel_for != nullptr ? context_.parallel_for : pool_parallel_for;
   run(context_.parallel_for_user, threads, SharedLoop::run_task, &loop);
 }

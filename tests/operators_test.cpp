@@ -41,8 +41,9 @@ std::vector<Subject> subjects(const Names& ops, bool with_gpus = true) {
       if (is_wanted(op, config) && (with_gpus || config.backend == Backend::cpu))
         all.push_back({op, config});
     }
-    for (const Config& config :
-         is_among({"linear", "matmul", "conv2d", "attention"}, op) ? matrix_configs() : std::vector<Config>{})
+    for (const Config& config : is_among({"linear", "matmul", "conv2d", "attention"}, op)
+                                    ? matrix_configs()
+                                    : std::vector<Config>{})
       all.push_back({op, config});
   }
   return all;

@@ -84,9 +84,10 @@ class MaskClampedLoads : public ir::IRMutator {
     };
     const Halide::Type small = Halide::Int(op->type.bits());
     const Expr lane = ir::Ramp::make(ir::make_zero(small), ir::make_one(small), lanes);
-    const Expr before = lane < cast(small, min(ramp->low, lanes)),
-               after = lane > cast(small, max(ramp->high, -1));
-    const Expr middle = load(ir::Ramp::make(ramp->base, cast<int64_t>(1), lanes), !before && !after);
+    const Expr before =
+        lane<cast(small, min(ramp->low, lanes)), after = lane> cast(small, max(ramp->high, -1));
+    const Expr middle =
+        load(ir::Ramp::make(ramp->base, cast<int64_t>(1), lanes), !before && !after);
     return select(before, end(0), after, end(lanes - 1), middle);
   }
 

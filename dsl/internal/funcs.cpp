@@ -134,7 +134,8 @@ class Funcs {
         return stored({read->name, translate(read->index)});
       }
     }
-    if (const auto* zero = e.as<ir::FloatImm>(); zero != nullptr && std::bit_cast<uint64_t>(zero->value) == 0)
+    if (const auto* zero = e.as<ir::FloatImm>();
+        zero != nullptr && std::bit_cast<uint64_t>(zero->value) == 0)
       return ir::make_zero(storage_type(dtype));
     if (const auto* choice = e.as<ir::Select>(); choice != nullptr && may_be_read(e)) {
       return select(translate(choice->condition), encode(dtype, choice->true_value),

@@ -1,6 +1,6 @@
-// Widening 16-bit lanes in order takes a shuffle, and so does narrowing them. But a loop that treats
-// all lanes alike may keep its 32-bit lanes in any order. With the even ones first, masks and shifts
-// of adjacent pairs do instead.
+// Widening 16-bit lanes in order takes a shuffle, and so does narrowing them. But a loop that
+// treats all lanes alike may keep its 32-bit lanes in any order. With the even ones first, masks
+// and shifts of adjacent pairs do instead.
 #include "dsl/internal/passes.h"
 
 namespace halyard::internal {
@@ -44,7 +44,8 @@ class EvenLanesFirst : public ir::IRMutator {
       return e;
     }
     if (!valid) return e;
-    valid = type.lanes() % 8 == 0 && e.as<ir::Ramp>() == nullptr && e.as<ir::Shuffle>() == nullptr && e.as<ir::VectorReduce>() == nullptr &&
+    valid = type.lanes() % 8 == 0 && e.as<ir::Ramp>() == nullptr &&
+            e.as<ir::Shuffle>() == nullptr && e.as<ir::VectorReduce>() == nullptr &&
             (as_loop(e).empty() || names_.contains(as_loop(e))) &&
             (type.bits() == 32 ? !in_mask_ : type.is_bool() || type.element_of().bits() == 16) &&
             type.element_of() != Halide::Float(16);
@@ -93,7 +94,8 @@ class EvenLanesFirst : public ir::IRMutator {
   Expr visit(const ir::Load* op) override {
     check_access(op->type, op->index, op->predicate);
     if (op->type.bits() == 32)
-      valid &= op->name == stored_ && ir::equal(accumulators_.emplace(op->name, op).first->second, op);
+      valid &=
+          op->name == stored_ && ir::equal(accumulators_.emplace(op->name, op).first->second, op);
     return op;
   }
 
@@ -103,7 +105,8 @@ class EvenLanesFirst : public ir::IRMutator {
     const Expr value = mutate(op->value);
     if (value.type().bits() == 32) {
       const auto sum = accumulators_.find(op->name);
-      valid &= sum != accumulators_.end() && ir::equal(sum->second.as<ir::Load>()->index, op->index);
+      valid &=
+          sum != accumulators_.end() && ir::equal(sum->second.as<ir::Load>()->index, op->index);
     }
     return ir::Store::make(op->name, value, op->index, op->param, op->predicate, op->alignment);
   }

@@ -1,6 +1,6 @@
-// A vector whose lanes are far apart is loaded or stored a lane at a time. But where the loop around
-// it steps to adjacent elements, a few iterations together cover 16 bytes for each lane. Those are
-// moved whole, and transposed in registers.
+// A vector whose lanes are far apart is loaded or stored a lane at a time. But where the loop
+// around it steps to adjacent elements, a few iterations together cover 16 bytes for each lane.
+// Those are moved whole, and transposed in registers.
 #include <ranges>
 
 #include "dsl/internal/passes.h"
@@ -101,9 +101,8 @@ class StridedLoop {
       return ir::Store::make(done, value, 0, {}, ir::const_true(), {});
     };
     const Expr so_far = ir::Load::make(Halide::Int(32), done, 0, {}, {}, ir::const_true(), {});
-    Stmt s = ir::IfThenElse::make(can_do(steps),
-                                  ir::Block::make(together(steps), set_done(variable_ + steps)),
-                                  loop_->body);
+    Stmt s = ir::IfThenElse::make(
+        can_do(steps), ir::Block::make(together(steps), set_done(variable_ + steps)), loop_->body);
     s = ir::For::make(loop_->name, loop_->min, loop_->extent, loop_->for_type,
                       loop_->partition_policy, loop_->device_api,
                       ir::IfThenElse::make(variable_ >= so_far, s));
@@ -133,7 +132,8 @@ class StridedLoop {
             return false;
           indices.push_back(load->index);
         }
-        return owner->consider({first->name, first->param, first->type.element_of(), indices, node});
+        return owner->consider(
+            {first->name, first->param, first->type.element_of(), indices, node});
       }
       StridedLoop* owner = nullptr;
     } finder;
@@ -168,7 +168,8 @@ class StridedLoop {
     for (const Access& access : accesses_) {
       const Expr start = lane(access.indices[0], 0, 0);
       for (int i = (steps * access.width()) - 1; i > 0; --i)
-        terms.push_back(lane(access.indices[i % access.width()], i / access.width(), 0) - start == i);
+        terms.push_back(lane(access.indices[i % access.width()], i / access.width(), 0) - start ==
+                        i);
     }
     Expr all = ir::const_true();
     for (const Expr& term : std::views::reverse(terms)) all = either(term, all, ir::const_false());

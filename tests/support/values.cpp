@@ -74,8 +74,8 @@ std::string mismatch(const Values& got, const Values& expected) {
     const double a = got[i], b = expected[i];
     const double leeway = expected.leeway.empty() ? 0 : expected.leeway[i];
     const double allowed = (rounding * (std::abs(b) + leeway)) + leeway + floor;
-    const bool right = std::isfinite(b) ? std::abs(a - b) <= allowed
-                                        : a == b || (std::isnan(a) && std::isnan(b));
+    const bool right =
+        std::isfinite(b) ? std::abs(a - b) <= allowed : a == b || (std::isnan(a) && std::isnan(b));
     if (!right) return fmt::format("element {} is {}, expected {}", i, a, b);
   }
   return "";
