@@ -115,7 +115,7 @@ def project(prefix, tmp_path_factory):
 def test_the_cpp_and_c_samples_run(project):
     here = {"cwd": project.binary}
     printed = run("./manual", **here)
-    assert "turned 4000 bf80" in printed and "net" in printed
+    assert "turned 4000 bf80" in printed and (project.binary / "out" / "libnet.a").exists()
     for target in ("cpu", "cuda"):
         assert "peak" in run("./manual", "show", "my_softmax", "--target", target, **here)
 
