@@ -119,8 +119,12 @@ void schedule_linear_cpu(Schedule& s) {
   } else {
     const Name depth = schedule_in_registers(s, tile, "x")["k_inner"];
     // Few rows leave the weights little time to arrive from memory.
-    if (s.variant("path", "few_rows"))
+    if (s.variant("path", "few_rows")) {
       s.prefetch(panels, depth, s.knob("steps_ahead", {64, 16, 256}) * tile.cols.size);
+    } else if (packed && s.dtype("weight") == bf16) {
+      // Widening bf16 takes two instructions, so many rows repay doing it once for a slice.
+      vectorize_side(s, s.buffer_at(panels, "sum.k_outer"), tile.cols);
+    }
     unroll_depth(s, depth);
   }
   if (!packed) return s.compute_at(panels, on_unit ? "sum.col_outer" : "sum.k_outer");

@@ -5,6 +5,9 @@
 namespace halyard {
 namespace {
 
+// A head is so short that setting up its loop costs a quarter of the time, unless its size is known.
+constexpr int kUsualWidth = 128;
+
 // Two stages go through the tokens together.
 void share_tokens(Schedule& s, const std::string& first, const std::string& second) {
   s.fuse(second + ".batch", second + ".token");
@@ -38,6 +41,7 @@ void schedule_rope_cpu(Schedule& s) {
   stage_angles(s, {"rotate"});
   vectorize_store(s, "rotate");
   vectorize_store(s, "rest");
+  s.specialize("R", kUsualWidth);
 }
 
 void schedule_rope_qk_cpu(Schedule& s) {
@@ -47,6 +51,7 @@ void schedule_rope_qk_cpu(Schedule& s) {
   stage_angles(s, {"q", "k"});
   vectorize_store(s, "q");
   vectorize_store(s, "k");
+  s.specialize("R", kUsualWidth);
 }
 
 void schedule_rope_2d_cpu(Schedule& s) {
