@@ -103,7 +103,8 @@ def parse_arguments() -> argparse.Namespace:
     copies = (type(case)(case.workload) for case in arguments.everything)
     arguments.cases = [case for case in copies if case.matches(arguments.rows)]
     arguments.smallest = {w["op"]: w for w in sorted(workloads, key=lambda w: -w["bytes"])}
-    arguments.models = [name for name in NETWORKS if arguments.rows.search(f"model {name}")]
+    models = [] if arguments.avx2 else NETWORKS  # whose only peer is ONNX Runtime
+    arguments.models = [name for name in models if arguments.rows.search(f"model {name}")]
     arguments.applications = list(filter(arguments.rows.search, APPLICATIONS))
     if not arguments.cases and not arguments.models and not arguments.applications:
         parser.error(f"no row that has peers matches {arguments.rows.pattern!r}")
