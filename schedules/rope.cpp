@@ -5,7 +5,7 @@
 namespace halyard {
 namespace {
 
-// A head is so short that setting up its loop costs a quarter of the time, unless its size is known.
+// Setting up a head's short loop costs a quarter of the time, unless its size is known.
 constexpr int kUsualWidth = 128;
 
 // Two stages go through the tokens together.
