@@ -18,13 +18,25 @@ def directory_of(model: str) -> Path:
     """Fetches the files by name, since not every mirror of the Hub can list them."""
     if Path(model).is_dir():
         return Path(model)
+    config = Path(hf_hub_download(model, "config.json"))
+    with contextlib.suppress(EntryNotFoundError):
+        hf_hub_download(model, "generation_config.json")
     try:
-        index = Path(hf_hub_download(model, "model.safetensors.index.json"))
-        weights = set(json.loads(index.read_bytes())["weight_map"].values())
+        hf_hub_download(model, "model.safetensors")
     except EntryNotFoundError:
-        weights = {"model.safetensors"}
-    paths = [hf_hub_download(model, name) for name in ("config.json", *weights)]
-    return Path(paths[0]).parent
+        index = Path(hf_hub_download(model, "model.safetensors.index.json"))
+        for name in set(json.loads(index.read_bytes())["weight_map"].values()):
+            hf_hub_download(model, name)
+    return config.parent
+
+
+def stop_ids(model: Path) -> list[int]:
+    """Those at which Transformers' generate() stops."""
+    path = model / "generation_config.json"
+    ids = json.loads((path if path.exists() else model / "config.json").read_bytes()).get(
+        "eos_token_id"
+    )
+    return [ids] if isinstance(ids, int) else ids or []
 
 
 def tokens_from(stream: IO[str]) -> Iterator[int]:
@@ -52,7 +64,8 @@ def main() -> int:
     else:
         prompt = tokenizer.encode(arguments.prompt)
 
-    command = [arguments.program, str(model), "--stop", str(tokenizer.eos_token_id), *flags]
+    stops = " ".join(map(str, stop_ids(model) or [tokenizer.eos_token_id]))
+    command = [arguments.program, str(model), "--stop", stops, *flags]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as llama:
         assert llama.stdin and llama.stdout and llama.stderr

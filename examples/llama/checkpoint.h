@@ -9,28 +9,45 @@
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "tensor.h"
 
 using Json = nlohmann::json;
 
-// In Transformers' configurations, null means the same as leaving a key out.
+// The fallback is for a key that is left out or null.
 template <class T>
-T get(const Json& object, const char* key, const T& fallback) {
+T get(const Json& object, const char* key, const T& fallback) try {
   return object.contains(key) && !object[key].is_null() ? object[key].get<T>() : fallback;
+} catch (const Json::type_error&) {
+  throw std::runtime_error(key + (" cannot be " + object[key].dump()));
+}
+
+inline Json read_json(const std::string& path) {
+  std::ifstream file(path);
+  require(file.good(), "cannot read " + path);
+  Json json = Json::parse(file, nullptr, false);
+  require(json.is_object(), path + " is not a JSON object");
+  return json;
 }
 
 class Checkpoint {
  public:
-  explicit Checkpoint(const std::filesystem::path& directory) {
-    const std::string path = directory / "config.json";
-    std::ifstream file(path);
-    require(file.good(), "cannot read " + path);
-    config = Json::parse(file, nullptr, false);
-    require(config.is_object(), path + " is not a JSON object");
-    for (const auto& entry : std::filesystem::directory_iterator(directory)) {
-      if (entry.path().extension() == ".safetensors") map(entry.path());
+  // Takes the files that Transformers would, whatever else is in the directory.
+  explicit Checkpoint(const std::filesystem::path& directory)
+      : config(read_json(directory / "config.json")) {
+    require(!exists(directory / "adapter_config.json"), "adapter_config.json is not supported");
+    std::string name = "model.safetensors";
+    if (!exists(directory / name) && exists(directory / (name + ".index.json")))
+      name += ".index.json";
+    name = get(config, "transformers_weights", name);
+    std::set<std::string> files = {name};
+    if (name.ends_with(".index.json")) {
+      files.clear();
+      for (const Json& file : get(read_json(directory / name), "weight_map", Json::object()))
+        files.insert(file.get<std::string>());
     }
+    for (const std::string& file : files) map(directory / file);
   }
 
   bool has(const std::string& name) const { return entries_.contains(name); }
@@ -42,7 +59,8 @@ class Checkpoint {
     require(types.contains(entry.at("dtype")), name + " is of type " + entry.at("dtype").dump());
     require(entry.at("shape") == shape, name + " is not of shape " + Json(shape).dump());
     const Tensor outline(shape, types.at(entry.at("dtype")));
-    const size_t first = entry.at("data_offsets").at(0);
+    const size_t first = entry.at("data_offsets").at(0), end = entry.at("data_offsets").at(1);
+    require(end - first == outline.bytes(), name + " has data_offsets that do not fit its shape");
     require(first <= data.size() && outline.bytes() <= data.size() - first, name + " is cut short");
     return {shape, outline.dtype(), const_cast<char*>(data.data()) + first};
   }
@@ -51,6 +69,7 @@ class Checkpoint {
 
  private:
   void map(const std::string& path) {
+    require(std::filesystem::is_regular_file(path), "cannot read " + path);
     const size_t size = std::filesystem::file_size(path);
     const int descriptor = open(path.c_str(), O_RDONLY);
     void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <span>
 
+#include "config.h"
 #include "weights.h"
 
 class Model {
@@ -21,23 +22,29 @@ class Model {
       l.first_norm = load.plain(layer + ".input_layernorm.weight", {c_.hidden});
       l.qkv = load.linear(
           {{attention + "q_proj", q}, {attention + "k_proj", kv}, {attention + "v_proj", kv}},
-          c_.hidden);
-      if (checkpoint.has(attention + "q_norm.weight")) {
+          c_.hidden, c_.qkv_bias);
+      l.window = c_.windows[i];
+      if (c_.head_norms) {
         l.q_norm = load.plain(attention + "q_norm.weight", {c_.head_dim});
         l.k_norm = load.plain(attention + "k_norm.weight", {c_.head_dim});
       }
       // A head's keys are adjacent in memory, since attention reads them so.
       l.cache = device.empty({2 * c_.kv_heads, capacity, c_.head_dim}, dtype).swap(0, 1);
-      l.out = load.linear({{attention + "o_proj", c_.hidden}}, q);
+      l.out = load.linear({{attention + "o_proj", c_.hidden}}, q, c_.out_bias);
       l.second_norm = load.plain(layer + ".post_attention_layernorm.weight", {c_.hidden});
-      l.gate_up =
-          load.linear({{mlp + "gate_proj", c_.inner}, {mlp + "up_proj", c_.inner}}, c_.hidden);
-      l.down = load.linear({{mlp + "down_proj", c_.hidden}}, c_.inner);
+      l.gate_up = load.linear({{mlp + "gate_proj", c_.inner}, {mlp + "up_proj", c_.inner}},
+                              c_.hidden, c_.mlp_bias);
+      l.down = load.linear({{mlp + "down_proj", c_.hidden}}, c_.inner, c_.mlp_bias);
     }
-    embeddings_ = load.plain("model.embed_tokens.weight", {c_.vocabulary, c_.hidden});
+    // Tying only fills in the one of these that the checkpoint lacks.
+    const auto either = [&](const std::string& name, const char* other) {
+      return c_.tied && !checkpoint.has(name + ".weight") ? other : name;
+    };
+    embeddings_ =
+        load.plain(either("model.embed_tokens", "lm_head") + ".weight", {c_.vocabulary, c_.hidden});
     last_norm_ = load.plain("model.norm.weight", {c_.hidden});
-    head_ = load.linear({{c_.tied ? "model.embed_tokens" : "lm_head", c_.vocabulary}}, c_.hidden);
-    std::tie(cos_, sin_) = load.rope_tables(c_.rope_params(capacity));
+    head_ = load.linear({{either("lm_head", "model.embed_tokens"), c_.vocabulary}}, c_.hidden);
+    std::tie(cos_, sin_) = load.rope_tables(c_.rope, capacity);
 
     const auto rows = [&](int64_t width) { return device.empty({kChunk, width}, dtype); };
     residual_ = rows(c_.hidden), x_ = rows(c_.hidden), qkv_ = rows(q + 2 * kv), mixed_ = rows(q);
@@ -77,6 +84,7 @@ class Model {
     Tensor first_norm, q_norm, k_norm, second_norm;
     Tensor cache;  // [position, the heads of k and then of v, head_dim]
     Linear qkv, out, gate_up, down;
+    int64_t window = 0;
   };
 
   // The last n tokens go through the model. What changes from one step to the next is read from
@@ -99,8 +107,7 @@ class Model {
     auto attention = llm_attention_defaults();
     norm.eps = add_norm.eps = c_.eps;
     rope.positions = positions;
-    attention.causal = LLM_ATTENTION_CAUSAL_BOTTOM_RIGHT, attention.window = c_.window,
-    attention.kv_len = length;
+    attention.causal = LLM_ATTENTION_CAUSAL_BOTTOM_RIGHT, attention.kv_len = length;
     // A CPU's threads share out the keys better if there are no more than are used.
     const int64_t keys = device_.type == kDLCPU ? length_ : capacity_;
 
@@ -115,6 +122,7 @@ class Model {
       check(llm_rope_qk(context, q, k, cos_, sin_, &rope));
       check(llm_cache_write(context, l.cache, kv, positions, nullptr));
       const Tensor cached = l.cache.slice(0, 0, keys).split(0, 1);
+      attention.window = l.window;
       check(llm_attention(context, q.split(0, 1), cached.slice(2, 0, c_.kv_heads),
                           cached.slice(2, c_.kv_heads, c_.kv_heads),
                           mixed.split(1, c_.heads).split(0, 1), &attention));

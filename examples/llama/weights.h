@@ -1,66 +1,11 @@
-// A checkpoint's sizes and weights, as the kernels take them.
+// A checkpoint's weights, as the kernels take them.
 #pragma once
 
-#include <set>
+#include <algorithm>
+#include <utility>
 
 #include "checkpoint.h"
 #include "device.h"
-
-struct Config {
-  explicit Config(const Json& json) {
-    const std::string family = get<std::string>(json, "model_type", "");
-    require(std::set<std::string>{"llama", "mistral", "qwen2", "qwen3"}.contains(family),
-            "model_type is '" + family + "', not llama, mistral, qwen2 or qwen3");
-    require(get<std::string>(json, "hidden_act", "silu") == "silu", "hidden_act is not silu");
-    require(!get(json, "use_sliding_window", false), "use_sliding_window is not supported");
-    const auto size = [&](const char* key, int64_t fallback = 0) {
-      const int64_t value = get(json, key, fallback);
-      require(value > 0 && value < 1 << 20, std::string(key) + " is missing or out of range");
-      return value;
-    };
-    vocabulary = size("vocab_size"), layers = size("num_hidden_layers");
-    hidden = size("hidden_size"), inner = size("intermediate_size");
-    heads = size("num_attention_heads"), kv_heads = size("num_key_value_heads", heads);
-    head_dim = size("head_dim", hidden / heads);
-    window = family == "mistral" ? get(json, "sliding_window", 0) : 0;
-    eps = get(json, "rms_norm_eps", 1e-6);
-    tied = get(json, "tie_word_embeddings", false);
-    rope = get(json, "rope_parameters", get(json, "rope_scaling", Json::object()));
-    rope.emplace("rope_theta", get(json, "rope_theta", 1e4));
-  }
-
-  host_rope_table_params rope_params(int64_t positions) const {
-    host_rope_table_params p = host_rope_table_defaults();
-    p.rotary_dim = head_dim, p.max_position = positions;
-    const std::map<Json, int64_t> types = {{"default", HOST_ROPE_TABLE_ROPE_TYPE_DEFAULT},
-                                           {"linear", HOST_ROPE_TABLE_ROPE_TYPE_LINEAR},
-                                           {"llama3", HOST_ROPE_TABLE_ROPE_TYPE_LLAMA3},
-                                           {"yarn", HOST_ROPE_TABLE_ROPE_TYPE_YARN}};
-    const std::map<std::string, double*> reals = {{"rope_theta", &p.rope_theta},
-                                                  {"factor", &p.factor},
-                                                  {"low_freq_factor", &p.low_freq_factor},
-                                                  {"high_freq_factor", &p.high_freq_factor},
-                                                  {"beta_fast", &p.beta_fast},
-                                                  {"beta_slow", &p.beta_slow},
-                                                  {"attention_factor", &p.attention_factor}};
-    for (const auto& [key, value] : rope.items()) {
-      if ((key == "rope_type" || key == "type") && types.contains(value)) {
-        p.rope_type = types.at(value);
-      } else if (key == "original_max_position_embeddings") {
-        p.original_max_position_embeddings = value;
-      } else if (!value.is_null()) {
-        require(reals.contains(key), "RoPE's " + key + " = " + value.dump() + " is not supported");
-        *reals.at(key) = value;
-      }
-    }
-    return p;
-  }
-
-  int64_t vocabulary, layers, hidden, inner, heads, kv_heads, head_dim, window;
-  double eps;
-  bool tied;
-  Json rope;
-};
 
 struct Linear {
   Tensor weight, bias;
@@ -87,14 +32,18 @@ class Loader {
   }
 
   // Several projections of one input, as one product.
-  Linear linear(const Parts& parts, int64_t depth) {
+  Linear linear(const Parts& parts, int64_t depth, bool biased = false) {
     Linear made;
-    const auto& [first, rows] = parts[0];
-    if (checkpoint_.has(first + ".bias"))
-      made.bias = device_.upload(stack(parts, ".bias", {0}, dtype_));
+    if (biased) made.bias = device_.upload(stack(parts, ".bias", {0}, dtype_));
     // Under f32, 16-bit weights are widened as they are read, which changes no result.
-    const DLDataType stored = checkpoint_.tensor(first + ".weight", {rows, depth}).dtype();
-    const Tensor weight = stack(parts, ".weight", {0, depth}, dtype_.bits == 32 ? stored : dtype_);
+    const auto stored = [&](const Parts::value_type& part) {
+      return checkpoint_.tensor(part.first + ".weight", {part.second, depth}).dtype();
+    };
+    const DLDataType first = stored(parts[0]);
+    const bool keep = dtype_.bits == 32 && std::ranges::all_of(parts, [&](const auto& part) {
+                        return stored(part).code == first.code && stored(part).bits == first.bits;
+                      });
+    const Tensor weight = stack(parts, ".weight", {0, depth}, keep ? first : dtype_);
     if (device_.type != kDLCPU) return {device_.upload(weight), made.bias};
 
     const Tensor x({1, depth}, dtype_);
@@ -105,8 +54,8 @@ class Loader {
     return {{weight.shape(), weight.dtype()}, made.bias, packed};
   }
 
-  std::pair<Tensor, Tensor> rope_tables(const host_rope_table_params& params) {
-    const int64_t rows = params.max_position;
+  std::pair<Tensor, Tensor> rope_tables(host_rope_table_params params, int64_t rows) {
+    params.max_position = rows;
     const Tensor both = staged({2 * rows, params.rotary_dim / 2}, kF32);
     const Tensor cos = both.slice(0, 0, rows), sin = both.slice(0, rows, rows);
     check(host_rope_table(&device_.context, cos, sin, &params), host_last_error);
