@@ -27,6 +27,21 @@ function(halyard_glob variable)
   set(${variable} "${files}" PARENT_SCOPE)
 endfunction()
 
+# Compiles a target's files a directory at a time, since most of the time goes to the headers. So a
+# name in an unnamed namespace must be unique in its directory.
+function(halyard_unity)
+  foreach(target IN LISTS ARGN)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    get_target_property(files ${target} SOURCES)
+    list(FILTER files INCLUDE REGEX "\\.cpp$")
+    foreach(file IN LISTS files)
+      cmake_path(GET file PARENT_PATH directory)
+      string(MAKE_C_IDENTIFIER "in_${directory}" group)
+      set_source_files_properties("${file}" PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+  endforeach()
+endfunction()
+
 # What an application links. This build of it serves `halyard run` and Schedule::build().
 halyard_glob(runtime_files runtime/*.h runtime/*.cpp)
 add_library(halyard_runtime STATIC ${runtime_files})
@@ -49,7 +64,8 @@ add_custom_command(
   VERBATIM)
 
 # Text, files and processes. It needs no shared library, and so neither does halyard_tune.
-halyard_glob(base_files dsl/internal/files.cpp dsl/internal/kernel_file.cpp dsl/internal/numbers.cpp dsl/internal/process.cpp dsl/internal/text.cpp)
+set(base_files cache files kernel_file numbers outputs process text)
+list(TRANSFORM base_files REPLACE ".+" "dsl/internal/\\0.cpp")
 add_library(halyard_base STATIC ${base_files} embedded.cpp)
 target_include_directories(halyard_base PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(halyard_base PUBLIC halyard_runtime PRIVATE fmt::fmt-header-only)
@@ -58,7 +74,6 @@ target_link_libraries(halyard_base PUBLIC halyard_runtime PRIVATE fmt::fmt-heade
 # project that links this needs none of the libraries behind it.
 list(REMOVE_ITEM dsl_files ${base_files})
 halyard_glob(op_files ops/*.cpp schedules/*.cpp)
-set_source_files_properties(${op_files} PROPERTIES COMPILE_DEFINITIONS HALYARD_INTERNAL_BUILT_IN)
 # The hooks have the names of Halide's runtime, and are only for kernels.
 add_library(halyard_dsl SHARED ${dsl_files} ${op_files} $<TARGET_OBJECTS:halyard_base>
                                $<FILTER:$<TARGET_OBJECTS:halyard_runtime>,EXCLUDE,/hooks\\.cpp>)
@@ -67,7 +82,7 @@ target_include_directories(halyard_dsl PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURC
 target_link_libraries(halyard_dsl PUBLIC $<BUILD_INTERFACE:Halide::Halide> $<INSTALL_INTERFACE:Halyard::internal_halide>
                       PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(halyard_dsl PUBLIC cxx_std_20)
-target_precompile_headers(halyard_dsl PRIVATE <Halide.h> <fmt/format.h> <fmt/ranges.h> <filesystem>)
+target_compile_definitions(halyard_dsl PRIVATE HALYARD_INTERNAL_BUILT_IN)
 
 halyard_glob(tuner_files generators/internal/device.cpp generators/internal/measure/*.cpp generators/internal/tuner/*.cpp)
 add_library(halyard_tuner STATIC ${tuner_files})
@@ -87,13 +102,11 @@ set_source_files_properties(generators/internal/manifest/built_in.cpp PROPERTIES
                             OBJECT_DEPENDS "${manifest}" COMPILE_DEFINITIONS HALYARD_MANIFEST="${manifest}")
 target_link_libraries(halyard_generator PUBLIC halyard_dsl
                       PRIVATE halyard_vendors CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json onnx_proto yaml-cpp)
-target_precompile_headers(halyard_generator REUSE_FROM halyard_dsl)
 
 add_library(halyard_main STATIC generators/main.cpp)
 target_link_libraries(halyard_main PUBLIC halyard_generator)
 
-# With a macro of its own, a library could not share the precompiled header.
-set_target_properties(halyard_dsl halyard_generator PROPERTIES DEFINE_SYMBOL "")
+halyard_unity(halyard_base halyard_dsl halyard_generator halyard_tuner)
 foreach(name IN ITEMS dsl generator main)
   add_library(Halyard::${name} ALIAS halyard_${name})
   set_target_properties(halyard_${name} PROPERTIES EXPORT_NAME ${name})

@@ -28,27 +28,38 @@ Expr taylor(const Expr& turns, int first, int last) {
 // The angle in [0, 1/4] that has the same sine and cosine, but for their signs.
 Expr first_quadrant(const Expr& turns) { return min(abs(turns), 0.5f - abs(turns)); }
 
-// The constant term comes first.
-Expr polynomial(const Expr& x, std::initializer_list<float> coefficients) {
+// The constant term comes first, and each is multiplied by `scale`.
+Expr polynomial(const Expr& x, const std::vector<float>& coefficients, float scale = 1) {
   Expr sum;
   for (const float c : std::views::reverse(coefficients))
-    sum = sum.defined() ? multiply_add(sum, x, c) : c;
+    sum = sum.defined() ? multiply_add(sum, x, c * scale) : c * scale;
   return sum;
 }
 
-// Adding this rounds to a whole number, and leaves in the lowest bits the exponent of 2 to that.
-constexpr float kRounder = 0x1.8p23f + 127;
+// Makes 2^n from the bits of a sum. For gradual underflow the power is too large by 2^24, and what
+// it multiplies is as much too small, so that one product rounds to the subnormal.
+struct Powers {
+  explicit Powers(Underflow underflow) : lift(underflow == Underflow::gradual ? 24 : 0) {}
 
-Expr above_underflow(const Expr& x) { return select(x < -127.0f, -127.0f, x); }
+  // The n whose power is 0.
+  float least() const { return static_cast<float>(-127 - lift); }
+  Expr limited(const Expr& x) const { return select(x < least(), least(), x); }
+  // Adding this rounds to a whole number, and leaves its power's exponent in the lowest bits.
+  float rounder() const { return 0x1.8p23f - least(); }
+  float scale() const { return std::ldexp(1.0f, -lift); }
+  static Expr power(const Expr& rounded) {
+    return Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(rounded) << 23);
+  }
 
-Expr power_from(const Expr& rounded) {
-  return Halide::reinterpret<float>(Halide::reinterpret<uint32_t>(rounded) << 23);
-}
+  int lift;
+};
 
 // Given the polynomial for -1/2 to 1/2.
-Expr exp2_from(const Expr& x, std::initializer_list<float> coefficients) {
-  const Expr limited = above_underflow(x), rounded = limited + kRounder;
-  return power_from(rounded) * polynomial(limited - (rounded - kRounder), coefficients);
+Expr exp2_from(const Expr& x, Underflow underflow, const std::vector<float>& coefficients) {
+  const Powers powers(underflow);
+  const Expr limited = powers.limited(x), rounded = limited + powers.rounder();
+  return Powers::power(rounded) *
+         polynomial(limited - (rounded - powers.rounder()), coefficients, powers.scale());
 }
 
 }  // namespace
@@ -74,19 +85,24 @@ std::array<Expr, 2> unflatten(const Expr& index, const Expr& outer, const Expr& 
           promise_clamped(index - (quotient * inner), 0, inner - 1)};
 }
 
-Expr exp2_nonpositive(const Expr& x) {
+Expr exp2_nonpositive(const Expr& x, Underflow underflow) {
   // The polynomials here are minimax fits of the relative error.
-  return exp2_from(x, {1, 0.693147182f, 0.240226492f, 0.0555035733f, 0.00961823761f, 0.00133907353f,
-                       0.000154035079f});
+  return exp2_from(x, underflow,
+                   {1, 0.693147182f, 0.240226492f, 0.0555035733f, 0.00961823761f, 0.00133907353f,
+                    0.000154035079f});
 }
 
-Expr rough_exp2_nonpositive(const Expr& x) {
-  return exp2_from(x, {1, 0.693282954f, 0.242211178f, 0.0550089089f});
+Expr rough_exp2_nonpositive(const Expr& x, Underflow underflow) {
+  return exp2_from(x, underflow, {1, 0.693282954f, 0.242211178f, 0.0550089089f});
 }
 
 Expr exp_nonpositive(const Expr& x) { return exp2_nonpositive(x * std::numbers::log2e_v<float>); }
 
-Expr exp2_whole(const Expr& x) { return power_from(above_underflow(x) + kRounder); }
+Expr exp2_whole(const Expr& x, Underflow underflow) {
+  const Powers powers(underflow);
+  const Expr power = Powers::power(powers.limited(x) + powers.rounder());
+  return underflow == Underflow::to_zero ? power : select(is_nan(x), x, power * powers.scale());
+}
 
 Expr sigmoid(const Expr& x) {
   const Expr e = exp_nonpositive(-abs(x));
@@ -114,7 +130,7 @@ Expr sin_turns(const Expr& turns) {
   if (turns.type().bits() == 64) return sin(turns * Expr(kTurn));
   const Expr angle = first_quadrant(turns);
   const Expr size = angle * taylor(angle, 1, 13);
-  return select(turns < 0, -size, size);
+  return select(turns < 0, -size, turns == 0, turns, size);
 }
 
 Expr cos_turns(const Expr& turns) {

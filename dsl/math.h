@@ -20,17 +20,19 @@ Halide::Expr branch(const Halide::Expr& condition, const Halide::Expr& then,
 std::array<Halide::Expr, 2> unflatten(const Halide::Expr& index, const Halide::Expr& outer,
                                       const Halide::Expr& inner);
 
-// These are in f32. They vectorise, keep NaN, and are within 6e-7 of the result, times |x| where
-// that is larger than 1. The powers are for x <= 0, and give 0 below 2^-126.
-Halide::Expr exp2_nonpositive(const Halide::Expr& x);
+// What becomes of a result below 2^-126. On many CPUs, arithmetic on a subnormal is slow.
+enum class Underflow : uint8_t { gradual, to_zero };
+
+// These are in f32, and vectorise. docs/dsl.md has their errors. The powers are for x <= 0 and NaN.
+Halide::Expr exp2_nonpositive(const Halide::Expr& x, Underflow = Underflow::gradual);
 Halide::Expr exp_nonpositive(const Halide::Expr& x);
 // Within 1.1e-4, for a result that is to be rounded to 16 bits.
-Halide::Expr rough_exp2_nonpositive(const Halide::Expr& x);
+Halide::Expr rough_exp2_nonpositive(const Halide::Expr& x, Underflow = Underflow::gradual);
 // Exact, for an x that is a whole number and at most 0.
-Halide::Expr exp2_whole(const Halide::Expr& x);
+Halide::Expr exp2_whole(const Halide::Expr& x, Underflow = Underflow::gradual);
 Halide::Expr sigmoid(const Halide::Expr& x);
 Halide::Expr hyperbolic_tangent(const Halide::Expr& x);
-// The standard normal distribution function. Its error grows with x^2 instead.
+// The standard normal distribution function.
 Halide::Expr normal_cdf(const Halide::Expr& x);
 
 // 1 / sqrt(x), with both steps rounded correctly.

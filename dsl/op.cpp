@@ -122,6 +122,8 @@ Element Element::until(const Loop& loop, const Expr& end) const {
 Expr Tensor::present() const {
   const internal::Definition& definition = builder_->definition;
   const int t = definition.readable(name_);
+  if (t >= 0 && t == builder_->signature.constant)
+    return internal::make_symbol(internal::kPackedName) == 0;
   if (t < 0 || definition.spec(t).present == kNone) fail("{} is not an optional input", name_);
   return definition.symbol(definition.spec(t).present) != 0;
 }

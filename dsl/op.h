@@ -112,7 +112,7 @@ class Tensor {
     return {builder_, name_, stage_, std::move(index)};
   }
 
-  // Whether the caller gave an optional input.
+  // Whether the caller gave an optional input; or a constant one's data, rather than packing it.
   Expr present() const;
   // The value as this input or output would store it.
   Expr rounded(const Expr& value) const;

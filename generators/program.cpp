@@ -88,6 +88,9 @@ void add_model_flags(CLI::App& app, internal::ModelFlags& flags, CLI::Option* fi
       ->needs(file);
   add_list(app, "--shape", flags.shapes, "INPUT=SIZES", "Fix an input's shape: x=1,3,224,224")
       ->needs(file);
+  add_list(app, "--set", flags.settings, "OP.NAME=VALUE",
+           "Set a parameter of each call of an operator: conv2d.winograd=0")
+      ->needs(file);
   add_list(app, "--backends", flags.backends, "LIST",
            "Whose patterns to try, in order: halyard (default), cudnn,halyard, or none")
       ->delimiter(',')
@@ -147,6 +150,12 @@ void add_check(CLI::App& app, internal::CheckCommand& c) {
   check.callback([&] { execute(c); });
 }
 
+void add_cache(CLI::App& app, internal::CacheCommand& c) {
+  app.add_subcommand("cache", "Print where compiled kernels are kept, and their size")
+      ->callback([&] { execute(c); })
+      ->add_flag("--clear", c.clear, "Remove them all first");
+}
+
 void add_bench(CLI::App& app, internal::BenchCommand& c) {
   CLI::App& bench = *app.add_subcommand("bench", "Time workloads against this machine's roofline");
   add_workload_flags(bench, c.workloads);
@@ -204,6 +213,7 @@ int parse_and_execute(int argc, char** argv) {
   internal::CheckCommand check;
   internal::BenchCommand bench;
   internal::TuneCommand tune;
+  internal::CacheCommand cache;
   add_list(app, list);
   add_show(app, show);
   add_generate(app, generate);
@@ -212,6 +222,7 @@ int parse_and_execute(int argc, char** argv) {
   add_check(app, check);
   add_bench(app, bench);
   add_tune(app, tune);
+  add_cache(app, cache);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& e) {

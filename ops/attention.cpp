@@ -13,6 +13,8 @@ namespace {
 
 // Scores are in powers of two.
 constexpr float kLog2e = std::numbers::log2e_v<float>;
+// A weight below 2^-126 is lost beside the largest, and would only slow the products down.
+constexpr Underflow kFlush = Underflow::to_zero;
 // With no more rows than this for a key head, threads share the keys instead of the rows.
 constexpr int kFewRows = 16;
 constexpr int kMostParts = 64, kLeastKeysInPart = 256;
@@ -48,18 +50,47 @@ struct Options {
             select(causal.is("none"), length, clamp(after, 0, length))};
   }
 
-  Expr logit(const Expr& score, const Element& bias, const Expr& has_bias) const {
-    const Expr capped =
-        branch(softcap > 0, hyperbolic_tangent(score * (scale / softcap)) * (softcap * kLog2e),
-               score * (scale * kLog2e));
-    // The lowest float is a common mask, and must not overflow: a row of those is no empty row.
-    const Expr biased = capped + bias * kLog2e;
-    const Expr finite = select(biased < -FLT_MAX, -FLT_MAX, FLT_MAX < biased, FLT_MAX, biased);
-    return branch(has_bias, select(abs(bias) < INFINITY, finite, biased), capped);
+  // A score is `unit` times this.
+  Expr capped(const Expr& dot) const {
+    return branch(softcap > 0, hyperbolic_tangent(dot * (scale / softcap)), dot);
   }
+  Expr unit() const { return select(softcap > 0, softcap, scale); }
 
   Param scale, causal, window, softcap;
 };
+
+// A bias or a mask is read across its rows, so its last axis may as well have any stride.
+TensorOptions by_score(double absent) {
+  return {.absent = absent, .broadcast = true, .innermost = Innermost::any};
+}
+
+// What it takes to give the results of a graph that spells attention out.
+struct Masking {
+  Masking(Op& op, const std::string& scores)
+      : mask(op.input("mask", scores, by_score(1))),
+        read_hidden(op.indices("read_hidden", "[B]", {.below = 2, .optional = true})),
+        value(op.param("mask_value", Expr(-INFINITY), "for a masked score; by default -inf")),
+        mode(op.choice("mask_mode", {"replace", "add"}, "what mask_value does to such a score")),
+        softmax(op.choice("softmax", {"safe", "plain", "nan_to_zero"},
+                          "the weights of a query that sees no key, or that has a score of NaN")) {}
+
+  Expr masked(const Expr& score) const { return select(mode.is("add"), score, 0) + value; }
+
+  Tensor mask, read_hidden;
+  Param value, mode, softmax;
+};
+
+// In powers of two. Past 2^30, the next float down has no weight in any base, so scaling stops
+// there and the lowest float, which is a common mask, does not overflow.
+Expr to_logit(const Expr& score) {
+  return multiply_add(clamp(score, -0x1p30f, 0x1p30f), kLog2e - 1, score);
+}
+
+// With nan_to_zero, a logit that would make NaN of its row's weights becomes this. The weights stay
+// finite, and the row is known by its top.
+constexpr float kSpoilt = FLT_MAX;
+
+Expr without_nan(const Expr& logit) { return select(logit < kSpoilt, logit, kSpoilt); }
 
 // A softmax over some keys is a weighted sum of their values, the sum of the weights, and the whole
 // number that was taken from each logit to keep the weights small. Two such add up exactly.
@@ -67,16 +98,16 @@ const Index kNoKeys = {0.0f, 0.0f, -FLT_MAX};
 
 Index merge(const Index& a, const Index& b) {
   const Expr top = select(a[2] < b[2], b[2], a[2]);
-  const Expr of_a = exp2_whole(a[2] - top), of_b = exp2_whole(b[2] - top);
+  const Expr of_a = exp2_whole(a[2] - top, kFlush), of_b = exp2_whole(b[2] - top, kFlush);
   return {multiply_add(a[0], of_a, b[0] * of_b), multiply_add(a[1], of_a, b[1] * of_b), top};
 }
 
 Expr divide_up(const Expr& n, const Expr& size) { return (n + (size - 1)) / size; }
 
-void attend(Op& op, const Operands& in, const Options& options) {
+void attend(Op& op, const Operands& in, const Options& options, const Masking& masking) {
   op.relax_order();
   // The rows of a key head are its queries, each for all the heads that share it.
-  const Expr group = op.dim("group", in.heads / in.key_heads);
+  const Expr group = op.dim("group", in.heads / max(in.key_heads, 1));
   const Expr all_rows = op.dim("head_rows", in.queries * group);
   const std::string path =
       op.path({{"one_row", all_rows <= 1}, {"few_rows", all_rows <= kFewRows}, {"many_rows"}});
@@ -107,9 +138,10 @@ void attend(Op& op, const Operands& in, const Options& options) {
   // Blocks cover just the keys that a row of the tile sees, so no other is ever read.
   auto first = op.stage("first"), last = op.stage("last");
   const std::array visible = options.visible(query, in.queries, length);
-  first(of_tile, row) = visible[0];
-  last(of_tile, row) = visible[1];
-  const Expr tile_begin = first(of_tile, 0), end = last(of_tile, tile_rows - 1);
+  const Expr reads_all = masking.read_hidden(batch) != 0;
+  first(of_tile, row) = select(reads_all, -1, visible[0]);  // which the inner loops tell it by
+  last(of_tile, row) = select(reads_all, length, visible[1]);
+  const Expr tile_begin = max(first(of_tile, 0), 0), end = last(of_tile, tile_rows - 1);
   const Expr tile_blocks = divide_up(end - tile_begin, block_keys);
   const Expr part_blocks = divide_up(divide_up(in.keys, block_keys), max(parts, 1));
   const Expr blocks_before = split ? part * part_blocks : 0;
@@ -138,19 +170,34 @@ void attend(Op& op, const Operands& in, const Options& options) {
   const Expr score = scores(of_part, block, key, row), position = begin + key;
   // Most runs of keys are seen by all the rows, and then there is only the scale to apply.
   const Expr run = begin + key / run_keys * run_keys;
-  const Expr plain = options.softcap == 0 && !in.bias.present() &&
-                     first(of_tile, panel_last) <= run && run + run_keys <= last(of_tile, panel);
+  const Expr has_mask = masking.mask.present() || first(of_tile, panel_last) < 0;
+  const Expr adjusted = in.bias.present() || has_mask;
+  const Expr plain = options.softcap == 0 && !adjusted && first(of_tile, panel_last) <= run &&
+                     run + run_keys <= last(of_tile, panel);
+  const Expr capped = options.capped(score);
+  const Expr biased = capped * options.unit() + in.bias(batch, query_head, query, token);
+  const Expr is_masked = masking.mask(batch, query_head, query, token) == 0 ||
+                         position < visible[0] || position >= visible[1];
   const Expr logit = select(
       first(of_tile, row) <= position && position < last(of_tile, row),
-      options.logit(score, in.bias(batch, query_head, query, token), in.bias.present()), -INFINITY);
+      branch(adjusted,
+             to_logit(branch(has_mask, select(is_masked, masking.masked(biased), biased), biased)),
+             capped * (options.unit() * kLog2e)),
+      -INFINITY);
+  const Expr zeroes_nan = masking.softmax.is("nan_to_zero"),
+             scaled = score * (options.scale * kLog2e);
+  const Expr any_logit =
+      branch(zeroes_nan,
+             select(logit == kSpoilt, std::nextafter(kSpoilt, 0.0f), without_nan(logit)), logit);
   logits(of_part, block, key, row).until(key, runs_end) =
-      split ? logit : branch(plain, score * (options.scale * kLog2e), logit);
+      split ? any_logit : branch(plain, branch(zeroes_nan, without_nan(scaled), scaled), any_logit);
   peak(of_part, block, row).where(in_runs).maximize(logits(of_part, block, each_key, row));
   top(of_part, block, row) =
       select(peak(of_part, block, row) < -FLT_MAX, -FLT_MAX, ceil(peak(of_part, block, row)));
   const Expr below = logits(of_part, block, key, row) - top(of_part, block, row);
   weights(of_part, block, key, row).until(key, runs_end) =
-      rounds ? in.output.rounded(rough_exp2_nonpositive(below)) : exp2_nonpositive(below);
+      rounds ? in.output.rounded(rough_exp2_nonpositive(below, kFlush))
+             : exp2_nonpositive(below, kFlush);
   mass(of_part, block, row).where(in_runs) += weights(of_part, block, each_key, row);
   weighted(of_part, block, col, row).where(each_key < seen) +=
       product(values(of_part, block, each_key, col), weights(of_part, block, each_key, row));
@@ -175,7 +222,12 @@ void attend(Op& op, const Operands& in, const Options& options) {
               [&](const Index& so_far) { return merge(so_far, {one[0], one[1], one[2]}); });
   }
   const Element total = state(of_tile, col, row);
-  Expr result = select(total[1] < 0.25f, 0, total[0] / total[1]);  // the top key weighs more
+  const Expr sees_none = total[1] < 0.25f;  // the top key weighs more
+  // Weights of zero still make NaN of a value that is not finite.
+  Expr result =
+      select(masking.softmax.is("safe") && sees_none, 0,
+             zeroes_nan && (sees_none || total[2] == kSpoilt), total[0] * 0, total[0] / total[1]);
+  result = select(masking.read_hidden(batch).in_range(), result, NAN);
   if (in.kv_len) result = select((*in.kv_len)(batch).in_range(), result, NAN);
   in.y(batch, query, query_head, col).where(tile * tile_rows + row < rows) = result;
 }
@@ -184,36 +236,40 @@ Heads heads_of(const Tensor& tensor) {
   return [=](const auto&... index) { return tensor(index...); };
 }
 
-// A bias is read across its rows, so its last axis may as well have any stride.
-const TensorOptions kBias = {.absent = 0, .broadcast = true, .innermost = Innermost::any};
-
 void attention(Op& op) {
   op.describe(
       "y = softmax(scale * q @ k.T + bias) @ v, for each head. A query that sees no key gives "
       "zeros.\n"
       "A score is scale * q.k; then softcap * tanh(score / softcap), if that is set; and then "
-      "bias is added, which masks with -inf. Biases past 2.3e38 count as equal. Each key head "
-      "serves H/Hk adjacent query heads.\n"
+      "bias is added, which masks with -inf. Where mask is 0, mask_value then replaces the "
+      "score, or with mask_mode=add is added to it. Each key head serves H/Hk adjacent query "
+      "heads.\n"
       "With causal=top_left, query i sees the keys up to i. With bottom_right, as a KV cache "
       "needs, it sees those up to i + Sk - Sq. kv_len gives each batch entry a length from 0 to "
       "Sk, which replaces Sk in the masks. It is read on the device, so one captured graph serves "
       "a cache as it grows.\n"
-      "A key that causal, window or kv_len hides from every query is never read. One that only "
-      "some queries see can spread a NaN in its value to the queries near those.\n"
+      "A key that causal, window or kv_len hides from every query is never read, and most queries "
+      "skip the others that they do not see. For a batch entry whose read_hidden is 1, causal and "
+      "window skip nothing and act as mask does, so a NaN in any value reaches every query, as it "
+      "does in the formula.\n"
+      "With softmax=plain, a query that sees no key gives NaN. With nan_to_zero, weights that "
+      "would be NaN, for that or any other reason, are 0.\n"
       "With up to 16 rows for a key head (Sq * H/Hk), the threads share the keys, in up to 64 "
       "parts of 256 or more. With more rows, in bf16 on a CPU's matrix unit, the softmax's "
       "weights are rounded to bf16. Scratch memory does not grow with Sq * Sk.");
   auto q = op.input("q", "[B, Sq, H, D]"), k = op.input("k", "[B, Sk, Hk, D]");
-  auto v = op.input("v", "[B, Sk, Hk, Dv]"), bias = op.input("bias", "[B, H, Sq, Sk]", kBias);
+  auto v = op.input("v", "[B, Sk, Hk, Dv]"), bias = op.input("bias", "[B, H, Sq, Sk]", by_score(0));
   auto kv_len = op.indices("kv_len", "[B]", {.below = "Sk + 1", .optional = true});
   auto y = op.output("y", "[B, Sq, H, Dv]");
   const Options options(op, op.dim("D"));
-  op.require(op.dim("H") == op.dim("H / Hk * Hk"), "the heads of k must divide the heads of q");
+  const Masking masking(op, "[B, H, Sq, Sk]");
+  op.require(op.dim("H") == op.dim("H") / max(op.dim("Hk"), 1) * op.dim("Hk"),
+             "the heads of k must divide the heads of q");
 
   attend(op,
          {heads_of(q), heads_of(k), heads_of(v), heads_of(y), op.dim("B"), op.dim("Sq"),
           op.dim("Sk"), op.dim("H"), op.dim("Hk"), op.dim("D"), op.dim("Dv"), bias, y, kv_len},
-         options);
+         options, masking);
 }
 
 // The two ways in which one projection gives q, k and v.
@@ -228,9 +284,11 @@ void attention_stacked(Op& op) {
   auto count = op.param("num_heads", 0, "for BS3NH; SBN3H has it in its shape");
   auto qkv = op.input(
       "qkv", by_head ? "[S, B, N, 2 * head_dim + Hv]" : "[B, S, num_heads * (2 * head_dim + Hv)]");
-  auto bias = op.input("bias", by_head ? "[B, N, S, S]" : "[B, num_heads, S, S]", kBias);
+  const char* scores = by_head ? "[B, N, S, S]" : "[B, num_heads, S, S]";
+  auto bias = op.input("bias", scores, by_score(0));
   auto y = op.output("y", by_head ? "[S, B, N, Hv]" : "[B, S, num_heads, Hv]");
   const Options options(op, size);
+  const Masking masking(op, scores);
   const Expr heads = by_head ? op.dim("N") : count, depth = max(size, 0),
              value_depth = op.dim("Hv");
   op.require(size > 0 && value_depth >= 0, "head_dim must be positive, and leave room for v");
@@ -261,7 +319,7 @@ void attention_stacked(Op& op) {
           bias,
           y,
           {}},
-         options);
+         options, masking);
 }
 
 HALYARD_OPERATOR(attention);

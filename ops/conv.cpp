@@ -1,3 +1,4 @@
+#include "dsl/internal/expressions.h"
 #include "dsl/math.h"
 #include "dsl/registry.h"
 #include "ops/activation.h"
@@ -17,6 +18,8 @@ struct Convolution {
   Tensor padded, weight, bias, y;
   Activation activation;
   Loop batch;
+  // An element of the padded image, straight from x.
+  std::function<Expr(const Index& at, const Expr& channel)> read_pixel;
 
   Element tap(const Expr& filter, const Index& at, const Expr& channel) const {
     return weight(layout(filter, at[0], at[1], channel));
@@ -95,7 +98,7 @@ void by_lines(const Convolution& c) {
 // of nine for each pixel.
 void winograd(const Convolution& c, int m) {
   Op& op = c.op;
-  const auto [of_image, of_filter, of_sums] = internal::winograd_transforms(m);
+  const internal::WinogradTransforms transforms = internal::winograd_transforms(m);
   const Expr rows = (op.dim("OH") + (m - 1)) / m, cols = (op.dim("OW") + (m - 1)) / m;
   auto patch = op.loop("patch", rows * cols), feature = op.loop("feature", "O");
   auto down = op.loop("down", m + 2), across = op.loop("across", m + 2), k = op.loop("k"),
@@ -105,17 +108,27 @@ void winograd(const Convolution& c, int m) {
 
   auto patches = op.stage("patches"), filters = op.stage("filters"), sum = op.stage("sum");
   patches(c.batch, down, across, patch, k) =
-      of_image(down, across, [&](const Expr& i, const Expr& j) {
+      transforms.of_image(down, across, [&](const Expr& i, const Expr& j) {
         return c.padded(c.batch, m * top + i, m * left + j, k);
       });
-  filters(feature, down, across, k) = of_filter(
+  filters(feature, down, across, k) = transforms.of_filter(
       down, across, [&](const Expr& i, const Expr& j) { return c.tap(feature, {i, j}, k); });
   sum(c.batch, down, across, patch, feature) += product(
       patches(c.batch, down, across, patch, each_k), filters(feature, down, across, each_k));
   const Index at = {m * top + row, m * left + col}, last = {op.dim("OH") - 1, op.dim("OW") - 1};
-  c.store({min(at[0], last[0]), min(at[1], last[1])}, feature,
-          of_sums(row, col,
-                  [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); }),
+  const Index pixel = {min(at[0], last[0]), min(at[1], last[1])};
+  const Expr fast = transforms.of_sums(
+      row, col, [&](const Expr& i, const Expr& j) { return sum(c.batch, i, j, patch, feature); });
+
+  // The transforms turn an infinity into NaN, and spread either over the patch. So a result that is
+  // not finite is computed again, directly.
+  const auto term = [&](const Index& t) {
+    const Expr unpacked = transforms.tap(
+        t[0], t[1], [&](const Expr& i, const Expr& j) { return filters(feature, i, j, t[2]); });
+    return c.read_pixel({pixel[0] + t[0], pixel[1] + t[1]}, t[2]) *
+           branch(c.weight.present(), c.tap(feature, {t[0], t[1]}, t[2]), unpacked);
+  };
+  c.store(pixel, feature, internal::finite_or_sum(fast, {3, 3, op.dim("C")}, term),
           at[0] <= last[0] && at[1] <= last[1]);
 }
 
@@ -125,9 +138,9 @@ void conv2d(Op& op) {
   op.describe(
       "y = activation(x correlated with weight, plus bias).\n"
       "On the CPU, a 3x3 filter with no stride, dilation or groups, and at least 16 channels in "
-      "and out, uses Winograd's F(2x2, 3x3), unless a matrix unit takes it. A NaN or an infinity "
-      "then makes NaN of up to the 2x2 pixels around each that it reaches.\n"
-      "winograd=4 takes F(4x4, 3x3), and so 4x4 pixels. That is faster from about 14x14 pixels on "
+      "and out, uses Winograd's F(2x2, 3x3), unless a matrix unit takes it or winograd is 0. A "
+      "result that is not finite is then computed again directly, which is much slower.\n"
+      "winograd=4 takes F(4x4, 3x3). That is faster from about 14x14 pixels on "
       "if the weights are packed, and its error in f32 is about six times as large: from 1e-6 of "
       "the largest value at 16 channels to 6e-6 at 512.");
   op.relax_order();
@@ -142,8 +155,8 @@ void conv2d(Op& op) {
   auto bias = op.input("bias", "[O]", {.absent = 0});
   auto side = op.param("winograd", 2,
                        "the pixels along a patch's side; 4 is faster than 2 on all but small "
-                       "images, and less exact");
-  op.require(side == 2 || side == 4, "winograd must be 2 or 4");
+                       "images, and less exact; 0 convolves directly");
+  op.require(side == 0 || side == 2 || side == 4, "winograd must be 0, 2 or 4");
   const Expr in = op.dim("C"), out = op.dim("O");
   op.require(groups > 0 && in % groups == 0 && out % groups == 0,
              "groups must divide the channels of x and the filters of weight");
@@ -162,18 +175,21 @@ void conv2d(Op& op) {
       op.path({{"depthwise", groups > 1 && in == groups && out == groups},
                {"pointwise", op.dim("KH * KW") == 1 && unpadded},
                {"winograd_2", in_patches && side == 2},
-               {"winograd_4", in_patches},
+               {"winograd_4", in_patches && side == 4},
                {"few_channels", in > 0 && in <= kFewChannels && max(groups, dilation[1]) == 1},
                {"shallow", op.dim("group_C") < 16},
                {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
-  const auto image = [&](const Expr& i, const Expr& j) { return x(layout(batch, i, j, channel)); };
+  const auto read_pixel = [&, batch = batch](const Index& at, const Expr& c) {
+    const auto image = [&](const Expr& i, const Expr& j) { return x(layout(batch, i, j, c)); };
+    return path == "pointwise" ? image(at[0], at[1]) : window.read(op, at, 0, image);
+  };
   auto padded = op.stage("padded");
-  padded(batch, row, col, channel) =
-      path == "pointwise" ? image(row, col) : window.read(op, {row, col}, 0, image);
+  padded(batch, row, col, channel) = read_pixel({row, col}, channel);
 
-  const Convolution convolution{op, layout, window, padded, weight, bias, y, activation, batch};
+  const Convolution convolution{op,   layout, window,     padded, weight,
+                                bias, y,      activation, batch,  read_pixel};
   if (path == "depthwise") return depthwise(convolution);
   if (path == "few_channels") return by_lines(convolution);
   if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_2" ? 2 : 4);

@@ -284,6 +284,8 @@ ops:
         - {name: v, dtype: "{float32, float16, bfloat16}", shape: "[B, Sk, Hk, Dv]"}
         - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[...]", optional: true}
         - {name: kv_len, dtype: "{int32, int64}", shape: "[B]", optional: true}
+        - {name: mask, dtype: "{float32, float16, bfloat16}", shape: "[...]", optional: true}
+        - {name: read_hidden, dtype: "{int32, int64}", shape: "[B]", optional: true}
       outputs:
         - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[B, Sq, H, Dv]"}
       params:
@@ -291,6 +293,9 @@ ops:
         - {name: causal, type: str, default: none}
         - {name: window, type: int, default: 0}
         - {name: softcap, type: float, default: 0}
+        - {name: mask_value, type: float, default: null}
+        - {name: mask_mode, type: str, default: replace}
+        - {name: softmax, type: str, default: safe}
       shape_rules:
         - "H % Hk == 0"
         - "window == 0 or causal != 'none'"
@@ -310,6 +315,8 @@ ops:
       inputs:
         - {name: qkv, dtype: "{float32, float16, bfloat16}", shape: "[B, S, width] if layout == 'BS3NH' else [S, B, N, width]"}
         - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[...]", optional: true}
+        - {name: mask, dtype: "{float32, float16, bfloat16}", shape: "[...]", optional: true}
+        - {name: read_hidden, dtype: "{int32, int64}", shape: "[B]", optional: true}
       outputs:
         - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[B, S, num_heads, Hv] if layout == 'BS3NH' else [S, B, N, Hv]"}
       params:
@@ -320,6 +327,9 @@ ops:
         - {name: causal, type: str, default: none}
         - {name: window, type: int, default: 0}
         - {name: softcap, type: float, default: 0}
+        - {name: mask_value, type: float, default: null}
+        - {name: mask_mode, type: str, default: replace}
+        - {name: softmax, type: str, default: safe}
       shape_rules:
         - "width == (num_heads if layout == 'BS3NH' else 1) * (2 * head_dim + Hv)"
     workloads:
@@ -500,6 +510,7 @@ ops:
         - {name: stride, type: "list[int]", default: [0, 0]}
         - {name: layout, type: str, default: NCHW}
         - {name: padding, type: "list[int]", default: [0, 0, 0, 0]}
+        - {name: divisor_override, type: int, default: 0}
       shape_rules:
         - "OH == (H + padding[0] + padding[2] - kernel[0]) // (stride[0] or kernel[0]) + 1"
         - "OW == (W + padding[1] + padding[3] - kernel[1]) // (stride[1] or kernel[1]) + 1"
@@ -674,6 +685,24 @@ ops:
         - "y.shape == x.shape[:dim] + x.shape[dim:][1:]"
     workloads:
       - {label: resnet-50-pool, dtypes: [float32, bfloat16], x_shape: [1, 2048, 49]}
+    roofline:
+      flops: "product(x.shape)"
+      bytes: "elem_bytes * (product(x.shape) + product(y.shape))"
+    source: {op: ops/reduction.cpp, kernel: schedules/reduction.cpp, test: tests/support/plain_problems.cpp}
+
+  reduce_sum:
+    family: reduction
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[...]"}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[...]"}
+      params:
+        - {name: dim, type: int, default: -1}
+      shape_rules:
+        - "y.shape == x.shape[:dim] + x.shape[dim:][1:]"
+    workloads:
+      - {label: minilm-pool, dtypes: [float32, bfloat16], x_shape: [32, 128, 384], dim: 1}
     roofline:
       flops: "product(x.shape)"
       bytes: "elem_bytes * (product(x.shape) + product(y.shape))"

@@ -5,6 +5,12 @@
 namespace halyard {
 namespace {
 
+Expr divisor(Op& op, const std::array<Expr, 2>& kernel) {
+  auto given =
+      op.param("divisor_override", 0, "if not 0, divides each sum in place of the window's size");
+  return select(given != 0, Halide::cast<float>(given), Halide::cast<float>(kernel[0]) * kernel[1]);
+}
+
 void pool(Op& op, bool average) {
   auto kernel = op.list<2>("kernel", {}, "height, width");
   auto stride = op.list<2>("stride", {0, 0}, "down, across; 0 means the kernel's size");
@@ -26,7 +32,7 @@ void pool(Op& op, bool average) {
   const Index here = layout(batch, row, col, channel);
   auto pooled = op.stage("pooled");
   average ? pooled(here) += element : pooled(here).maximize(element);
-  y(here) = average ? pooled(here) / (Halide::cast<float>(kernel[0]) * kernel[1]) : pooled(here);
+  y(here) = average ? pooled(here) / divisor(op, kernel) : pooled(here);
 }
 
 // https://pytorch.org/docs/stable/generated/torch.nn.MaxPool2d.html

@@ -36,8 +36,7 @@ void log_softmax(Op& op) {
   auto peak = row_peak(op, x, row);
   auto total = op.stage("total"), log_total = op.stage("log_total");
   total(row) += exp_nonpositive(x(row, op.reduce("k", "N")) - peak(row));
-  // Halide's logarithm loses a NaN.
-  log_total(row) = select(is_nan(total(row)), total(row), log(total(row)));
+  log_total(row) = log(total(row));
   y(row, col) = x(row, col) - peak(row) - log_total(row);
 }
 
@@ -55,10 +54,8 @@ void argmax(Op& op) {
   y(row) = first(row);
 }
 
-// https://pytorch.org/docs/stable/generated/torch.mean.html
-void mean(Op& op) {
-  op.describe("The mean along the axis `dim`, which y lacks.");
-  auto dim = op.param("dim", -1, "the axis to average");
+void add_up(Op& op, bool average) {
+  auto dim = op.param("dim", -1, average ? "the axis to average" : "the axis to add up");
   auto x = op.input("x", "[..., A, I]", {.along = dim});
   auto y = op.output("y", "[..., I]", {.along = dim});
   auto [row, inner] = op.loops("row", "inner");
@@ -66,13 +63,26 @@ void mean(Op& op) {
 
   auto total = op.stage("total");
   total(row, inner) += x(row, op.reduce("k", "A"), inner);
-  y(row, inner) = total(row, inner) / op.dim("A");
+  y(row, inner) = average ? total(row, inner) / op.dim("A") : total(row, inner);
+}
+
+// https://pytorch.org/docs/stable/generated/torch.mean.html
+void mean(Op& op) {
+  op.describe("The mean along the axis `dim`, which y lacks.");
+  add_up(op, true);
+}
+
+// https://pytorch.org/docs/stable/generated/torch.sum.html
+void reduce_sum(Op& op) {
+  op.describe("The sum along the axis `dim`, which y lacks.");
+  add_up(op, false);
 }
 
 HALYARD_OPERATOR(softmax);
 HALYARD_OPERATOR(log_softmax);
 HALYARD_OPERATOR(argmax);
 HALYARD_OPERATOR(mean);
+HALYARD_OPERATOR(reduce_sum);
 
 }  // namespace
 }  // namespace halyard

@@ -53,6 +53,7 @@ struct Call {
     return node.opcode == Opcode::constant ? constant(node.a) : evaluate(node);
   }
   double evaluate(const Node& node) const;
+  bool divides_by_zero(Id node) const;
   // Appends " (S=9, P=4)": the symbols that an expression depends on.
   Message& add_symbols(Message& message, Id node) const;
 };
@@ -86,6 +87,8 @@ halyard_status check_memory_of(Call& call, int tensor);
 
 halyard_status check_workspace_size(const Call& call, const halyard_context& context,
                                     size_t needed);
+// After check_memory(): the bytes of the workspace that the call uses must be no tensor's.
+halyard_status check_workspace_apart(const Call& call, uintptr_t address, size_t bytes);
 
 // Whether there is nothing to write, so that no kernel is needed.
 bool is_empty(const Call& call);

@@ -96,9 +96,10 @@ halyard_status derive(Call& call, const Derived& derived) {
   const double value = call.symbols[derived.symbol] = call.evaluate(derived.value);
   if (!(value >= 0 && value <= kMaxExtent)) {
     Message message = call.error();
-    message.add("%s would be %.0f, expected 0 to %" PRId64,
-                call.signature.text(call.signature.symbols[derived.symbol].name), value,
-                kMaxExtent);
+    const char* name = call.signature.text(call.signature.symbols[derived.symbol].name);
+    call.divides_by_zero(derived.value)
+        ? message.add("the size %s divides by 0", name)
+        : message.add("%s would be %.0f, expected 0 to %" PRId64, name, value, kMaxExtent);
     return call.add_symbols(message, derived.value).invalid();
   }
   if (derived.selector != kNone)

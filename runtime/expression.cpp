@@ -7,9 +7,10 @@
 namespace halyard::runtime {
 namespace {
 
-// Halide's division: it rounds towards minus infinity for positive b, and x / 0 is 0.
+// Halide's division, which rounds towards minus infinity for positive b. But x / 0 is NaN, which no
+// size equals.
 double floor_divide(double a, double b) {
-  if (b == 0) return 0;
+  if (b == 0) return NAN;
   const double exact = a / b;
   if (!(std::fabs(exact) < 0x1p53)) return exact;
   const auto quotient = static_cast<double>(static_cast<int64_t>(exact));
@@ -36,9 +37,9 @@ double Call::evaluate(const Node& node) const {
     case Opcode::multiply: return a * b();
     case Opcode::divide: return a / b();
     case Opcode::floor_divide: return floor_divide(a, b());
-    case Opcode::modulo: return b() == 0 ? 0 : a - floor_divide(a, b()) * b();
-    case Opcode::min: return std::min(a, b());
-    case Opcode::max: return std::max(a, b());
+    case Opcode::modulo: return a - floor_divide(a, b()) * b();
+    case Opcode::min: return std::isnan(b()) ? NAN : std::min(a, b());
+    case Opcode::max: return std::isnan(b()) ? NAN : std::max(a, b());
     case Opcode::equal: return a == b();
     case Opcode::less: return a < b();
     case Opcode::less_equal: return a <= b();
@@ -47,6 +48,15 @@ double Call::evaluate(const Node& node) const {
     case Opcode::negate: return a == 0;
     default: return a != 0 ? b() : evaluate(node.c);
   }
+}
+
+bool Call::divides_by_zero(Id id) const {
+  if (id == kNone) return false;
+  const Node& node = signature.nodes[id];
+  if (node.opcode == Opcode::constant || node.opcode == Opcode::symbol) return false;
+  const bool divides = node.opcode == Opcode::floor_divide || node.opcode == Opcode::modulo;
+  return (divides && evaluate(node.b) == 0) || divides_by_zero(node.a) || divides_by_zero(node.b) ||
+         divides_by_zero(node.c);
 }
 
 Message& Call::add_symbols(Message& message, Id node) const {

@@ -47,7 +47,7 @@ class Launcher final : public Planner {
     uintptr_t address = 0;
     HALYARD_TRY(gpu_.locate({"the workspace", context_.workspace, 0, bytes, true, true}, address));
     if (address == 0) address = reinterpret_cast<uintptr_t>(context_.workspace);
-    if (address % kGpuAlignment == 0) return HALYARD_OK;
+    if (address % kGpuAlignment == 0) return check_workspace_apart(call_, address, bytes);
     return call_.error().add("the workspace is not aligned to %d bytes", kGpuAlignment).invalid();
   }
 

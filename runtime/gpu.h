@@ -27,6 +27,22 @@ struct Range {
 };
 
 // The caller's stream or queue, with its context, for the length of one call.
+// Where memory has no address: an object, the buffer that it is or is a part of, and its bytes
+// there.
+struct Region {
+  const void *object, *root;
+  uint64_t begin, end;
+
+  // OpenCL leaves it undefined to write through one of two such objects while the other is in use,
+  // even at other bytes: a device may keep a copy of each.
+  bool aliases(const Region& other) const {
+    return object != other.object && root == other.root && begin < other.end && other.begin < end;
+  }
+};
+
+inline constexpr const char* kAliasedBuffers =
+    "%s overlaps %s: they are in a buffer and its sub-buffer, or in sub-buffers that overlap";
+
 class Gpu {
  public:
   // Checks that kernels can reach the range. OpenCL also makes up an address for the buffer.
@@ -45,8 +61,7 @@ class Gpu {
   virtual halyard_status upload(void* memory, size_t offset, const void* data, size_t bytes) = 0;
   // Makes later launches wait for the earlier ones, where they would not.
   virtual halyard_status keep_order() { return HALYARD_OK; }
-  // Where memory has no address: the buffer that it is a part of, and its offset in that.
-  virtual void* root_of(void* /*memory*/, uint64_t& /*offset*/) { return nullptr; }
+  virtual Region region_of(void* /*memory*/) { return {}; }
 
  protected:
   ~Gpu() = default;

@@ -106,13 +106,17 @@ class Queue final : public Gpu {
                range.name, range.bytes, static_cast<int64_t>(range.begin), size)
           .invalid();
     }
-    // Sub-buffers of one buffer may overlap, so they share its address.
-    uint64_t offset = 0;
-    void* root = root_of(range.data, offset);
-    uintptr_t index = 0;
-    while (roots_[index] != nullptr && roots_[index] != root) ++index;
-    roots_[index] = root;
-    origin = ((index + 1) << 56) + offset;
+    // Sub-buffers of one buffer share its address.
+    const Region region = region_of(range.data);
+    uintptr_t first = count_;
+    for (size_t i = count_; i-- > 0;) {
+      const Located& other = located_[i];
+      if ((range.written || other.written) && region.aliases(other.region))
+        return Message(subject_).add(kAliasedBuffers, range.name, other.name).invalid();
+      if (other.region.root == region.root) first = i;
+    }
+    if (count_ < located_.size()) located_[count_++] = {region, range.name, range.written};
+    origin = ((first + 1) << 56) + region.begin;
     return HALYARD_OK;
   }
 
@@ -173,10 +177,11 @@ class Queue final : public Gpu {
     return check("clEnqueueBarrierWithWaitList", api.barrier(queue_, 0, nullptr, nullptr));
   }
 
-  void* root_of(void* memory, uint64_t& offset) override {
+  Region region_of(void* memory) override {
     void* parent = ask<void*>(api.memory_info, memory, kMemParent);
-    offset = ask<size_t>(api.memory_info, memory, kMemOffset);
-    return parent != nullptr ? parent : memory;
+    const auto offset = ask<size_t>(api.memory_info, memory, kMemOffset);
+    return {memory, parent != nullptr ? parent : memory, offset,
+            offset + ask<size_t>(api.memory_info, memory, kMemSize)};
   }
 
  private:
@@ -211,7 +216,14 @@ class Queue final : public Gpu {
 
   const char* subject_;
   void *queue_, *context_, *device_;
-  std::array<void*, kMaxTensors + 1> roots_{};
+  // The tensors of this call, and its workspace.
+  struct Located {
+    Region region;
+    const char* name;
+    bool written;
+  };
+  std::array<Located, kMaxTensors + 1> located_;
+  size_t count_ = 0;
   Module* module_ = nullptr;
   bool launched_ = false;
 };

@@ -127,7 +127,10 @@ halyard_status Resources::provide(const Plan& plan) {
   if (query_) return HALYARD_OK;
 
   void* memory = context_.workspace;
-  if (memory != nullptr) HALYARD_TRY(check_workspace_size(call_, context_, bytes));
+  if (memory != nullptr) {
+    HALYARD_TRY(check_workspace_size(call_, context_, bytes));
+    HALYARD_TRY(check_workspace_apart(call_, reinterpret_cast<uintptr_t>(memory), bytes));
+  }
   if (memory == nullptr)
     memory = bytes <= small_.size() ? small_.data() : allocated_ = malloc(bytes);
   if (memory == nullptr) {

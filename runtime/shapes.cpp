@@ -30,9 +30,19 @@ bool moves_axis(const Call& call, const TensorSpec& spec) {
   return call.error().add("%s has shape ", call.name(t)).add_shape(tensor.shape, tensor.ndim);
 }
 
+[[gnu::cold]] halyard_status zero_divisor(const Call& call, int t, const AxisSpec& axis) {
+  Message message = call.error();
+  message.add("%s has an axis of %s, which divides by 0", call.name(t),
+              call.signature.text(axis.text));
+  return call.add_symbols(message, axis.extent).invalid();
+}
+
 [[gnu::cold]] halyard_status wrong_shape(const Call& call, int t, bool binds_rows) {
   const Signature& signature = call.signature;
   const TensorSpec& spec = signature.tensors[t];
+  for (const AxisSpec& axis : spec.axes) {
+    if (call.divides_by_zero(axis.extent)) return zero_divisor(call, t, axis);
+  }
   Message message = about_shape(call, t);
   message.add(spec.broadcast != Broadcast::none ? ", which does not broadcast to ["
                                                 : ", expected [");
@@ -278,6 +288,7 @@ halyard_status imagine_shape(Call& call, int t) {
   for (const AxisSpec& axis : spec.axes) {
     const double extent = call.evaluate(axis.extent);
     if (!(extent >= 0 && extent <= kMaxExtent) || view.rank > kMaxRank) {
+      if (call.divides_by_zero(axis.extent)) return zero_divisor(call, t, axis);
       Message message = call.error();
       message.add("%s cannot have an axis of %s = %.0f", call.name(t),
                   call.signature.text(axis.text), extent);

@@ -8,8 +8,8 @@ namespace {
 
 // Gives each task so many tiles down and across. Returns the loops over tasks, and over the tiles
 // in one of a task's panels.
-std::array<Name, 2> share_tiles(Schedule& s, const Tile& tile, const Size& down,
-                                const Size& across) {
+std::array<Name, 2> share_panels(Schedule& s, const Tile& tile, const Size& down,
+                                 const Size& across) {
   block_tiles(s, "y", {tile.rows, tile.cols});
   const auto [rows, cols, row, col] = s.tile("y.row_outer", "y.col_outer", down, across);
   s.reorder(col, row);
@@ -30,7 +30,7 @@ void schedule_dots(Schedule& s, bool one_row) {
       one_row ? Tile{{"row", 1}, {"col", 8}} : Tile{{"row", 4}, {"col", s.registers() * 3 / 16}};
   widen_rows(s);
   block_tiles(s, "sum", {tile.rows, tile.cols});
-  s.compute_at("sum", share_tiles(s, tile, 16, 4)[1]);
+  s.compute_at("sum", share_panels(s, tile, 16, 4)[1]);
   accumulate_dots(s, "sum", tile, "k");
 }
 
@@ -40,9 +40,9 @@ void slice_sum(Schedule& s, const Tile& tile, const Size& slice, int rows, const
   s.split("sum.k", slice);
   block_tiles(s, "sum", {tile.rows, tile.cols});
   move_inside(s, "sum", {"k_outer", order[0], order[1], "k_inner", "row_inner", "col_inner"});
-  s.compute_at(
-      "sum",
-      share_tiles(s, tile, s.knob("task_rows", {rows, 128, 256, 512}) / tile.rows.size, panels)[0]);
+  s.compute_at("sum",
+               share_panels(s, tile, s.knob("task_rows", {rows, 128, 256, 512}) / tile.rows.size,
+                            panels)[0]);
   s.vectorize("y.col_inner", s.lanes());
 }
 

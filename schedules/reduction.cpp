@@ -26,28 +26,16 @@ void schedule_argmax_gpu(Schedule& s) {
   gpu_compute_per_row(s, {"peak", "first"}, "y.row");
 }
 
-// One running sum of a million terms would lose most of its digits.
-StageLoops sum_in_blocks(Schedule& s) {
-  const StageLoops partial = s.rfactor(s.split("total.k", 1024)[0]);
-  s.compute_at(partial, "total.k_outer");
-  return partial;
-}
-
-void schedule_mean_cpu(Schedule& s) {
+void schedule_sum_cpu(Schedule& s) {
   if (s.variant("path", "last"))
     return compute_per_row(s, {"total"}, parallel_through(s, "y", "y.inner"), 2);
   const Size width = 4 * s.lanes();
   s.compute_at("total", parallel_through(s, "y", s.vectorize("y.inner", width)));
-  s.vectorize(sum_in_blocks(s)["inner"], width);
   s.vectorize("total.inner", width);
 }
 
-void schedule_mean_gpu(Schedule& s) {
-  if (!s.variant("path", "last")) {
-    s.compute_at("total", gpu_flatten(s, "y", 1));
-    sum_in_blocks(s);
-    return;
-  }
+void schedule_sum_gpu(Schedule& s) {
+  if (!s.variant("path", "last")) return s.compute_at("total", gpu_flatten(s, "y", 1));
   const Name rows = s.fuse("y.row", "y.inner");
   s.gpu_blocks(rows);
   s.compute_at("total", rows);
@@ -60,8 +48,10 @@ HALYARD_CPU_SCHEDULE(log_softmax, schedule_log_softmax_cpu);
 HALYARD_GPU_SCHEDULE(log_softmax, schedule_log_softmax_gpu);
 HALYARD_CPU_SCHEDULE(argmax, schedule_argmax_cpu);
 HALYARD_GPU_SCHEDULE(argmax, schedule_argmax_gpu);
-HALYARD_CPU_SCHEDULE(mean, schedule_mean_cpu);
-HALYARD_GPU_SCHEDULE(mean, schedule_mean_gpu);
+HALYARD_CPU_SCHEDULE(mean, schedule_sum_cpu);
+HALYARD_GPU_SCHEDULE(mean, schedule_sum_gpu);
+HALYARD_CPU_SCHEDULE(reduce_sum, schedule_sum_cpu);
+HALYARD_GPU_SCHEDULE(reduce_sum, schedule_sum_gpu);
 
 }  // namespace
 }  // namespace halyard

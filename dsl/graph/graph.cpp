@@ -109,7 +109,7 @@ Value Value::broadcast(const Shape& to) const {
 }
 
 Value Value::cast(DType to) const {
-  return to == dtype() ? *this : internal::add_pointwise("Cast", internal::kIdentity, to, {*this});
+  return to == dtype() ? *this : internal::add_pointwise("Cast", internal::kCast, to, {*this});
 }
 
 Value constant(DType dtype, const Shape& shape, const std::vector<double>& numbers) {

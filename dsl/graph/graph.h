@@ -71,15 +71,18 @@ class Value {
 struct Attribute {
   template <class T>
     requires std::is_arithmetic_v<T>
-  Attribute(T number) : numbers{static_cast<double>(number)} {}
+  Attribute(T number) : numbers{static_cast<double>(number)} {
+    if constexpr (std::is_integral_v<T>) integers = {static_cast<int64_t>(number)};
+  }
   Attribute(std::initializer_list<double> list) : numbers(list) {}
   Attribute(std::vector<double> list) : numbers(std::move(list)) {}
-  Attribute(const Shape& list) : numbers(list.begin(), list.end()) {}
+  Attribute(const Shape& list) : numbers(list.begin(), list.end()), integers(list) {}
   Attribute(std::string word) : text(std::move(word)) {}
   Attribute(const char* word) : text(word) {}
   Attribute(Value value) : tensor(std::move(value)) {}
 
   std::vector<double> numbers;
+  Shape integers;  // the same with all their bits, if they were given as whole numbers
   std::optional<std::string> text;
   std::optional<Value> tensor;
 };

@@ -4,6 +4,7 @@
 
 #include "dsl/graph/internal/cut.h"
 #include "dsl/graph/internal/formula.h"
+#include "dsl/internal/packing.h"
 #include "dsl/internal/text.h"
 
 namespace halyard::graph::internal {
@@ -31,13 +32,16 @@ class Partitioner {
     }
   }
 
-  void take_matches(const std::string& backend, size_t most_nodes = SIZE_MAX) {
+  // Unless it may `fuse`, a match stays within one of ONNX's operators.
+  void take_matches(const std::string& backend, bool fuse = true) {
     std::vector<std::pair<const Entry*, Attempt>> found;
     for (const Entry& entry : table_.entries()) {
       for (const auto& [node, value] : values_) {
         if (backend_of(entry.name) != backend || owners_.contains(node)) continue;
         for (Attempt& attempt : match(entry.pattern, value)) {
-          if (attempt.nodes.size() <= most_nodes) found.emplace_back(&entry, std::move(attempt));
+          const auto is_apart = [&](const Node* n) { return n->origin != value.node().origin; };
+          if (fuse || std::ranges::none_of(attempt.nodes, is_apart))
+            found.emplace_back(&entry, std::move(attempt));
         }
       }
     }
@@ -60,7 +64,9 @@ class Partitioner {
       std::set<size_t> users;
       for (const Node* user : users_[node])
         users.insert(owners_.contains(user) ? owners_[user] : SIZE_MAX);
-      if (fuse && !outputs_.contains(node) && users.size() == 1 && sizes.contains(*users.begin()) &&
+      const auto is_apart = [&](const Node* user) { return user->origin != node->origin; };
+      if ((fuse || std::ranges::none_of(users_[node], is_apart)) && !outputs_.contains(node) &&
+          users.size() == 1 && sizes.contains(*users.begin()) &&
           sizes.at(*users.begin()).absorb(*node)) {
         groups_[owners_[node] = *users.begin()].nodes.insert(node);
         continue;
@@ -139,8 +145,11 @@ class Partitioner {
     };
     for (const GraphCall& call : group.calls) {
       for (const Value& input : call.inputs | std::views::values) read(input.node());
-      for (const Value& output : call.outputs | std::views::values)
-        group.writes.insert(&output.node());
+      for (const Value& output : call.outputs | std::views::values) {
+        // A temporary stays inside the group.
+        const bool is_temporary = output.node().kind == kTemporary;
+        (is_temporary ? seen : group.writes).insert(&output.node());
+      }
     }
   }
 
@@ -227,6 +236,21 @@ std::vector<Group> Partition::groups() const {
 
 const std::vector<Refusal>& Partition::refusals() const { return cut_->refusals; }
 
+Partition Partition::with(const std::string& op, const std::string& param,
+                          const std::string& value) const {
+  const Argument setting(param, value);
+  internal::within(op, [&] { return internal::pack(internal::interface_of(op), {setting}); });
+  auto cut = std::make_shared<internal::Cut>(*cut_);
+  for (internal::Cut::Group& group : cut->groups) {
+    for (internal::GraphCall& call : group.calls) {
+      if (call.op != op) continue;
+      std::erase_if(call.params, [&](const Argument& old) { return old.name == param; });
+      call.params.push_back(setting);
+    }
+  }
+  return Partition(cut);
+}
+
 Partition partition(const Graph& graph, const std::vector<std::string>& backends,
                     const PatternTable& table) {
   if (graph.outputs().empty()) internal::fail("the graph has no outputs");
@@ -239,7 +263,7 @@ Partition partition(const Graph& graph, const std::vector<std::string>& backends
       throw Error(internal::unknown("back end", backend, {known.begin(), known.end()}));
     partitioner.take_matches(backend);
   }
-  partitioner.take_matches(internal::kOwnBackend, 1);
+  partitioner.take_matches(internal::kOwnBackend, false);
   partitioner.take_pointwise(std::ranges::count(backends, internal::kOwnBackend) > 0);
   return Partition(std::make_shared<internal::Cut>(partitioner.finish()));
 }

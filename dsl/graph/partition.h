@@ -28,13 +28,17 @@ class Partition {
   std::vector<Group> groups() const;
   const std::vector<Refusal>& refusals() const;
 
+  // The same groups, with this parameter in each call of an operator: with("conv2d", "winograd",
+  // "0").
+  Partition with(const std::string& op, const std::string& param, const std::string& value) const;
+
  private:
   std::shared_ptr<const internal::Cut> cut_;
 };
 
-// Each back end in turn takes its matches, the largest first. A node that none takes is a group by
-// itself, so with no back ends nothing is fused. Throws an Error that names every node that nothing
-// can compute.
+// Each back end in turn takes its matches, the largest first. What none takes is fused only within
+// one of ONNX's operators, so with no back ends each of those is computed by itself. Throws an
+// Error that names every node that nothing can compute.
 Partition partition(const Graph& graph, const std::vector<std::string>& backends = {"halyard"},
                     const PatternTable& table = PatternTable::registered());
 

@@ -102,12 +102,16 @@ void Match::call(const std::string& name, const std::map<std::string, Value>& te
     if (role == runtime::Role::inout)
       fail("{} changes {}, and a graph's values never change", name, tensor);
     if (role == runtime::Role::output &&
-        !(attempt_.nodes.contains(&value.node()) && value.count() == value.whole().count() &&
-          value.layout().inverse()))
+        !((attempt_.nodes.contains(&value.node()) || value.node().kind == internal::kTemporary) &&
+          value.count() == value.whole().count() && value.layout().inverse()))
       fail("{} of {} must have each element of a matched node once", tensor, name);
     (role == runtime::Role::output ? call.outputs : call.inputs).emplace(tensor, value);
   }
   attempt_.calls.push_back(std::move(call));
+}
+
+Value Match::temporary(DType dtype, const Shape& shape) {
+  return internal::add_node({internal::kTemporary, dtype, shape});
 }
 
 void Match::store(const Value& part, const Value& value) {

@@ -63,6 +63,8 @@ class Match {
   // the match.
   void call(const std::string& op, const std::map<std::string, Value>& tensors,
             const Attributes& params = {});
+  // A tensor that one call of the match writes, and that later ones read.
+  static Value temporary(DType dtype, const Shape& shape);
   // Writes part of a matched node. The value is a view, or new pointwise nodes, which make one
   // kernel.
   void store(const Value& part, const Value& value);

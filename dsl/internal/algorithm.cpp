@@ -25,6 +25,27 @@ std::vector<Write> unpack_writes(const Index& index, const Expr& value) {
   return writes;
 }
 
+// The condition under which a size divides by 0, as far as its selects let it.
+Expr divides_by_zero(const Expr& size) {
+  struct Visitor : ir::IRVisitor {
+    using IRVisitor::visit;
+    void note(const Expr& divisor) {
+      if (divisor.type().is_int()) found = found || (reached && divisor == 0);
+    }
+    void visit(const ir::Div* op) override { note(op->b), IRVisitor::visit(op); }
+    void visit(const ir::Mod* op) override { note(op->b), IRVisitor::visit(op); }
+    void visit(const ir::Select* op) override {
+      for (const bool side : {false, true}) {
+        const ir::ScopedValue inside(reached, reached && (side ? op->condition : !op->condition));
+        (side ? op->true_value : op->false_value).accept(this);
+      }
+    }
+    Expr found = ir::const_false(), reached = ir::const_true();
+  } visitor;
+  if (size.defined()) size.accept(&visitor);
+  return ir::simplify(visitor.found);
+}
+
 }  // namespace
 
 Expr Builder::add_loop(const std::string& name, const Expr& extent, bool reduces) {
@@ -35,6 +56,10 @@ Expr Builder::add_loop(const std::string& name, const Expr& extent, bool reduces
         "the extent of {} must be an integer expression in dimensions and parameters; use "
         "where() to end a loop sooner",
         name);
+  }
+  if (const Expr fault = divides_by_zero(extent); !ir::is_const_zero(fault)) {
+    definition.preconditions.push_back(
+        {!fault, fmt::format("the extent of {}, {}, divides by 0", name, to_text(extent))});
   }
   const std::string variable = fmt::format("{}#{}", name, loops_.size());
   // Dimensions are never negative, but what is computed from them may be.

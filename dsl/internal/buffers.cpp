@@ -57,6 +57,10 @@ Expr Buffers::bind_symbols(const Expr& e) const {
   });
 }
 
+bool Buffers::is_argument(const std::string& variable) const {
+  return std::ranges::count(symbols_, variable, &Halide::Parameter::name) > 0;
+}
+
 void Buffers::constrain(Halide::Parameter buffer, int t) const {
   const runtime::TensorSpec& spec = definition_.spec(t);
   for (int d = 0; d < buffer.dimensions(); ++d) buffer.set_min_constraint(d, 0);

@@ -14,6 +14,8 @@ class Buffers {
   std::vector<Halide::Argument> arguments() const;
   // Replaces the symbols of an expression with the parameters.
   Expr bind_symbols(const Expr& e) const;
+  // Whether a variable is one that bind_symbols() gives.
+  bool is_argument(const std::string& variable) const;
 
   const Halide::Parameter& input(int t) const { return inputs_[t]; }
   // Tells Halide what the runtime guarantees of a tensor's buffer.

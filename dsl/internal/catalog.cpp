@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "dsl/internal/log.h"
+#include "dsl/internal/process.h"
 #include "dsl/internal/text.h"
 #include "dsl/registry.h"
 
@@ -91,6 +92,7 @@ Recipe find_operator(const std::string& name) {
 }
 
 const Interface& interface_of(const std::string& name) {
+  const ForkGuard guard;
   static std::mutex mutex;
   static std::map<std::string, Interface> known;
   const std::scoped_lock lock(mutex);

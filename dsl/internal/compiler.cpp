@@ -1,9 +1,12 @@
 #include "dsl/internal/compiler.h"
 
+#include <cfenv>
 #include <sstream>
 
+#include "dsl/internal/cache.h"
 #include "dsl/internal/embedded.h"
 #include "dsl/internal/gpu/lower.h"
+#include "dsl/internal/ieee.h"
 #include "dsl/internal/lower.h"
 #include "dsl/internal/process.h"
 #include "dsl/internal/text.h"
@@ -12,13 +15,25 @@
 namespace halyard::internal {
 namespace {
 
-// Halide sorts its temporaries by name in places, and t99 comes after t100. Starting from a power
-// of ten gives them all one length, and so one order, however many the parent process has made.
+// Halide sorts its temporaries by name in places, and t99 comes after t100. This gives those of the
+// next kernel all one length, and so one order, however many this process has made before.
 void align_temporary_names() {
-  const size_t length = std::max<size_t>(ir::unique_name('t').size(), std::size("t100000") - 2);
-  while (ir::unique_name('t').size() <= length) {
-  }
+  constexpr int64_t kEnough = 400'000;
+  for (int64_t next = 0; std::to_string(next).size() != std::to_string(next + kEnough).size();)
+    next = std::stoll(ir::unique_name('t').substr(1));
 }
+
+// Constants are folded by the host's arithmetic, which may round otherwise or flush subnormals.
+class DefaultArithmetic {
+ public:
+  DefaultArithmetic() { std::fegetenv(&before_), std::fesetenv(FE_DFL_ENV); }
+  ~DefaultArithmetic() { std::fesetenv(&before_); }
+  DefaultArithmetic(const DefaultArithmetic&) = delete;
+  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
+
+ private:
+  std::fenv_t before_{};
+};
 
 // Writes files called `kernel` and an extension: `.s` or `.stmt`, and for a GPU `.program` too.
 void write_kernel(const Log& log, const std::string& function, Listing kind,
@@ -29,7 +44,7 @@ void write_kernel(const Log& log, const std::string& function, Listing kind,
       assembly ? Halide::OutputFileType::assembly : Halide::OutputFileType::conceptual_stmt;
   if (!log.target().is_gpu()) return lower(log, function).compile({{type, path}});
 
-  const gpu::Lowered lowered = gpu::lower(log.nest(), function);
+  const gpu::Lowered lowered = gpu::lower(to_ieee(log.nest()), function);
   if (!assembly) return write_file(path, {lowered.statements});
   lowered.host.compile({{type, path}});
   std::string program = lowered.source + '\0';
@@ -37,20 +52,23 @@ void write_kernel(const Log& log, const std::string& function, Listing kind,
   write_file(directory / "kernel.program", {program + '\0'});
 }
 
+// Our own programs give each kernel a process, so that it meets Halide's global counters in one
+// state, and a crash fails only that kernel. A host compiles on the calling thread.
 void emit(const Log& log, const std::string& function, Listing kind, const Path& directory) {
+  const auto compile = [&] {
+    const ForkGuard guard;
+    const DefaultArithmetic arithmetic;
+    align_temporary_names();
+    try {
+      write_kernel(log, function, kind, directory);
+    } catch (const Halide::Error& e) {
+      fail("Halide could not lower what our checks let through: {}", e.what());
+    }
+  };
   const Definition& definition = log.definition();
   within(fmt::format("cannot compile {} ({})", definition.interface.name,
                      to_text(definition.interface, definition.variant)),
-         [&] {
-           run_forked([&] {
-             align_temporary_names();
-             try {
-               write_kernel(log, function, kind, directory);
-             } catch (const Halide::Error& e) {
-               fail("Halide could not lower what our checks let through: {}", e.what());
-             }
-           });
-         });
+         [&] { owns_process() ? run_forked(compile) : compile(); });
 }
 
 // Halide's only prefetch is the kind for data that is used at once and never again, and a row
@@ -99,7 +117,7 @@ std::string algorithm_text(const Log& log) {
     opaque |= stage.kind == Stage::Kind::halide;
   }
   // Only compiling it shows what plain Halide does.
-  if (opaque) out << assembly_of(log, "kernel", TemporaryDirectory(cache_directory()).path());
+  if (opaque) out << assembly_of(log, "kernel", TemporaryDirectory(cache_work_directory()).path());
   return out.str();
 }
 
@@ -130,7 +148,7 @@ KernelObject::KernelObject(const Log& log) : log_(log) {
   function_ = fmt::format("{}_{}", log.definition().interface.name, digest(identity(log)));
 }
 
-bool KernelObject::is_cached() const { return exists(cache_directory() / (function_ + ".o")); }
+bool KernelObject::is_cached() const { return internal::is_cached(function_ + ".o"); }
 
 Path KernelObject::compile() const {
   const std::string name = function_ + ".o";
@@ -147,7 +165,7 @@ KernelFile KernelObject::link() const {
 std::string listing(const Log& log, Listing kind) {
   log.check();
   const std::string& name = log.definition().interface.name;
-  const TemporaryDirectory directory(cache_directory());
+  const TemporaryDirectory directory(cache_work_directory());
   if (kind == Listing::assembly && !log.target().is_gpu())
     return assembly_of(log, name, directory.path());
   emit(log, name, kind, directory.path());

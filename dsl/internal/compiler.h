@@ -1,5 +1,4 @@
-// From a schedule to an object file. Halide runs in a child process each time: its temporary names
-// come from global counters, so only that gives the same bytes whatever was compiled before.
+// From a schedule to an object file.
 #pragma once
 
 #include "dsl/internal/kernel_file.h"

@@ -13,6 +13,7 @@ constexpr char kRoundingMark = '~';
 constexpr char kStateMark = '^';
 constexpr char kComponentMark = '#';
 const std::string kMultiplyAdd = "halyard_multiply_add";
+const std::string kFallbackSum = "halyard_finite_or_sum", kFallbackLoop = "halyard_term";
 
 const ir::Call* as_marked_call(const Expr& e, char mark) {
   const auto* call = e.as<ir::Call>();
@@ -97,6 +98,37 @@ Expr make_multiply_add(const Expr& a, const Expr& b, const Expr& c) {
 const ir::Call* as_multiply_add(const Expr& e) {
   const auto* call = e.as<ir::Call>();
   return call != nullptr && call->name == kMultiplyAdd ? call : nullptr;
+}
+
+Expr finite_or_sum(const Expr& estimate, const Index& extents,
+                   const std::function<Expr(const Index&)>& term) {
+  // Halide takes an impure call to have any value, so each of these has its loop's bounds.
+  Index loops;
+  for (const Expr& extent : extents) {
+    const Expr any = ir::Call::make(Halide::Int(32), kFallbackLoop,
+                                    {static_cast<int>(loops.size())}, ir::Call::Extern);
+    loops.push_back(clamp(any, 0, extent - 1));
+  }
+  Index arguments = {estimate, term(loops)};
+  arguments.insert(arguments.end(), extents.begin(), extents.end());
+  return ir::Call::make(estimate.type(), kFallbackSum, arguments, ir::Call::PureExtern);
+}
+
+std::optional<FallbackSum> as_fallback_sum(const Expr& e) {
+  const auto* call = e.as<ir::Call>();
+  if (call == nullptr || call->name != kFallbackSum) return {};
+  const auto term = [general = call->args[1]](const Index& loops) {
+    return rewrite(general, [&](const Expr& node) {
+      const auto* loop = node.as<ir::Call>();
+      return loop != nullptr && loop->name == kFallbackLoop ? loops[*as_constant(loop->args[0])]
+                                                            : node;
+    });
+  };
+  return FallbackSum{call->args[0], {call->args.begin() + 2, call->args.end()}, term};
+}
+
+bool has_fallback_sum(const Expr& e) {
+  return has_node(e, [](const Expr& node) { return as_fallback_sum(node).has_value(); });
 }
 
 Expr either(const Expr& predicate, const Expr& then, const Expr& otherwise) {

@@ -51,6 +51,19 @@ Expr substitute_state(const Index& state, const Expr& e);
 Expr make_multiply_add(const Expr& a, const Expr& b, const Expr& c);
 const ir::Call* as_multiply_add(const Expr& e);
 
+// `estimate` where that is finite, and otherwise the sum of `term` over loops of these extents. It
+// is for a fast algorithm that mixes up NaN and infinity, so the sum is slow and has no schedule.
+// It is for a store that keeps a NaN. A GPU always takes the estimate.
+Expr finite_or_sum(const Expr& estimate, const Index& extents,
+                   const std::function<Expr(const Index&)>& term);
+struct FallbackSum {
+  Expr estimate;
+  Index extents;
+  std::function<Expr(const Index&)> term;
+};
+std::optional<FallbackSum> as_fallback_sum(const Expr& e);
+bool has_fallback_sum(const Expr& e);
+
 // Evaluates only the one that it picks.
 Expr either(const Expr& predicate, const Expr& then, const Expr& otherwise);
 // The operands of &&.

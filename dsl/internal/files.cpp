@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstring>
-#include <list>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -20,10 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kUnnamed = "a file in memory";
-
-[[noreturn]] void cannot(const char* verb, const Path& path, int error = errno) {
-  fail("cannot {} {}: {}", verb, quote(path.string()), std::strerror(error));
-}
+constexpr std::string_view kTemporary = ".halyard-XXXXXX";
 
 struct Descriptor {
   explicit Descriptor(int fd) : fd(fd) {}
@@ -57,27 +54,44 @@ int write_all(int fd, std::string_view rest) {
   return 0;
 }
 
-int try_write(const Path& path, const std::vector<std::string_view>& pieces) {
+int try_write(const Path& path, const std::vector<std::string_view>& pieces, bool to_disk) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (file.fd < 0) return errno;
   for (const std::string_view piece : pieces) {
     if (const int error = write_all(file.fd, piece)) return error;
   }
-  return 0;
+  return to_disk && fdatasync(file.fd) != 0 && errno != EINVAL ? errno : 0;
 }
 
-// Renaming would replace a link, or a device, rather than write to it.
-Path destination_of(const Path& path) {
+// A host may have closed its standard streams, and then a new descriptor would be one of those.
+int new_unnamed_file() {
+  constexpr int kFirstFree = 10;
+  const Descriptor file(memfd_create("halyard", MFD_CLOEXEC));
+  return file.fd < 0 ? -1 : fcntl(file.fd, F_DUPFD_CLOEXEC, kFirstFree);
+}
+
+int open_directory(const Path& path) {
+  return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+// A lock ends with its process, so a temporary directory that can be locked has no owner.
+void remove_abandoned_directories(const Path& parent) {
   std::error_code ignored;
-  Path destination = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-  if (path.empty() || destination.empty() ||
-      (fs::exists(destination, ignored) && !fs::is_regular_file(destination, ignored))) {
-    fail("cannot write {}: it is not a regular file", quote(path.string()));
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.size() != kTemporary.size() ||
+        !name.starts_with(kTemporary.substr(0, kTemporary.find('X'))))
+      continue;
+    const Descriptor directory(open_directory(entry));
+    if (flock(directory.fd, LOCK_EX | LOCK_NB) == 0) fs::remove_all(entry, ignored);
   }
-  return destination;
 }
 
 }  // namespace
+
+void cannot(const char* verb, const Path& path, int error) {
+  fail("cannot {} {}: {}", verb, quote(path.string()), std::strerror(error));
+}
 
 std::string read_file(const Path& path, size_t most_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -86,7 +100,11 @@ std::string read_file(const Path& path, size_t most_bytes) {
 }
 
 void write_file(const Path& path, const std::vector<std::string_view>& pieces) {
-  if (const int error = try_write(path, pieces)) cannot("write", path, error);
+  if (const int error = try_write(path, pieces, false)) cannot("write", path, error);
+}
+
+int write_to_disk(const Path& path, const std::vector<std::string_view>& pieces) {
+  return try_write(path, pieces, true);
 }
 
 void append_line(const Path& path, std::string_view line) {
@@ -103,7 +121,7 @@ void append_line(const Path& path, std::string_view line) {
   if (fdatasync(file.fd) != 0 && errno != EINVAL) cannot("write", path);
 }
 
-UnnamedFile::UnnamedFile() : fd(memfd_create("halyard", MFD_CLOEXEC)) {
+UnnamedFile::UnnamedFile() : fd(new_unnamed_file()) {
   if (fd < 0) cannot("create", kUnnamed);
 }
 
@@ -119,62 +137,29 @@ std::string UnnamedFile::read() const {
 }
 
 TemporaryDirectory::TemporaryDirectory(const Path& parent) {
-  std::string name = (parent / ".halyard-XXXXXX").string();
-  if (mkdtemp(name.data()) == nullptr) cannot("write in", parent);
-  path_ = name;
+  remove_abandoned_directories(parent);
+  // Until it is locked, another process may take it for abandoned.
+  for (struct stat status{}; lock_ < 0 || stat(path_.c_str(), &status) != 0;) {
+    if (lock_ >= 0) close(lock_);
+    std::string name = parent / kTemporary;
+    if (mkdtemp(name.data()) == nullptr) cannot("write in", parent);
+    path_ = name;
+    lock_ = open_directory(path_);
+    if (lock_ < 0 && errno != ENOENT) cannot("write in", parent);
+    while (flock(lock_, LOCK_EX) != 0 && errno == EINTR) {
+    }
+  }
 }
 
 TemporaryDirectory::~TemporaryDirectory() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
-}
-
-void replace_files(const std::vector<OutputFile>& files) {
-  std::list<TemporaryDirectory> staging;
-  std::vector<std::pair<Path, Path>> moves;
-  for (const OutputFile& file : files) {
-    const Path destination = destination_of(file.path);
-    moves.emplace_back(staging.emplace_back(destination.parent_path()).path() / "new", destination);
-    if (const int error = try_write(moves.back().first, file.pieces))
-      cannot("write", file.path, error);
-  }
-  for (const auto& [from, to] : moves) {
-    if (rename(from.c_str(), to.c_str()) != 0) cannot("write", to);
-  }
-}
-
-void check_writable(const Path& path) {
-  const TemporaryDirectory trial(destination_of(path).parent_path());
+  close(lock_);
 }
 
 std::string digest(std::string_view text) {
   const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
-
-Path cache_directory() {
-  for (const auto& [variable, below] : {std::pair{"HALYARD_CACHE", ""},
-                                        {"XDG_CACHE_HOME", "halyard"},
-                                        {"HOME", ".cache/halyard"}}) {
-    const char* value = getenv(variable);
-    if (value == nullptr || *value == '\0') continue;
-    const Path directory = fs::absolute(Path(value) / below);
-    std::error_code error;
-    fs::create_directories(directory, error);
-    if (error)
-      within("the cache ($HALYARD_CACHE)", [&] { cannot("create", directory, error.value()); });
-    return directory;
-  }
-  fail("set HALYARD_CACHE to a directory for compiled kernels");
-}
-
-Path cached(const std::string& name, const std::function<void(const Path&)>& make) {
-  Path path = cache_directory() / name;
-  if (fs::exists(path)) return path;
-  const TemporaryDirectory directory(path.parent_path());
-  make(directory.path());
-  if (rename((directory.path() / name).c_str(), path.c_str()) != 0) cannot("write", path);
-  return path;
 }
 
 }  // namespace halyard::internal

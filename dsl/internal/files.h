@@ -1,9 +1,9 @@
-// Files that are written whole or not at all, and the cache of things compiled.
+// Reading and writing files. A command's results go through outputs.h.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,8 +12,13 @@ namespace halyard::internal {
 
 using Path = std::filesystem::path;
 
+// Throws "cannot VERB 'PATH': WHY".
+[[noreturn]] void cannot(const char* verb, const Path& path, int error = errno);
+
 std::string read_file(const Path& path, size_t most_bytes = SIZE_MAX);
 void write_file(const Path& path, const std::vector<std::string_view>& pieces);
+// Returns errno, or 0 once the bytes are on the disk.
+int write_to_disk(const Path& path, const std::vector<std::string_view>& pieces);
 
 // Makes the file if need be, and adds a line with its ending, which is on the disk when this
 // returns. It starts a line of its own, even after one that was cut short. Processes may do so at
@@ -31,10 +36,11 @@ class UnnamedFile {
   void write(std::string_view text) const;
   std::string read() const;
 
-  const int fd;
+  const int fd;  // above those that a child's streams get
 };
 
-// A new directory inside another. It is removed with all that it holds.
+// A new directory inside another. It is removed with all that it holds: by its destructor, or, if
+// its process is killed, by the next one that is made in the same place.
 class TemporaryDirectory {
  public:
   explicit TemporaryDirectory(const Path& parent);
@@ -46,25 +52,10 @@ class TemporaryDirectory {
 
  private:
   Path path_;
+  int lock_ = -1;  // tells other processes that it is in use
 };
-
-// Writes files beside their destinations, and moves them there only when all are complete.
-struct OutputFile {
-  Path path;
-  std::vector<std::string_view> pieces;
-};
-void replace_files(const std::vector<OutputFile>& files);
-// Throws what that would, if it can be told beforehand.
-void check_writable(const Path& path);
 
 // 32 hexadecimal digits.
 std::string digest(std::string_view text);
-
-// $HALYARD_CACHE, or halyard/ under $XDG_CACHE_HOME or ~/.cache.
-Path cache_directory();
-
-// The cache's file of this name. If there is none, `make` writes it in the directory that it is
-// given. Processes may race to make the same file: both succeed.
-Path cached(const std::string& name, const std::function<void(const Path& directory)>& make);
 
 }  // namespace halyard::internal

@@ -3,6 +3,7 @@
 #include <bit>
 #include <ranges>
 
+#include "dsl/internal/ieee.h"
 #include "dsl/internal/numerics.h"
 #include "dsl/internal/passes.h"
 #include "dsl/internal/text.h"
@@ -15,6 +16,9 @@ using Halide::VarOrRVar;
 
 // Overlapping tails would compute an element twice, which is wrong in place and in a reduction.
 constexpr auto kTail = Halide::TailStrategy::GuardWithIf;
+
+// Func's own constructor adds a number to a name that this process has used before.
+Func named_func(const std::string& name) { return Func(ir::Function(name)); }
 
 Index reversed(const Index& index) { return {index.rbegin(), index.rend()}; }
 
@@ -58,14 +62,20 @@ const Halide::Var kComponent("$component");
 
 Expr bundle(const Index& all) { return all.size() == 1 ? all[0] : Halide::gather(all); }
 
-class BindSymbols : public ir::IRMutator {
+// Makes plain Halide mean what the rest of an algorithm does.
+class AdoptHalide : public ir::IRMutator {
  public:
-  explicit BindSymbols(const Buffers& buffers) : buffers_(buffers) {}
+  explicit AdoptHalide(const Buffers& buffers) : buffers_(buffers) {}
+
+  using IRMutator::mutate;
+  Expr mutate(const Expr& e) override {
+    if (!e.defined()) return e;
+    // Nothing here tells a value from an index but its type.
+    return buffers_.bind_symbols(
+        to_ieee(ir::substitute_in_all_lets(e), Backend::cpu, e.type() == Halide::Int(32)));
+  }
 
  private:
-  using IRMutator::visit;
-  Expr visit(const ir::Variable* op) override { return buffers_.bind_symbols(op); }
-
   const Buffers& buffers_;
 };
 
@@ -97,6 +107,9 @@ class Funcs {
         return mark_opaque(
             make_multiply_add(without_opaque(a[0]), without_opaque(a[1]), without_opaque(a[2])));
       }
+      // An infinity becomes NaN, by which define_repair() knows the element.
+      if (const auto sum = as_fallback_sum(node))
+        return sum->estimate + (sum->estimate - sum->estimate);
       if (Limits::is_end(node)) return buffers_.with_steady_indices(node);
       const auto read = as_read(node);
       if (!read) return node;
@@ -168,7 +181,7 @@ class Funcs {
   // Definitions.
 
   void define(const Stage& stage) {
-    Func f(func_name(stage));
+    Func f = named_func(func_name(stage));
     const auto vars = pure_vars(stage.axes);
     if (stage.kind == Stage::Kind::store) {
       define_store(f, stage);
@@ -190,7 +203,7 @@ class Funcs {
   }
 
   void define_update(const Func& f, const Stage& stage, const std::vector<Axis>& loops, Index index,
-                     const Expr& value) const {
+                     const Expr& value, const Expr& only_if = {}) const {
     std::vector<ir::ReductionVariable> variables;
     for (const Axis& axis : std::views::reverse(loops))
       variables.push_back({axis.name, 0, translate(axis.extent)});
@@ -202,6 +215,7 @@ class Funcs {
 
     if (stage.condition.defined())
       domain.where(substitute_loops(bound, translate(stage.clamped_condition())));
+    if (only_if.defined()) domain.where(substitute_loops(bound, only_if));
     for (Expr& e : index) e = substitute_loops(bound, e);
     f.function().define_update(index, {substitute_loops(bound, value)}, domain);
     // Halide cannot tell which of these loops may be reordered or run at once. Our checks have.
@@ -254,8 +268,46 @@ class Funcs {
     Index index;
     std::ranges::transform(coordinates, std::back_inserter(index), bundle);
     define_update(f, stage, stage.axes, index, bundle(values));
+    if (has_fallback_sum(stage.writes[0].value)) define_repair(f, stage, index);
     buffers_.constrain(f.output_buffer().parameter(), t);
     outputs.push_back(f);
+  }
+
+  // A second update, with no schedule, of the elements that the first has left NaN.
+  void define_repair(Func& f, const Stage& stage, const Index& index) const {
+    const DType dtype = definition_.operands[stage.tensor].dtype;
+    const Expr value = rewrite(stage.value(), [&](const Expr& node) {
+      const auto sum = as_fallback_sum(node);
+      return sum ? define_sum(*sum, stage) : node;
+    });
+    define_update(f, stage, stage.axes, index, encode(dtype, value),
+                  is_nan(widen(dtype, f(index), target_)));
+    f.update(1).unscheduled();
+  }
+
+  Expr define_sum(const FallbackSum& sum, const Stage& stage) const {
+    Halide::Region region;
+    for (const Expr& extent : std::views::reverse(sum.extents))
+      region.emplace_back(0, translate(extent));
+    const Halide::RDom domain(region, "term");
+    Index loops;
+    for (int d = domain.dimensions(); d-- > 0;) loops.emplace_back(domain[d]);
+    const auto vars = pure_vars(stage.axes);
+    Func f = named_func(kFallbackPrefix + stage.name);
+    f(vars) = ir::make_zero(sum.estimate.type());
+    f(vars) += translate(from_outermost_stages(sum.term(loops)));
+    return f(vars);
+  }
+
+  // A stage that is computed inside a loop is gone once that loop has ended.
+  Expr from_outermost_stages(const Expr& e) const {
+    return rewrite(e, [&](const Expr& node) {
+      const auto read = as_read(node);
+      if (!read || definition_.readable(read->name) >= 0) return node;
+      const Stage& stage = nest_.stage(read->name);
+      if (!stage.at) return node;
+      return from_outermost_stages(substitute_loops(stage.axes_at(read->index), stage.value()));
+    });
   }
 
   void define_halved(Func& f, const Stage& stage) {
@@ -268,7 +320,7 @@ class Funcs {
       return substitute_loops({{level.name, position}}, value);
     };
     for (int half = as_constant(level.extent).value_or(2) / 2; half > 1; half /= 2) {
-      Func folded(fmt::format("{}_by_{}", f.name(), half));
+      Func folded = named_func(fmt::format("{}_by_{}", f.name(), half));
       folded(vars) = stage.combine(at(lane), at(lane + half));
       const size_t loops = stage.levels.size() - 1;
       folded.compute_at(
@@ -301,8 +353,8 @@ class Funcs {
       fail("{} must be one value of the type of its inputs, in {} dimensions", stage.name,
            stage.axes.size());
     }
-    BindSymbols bind(buffers_);
-    for (auto& entry : ir::find_transitive_calls(f.function())) entry.second.mutate(&bind);
+    AdoptHalide adopt(buffers_);
+    for (auto& entry : ir::find_transitive_calls(f.function())) entry.second.mutate(&adopt);
     return f.compute_root();
   }
 

@@ -3,6 +3,7 @@
 #include "dsl/internal/compiler.h"
 #include "dsl/internal/log.h"
 #include "dsl/internal/packing.h"
+#include "dsl/internal/process.h"
 #include "dsl/internal/text.h"
 #include "runtime/recent.h"
 #include "runtime/resources.h"
@@ -15,6 +16,7 @@ std::span<const runtime::Signature> keep_for_good(std::vector<runtime::Signature
   static std::mutex mutex;
   static auto& kept = *new std::map<std::string, std::vector<runtime::Signature>>;
   std::string bytes(reinterpret_cast<const char*>(forms.data()), std::span(forms).size_bytes());
+  const ForkGuard guard;
   const std::scoped_lock lock(mutex);
   return kept.try_emplace(std::move(bytes), std::move(forms)).first->second;
 }
@@ -54,10 +56,18 @@ std::shared_ptr<Jit> Jit::of_schedule(const Log& log) {
   return jit;
 }
 
+const Jit::Loaded* Jit::find(runtime::Key key) const {
+  const Loaded* loaded = newest_;
+  while (loaded != nullptr && loaded->key != key) loaded = loaded->previous;
+  return loaded;
+}
+
 runtime::GpuKernel Jit::kernel(runtime::Key key) {
   if (backend_ != Backend::cpu) key &= ~runtime::kStridedKey;
-  const std::scoped_lock lock(mutex_);
-  if (const auto it = kernels_.find(key); it != kernels_.end()) return it->second;
+  if (const Loaded* loaded = find(key)) return loaded->kernel;
+  const ForkGuard guard;
+  const std::scoped_lock lock(compiling_);
+  if (const Loaded* loaded = find(key)) return loaded->kernel;
   const std::shared_ptr<Log> log = scheduler_(variant_of(op_, key));
   if (log->target().isa > host_target().isa)
     fail("{}: this CPU cannot run {}", op_.name, name_of(log->target().isa));
@@ -65,7 +75,9 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   if (log->target().isa == Isa::amx && log->nest().is_tensorized() && !runtime::may_use_amx())
     fail("{}: the system refuses the use of AMX: set HALYARD_ISA=avx512_bf16", op_.name);
 
-  return kernels_[key] = KernelObject(*log).link().load(backend_);
+  loaded_.push_back({key, KernelObject(*log).link().load(backend_), newest_});
+  newest_ = &loaded_.back();
+  return loaded_.back().kernel;
 }
 
 std::map<std::string, halyard_shape> Jit::output_shapes(

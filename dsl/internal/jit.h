@@ -1,6 +1,8 @@
 // Runs an operator in this process, compiling each kernel when a call first needs it.
 #pragma once
 
+#include <atomic>
+#include <list>
 #include <mutex>
 
 #include "dsl/callable.h"
@@ -43,8 +45,18 @@ class Jit {
   std::span<const runtime::Signature> forms_;
   Backend backend_;
   Scheduler scheduler_;
-  std::mutex mutex_;
-  std::map<runtime::Key, runtime::GpuKernel> kernels_;
+
+  // A call walks this list without a lock, so it waits for no other kernel and no fork waits for
+  // it.
+  struct Loaded {
+    runtime::Key key;
+    runtime::GpuKernel kernel;
+    const Loaded* previous;
+  };
+  const Loaded* find(runtime::Key key) const;
+  std::atomic<const Loaded*> newest_ = nullptr;
+  std::list<Loaded> loaded_;
+  std::mutex compiling_;
 };
 
 }  // namespace halyard::internal

@@ -1,5 +1,7 @@
 #include "dsl/internal/limits.h"
 
+#include <deque>
+
 #include "dsl/internal/text.h"
 
 namespace halyard::internal {
@@ -32,6 +34,52 @@ class Arguments : public ir::IRGraphMutator {
   }
 
   Index found;
+};
+
+// Moves each end out of the loops that it does not depend on. Halide does not, if its arguments
+// have anything in common.
+class Hoist : public ir::IRMutator {
+ public:
+  using IRMutator::mutate;
+  Expr mutate(const Expr& e) override {
+    if (!e.defined() || !has_node(e, Limits::is_end)) return e;
+    return rewrite(ir::substitute_in_all_lets(e), [&](const Expr& node) {
+      if (!Limits::is_end(node)) return node;
+      auto outermost = loops_.end();
+      while (outermost != loops_.begin() && !ir::expr_uses_vars(node, outermost[-1].names))
+        --outermost;
+      if (outermost == loops_.end()) return node;
+      auto& ends = outermost->ends;
+      auto known = std::ranges::find_if(
+          ends, [&](const auto& end) { return ir::graph_equal(end.second, node); });
+      if (known == ends.end()) known = ends.insert(known, {ir::unique_name("limit"), node});
+      return ir::Variable::make(node.type(), known->first);
+    });
+  }
+
+ private:
+  using IRMutator::visit;
+
+  ir::Stmt visit(const ir::LetStmt* op) override {
+    if (!loops_.empty()) loops_.back().names.push(op->name);
+    return IRMutator::visit(op);
+  }
+
+  ir::Stmt visit(const ir::For* op) override {
+    const Expr min = mutate(op->min), extent = mutate(op->extent);
+    loops_.emplace_back().names.push(op->name);
+    ir::Stmt loop = ir::For::make(op->name, min, extent, op->for_type, op->partition_policy,
+                                  op->device_api, mutate(op->body));
+    for (const auto& [name, end] : loops_.back().ends) loop = ir::LetStmt::make(name, end, loop);
+    loops_.pop_back();
+    return loop;
+  }
+
+  struct Loop {
+    ir::Scope<> names;  // that are defined in it
+    std::vector<std::pair<std::string, Expr>> ends;
+  };
+  std::deque<Loop> loops_;
 };
 
 class Reveal : public ir::IRMutator {
@@ -145,7 +193,7 @@ ir::Stmt Limits::reveal(const ir::Stmt& s, const std::function<Expr(const Expr&)
   if (ends_.empty()) return s;
   Index ends;
   std::ranges::transform(ends_, std::back_inserter(ends), bind);
-  return Reveal(ends).mutate(s);
+  return Reveal(ends).mutate(Hoist().mutate(s));
 }
 
 }  // namespace halyard::internal

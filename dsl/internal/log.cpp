@@ -149,7 +149,8 @@ Size Log::lanes() const {
   return {target().vector_bytes() / definition().real.bytes(), "lanes"};
 }
 
-Size Log::knob(const std::string& name, const std::vector<int>& listed, const std::string& scope) {
+Size Log::knob(const std::string& name, const std::vector<int>& listed, const std::string& scope,
+               bool is_from_text) {
   // A default that follows the target may be among the others too.
   std::vector<int> values;
   for (const int value : listed) {
@@ -167,11 +168,23 @@ Size Log::knob(const std::string& name, const std::vector<int>& listed, const st
     if (std::ranges::count(values, chosen) == 0) {
       fail("the knob {} is set to {}, expected one of {}", full, chosen, fmt::join(values, ", "));
     }
-    knobs_.push_back({full, values, chosen});
+    knobs_.push_back({full, values, chosen, is_from_text});
   }
-  const Knob& knob = knobs_[index_of(knobs_, full)];
+  Knob& knob = knobs_[index_of(knobs_, full)];
+  knob.is_from_text &= is_from_text;
   if (knob.values != values) fail("the knob {} is declared twice, with different values", full);
   return {knob.chosen, full};
+}
+
+bool Log::is_idle(const Knob& knob) const {
+  const auto mentions = [&](const Size& size) {
+    std::string words = " " + size.text() + " ";
+    std::ranges::replace_if(words, [](char c) { return c == '(' || c == ')'; }, ' ');
+    return words.find(" " + knob.name + " ") != std::string::npos;
+  };
+  return knob.is_from_text && std::ranges::none_of(directives_, [&](const Directive& d) {
+           return std::ranges::any_of(d.sizes, mentions);
+         });
 }
 
 void Log::drop_unused_knobs() {
@@ -184,6 +197,13 @@ void Log::check() const {
     for (const auto& setting : knob_settings_) {
       if (index_of(knobs_, setting.first) < 0)
         throw Error(unknown("knob", setting.first, names_of(knobs_)));
+    }
+    for (const Knob& knob : knobs_) {
+      if (knob.chosen != knob.values[0] && is_idle(knob))
+        fail(
+            "the knob {0} is set to {1}, but no directive of the schedule's text uses it: print "
+            "the text again with {0}={1}",
+            knob.name, knob.chosen);
     }
     check_nest(nest_);
   });

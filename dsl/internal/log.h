@@ -17,6 +17,7 @@ struct Knob {
   std::string name;
   std::vector<int> values;
   int chosen;
+  bool is_from_text = false;  // so no C++ can branch on it
 };
 
 class Log {
@@ -31,7 +32,8 @@ class Log {
   std::vector<std::string> apply(Directive directive, const std::string& scope);
   std::string resolve(const std::string& name, const std::string& scope) const;
   Size lanes() const;
-  Size knob(const std::string& name, const std::vector<int>& listed, const std::string& scope);
+  Size knob(const std::string& name, const std::vector<int>& listed, const std::string& scope,
+            bool is_from_text = false);
 
   // The text form (schedule_text.cpp). Loading is all or nothing, and `any_operator` lets a
   // callee's schedule through.
@@ -48,6 +50,9 @@ class Log {
   const Definition& definition() const { return *nest_.definition; }
   const Nest& nest() const { return nest_; }
   const Target& target() const { return nest_.target; }
+  // Whether setting it changes nothing. A text that was printed from C++ may have such a knob,
+  // since it holds just the branch that was taken.
+  bool is_idle(const Knob& knob) const;
   const std::vector<Knob>& knobs() const { return knobs_; }
   const std::vector<Directive>& directives() const { return directives_; }
 

@@ -3,6 +3,7 @@
 #include "dsl/internal/embedded.h"
 #include "dsl/internal/files.h"
 #include "dsl/internal/funcs.h"
+#include "dsl/internal/ieee.h"
 #include "dsl/internal/numerics.h"
 #include "dsl/internal/passes.h"
 #include "dsl/internal/text.h"
@@ -88,6 +89,29 @@ std::map<std::string, Expr> sliding_conditions(const Nest& nest, const Buffers& 
   return conditions;
 }
 
+std::map<std::string, LongSum> long_sums(const Nest& nest, const Buffers& buffers) {
+  std::map<std::string, LongSum> sums;
+  for (const Stage& stage : nest.stages) {
+    if (!stage.is_long_sum() || nest.group(stage).size() > 1) continue;
+    LongSum& sum = sums[func_name(stage)];
+    Expr count = Halide::cast<int64_t>(1);
+    for (const Level& level : stage.levels) {
+      if (!level.reduces) continue;
+      // A strided kernel unrolls nothing.
+      const bool unrolled =
+          level.kind == Level::Kind::unrolled && !nest.definition->variant.strided;
+      sum.terms = unrolled ? sum.terms * as_constant(level.extent).value_or(1) : 1;
+      sum.loops.insert(level.name);
+      count *= min(level.extent, 2 * kTermsInBlock + 1);
+    }
+    const auto is_argument = [&](const std::string& name) { return buffers.is_argument(name); };
+    count = buffers.bind_symbols(without_hints(count));
+    if (reads_in(count).empty() && std::ranges::all_of(loops_in(count), is_argument))
+      sum.is_short = count <= 2 * kTermsInBlock;
+  }
+  return sums;
+}
+
 bool fuses_multiply_adds(const Nest& nest) {
   bool found = false;
   for (const Stage& stage : nest.stages) {
@@ -110,6 +134,8 @@ class Finish : public ir::IRMutator {
       if (stage.kind != Stage::Kind::store) continue;
       const std::string name = (output++)->name();
       note_stride(stage.tensor, name);
+      if (has_fallback_sum(stage.writes[0].value))
+        repaired_.emplace(name, log.definition().operands[stage.tensor].dtype);
       const bool always_in_place = log.definition().spec(stage.tensor).role == runtime::Role::inout;
       if (stage.streams && !always_in_place && log.target().arch == Arch::x86_64)
         streamed_.insert(name);
@@ -147,11 +173,12 @@ class Finish : public ir::IRMutator {
           ir::simplify(ir::substitute(as_loop(symbol), special.value, general)), s);
     }
     s = with_unit_strides(s, unit_strides_);
-    s = work_in_pairs(s);
+    s = work_in_pairs(sum_in_blocks(s, long_sums(log_.nest(), buffers_)));
     if (target.isa >= Isa::avx2) s = mask_clamped_loads(s, target.isa == Isa::avx2 ? 32 : 16);
     if (target.isa >= Isa::avx512) s = shuffle_halves(s);
     s = lower_multiply_adds(lower_prefetches(s), fuses_multiply_adds(log_.nest()));
     s = guard_loads(s, buffers_.guarded_inputs(log_.nest().stages));
+    s = skip_needless_repairs(s, repaired_);
     return add_plan(sink_into_branches(s), plan_inputs(log_.nest(), buffers_));
   }
 
@@ -165,6 +192,7 @@ class Finish : public ir::IRMutator {
   const Log& log_;
   const Buffers& buffers_;
   const Limits& limits_;
+  std::map<std::string, DType> repaired_;
   std::set<std::string> streamed_;
   std::map<std::string, std::string> aliases_;
   std::set<std::string> unit_strides_;
@@ -179,8 +207,9 @@ Halide::Module lower(const Log& log, const std::string& name) {
   if (log.target().isa == Isa::amx && std::ranges::any_of(log.nest().stages, on_unit))
     target.set_feature(kRoundsToBf16);
   const Buffers buffers(log.definition(), target);
+  const Nest nest = to_ieee(log.nest());
   Limits limits;
-  const std::vector<Halide::Func> outputs = make_funcs(log.nest(), buffers, target, limits);
+  const std::vector<Halide::Func> outputs = make_funcs(nest, buffers, target, limits);
   Finish finish(log, buffers, limits, outputs);
   Halide::Pipeline pipeline(outputs);
   pipeline.add_custom_lowering_pass(&finish, nullptr);

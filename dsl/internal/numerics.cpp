@@ -67,6 +67,13 @@ Expr index_from_words(const Expr& low, const Expr& high, const Expr& wide) {
   return select(wide != 0, reinterpret<int64_t>(both), cast<int64_t>(low));
 }
 
+// Knuth's, which holds whichever is the larger.
+std::array<Expr, 2> two_sum(const Expr& a, const Expr& b) {
+  const Expr sum = a + b, from_b = sum - a, error = (a - (sum - from_b)) + (b - from_b);
+  return {ir::strictify_float(sum),
+          ir::strictify_float(select(abs(error) < a.type().max(), error, ir::make_zero(a.type())))};
+}
+
 Expr widen(DType dtype, const Expr& stored, const Halide::Target& target) {
   if (dtype == bf16) return float_of(cast<uint32_t>(stored) << 16);
   if (dtype != f16) return stored;

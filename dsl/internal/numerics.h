@@ -20,6 +20,11 @@ Halide::Expr widen(DType dtype, const Halide::Expr& stored, const Halide::Target
 // Rounds to nearest, ties to even. Keeps subnormals, infinities and NaN.
 Halide::Expr narrow(DType dtype, const Halide::Expr& value, const Halide::Target& target);
 
+// A long sum is added up in blocks of this many terms, each of which loses at most 4e-6 of itself.
+constexpr int kTermsInBlock = 128;
+// The rounded sum, and what the rounding lost. That is 0 if the sum is not finite.
+std::array<Halide::Expr, 2> two_sum(const Halide::Expr& a, const Halide::Expr& b);
+
 // With this feature, narrow() leaves bf16 to an instruction, which gives zero for a subnormal.
 constexpr auto kRoundsToBf16 = Halide::Target::AVX512_SapphireRapids;
 

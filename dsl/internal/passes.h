@@ -38,6 +38,21 @@ ir::Stmt guard_loads(const ir::Stmt& s, const std::map<std::string, OptionalBuff
 // such a value back, which LLVM does only at times.
 ir::Stmt sink_into_branches(const ir::Stmt& s);
 
+// The second update of each of these outputs repairs its NaNs, with the sums of finite_or_sum().
+// This runs it only if the first has stored a NaN, and ends each sum once it is NaN itself.
+constexpr const char* kFallbackPrefix = "fallback_";
+ir::Stmt skip_needless_repairs(const ir::Stmt& s, const std::map<std::string, DType>& outputs);
+
+// A running sum of n terms loses up to n roundings. For each of these Funcs, this moves the sums
+// into a second set after every block of terms, and keeps what that addition rounds away. The map
+// gives the serial loops that a Func reduces over, and the terms in an iteration of the innermost.
+struct LongSum {
+  std::set<std::string> loops;
+  int terms = 1;
+  Expr is_short;  // if it is defined, and holds, the sum needs no blocks
+};
+ir::Stmt sum_in_blocks(const ir::Stmt& s, const std::map<std::string, LongSum>& funcs);
+
 // Adds a second copy of the kernel, for when all of these strides are 1.
 ir::Stmt with_unit_strides(const ir::Stmt& s, const std::set<std::string>& strides);
 

@@ -1,5 +1,7 @@
 #include "dsl/internal/process.h"
 
+#include <pthread.h>
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -19,6 +21,46 @@ namespace halyard::internal {
 
 namespace {
 
+constexpr size_t kMostPrinted = 4000;
+
+std::atomic<bool> is_owned = false;
+
+// Guards read, and a fork writes. Readers go first by default, so guards may nest.
+pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
+[[maybe_unused]] const int fork_handlers = pthread_atfork(
+    [] { pthread_rwlock_wrlock(&fork_lock); }, [] { pthread_rwlock_unlock(&fork_lock); },
+    [] { fork_lock = PTHREAD_RWLOCK_INITIALIZER; });
+
+// A host that ignores SIGCHLD, or reaps every child itself, hides a child's status from us. So a
+// shell waits for the program, and writes the status to a file.
+constexpr const char* kReportStatus = R"(cd "$1" && shift && "$@" 3>&-; echo $? >&3)";
+
+pid_t spawn(const std::vector<std::string>& command, int log, int status) {
+  std::vector<char*> argv;
+  argv.reserve(command.size() + 1);
+  for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
+  argv.push_back(nullptr);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  for (const auto& [from, to] : {std::pair(log, STDOUT_FILENO), {log, STDERR_FILENO}, {status, 3}})
+    posix_spawn_file_actions_adddup2(&files, from, to);
+  sigset_t none, child_ended;
+  sigemptyset(&none);
+  sigemptyset(&child_ended);
+  sigaddset(&child_ended, SIGCHLD);
+  posix_spawnattr_t signals;
+  posix_spawnattr_init(&signals);
+  posix_spawnattr_setsigmask(&signals, &none);
+  posix_spawnattr_setsigdefault(&signals, &child_ended);
+  posix_spawnattr_setflags(&signals, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, argv[0], &files, &signals, argv.data(), environ);
+  posix_spawnattr_destroy(&signals);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) fail("cannot start a process: {}", std::strerror(error));
+  return child;
+}
+
 void limit_life(pid_t parent, double seconds) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
@@ -35,7 +77,26 @@ void limit_life(pid_t parent, double seconds) {
 
 }  // namespace
 
+void own_process() {
+  is_owned = true;
+  // It may have been left ignored by whatever started us.
+  signal(SIGCHLD, SIG_DFL);
+}
+
+bool owns_process() { return is_owned; }
+
+ForkGuard::ForkGuard() : holds_(!owns_process()) {
+  // Its first call registers a handler, which an older C library does not allow during a fork.
+  runtime::this_cpu();
+  if (holds_) pthread_rwlock_rdlock(&fork_lock);
+}
+
+ForkGuard::~ForkGuard() {
+  if (holds_) pthread_rwlock_unlock(&fork_lock);
+}
+
 void run_forked(const std::function<void()>& function, double seconds) {
+  if (!owns_process()) fail("only Halyard's own programs can run this, since it forks");
   const UnnamedFile log;
   const pid_t parent = getpid(), child = fork();
   if (child < 0) fail("cannot start a process: {}", std::strerror(errno));
@@ -61,22 +122,27 @@ void run_forked(const std::function<void()>& function, double seconds) {
   using enum ChildError::Ending;
   if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
     throw ChildError(timed_out, fmt::format("it took more than {} s", seconds));
-  const std::string printed = log.read().substr(0, 4000);
+  const std::string printed = log.read().substr(0, kMostPrinted);
   if (WIFEXITED(status)) throw ChildError(failed, printed);
   throw ChildError(crashed, printed + (printed.empty() ? "" : " ") + strsignal(WTERMSIG(status)));
 }
 
 void run_program(const std::vector<std::string>& command, const Path& directory) {
-  std::vector<char*> argv;
-  argv.reserve(command.size() + 1);
-  for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
-  argv.push_back(nullptr);
-  within(command[0], [&] {
-    run_forked([&] {
-      if (chdir(directory.c_str()) == 0) execvp(argv[0], argv.data());
-      fail("cannot run it: {}", std::strerror(errno));
-    });
-  });
+  const UnnamedFile log, status;
+  std::vector<std::string> words = {"/bin/sh", "-c", kReportStatus, "sh", absolute(directory)};
+  words.insert(words.end(), command.begin(), command.end());
+  const pid_t child = spawn(words, log.fd, status.fd);
+  // Even where it fails for want of a status, this returns only once the child has ended.
+  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  const std::string code = status.read();
+  if (code == "0\n") return;
+  const char* what = code.empty()                         ? "it was interrupted "
+                     : code == "126\n" || code == "127\n" ? "cannot run it: "
+                                                          : "";
+  throw ChildError(
+      ChildError::Ending::failed,
+      fmt::format("{}: {}{}", command[0], what, trimmed(log.read().substr(0, kMostPrinted))));
 }
 
 void run_jobs(const std::vector<std::function<void()>>& jobs, int threads) {

@@ -95,7 +95,7 @@ class Reader {
     read_list(scanner_, "]",
               [&] { values.push_back(needed(scanner_.number(), scanner_, "a number")); });
     scanner_.expect(")");
-    if (!sizes_.emplace(variable, log_.knob(name, values, scope_)).second)
+    if (!sizes_.emplace(variable, log_.knob(name, values, scope_, true)).second)
       fail("{} is assigned twice", variable);
   }
 

@@ -20,7 +20,10 @@ Expr solve(const Expr& e, const std::string& unknown, const Expr& value) {
     return has(op->a) ? solve(op->a, unknown, value - op->b) : solve(op->b, unknown, value - op->a);
   }
   if (const auto* op = e.as<ir::Mul>(); op != nullptr && has(op->a) != has(op->b)) {
-    return has(op->a) ? solve(op->a, unknown, value / op->b) : solve(op->b, unknown, value / op->a);
+    // With a factor of 0, the axis is empty and any value will do.
+    const Expr& factor = has(op->a) ? op->b : op->a;
+    return solve(has(op->a) ? op->a : op->b, unknown,
+                 ir::is_const(factor) ? value / factor : select(factor == 0, 0, value / factor));
   }
   if (const auto* op = e.as<ir::Sub>(); op != nullptr && !has(op->b)) {
     return solve(op->a, unknown, value + op->b);

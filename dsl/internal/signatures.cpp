@@ -23,7 +23,7 @@ std::vector<std::string> type_names(const Interface& op, int variable) {
   return names;
 }
 
-std::string either(std::vector<std::string> words) {
+std::string one_of(std::vector<std::string> words) {
   const std::string last = words.back();
   words.pop_back();
   return words.empty() ? last : fmt::format("{} or {}", fmt::join(words, ", "), last);
@@ -91,7 +91,7 @@ std::string signature_line(const Interface& op) {
 std::string tensor_notes(const Interface& op, int t) {
   const runtime::TensorSpec& spec = op.signature.tensors[t];
   std::string notes =
-      op.tensors[t].shape + ", " + (spec.type == 0 ? "T" : either(type_names(op, spec.type)));
+      op.tensors[t].shape + ", " + (spec.type == 0 ? "T" : one_of(type_names(op, spec.type)));
   for (const DType dtype : {f32, f16, bf16, f64}) {
     if (spec.type > 0 && op.signature.types[spec.type].under == bit(dtype))
       notes += ", and T unless T is " + name_of(dtype);
@@ -111,7 +111,7 @@ std::string tensor_notes(const Interface& op, int t) {
 }
 
 std::string type_notes(const Interface& op) {
-  return op.uses_type(0) ? "T is " + either(type_names(op, 0)) : "";
+  return op.uses_type(0) ? "T is " + one_of(type_names(op, 0)) : "";
 }
 
 std::string signatures_json(const std::vector<Interface>& ops) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "dsl/internal/numerics.h"
+
 namespace halyard::internal {
 
 std::map<std::string, Expr> Transform::parts() const {
@@ -14,6 +16,17 @@ std::string name_of(Level::Kind kind) {
   constexpr std::array kNames = {"serial",    "parallel",   "gpu_blocks", "gpu_threads",
                                  "gpu_lanes", "vectorized", "unrolled"};
   return kNames[static_cast<int>(kind)];
+}
+
+bool Stage::is_long_sum() const {
+  if (kind != Kind::sum || type != Halide::Float(32) || as_multiply_add(value()) != nullptr)
+    return false;
+  double terms = 1;
+  for (const Level& level : levels) {
+    if (level.reduces && (level.kind == Level::Kind::serial || level.kind == Level::Kind::unrolled))
+      terms *= as_constant(level.extent).value_or(INT32_MAX);
+  }
+  return terms > 2 * kTermsInBlock;
 }
 
 Expr Stage::identity(size_t component) const {
@@ -80,7 +93,14 @@ void Stage::rewrite_prefetches(const std::function<Expr(const Expr&)>& f) {
 
 std::vector<Read> Stage::reads() const {
   std::vector<Read> all;
-  for (const Expr& e : expressions()) std::ranges::move(reads_in(e), std::back_inserter(all));
+  // What only a fallback reads does not bind a schedule.
+  const auto estimate = [](const Expr& node) {
+    const auto sum = as_fallback_sum(node);
+    return sum ? sum->estimate : node;
+  };
+  for (const Expr& e : expressions())
+    std::ranges::move(reads_in(has_fallback_sum(e) ? rewrite(e, estimate) : e),
+                      std::back_inserter(all));
   return all;
 }
 

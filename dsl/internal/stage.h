@@ -101,6 +101,9 @@ struct Stage {
     return kind == Kind::sum || kind == Kind::maximum || kind == Kind::minimum ||
            kind == Kind::fold;
   }
+  // Whether it is a sum of f32 that may have more terms than a block. A product() is left as fast
+  // as it can be.
+  bool is_long_sum() const;
   // How many values it has at each index.
   size_t components() const { return kind == Kind::fold ? writes.size() : 1; }
   const Expr& value() const { return writes[0].value; }

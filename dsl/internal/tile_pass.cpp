@@ -17,7 +17,7 @@ Stmt call(const std::string& function, const Index& arguments = {}) {
   return ir::Evaluate::make(ir::Call::make(Halide::Int(32), function, arguments, ir::Call::Extern));
 }
 
-struct Access {
+struct TileAccess {
   std::string buffer;
   Expr index;
 };
@@ -60,14 +60,14 @@ struct PlainNest {
   }
 
   // The index where all loops but the given ones are at their start.
-  Expr at(const Access& access, std::map<std::string, Expr> given = {}) const {
+  Expr at(const TileAccess& access, std::map<std::string, Expr> given = {}) const {
     for (const std::string& variable : variables) given.emplace(variable, 0);
     return ir::substitute(given, access.index);
   }
 
   std::vector<std::string> variables;
   Index extents;
-  Access stored;
+  TileAccess stored;
   Expr value;
 };
 
@@ -75,7 +75,7 @@ struct PlainNest {
 class TileCall {
  public:
   TileCall(PlainNest nest, int rows) : nest_(std::move(nest)), rows_(rows) {
-    std::vector<Access> operands;
+    std::vector<TileAccess> operands;
     for_each_node(nest_.value, [&](const Expr& node) {
       const auto* load = node.as<ir::Load>();
       if (load != nullptr && load->type.bits() == 16) operands.push_back({load->name, load->index});
@@ -95,7 +95,7 @@ class TileCall {
     const auto varies = [&](const Expr& e) {
       return std::ranges::any_of(outer(), [&](const auto& v) { return ir::expr_uses_var(e, v); });
     };
-    const auto steps_evenly = [&](const Access& access) {
+    const auto steps_evenly = [&](const TileAccess& access) {
       Expr first = narrowed(access.index), steps = 0;
       for (const std::string& v : outer()) {
         first = ir::substitute(v, 0, first);
@@ -142,18 +142,18 @@ class TileCall {
     return {nest_.variables.begin(), nest_.variables.end() - 3};
   }
 
-  Expr step(const Access& access, const std::string& variable) const {
+  Expr step(const TileAccess& access, const std::string& variable) const {
     return gpu::difference(narrowed(nest_.at(access, {{variable, 1}})), narrowed(nest_.at(access)));
   }
 
   // The same in 64 bits, for the call.
-  Expr wide_step(const Access& access, const std::string& variable) const {
+  Expr wide_step(const TileAccess& access, const std::string& variable) const {
     return cast<int64_t>(nest_.at(access, {{variable, 1}})) - cast<int64_t>(nest_.at(access));
   }
 
   void check_layouts() const {
     const Expr i = loop_variable(row_), j = loop_variable(col_), pair = loop_variable(k_);
-    const auto expect = [&](const Access& access, const Expr& k, const Expr& offset,
+    const auto expect = [&](const TileAccess& access, const Expr& k, const Expr& offset,
                             const char* layout) {
       ir::Scope<ir::Interval> ranges;
       ranges.push(row_, {0, rows_ - 1});
@@ -170,7 +170,7 @@ class TileCall {
              "[k / 2][col][k % 2]");
   }
 
-  Expr address(const Access& access, int bytes) const {
+  Expr address(const TileAccess& access, int bytes) const {
     const Expr base =
         Halide::reinterpret<int64_t>(ir::Variable::make(Halide::Handle(), access.buffer));
     return base + (cast<int64_t>(nest_.at(access)) * bytes);
@@ -180,7 +180,7 @@ class TileCall {
   int rows_;
   std::string row_ = nest_.variables.end()[-3], col_ = nest_.variables.end()[-2],
               k_ = nest_.variables.back();
-  Access a_, b_;
+  TileAccess a_, b_;
 };
 
 class CallMatrixUnit : public ir::IRMutator {

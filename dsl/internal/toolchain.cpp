@@ -1,5 +1,6 @@
 #include "dsl/internal/toolchain.h"
 
+#include "dsl/internal/cache.h"
 #include "dsl/internal/embedded.h"
 #include "dsl/internal/process.h"
 #include "dsl/internal/text.h"

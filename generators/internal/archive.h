@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dsl/internal/compiler.h"
+#include "dsl/internal/outputs.h"
 #include "generators/internal/c_writer.h"
 #include "generators/internal/tuned.h"
 
@@ -29,8 +30,8 @@ class Archive {
   // The library can reach this kind of device, even with no kernel for it.
   void add_driver(Backend backend) { backends_.insert(backend); }
 
-  // Throws now if write() could not put this file beside its own.
-  void expect_place_for(const Path& file) const;
+  // Throws now if write() could not write its own files and these.
+  void check_outputs(std::vector<OutputFile> others) const;
 
   // What a model has beside its kernels.
   struct Extras {
@@ -56,6 +57,8 @@ class Archive {
   };
 
   void add(LibraryOperator& op, const Recipe& recipe, const std::shared_ptr<Log>& log);
+  std::vector<OutputFile> own_files(std::string_view header, std::string_view archive,
+                                    std::string_view shared) const;
   std::string function_of(const std::shared_ptr<Log>& log);
 
   ArchiveOptions options_;

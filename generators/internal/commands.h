@@ -37,7 +37,7 @@ struct WorkloadFlags {
 // The flags that say how a model is read and partitioned.
 struct ModelFlags {
   std::string file;
-  std::vector<std::string> backends = {"halyard"}, dims, shapes;
+  std::vector<std::string> backends = {"halyard"}, dims, shapes, settings = {};
 };
 
 struct Row;
@@ -87,6 +87,10 @@ struct CheckCommand {
   std::string manifest;
 };
 
+struct CacheCommand {
+  bool clear = false;
+};
+
 struct BenchCommand {
   WorkloadFlags workloads;
   ScheduleFlags schedule;
@@ -111,6 +115,7 @@ void execute(const GenerateCommand& command);
 void execute(const CompileCommand& command);
 void execute(const RunCommand& command);
 void execute(const CheckCommand& command);
+void execute(const CacheCommand& command);
 void execute(const BenchCommand& command);
 void execute(const TuneCommand& command);
 

@@ -3,6 +3,7 @@
 
 #include "dsl/internal/files.h"
 #include "dsl/internal/log.h"
+#include "dsl/internal/outputs.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/commands.h"
 
@@ -74,7 +75,7 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
 
   std::set<std::pair<std::string, bool>> replaced;
   for (const std::string& file : flags.files) {
-    const std::string text = read_file(file, kMaxScheduleBytes);
+    const std::string text = read_input(file, kMaxScheduleBytes);
     const ScheduleHeader header = read_header(text, file);
     const std::string& op = header.op;
     const int r = index_of(recipes, op);

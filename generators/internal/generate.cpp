@@ -78,6 +78,7 @@ void execute(const GenerateCommand& command) {
   const std::vector<Recipe> recipes = find_recipes(ops, command.schedule);
   const std::vector<Backend> backends = find_backends(command.schedule);
   Archive archive(command.archive);
+  archive.check_outputs({});
   std::vector<Variant> variants;
   for (const std::string& dtype : command.dtypes)
     variants.push_back(parse_variant(dtype, command.variant));

@@ -1,5 +1,6 @@
 // `halyard run`.
 #include "dsl/internal/jit.h"
+#include "dsl/internal/outputs.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/device.h"
@@ -18,7 +19,7 @@ std::map<std::string, Array> read_inputs(const Interface& op, const std::string&
   if (path.empty() && !wanted.empty())
     fail("{} needs an input file, with {}", op.name, fmt::join(wanted, ", "));
   if (path.empty()) return {};
-  const std::string file = read_file(path);
+  const std::string file = read_input(path);
   return within(path, [&] { return parse_safetensors(file, wanted); });
 }
 
@@ -62,6 +63,7 @@ void execute(const RunCommand& command) {
     fail("{} cannot run in place", op.name);
 
   std::map<std::string, Array> arrays = read_inputs(op, command.input);
+  check_writable({{command.output, {}}});
   std::vector<Argument> arguments;
   for (const std::string& setting : command.settings) {
     const auto [name, value] = split_setting(setting);

@@ -10,7 +10,7 @@
 namespace halyard::internal {
 namespace {
 
-using Json = nlohmann::json;
+using HeaderJson = nlohmann::json;
 
 constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr int kMaxDepth = 8;
@@ -47,30 +47,30 @@ size_t bytes_of(DLDataType dtype, const std::vector<int64_t>& shape) {
   return bytes;
 }
 
-Json parse_header(std::string_view text) {
+HeaderJson parse_header(std::string_view text) {
   std::set<std::string> names;
-  const auto guard = [&](int depth, Json::parse_event_t event, const Json& parsed) {
+  const auto guard = [&](int depth, HeaderJson::parse_event_t event, const HeaderJson& parsed) {
     if (depth > kMaxDepth) fail("the header is nested more than {} deep", kMaxDepth);
-    if (depth == 1 && event == Json::parse_event_t::key &&
+    if (depth == 1 && event == HeaderJson::parse_event_t::key &&
         !names.insert(parsed.get<std::string>()).second) {
       fail("the header has {} twice", quote(parsed.get<std::string>()));
     }
     return true;
   };
   try {
-    Json header = Json::parse(text, guard);
+    HeaderJson header = HeaderJson::parse(text, guard);
     if (!header.is_object()) fail("the header is not a JSON object");
     return header;
-  } catch (const Json::parse_error& e) {
+  } catch (const HeaderJson::parse_error& e) {
     fail("the header is not valid JSON, at its byte {}", e.byte);
-  } catch (const Json::exception&) {
+  } catch (const HeaderJson::exception&) {
     fail("the header has a number that is out of range");
   }
 }
 
-std::vector<int64_t> sizes(const Json& entry, const char* key) {
+std::vector<int64_t> sizes(const HeaderJson& entry, const char* key) {
   const auto list = entry.find(key);
-  const auto is_size = [](const Json& n) {
+  const auto is_size = [](const HeaderJson& n) {
     return n.is_number_unsigned() && n.get<uint64_t>() <= INT64_MAX;
   };
   if (list == entry.end() || !list->is_array() ||
@@ -80,26 +80,26 @@ std::vector<int64_t> sizes(const Json& entry, const char* key) {
   return list->get<std::vector<int64_t>>();
 }
 
-struct Entry {
+struct HeaderEntry {
   std::string name, type_name;
   int type;  // -1 if we do not know it, which matters only for a tensor that is wanted
   std::vector<int64_t> shape;
   size_t begin, end;
 };
 
-Entry parse_entry(const std::string& name, const Json& json, size_t data_bytes) {
+HeaderEntry parse_entry(const std::string& name, const HeaderJson& json, size_t data_bytes) {
   if (!json.is_object() || !json.contains("dtype") || !json["dtype"].is_string())
     fail("it has no \"dtype\"");
   const std::vector<int64_t> offsets = sizes(json, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     fail("\"data_offsets\" must be a beginning and an end");
   const std::string type_name = json["dtype"];
-  Entry entry{name,
-              type_name,
-              index_of(kTypes, upper_case(type_name)),
-              sizes(json, "shape"),
-              static_cast<size_t>(offsets[0]),
-              static_cast<size_t>(offsets[1])};
+  HeaderEntry entry{name,
+                    type_name,
+                    index_of(kTypes, upper_case(type_name)),
+                    sizes(json, "shape"),
+                    static_cast<size_t>(offsets[0]),
+                    static_cast<size_t>(offsets[1])};
   if (entry.end > data_bytes) {
     fail("it ends at byte {} of the data, and the file is truncated at {}", entry.end, data_bytes);
   }
@@ -112,10 +112,10 @@ Entry parse_entry(const std::string& name, const Json& json, size_t data_bytes) 
 }
 
 // The tensors must cover the data exactly.
-void check_layout(std::vector<Entry>& entries, size_t data_bytes) {
-  std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
+void check_layout(std::vector<HeaderEntry>& entries, size_t data_bytes) {
+  std::ranges::sort(entries, {}, [](const HeaderEntry& e) { return std::pair(e.begin, e.end); });
   size_t covered = 0;
-  for (const Entry& entry : entries) {
+  for (const HeaderEntry& entry : entries) {
     if (entry.begin < covered) fail("tensor {} overlaps the one before it", quote(entry.name));
     if (entry.begin > covered) fail("there is a gap before tensor {}", quote(entry.name));
     covered = entry.end;
@@ -152,10 +152,10 @@ std::map<std::string, Array> parse_safetensors(std::string_view file,
   }
   if (header_bytes > file.size())
     fail("the file is truncated: its header has {} of {} bytes", file.size(), header_bytes);
-  const Json header = parse_header(file.substr(0, header_bytes));
+  const HeaderJson header = parse_header(file.substr(0, header_bytes));
   const std::string_view data = file.substr(header_bytes);
 
-  std::vector<Entry> entries;
+  std::vector<HeaderEntry> entries;
   for (const auto& item : header.items()) {
     if (item.key() == "__metadata__") continue;
     entries.push_back(within("tensor " + quote(item.key()),
@@ -164,7 +164,7 @@ std::map<std::string, Array> parse_safetensors(std::string_view file,
   check_layout(entries, data.size());
 
   std::map<std::string, Array> arrays;
-  for (const Entry& entry : entries) {
+  for (const HeaderEntry& entry : entries) {
     if (std::ranges::count(wanted, entry.name) == 0) continue;
     if (entry.type < 0)
       fail("tensor {} has the type {}, which no operator takes", entry.name,
@@ -181,7 +181,7 @@ SafetensorsFile::SafetensorsFile(const std::map<std::string, TensorBytes>& tenso
   // Wider types first, so that every tensor is aligned.
   std::vector<std::pair<std::string, TensorBytes>> order(tensors.begin(), tensors.end());
   std::ranges::stable_sort(order, {}, [](const auto& entry) { return -entry.second.dtype.bits; });
-  Json json = Json::object();
+  HeaderJson json = HeaderJson::object();
   if (!metadata.empty()) json["__metadata__"] = metadata;
   size_t offset = 0;
   for (const auto& [name, tensor] : order) {

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "dsl/internal/files.h"
+#include "dsl/internal/outputs.h"
 #include "runtime/api.h"
 
 namespace halyard::internal {

@@ -29,6 +29,23 @@ std::string type_of(const Log& log) {
   return to_text(log.definition().interface, log.definition().variant);
 }
 
+KeyDefaults defaults_of(const Recipe& recipe, const Log& log) {
+  const Interface& op = log.definition().interface;
+  const runtime::Signature& signature = op.signature;
+  const Definition usual = define(op.name, recipe.algorithm, {log.definition().variant.dtype, {}});
+  KeyDefaults defaults{to_text(op, usual.variant), {}};
+  for (const auto& [name, id] : shape_symbols(signature)) {
+    const auto* param = std::ranges::find(signature.params, id, &runtime::ParamSpec::symbol);
+    const double value =
+        param != signature.params.end()
+            ? op.fallback(static_cast<int>(param - signature.params.begin()))
+        : std::ranges::count(signature.tensors, id, &runtime::TensorSpec::present) > 0 ? 0
+                                                                                       : NAN;
+    if (!std::isnan(value)) defaults.shape[name] = static_cast<int64_t>(value);
+  }
+  return defaults;
+}
+
 std::shared_ptr<Log> with_knobs(Recipe recipe, const Log& fallback, const Knobs& knobs) {
   for (const auto& [name, value] : knobs)
     (fallback.target().is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs)[name] = value;
@@ -77,6 +94,7 @@ Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double
   Space space;
   for (Knob knob : fallback->knobs()) {
     std::iter_swap(knob.values.begin(), std::ranges::find(knob.values, knob.chosen));
+    if (fallback->is_idle(knob)) knob.values.resize(1);
     space.knobs.emplace_back(knob.name, knob.values);
   }
   return {row.title(),
@@ -95,7 +113,8 @@ Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double
             } catch (const Error&) {
               return "";
             }
-          }};
+          },
+          defaults_of(recipe, *fallback)};
 }
 
 Winners::Winners(const std::vector<std::string>& files, const std::vector<std::string>& devices) {
@@ -112,35 +131,35 @@ Winners::Winners(const std::vector<std::string>& files, const std::vector<std::s
     fail("no record is of a device like {}; they are of: {}", quote(device),
          fmt::join(known, ", "));
   }
-  waiting_ = winners_of(records);
-  std::erase_if(waiting_, [&](const Record& r) {
+  records_ = std::move(records);
+  std::erase_if(records_, [&](const Record& r) {
     return !devices.empty() &&
            std::ranges::none_of(devices, [&](const auto& d) { return is_of(r, d); });
   });
 }
 
 std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log& fallback) {
-  const auto is_for_another = [&, type = type_of(fallback)](const Record& r) {
-    return r.key.op != recipe.name || r.key.type != type ||
-           r.key.target != fallback.target().name();
-  };
-  std::vector<Record> own;
-  std::ranges::remove_copy_if(waiting_, std::back_inserter(own), is_for_another);
-  std::erase_if(waiting_, std::not_fn(is_for_another));
-  if (own.empty()) return {};
-
-  const std::string definition = fingerprint(fallback);
+  const auto is_of_operator = [&](const Record& r) { return r.key.op == recipe.name; };
+  if (std::ranges::none_of(records_, is_of_operator)) return {};
+  const RecordKey kernel{recipe.name, fingerprint(fallback),    type_of(fallback),
+                         {},          fallback.target().name(), ""};
+  if (!asked_.insert(kernel).second) return {};
+  const std::vector<Record> own = winners_for(records_, kernel, defaults_of(recipe, fallback));
   const auto symbols = shape_symbols(fallback.definition().interface.signature);
   std::vector<Choice> choices;
   std::map<std::map<std::string, int64_t>, const Record*> by_shape;
   for (const Record& r : own) {
     Choice choice{nullptr, {}, r.label};
     try {
-      if (r.key.definition != definition) fail("the algorithm or its default schedule has changed");
       if (!std::ranges::equal(symbols | std::views::keys, r.key.shape | std::views::keys))
         fail("the operator has other dimensions or parameters now");
       choice.log = with_knobs(recipe, fallback, r.knobs);
-      if (fingerprint(*choice.log) != r.schedule || !keeps_order(*choice.log, fallback))
+      for (const auto& [name, value] : r.knobs) {
+        if (index_of(choice.log->knobs(), name) < 0)
+          fail("the schedule has no knob {} now", quote(name));
+      }
+      if ((!r.schedule.empty() && fingerprint(*choice.log) != r.schedule) ||
+          !keeps_order(*choice.log, fallback))
         fail("its knobs give another schedule now");
     } catch (const Error& e) {
       fmt::print(stderr, "{}: warning: the record for {} {} is stale, and is not applied: {}\n",
@@ -162,8 +181,9 @@ std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log&
 
 std::string Winners::summary() const {
   return fmt::format(
-      "tuning records: {} winners applied, {} stale, {} for other operators, types or targets",
-      chosen_, stale_, waiting_.size());
+      "tuning records: {} winners applied, {} stale, {} for other operators, types or targets, or "
+      "tuned again since",
+      chosen_, stale_, winners_of(records_).size() - chosen_ - stale_);
 }
 
 }  // namespace halyard::internal

@@ -1,6 +1,8 @@
 // Where tuning meets the operators: from a row to its candidates, and from records to kernels.
 #pragma once
 
+#include <set>
+
 #include "dsl/internal/catalog.h"
 #include "generators/internal/manifest/rows.h"
 #include "generators/internal/tuner/subject.h"
@@ -28,7 +30,8 @@ class Winners {
   std::string summary() const;
 
  private:
-  std::vector<Record> waiting_;
+  std::vector<Record> records_;
+  std::set<RecordKey> asked_;  // the kernels
   size_t chosen_ = 0, stale_ = 0;
 };
 

@@ -64,6 +64,14 @@ Expr Transform::operator()(const Expr& down, const Expr& across,
               [&](const Expr& j) { return line(down, [&](const Expr& i) { return x(i, j); }); });
 }
 
+Expr WinogradTransforms::tap(const Expr& down, const Expr& across,
+                             const Matrix& transformed) const {
+  const Expr value = to_filter(down, across, transformed);
+  const Expr size = to_filter_error(
+      down, across, [&](const Expr& i, const Expr& j) { return abs(transformed(i, j)); });
+  return select(abs(value) < size * 0x1p-22f, 0, value);
+}
+
 // By Toom and Cook: multiply at some points and at infinity, and interpolate.
 WinogradTransforms winograd_transforms(int m) {
   // These are exact in binary, and their powers are of more alike sizes than those of 1 and 2.
@@ -80,7 +88,18 @@ WinogradTransforms winograd_transforms(int m) {
   image.push_back(vanishing(points, points.size()));
   filter.push_back({0, 0, 1});
   sums.back().back() = 1;
-  return {Transform(image), Transform(filter), Transform(sums)};
+  // The first point gives the first tap, infinity the last, and a point and its negative the
+  // middle.
+  std::vector<Row> taps(3, Row(m + 2));
+  taps[0][0] = 1 / filter[0][0];
+  taps[1][1] = 0.5 / filter[1][1], taps[1][2] = -taps[1][1];
+  taps[2].back() = 1;
+  // The middle one is a difference of sums of all three.
+  std::vector<Row> errors = taps;
+  errors[1][0] = taps[0][0], errors[1].back() = 1;
+  for (Row& row : errors)
+    std::ranges::transform(row, row.begin(), [](double c) { return std::abs(c); });
+  return {Transform(image), Transform(filter), Transform(sums), Transform(taps), Transform(errors)};
 }
 
 }  // namespace halyard::internal

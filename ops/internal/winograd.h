@@ -28,7 +28,14 @@ class Transform {
 };
 
 struct WinogradTransforms {
+  using Matrix = std::function<Expr(const Expr&, const Expr&)>;
+
+  // One tap of a filter, from the filter's transform. It is off by a few roundings, but is 0 where
+  // it was 0.
+  Expr tap(const Expr& down, const Expr& across, const Matrix& transformed) const;
+
   Transform of_image, of_filter, of_sums;
+  Transform to_filter, to_filter_error;
 };
 
 // For an m of 2 or 4.

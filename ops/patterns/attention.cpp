@@ -25,27 +25,31 @@ Pattern attention_pattern() {
   const Pattern masked = either({is("Add", {capped, any("mask")}),
                                  is("Where", {any("hidden"), scalar("fill"), capped}),
                                  is("Where", {any("seen"), capped, scalar("fill")}), capped});
-  const Pattern weights = maybe("Cast", is("Softmax", {maybe("Cast", masked)})).as("weights");
+  const Pattern weights =
+      maybe("Cast", is("Softmax", {maybe("Cast", masked)}).as("softmax")).as("weights");
   const Pattern guarded = is("Where", {is("IsNaN", {any("weights")}), scalar(0), weights});
-  return is("MatMul", {either({guarded, weights}), any("v")});
+  return is("MatMul", {either({guarded.as("guarded"), weights}), any("v")});
 }
 
-// Whether a bias leaves a key no weight, whatever its score.
+// Whether a bias leaves a key no weight, unless the scores are enormous.
 bool hides(double bias, DType dtype) { return bias <= (dtype == f16 ? -65504 : -1e9); }
 
-// Whether every query sees the keys up to its own place plus `shift`, and no others.
-bool is_causal(const Value& mask, int64_t shift) {
+// If the mask has `seen` for the keys up to each query's own place plus `shift`, and one other
+// value for the rest: that value.
+std::optional<double> causal_fill(const Value& mask, double seen, int64_t shift) {
   const Value distinct = unbroadcast(mask);
   const int64_t queries = mask.size(2), keys = mask.size(3);
   if (shift < 0 || distinct.size(2) != queries || distinct.size(3) != keys ||
       !can_fold({distinct}, distinct.count()))
-    return false;
-  for (int64_t i = 0; const double bias : distinct.numbers()) {
-    if (i % keys <= (i / keys % queries) + shift ? bias != 0 : !hides(bias, mask.dtype()))
-      return false;
+    return {};
+  std::optional<double> fill;
+  for (int64_t i = 0; const double value : distinct.numbers()) {
+    const bool is_seen = i % keys <= (i / keys % queries) + shift;
+    if (!is_seen && !fill) fill = value;
+    if (value != (is_seen ? seen : *fill)) return {};
     ++i;
   }
-  return true;
+  return fill != seen ? fill : std::nullopt;
 }
 
 // How many adjacent heads are copies of one.
@@ -81,33 +85,53 @@ struct Attention {
       scale *= number(name + "_times") / number(name + "_over");
     if (m.has("cap")) cap = number("cap"), scale *= cap / number("cap_over");
     m.require(std::isfinite(scale) && scale != 0, fmt::format("its scale is {}", scale));
+    const DType wide = m["softmax"].dtype();
+    m.require(wide == q.dtype() || wide == f32, "it rounds its scores before the softmax");
     find_mask();
   }
 
+  // A bias is added. Where gives a mask that is 1 for the scores that it keeps.
   void find_mask() {
+    replaces = m.has("fill");
     if (m.has("mask")) mask = m["mask"];
-    const double fill = m.has("fill") ? *m["fill"].uniform() : -INFINITY;
-    if (m.has("fill")) {
-      const DType dtype = m["fill"].dtype();
-      m.require(hides(fill, dtype),
-                fmt::format("it masks with {}, which hides nothing for certain", fill));
-      // Where replaces a score. So does adding this much, since the operator's sum saturates.
-      const Value hidden =
-          dtype == f16 || std::isinf(fill) ? m["fill"] : constant(dtype, {}, {-3e38});
-      const Value zero = constant(dtype, {}, {0});
-      mask = m.has("seen") ? compute("Where", {m["seen"], zero, hidden})
-                           : compute("Where", {m["hidden"], hidden, zero});
+    if (replaces) {
+      fill = *m["fill"].uniform();
+      m.require(!std::isnan(fill), "it masks with NaN");
+      const Value condition = unbroadcast(m[m.has("seen") ? "seen" : "hidden"]);
+      const Value one = constant(q.dtype(), {}, {1}), zero = constant(q.dtype(), {}, {0});
+      mask = compute("Where", {condition, m.has("seen") ? one : zero, m.has("seen") ? zero : one});
     }
     if (!mask) return;
     mask = mask->broadcast({q.size(0), q.size(1), q.size(2), k.size(2)});
-    if (is_causal(*mask, 0)) {
-      causal = "top_left";
-    } else if (is_causal(*mask, k.size(2) - q.size(2))) {
-      causal = "bottom_right";
+    const double seen = replaces ? 1 : 0;
+    for (const int64_t shift : {int64_t{0}, k.size(2) - q.size(2)}) {
+      const std::optional<double> rest = causal_fill(*mask, seen, shift);
+      if (!rest || !hides(replaces ? fill : *rest, q.dtype())) continue;
+      causal = shift == 0 ? "top_left" : "bottom_right";
+      if (!replaces) fill = *rest;
+      break;
     }
-    if (causal != "none" || mask->uniform() == 0) mask.reset();
-    m.require(!mask || mask->dtype() != f16 || std::isinf(fill),
-              "it masks with a finite f16, and a query may see no key");
+    if (causal != "none" || mask->uniform() == seen) mask.reset();
+  }
+
+  // Skipping the keys that a causal mask hides changes nothing, so long as no value is NaN or
+  // infinite and no score is large enough to outweigh the mask. This is 1 for each batch entry that
+  // has an element too large to be sure.
+  Value needs_hidden_keys() const {
+    const double depth = static_cast<double>(std::max<int64_t>(q.size(3), 1));
+    const double limit =
+        std::sqrt(std::min(-fill, 1e30) / (4 * depth * std::max(std::abs(scale), 1e-6)));
+    Value total = constant(q.dtype(), {}, {0});
+    for (const auto& [x, bound] : {std::pair(q, limit), {k, limit}, {v, INFINITY}}) {
+      const Value size = compute("Abs", {x.moved(1, 2)}).cast(f32);
+      const Value large = compute("Not", {compute("Less", {size, constant(f32, {}, {bound})})});
+      const Value count = Match::temporary(x.dtype(), {x.size(0)});
+      m.call("reduce_sum",
+             {{"x", copy_of(large.cast(x.dtype())).reshaped({x.size(0), x.count() / x.size(0)})},
+              {"y", count}});
+      total = compute("Add", {total, count});
+    }
+    return compute("Less", {constant(q.dtype(), {}, {0}), total});
   }
 
   // q, k and v must be just those that this layout finds in one tensor.
@@ -148,17 +172,26 @@ struct Attention {
     m.require(q.size(2) > 1, "it has just one token");
   }
 
-  void call() const {
+  // cuDNN has none of the operator's choices about what is not finite.
+  void call(bool cudnn = false) const {
     std::map<std::string, Value> tensors = {{"q", q}, {"k", k}, {"v", v}, {"y", y}};
     for (auto& tensor : tensors) tensor.second = tensor.second.moved(1, 2);
-    if (mask) tensors.emplace("bias", *mask);
-    m.call("attention", tensors, {{"scale", scale}, {"causal", causal}, {"softcap", cap}});
+    if (mask) tensors.emplace(replaces ? "mask" : "bias", *mask);
+    if (causal != "none" && !cudnn) tensors.emplace("read_hidden", needs_hidden_keys());
+    Attributes params = {{"scale", scale},
+                         {"causal", causal},
+                         {"softcap", cap},
+                         {"mask_mode", replaces ? "replace" : "add"},
+                         {"softmax", m.has("guarded") ? "nan_to_zero" : "plain"}};
+    if (fill != -INFINITY) params.emplace("mask_value", fill);
+    m.call("attention", tensors, params);
   }
 
   Match& m;
   Value q, k, v, y;
-  double scale = 1, cap = 0;
+  double scale = 1, cap = 0, fill = -INFINITY;
   std::optional<Value> mask;
+  bool replaces = false;
   std::string causal = "none";
 };
 
@@ -173,7 +206,7 @@ void add_attention(PatternTable& table) {
             const Attention attention(m);
             attention.check_stacked(by_head);
             if (cudnn) attention.check_cudnn();
-            attention.call();
+            attention.call(cudnn);
           });
     }
   }

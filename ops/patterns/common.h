@@ -25,6 +25,12 @@ Value per_channel(Match& m, const std::string& name, const Value& x, int axis);
 // The match is refused unless these have the result's shape.
 void require_full(Match& m, const std::vector<std::string>& names);
 
+// Weights that are not constant must lie as `linear` reads them, or transposing would cost more
+// than fusing saves.
+inline bool is_weight(const Value& w) {
+  return w.rank() == 2 && (w.is_constant() || w.layout().axes[0] == Layout::Axis{{w.size(0), 1}});
+}
+
 // NCHW as NHWC, or OIHW as OHWI. The kernels are fastest in those.
 inline Value channels_last(const Value& x) { return x.moved(1, -1); }
 

@@ -1,4 +1,6 @@
 // A convolution, with its bias or batch norm and its activation.
+#include <cmath>
+
 #include "dsl/internal/text.h"
 #include "ops/patterns/common.h"
 
@@ -8,19 +10,17 @@ namespace {
 // A model in NHWC transposes the result, before or after any of the nodes that follow.
 Pattern seen(const Pattern& value, const std::string& name) { return view_of(value).as(name); }
 
+bool is_finite(const Value& constant) {
+  return std::ranges::all_of(constant.whole().numbers(), [](double n) { return std::isfinite(n); });
+}
+
 class Convolution {
  public:
   Convolution(Match& m, bool nhwc) : m_(m), x(m["x"]), weight(m["weight"]), y(m.result()) {
     m.assume(nhwc == (!x.is_whole() && x.layout().axes[1] == Layout::Axis{{x.size(1), 1}}));
     if (m.has("scale")) m.assume(weight.is_constant() && m["scale"].is_constant());
     if (follow("unbiased")) bias_ = vector("bias", "unbiased");
-    if (follow("unscaled")) {
-      const Value scale = vector("scale", "unscaled");
-      weight = compute("Mul", {weight, scale.reshaped({scale.count(), 1, 1, 1})});
-      follow("scaled");
-      const Value shift = vector("shift", "scaled");
-      bias_ = bias_ ? compute("Add", {compute("Mul", {*bias_, scale}), shift}) : shift;
-    }
+    if (m.has("scale")) fold_norm();
     follow("activated");
     if (transposed_) y = y.moved(-1, 1);
     if (line_) y = y.reshaped({y.size(0), y.size(1), 1, y.size(2)});
@@ -44,10 +44,35 @@ class Convolution {
              {"dilation", node.integers("dilations")},
              {"groups", node.integers("group")},
              {"activation", activation},
-             {"winograd", suits_wide_patches() ? 4 : 2}});
+             {"winograd", !suits_packing()       ? 0
+                          : suits_wide_patches() ? 4
+                                                 : 2}});
   }
 
  private:
+  // (conv + bias - mean) * scale + shift, as other weights and another bias. Each is rounded once.
+  void fold_norm() {
+    const DType dtype = x.dtype();
+    m_.assume(m_.result().dtype() == dtype &&
+              (m_["scale"].dtype() == dtype || m_["scale"].dtype() == f32));
+    follow("unscaled");
+    const Value scale = vector("scale", "unscaled").cast(f32);
+    Value sum = bias_ ? bias_->cast(f32) : constant(f32, scale.shape(), {0});
+    if (m_.has("mean")) sum = compute("Sub", {sum, vector("mean", "unscaled").cast(f32)});
+    follow("scaled");
+    sum = compute("Add", {compute("Mul", {sum, scale}), vector("shift", "scaled").cast(f32)});
+    bias_ = sum.cast(dtype);
+    weight =
+        compute("Mul", {weight.cast(f32), scale.reshaped({scale.count(), 1, 1, 1})}).cast(dtype);
+    m_.require(is_finite(weight) && (!bias_->is_constant() || is_finite(*bias_)),
+               "folding its scale into the weights gives values that are not finite");
+  }
+
+  // Winograd's packed filters cannot tell an infinite weight from a NaN.
+  bool suits_packing() const {
+    return !weight.is_constant() || m_["weight"].size(2) != 3 || is_finite(weight);
+  }
+
   // They take four times the filters' memory, which an image must be large enough to repay.
   bool suits_wide_patches() const {
     const Node& node = m_["conv"].node();
@@ -103,8 +128,11 @@ void check_cudnn(Match& m, bool nhwc, const std::string& activation) {
 void add_convolutions(PatternTable& table) {
   const Pattern conv = is("Conv", {any("x"), any("weight")}).as("conv");
   const Pattern biased = is("Add", {seen(conv, "unbiased"), any("bias")});
-  const Pattern scaled = is("Mul", {seen(either({biased, conv}), "unscaled"), any("scale")});
-  const Pattern affine = either({biased, is("Add", {seen(scaled, "scaled"), any("shift")})});
+  // A batch norm of 16 bits is between casts.
+  const Pattern unscaled = maybe("Cast", seen(either({biased, conv}), "unscaled"));
+  const Pattern scaled = is("Mul", {maybe("Sub", unscaled, {any("mean")}), any("scale")});
+  const Pattern affine =
+      either({biased, maybe("Cast", is("Add", {seen(scaled, "scaled"), any("shift")}))});
 
   for (const bool nhwc : {false, true}) {
     for (const bool has_bias : {false, true}) {

@@ -4,12 +4,6 @@
 namespace halyard::graph::internal {
 namespace {
 
-// Weights that are not constant must lie as `linear` reads them, or transposing would cost more
-// than fusing saves.
-bool is_weight(const Value& w) {
-  return w.rank() == 2 && (w.is_constant() || w.layout().axes[0] == Layout::Axis{{w.size(0), 1}});
-}
-
 void check_linear(Match& m, const std::string& activation) {
   m.assume(is_weight(m["weight"]));
   std::map<std::string, Value> tensors = {

@@ -8,11 +8,13 @@ void call_pool(Match& m, const std::string& op) {
   const Node& node = m.result().node();
   const bool planar = m.is_port(m["x"]) && m["x"].is_whole();
   const auto stored = [&](const Value& image) { return planar ? image : channels_last(image); };
-  m.call(op, {{"x", stored(m["x"])}, {"y", stored(m.result())}},
-         {{"layout", planar ? "NCHW" : "NHWC"},
-          {"kernel", node.integers("kernel_shape")},
-          {"stride", node.integers("strides")},
-          {"padding", node.integers("pads")}});
+  Attributes params = {{"layout", planar ? "NCHW" : "NHWC"},
+                       {"kernel", node.integers("kernel_shape")},
+                       {"stride", node.integers("strides")},
+                       {"padding", node.integers("pads")}};
+  if (node.attributes.contains("divisor"))
+    params.emplace("divisor_override", node.integers("divisor"));
+  m.call(op, {{"x", stored(m["x"])}, {"y", stored(m.result())}}, params);
 }
 
 // These operators drop the axis, and a tensor needs at least one.
@@ -22,13 +24,13 @@ std::map<std::string, Value> reduced(const Match& m) {
   return {{"x", x}, {"y", m.result().reshaped({shape.begin(), shape.end() - 1})}};
 }
 
-void call_mean(Match& m) {
+void call_sum(Match& m, const std::string& op) {
   std::map<std::string, Value> tensors = reduced(m);
   Value& x = tensors.at("x");
   // Over an image, whose channels are stored last.
   const bool is_image = x.rank() == 3 && x.whole().rank() == 4 && !m.is_port(x);
   if (is_image) x = channels_last(x);
-  m.call("mean", tensors, {{"dim", is_image ? 1 : -1}});
+  m.call(op, tensors, {{"dim", is_image ? 1 : -1}});
 }
 
 void call_embedding(Match& m) {
@@ -60,7 +62,8 @@ void add_single_nodes(PatternTable& table) {
     table.add(std::string("halyard.") + op, is(kind, {x}),
               [op](Match& m) { m.call(op, {{"x", m["x"]}, {"y", m.result()}}); });
   table.add("halyard.argmax", is("ArgMax", {x}), [](Match& m) { m.call("argmax", reduced(m)); });
-  table.add("halyard.mean", is("ReduceMean", {x}), call_mean);
+  for (const auto& [kind, op] : {std::pair("ReduceMean", "mean"), {"ReduceSum", "reduce_sum"}})
+    table.add(std::string("halyard.") + op, is(kind, {x}), [op](Match& m) { call_sum(m, op); });
   table.add("halyard.embedding", is("Gather", {any("weight"), any("ids")}), call_embedding);
   table.add("halyard.concat", is("Concat"), store_parts);
 }

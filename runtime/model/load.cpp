@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/model/checksum.h"
 #include "runtime/model/model.h"
 
 namespace halyard::runtime {
@@ -50,9 +51,9 @@ class WeightFile {
     if (fd_ < 0 || fstat(fd_, &status) != 0) return cannot_read();
     if (!S_ISREG(status.st_mode)) return error().add(" is not a file").invalid();
     const int64_t known = std::min<int64_t>(std::ssize(table_.file_header), status.st_size);
-    void* header = nullptr;
-    HALYARD_TRY(view(0, known, header));
-    if (std::memcmp(header, table_.file_header.data(), known) != 0)
+    HALYARD_TRY(allocate_zeros(table_, known, copy_));
+    HALYARD_TRY(read_bytes(0, known, copy_));
+    if (std::memcmp(copy_, table_.file_header.data(), known) != 0)
       return error()
           .add(" is not the file of weights that was written with this library")
           .invalid();
@@ -63,7 +64,25 @@ class WeightFile {
         .invalid();
   }
 
-  halyard_status read(int64_t offset, int64_t bytes, char* to) {
+  halyard_status read(const Buffer& weight, char* to) {
+    HALYARD_TRY(read_bytes(weight.place, weight.bytes, to));
+    if (checksum({to, static_cast<size_t>(weight.bytes)}) == weight.checksum) return HALYARD_OK;
+    return error()
+        .add(" is damaged: its bytes %" PRId64 " to %" PRId64 " are not those that were written",
+             weight.place, weight.place + weight.bytes)
+        .invalid();
+  }
+
+  // Into memory that lasts until the next call.
+  halyard_status view(const Buffer& weight, void*& data) {
+    free(copy_);
+    HALYARD_TRY(allocate_zeros(table_, weight.bytes, copy_));
+    data = copy_;
+    return read(weight, copy_);
+  }
+
+ private:
+  halyard_status read_bytes(int64_t offset, int64_t bytes, char* to) {
     for (int64_t done = 0; done < bytes;) {
       const ssize_t count = pread(fd_, to + done, bytes - done, offset + done);
       if (count == 0) return error().add(" was cut short while it was read").invalid();
@@ -73,15 +92,6 @@ class WeightFile {
     return HALYARD_OK;
   }
 
-  // Into memory that lasts until the next call.
-  halyard_status view(int64_t offset, int64_t bytes, void*& data) {
-    free(copy_);
-    HALYARD_TRY(allocate_zeros(table_, bytes, copy_));
-    data = copy_;
-    return read(offset, bytes, copy_);
-  }
-
- private:
   Message error() const { return Message(table_.name).add("%.300s", path_); }
   halyard_status cannot_read() const {
     const char* why = strerror(errno);
@@ -177,10 +187,9 @@ class Loader {
 
   halyard_status copy_weight(const Buffer& buffer, int64_t offset) {
     if (buffer.bytes == 0) return HALYARD_OK;
-    if (gpu_ == nullptr)
-      return file_.read(buffer.place, buffer.bytes, static_cast<char*>(model_.weights) + offset);
+    if (gpu_ == nullptr) return file_.read(buffer, static_cast<char*>(model_.weights) + offset);
     void* data = nullptr;
-    HALYARD_TRY(file_.view(buffer.place, buffer.bytes, data));
+    HALYARD_TRY(file_.view(buffer, data));
     return gpu_->upload(model_.weights, offset, data, buffer.bytes);
   }
 
@@ -188,7 +197,7 @@ class Loader {
     for (size_t i = 0; i < step.operands.size(); ++i) {
       if (!a.packs(step.operands[i])) continue;
       const Buffer& buffer = table_.buffers[step.operands[i].buffer];
-      HALYARD_TRY(file_.view(buffer.place, buffer.bytes, a.tensors[i].data));
+      HALYARD_TRY(file_.view(buffer, a.tensors[i].data));
       return pack(*step.op, &context_, a.in_order.data(),
                   static_cast<char*>(model_.weights) + model_.packed[s],
                   model_.weight_bytes - model_.packed[s], a.params.data());

@@ -15,6 +15,7 @@ struct Buffer {
   Home home;
   int64_t place;  // which input or output it is, or where it starts in the file of weights
   int64_t bytes;
+  uint64_t checksum = 0;  // of a weight
 };
 
 struct Operand {

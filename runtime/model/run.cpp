@@ -13,7 +13,7 @@ using Home = Buffer::Home;
 
 // Bytes of the caller's. Only OpenCL has more than one root.
 struct Extent {
-  const void* root;
+  Region region;
   uint64_t begin, end;
 };
 
@@ -86,7 +86,7 @@ class Caller {
 
   halyard_status add(const char* title, void* data, uint64_t offset, uint64_t bytes, int alignment,
                      bool written) {
-    Extent& extent = extents_[count_++] = {nullptr, 0, 0};
+    Extent& extent = extents_[count_++] = {};
     if (bytes == 0) return HALYARD_OK;
     if (data == nullptr) return error().add("%s has null data", title).invalid();
     HALYARD_TRY(on_device(table_, context_, [&](Gpu* gpu) -> halyard_status {
@@ -94,7 +94,8 @@ class Caller {
       extent.begin = reinterpret_cast<uintptr_t>(data);
       if (gpu == nullptr) return HALYARD_OK;
       HALYARD_TRY(gpu->locate({title, data, offset, bytes, true, written}, unused));
-      extent.root = gpu->root_of(data, extent.begin);
+      extent.region = gpu->region_of(data);
+      if (extent.region.root != nullptr) extent.begin = extent.region.begin;
       return HALYARD_OK;
     }));
     extent.begin += offset;
@@ -104,7 +105,10 @@ class Caller {
     // The inputs come first.
     for (int i = 0; written && i + 1 < count_; ++i) {
       const Extent& other = extents_[i];
-      if (other.root == extent.root && other.begin < extent.end && extent.begin < other.end)
+      if (extent.region.aliases(other.region))
+        return error().add(kAliasedBuffers, title, table_.titles[i]).invalid();
+      if (other.region.root == extent.region.root && other.begin < extent.end &&
+          extent.begin < other.end)
         return error().add("%s overlaps %s", title, table_.titles[i]).invalid();
     }
     return HALYARD_OK;

@@ -1,5 +1,6 @@
 #include "dsl/graph/internal/formula.h"
 
+#include "dsl/internal/ieee.h"
 #include "dsl/internal/numbers.h"
 #include "dsl/internal/text.h"
 #include "dsl/op.h"
@@ -24,7 +25,9 @@ bool is_number(const Value& value) {
 Shape mentions_in(const Node& node) {
   struct Counter : Halide::Internal::IRVisitor {
     using IRVisitor::visit;
-    void visit(const Halide::Internal::Variable* v) override { ++counts[std::stoi(v->name)]; }
+    void visit(const Halide::Internal::Variable* v) override {
+      if (std::isdigit(v->name[0]) != 0) ++counts[std::stoi(v->name)];  // others are a Let's
+    }
     Shape counts;
   } counter;
   std::vector<Expr> inputs;
@@ -32,7 +35,7 @@ Shape mentions_in(const Node& node) {
     inputs.push_back(Halide::Internal::Variable::make(computed_as(input.dtype()),
                                                       std::to_string(inputs.size())));
   counter.counts.resize(inputs.size());
-  node.pointwise->lower(inputs.data()).accept(&counter);
+  to_ieee(node.pointwise->lower(inputs.data()), Backend::cpu).accept(&counter);
   return counter.counts;
 }
 
@@ -42,7 +45,9 @@ int64_t kind_of(int64_t step) { return step == 0 || step == 1 ? step : 2; }
 }  // namespace
 
 const Pointwise kIdentity = {[](const double* x) { return x[0]; },
-                             [](const Expr* x) { return x[0]; }};
+                             [](const Expr* x) { return x[0]; }, false,
+                             [](const int64_t* x) { return x[0]; }};
+const Pointwise kCast = kIdentity;
 
 void FormulaSize::add(const Node& node, int64_t copies) {
   const Shape mentions = mentions_in(node);
@@ -56,14 +61,8 @@ void FormulaSize::add(const Node& node, int64_t copies) {
 }
 
 bool FormulaSize::absorb(const Node& node) {
-  // One that is broadcast would be computed many times, and only a store rounds.
-  const auto is_wider = [&](const Value& x) {
-    return !is_integer(x.dtype()) &&
-           runtime::bytes_of(x.dtype()) >= runtime::bytes_of(node.dtype) && x.dtype() != node.dtype;
-  };
-  if (count_of(node.shape) != count_ ||
-      (!is_integer(node.dtype) && std::ranges::any_of(node.inputs, is_wider)))
-    return false;
+  // One that is broadcast would be computed many times.
+  if (count_of(node.shape) != count_) return false;
   FormulaSize grown = *this;
   int64_t copies = 0;
   for (const auto& [value, mentions] : reads_) {
@@ -138,7 +137,9 @@ Recipe Formula::recipe(const Shape& steps, int in_place) const {
         value = type.is_float() ? Expr(static_cast<float>(term.number))
                                 : Expr(static_cast<int64_t>(term.number));
       }
-      values.push_back(cast(type, value));
+      value = cast(type, value);
+      const bool rounds = term.function == &kCast && runtime::bytes_of(term.dtype) == 2;
+      values.push_back(rounds ? make_rounding({term.dtype, value}) : value);
     }
     y(row, col) = values.back();
   });

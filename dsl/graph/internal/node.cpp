@@ -11,6 +11,9 @@ namespace {
 
 constexpr int64_t kMostNewElements = int64_t{1} << 26;
 
+std::atomic<uint64_t> last_serial = 0;
+thread_local uint64_t current_origin = 0;
+
 template <size_t kSize>
 void gather(const Value& constant, char* to) {
   constant.layout().for_each_run([&](int64_t position, const Layout::Mode& run) {
@@ -20,8 +23,22 @@ void gather(const Value& constant, char* to) {
   });
 }
 
+Value fold_whole(const Pointwise& function, const Shape& shape, const std::vector<Value>& inputs) {
+  std::vector<Shape> sources;
+  for (const Value& input : inputs) sources.push_back(integers_of(input.broadcast(shape)));
+  Shape result(count_of(shape)), elements(inputs.size());
+  for (size_t i = 0; i < result.size(); ++i) {
+    for (size_t j = 0; j < inputs.size(); ++j) elements[j] = sources[j][i];
+    result[i] = function.fold_whole(elements.data());
+  }
+  return integer_constant(shape, result);
+}
+
 Value fold(const Pointwise& function, DType dtype, const Shape& shape,
            const std::vector<Value>& inputs) {
+  const auto is_whole = [](const Value& x) { return x.dtype() == i64; };
+  if (function.fold_whole != nullptr && dtype == i64 && std::ranges::all_of(inputs, is_whole))
+    return fold_whole(function, shape, inputs);
   std::vector<std::string> sources;
   for (const Value& input : inputs) sources.push_back(bytes_of(input.broadcast(shape)));
   const int64_t count = count_of(shape), size = runtime::bytes_of(dtype);
@@ -44,9 +61,15 @@ Shape Node::integers(const std::string& attribute) const {
   return {numbers.begin(), numbers.end()};
 }
 
+SameOrigin::SameOrigin() : before_(current_origin) {
+  if (current_origin == 0) current_origin = ++last_serial;
+}
+
+SameOrigin::~SameOrigin() { current_origin = before_; }
+
 Value add_node(Node node) {
-  static std::atomic<uint64_t> count = 0;
-  node.serial = ++count;
+  node.serial = ++last_serial;
+  node.origin = current_origin != 0 ? current_origin : node.serial;
   for (const Value& input : node.inputs) node.depth = std::max(node.depth, input.node().depth + 1);
   if (node.depth > kMostDepth) fail("the graph is more than {} nodes deep", kMostDepth);
   Layout layout = Layout::dense(node.shape);
@@ -89,6 +112,19 @@ std::string bytes_of(const Value& constant) {
   std::string bytes(constant.count() * size, '\0');
   (size == 2 ? gather<2> : size == 4 ? gather<4> : gather<8>)(constant, bytes.data());
   return bytes;
+}
+
+Shape integers_of(const Value& constant) {
+  const std::string bytes = bytes_of(constant);
+  Shape integers(constant.count());
+  std::ranges::copy(bytes, reinterpret_cast<char*>(integers.data()));
+  return integers;
+}
+
+Value integer_constant(const Shape& shape, const Shape& integers) {
+  const auto* bytes = reinterpret_cast<const char*>(integers.data());
+  return graph::constant_from_bytes(i64, shape,
+                                    {bytes, bytes + (integers.size() * sizeof(int64_t))});
 }
 
 Value unbroadcast(const Value& value) {

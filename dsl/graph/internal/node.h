@@ -16,10 +16,14 @@ struct Pointwise {
   double (*fold)(const double*);
   Halide::Expr (*lower)(const Halide::Expr*);
   bool commutes = false;
+  // In place of `fold` where the inputs and the result are whole numbers, which a double may not
+  // hold.
+  int64_t (*fold_whole)(const int64_t*) = nullptr;
 };
-extern const Pointwise kIdentity;
+// A cast rounds to its type, even in the middle of a generated kernel.
+extern const Pointwise kIdentity, kCast;
 
-inline const std::string kInput = "Input", kConstant = "Constant";
+inline const std::string kInput = "Input", kConstant = "Constant", kTemporary = "Temporary";
 
 // It has one output, which is dense. Only its name ever changes.
 struct Node {
@@ -33,6 +37,7 @@ struct Node {
 
   std::string name = {};
   uint64_t serial = 0;  // larger than those of its inputs
+  uint64_t origin = 0;  // the same for the nodes that spell out one of ONNX's operators
   int depth = 0;
 
   bool is_source() const { return kind == kInput || kind == kConstant; }
@@ -48,6 +53,17 @@ using Nodes = std::set<const Node*, BySerial>;
 constexpr int kMostDepth = 10000;
 
 Value add_node(Node node);
+// While the outermost of these lives, the nodes that this thread makes have one origin.
+class SameOrigin {
+ public:
+  SameOrigin();
+  ~SameOrigin();
+  SameOrigin(const SameOrigin&) = delete;
+  SameOrigin& operator=(const SameOrigin&) = delete;
+
+ private:
+  uint64_t before_;
+};
 // The inputs broadcast to each other. Constants are folded.
 Value add_pointwise(const std::string& kind, const Pointwise& function, DType dtype,
                     const std::vector<Value>& inputs);
@@ -60,6 +76,9 @@ Value copy_of(const Value& value);
 bool can_fold(const std::vector<Value>& inputs, int64_t count);
 // A constant's elements, in order.
 std::string bytes_of(const Value& constant);
+// Those of a constant of i64, and such a constant.
+Shape integers_of(const Value& constant);
+Value integer_constant(const Shape& shape, const Shape& integers);
 // With one element along each axis on which it only repeats itself.
 Value unbroadcast(const Value& value);
 Shape broadcast_shape(const Shape& a, const Shape& b);

@@ -46,6 +46,7 @@ bool is_defined(const std::string& kind) { return definitions().contains(kind); 
 
 std::vector<Value> Operation::expand(const std::string& kind) {
   if (!is_defined(kind)) fail("this operator is not supported");
+  const SameOrigin origin;
   const Value first = definitions().at(kind)(*this);
   more.insert(more.begin(), first);
   for (const auto& attribute : attributes_) {
@@ -103,6 +104,10 @@ Shape Operation::integers(const std::string& name, size_t input,
     fail("{} depends on the graph's inputs, and shapes must be static", name);
   if (list.count() > kLongestList) fail("{} has {} elements", name, list.count());
   return whole_numbers(name, list.numbers());
+}
+
+Shape Operation::exact_integers(const std::string& name) {
+  return find(name).integers.empty() ? integers(name) : find(name).integers;
 }
 
 std::string Operation::text(const std::string& name, const std::string& fallback) {

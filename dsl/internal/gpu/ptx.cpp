@@ -13,7 +13,7 @@ namespace {
 using Halide::cast;
 using Halide::reinterpret;
 
-const std::string kMultiplyWide = "halyard_multiply_wide", kLess = "halyard_less";
+const std::string kMultiplyWide = "halyard_multiply_wide", kCompare = "halyard_compare_";
 
 // {0} is the result, and the arguments follow.
 const std::map<std::string, std::string>& instructions() {
@@ -28,7 +28,10 @@ const std::map<std::string, std::string>& instructions() {
       // It finds this only where the operands are widened beside the product.
       {kMultiplyWide, "mul.wide.s32 {0}, {1}, {2};"},
       // It would turn a comparison and a choice into a maximum, which drops a NaN.
-      {kLess, "{{ .reg .pred p; setp.lt.f32 p, {1}, {2}; selp.u32 {0}, 1, 0, p; }}"},
+      {kCompare + "lt32", "{{ .reg .pred p; setp.lt.f32 p, {1}, {2}; selp.u32 {0}, 1, 0, p; }}"},
+      {kCompare + "eq32", "{{ .reg .pred p; setp.eq.f32 p, {1}, {2}; selp.u32 {0}, 1, 0, p; }}"},
+      {kCompare + "lt64", "{{ .reg .pred p; setp.lt.f64 p, {1}, {2}; selp.u32 {0}, 1, 0, p; }}"},
+      {kCompare + "eq64", "{{ .reg .pred p; setp.eq.f64 p, {1}, {2}; selp.u32 {0}, 1, 0, p; }}"},
       // Halide takes shared memory to start at 0, where newer GPUs keep data of their own.
       {kSharedBase, "mov.u32 {0}, halyard_shared;"}};
   return kInstructions;
@@ -53,8 +56,9 @@ std::string inline_call(const std::string& block) {
         block.find(fmt::format("param{};", i - 1)) == std::string::npos)
       continue;
     // A constant may be spelt for another type than the instruction takes.
-    constants += fmt::format(".reg .b32 k{0}; mov.b32 k{0}, {1}; ", i,
-                             operands[i].empty() ? "0" : operands[i]);
+    constants += fmt::format(".reg .b{2} k{0}; mov.b{2} k{0}, {1}; ", i,
+                             operands[i].empty() ? "0" : operands[i],
+                             instruction->first.ends_with("64") ? 64 : 32);
     operands[i] = fmt::format("k{}", i);
   }
   const std::string text =
@@ -82,12 +86,20 @@ Expr to_ptx(const Expr& e) {
     return call(op->type, single ? "llvm.nvvm.div.rn.f" : "llvm.nvvm.div.rn.d", a);
   if (as_multiply_add(e) != nullptr)
     return call(op->type, single ? "llvm.nvvm.fma.rn.f" : "llvm.nvvm.fma.rn.d", a);
-  if (op->is_intrinsic(ir::Call::strict_lt) && a[0].type().bits() == 32)
-    return call(Halide::UInt(32), kLess, a) != 0;
+  if (op->is_intrinsic({ir::Call::strict_lt, ir::Call::strict_eq})) {
+    const char* test = op->is_intrinsic(ir::Call::strict_lt) ? "lt" : "eq";
+    return call(Halide::UInt(32), fmt::format("{}{}{}", kCompare, test, a[0].type().bits()), a) !=
+           0;
+  }
   if (op->name == "sqrt_f32") return call(op->type, "llvm.nvvm.sqrt.rn.f", a);
-  if (op->name.starts_with("is_nan_")) {
+  for (const std::string_view test : {"is_nan_", "is_inf_", "is_finite_"}) {
+    if (!op->name.starts_with(test)) continue;
     const Halide::Type bits = Halide::Int(a[0].type().bits());
-    return (reinterpret(bits, a[0]) & bits.max()) > reinterpret(bits, a[0].type().max());
+    const Expr size = reinterpret(bits, a[0]) & bits.max(),
+               infinity = reinterpret(bits, a[0].type().max());
+    return test == "is_nan_"   ? size > infinity
+           : test == "is_inf_" ? size == infinity
+                               : size < infinity;
   }
   if (op->name.starts_with(kWiden))
     return call(op->type, fmt::format("{}_{}", op->name, as_constant(a[1]).value_or(0)), {a[0]});
@@ -118,6 +130,8 @@ std::string finish_ptx(const std::string& text, const std::vector<Entry>& entrie
     if (line.starts_with(".address_size"))
       result += ".extern .shared .align 16 .b8 halyard_shared[];\n";
   }
+  // Halide asks NVIDIA's library for the functions that flush subnormals.
+  replace_all(result, ".ftz.f32", ".f32");
   // So that the compiler leaves a block enough registers. On the slower paths it should also take
   // them, rather than spill to fit one more block.
   for (const Entry& entry : entries) {

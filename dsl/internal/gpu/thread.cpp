@@ -5,10 +5,14 @@
 #include "dsl/internal/gpu/fold.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "dsl/internal/gpu/values.h"
+#include "dsl/internal/numerics.h"
 #include "dsl/internal/text.h"
 
 namespace halyard::internal::gpu {
 namespace {
+
+// A long sum takes twice the registers, so a thread may have only one vector of them.
+constexpr int kMostLongSums = 8;
 
 // How much an entry assumes.
 enum class Path : uint8_t {
@@ -139,6 +143,9 @@ class Thread {
         for (const Stage& other : nest_.stages) {
           if (other.with == here) run(other, depth + 1, inside);
         }
+        if (const auto sum = long_sums_.find(stage.name);
+            sum != long_sums_.end() && sum->second.depth == depth)
+          count_terms(stage, sum->second);
       });
     }
     for (const Stage* member : starting) end_reduction(*member, at);
@@ -271,11 +278,62 @@ class Thread {
     const std::string& array = accumulators_[stage.name] = code_.allocate(stage.type, count);
     for (int i = 0; const Expr& identity : identities(count))
       code_.add(store(array, i++, identity));
+    if (stage.is_long_sum() && count <= kMostLongSums) begin_long_sum(stage, count);
+  }
+
+  // As sum_in_blocks() does on a CPU.
+
+  struct LongSum {
+    std::string high, count;
+    int size;
+    size_t depth;  // of the innermost serial loop that reduces
+    int period;    // in iterations of that
+  };
+
+  void begin_long_sum(const Stage& stage, int size) {
+    const std::vector<LoopLayout>& loops = layout_.of(stage).loops;
+    int terms = 1;
+    for (size_t depth = loops.size(); depth-- > 0;) {
+      const LoopLayout& loop = loops[depth];
+      if (!loop.reduces || loop.is_threads()) continue;
+      if (loop.kind != Level::Kind::serial) {
+        terms *= as_constant(loop.extent).value_or(1);
+        continue;
+      }
+      if (is_single_round(loop) || nest_.group(stage).size() > 1) return;
+      const LongSum& sum = long_sums_[stage.name] = {code_.allocate(stage.type, size),
+                                                     code_.allocate(Halide::Int(32), 1), size,
+                                                     depth, std::max(kTermsInBlock / terms, 1)};
+      for (int i = 0; i < size; ++i) code_.add(store(sum.high, i, ir::make_zero(stage.type)));
+      return code_.add(store(sum.count, 0, 0));
+    }
+  }
+
+  void count_terms(const Stage& stage, const LongSum& sum) {
+    const std::string& low = accumulators_.at(stage.name);
+    const Expr count = code_.bind(load(Halide::Int(32), sum.count, 0) + 1);
+    const Expr is_full = count == sum.period;
+    code_.add(store(sum.count, 0, select(is_full, 0, count)));
+    std::vector<Guarded> carries;
+    for (int i = 0; i < sum.size; ++i) {
+      const auto [high, error] =
+          two_sum(code_.bind(load(stage.type, sum.high, i)), code_.bind(load(stage.type, low, i)));
+      carries.insert(carries.end(),
+                     {{is_full, store(sum.high, i, high)}, {is_full, store(low, i, error)}});
+    }
+    code_.add(carries);
+  }
+
+  void end_long_sum(const Stage& stage, const std::string& low) {
+    const auto sum = long_sums_.extract(stage.name);
+    for (int i = 0; !sum.empty() && i < sum.mapped().size; ++i)
+      code_.add(store(low, i, load(stage.type, low, i) + load(stage.type, sum.mapped().high, i)));
   }
 
   void end_reduction(const Stage& stage, const Cursor& at) {
     const auto array = accumulators_.extract(stage.name);
     if (array.empty()) return;
+    end_long_sum(stage, array.mapped());
     const StageLayout& own = layout_.of(stage);
     for_each_sum(stage, own.first_reduction(), at, [&](const std::vector<Point>& points) {
       Index sums;
@@ -298,6 +356,7 @@ class Thread {
   GlobalMemory memory_;
   Values values_;
   std::map<std::string, std::string> accumulators_;  // by stage
+  std::map<std::string, LongSum> long_sums_;         // by stage
   int shared_writes_ = 0;
 };
 

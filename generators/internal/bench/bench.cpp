@@ -1,4 +1,5 @@
 // `halyard bench`.
+#include "dsl/internal/outputs.h"
 #include "generators/internal/bench/report.h"
 #include "generators/internal/commands.h"
 
@@ -59,9 +60,14 @@ void measure_all(const BenchCommand& command, const std::vector<Row>& rows, Repo
     subject.key.device = report.device.name;
   }
   report_stale(subjects, records);
-  const std::vector<Record> winners = winners_of(records);
+  std::vector<Record> winners;
+  for (const Subject& s : subjects) {
+    for (const Record& r : winners_for(records, s.key, s.defaults)) {
+      if (r.key == s.key) winners.push_back(r);
+    }
+  }
   const auto is_of_another = [&](const Record& r) { return r.key.device != report.device.name; };
-  if (const auto others = std::ranges::count_if(winners, is_of_another); others > 0)
+  if (const auto others = std::ranges::count_if(winners_of(records), is_of_another); others > 0)
     fmt::print(stderr, "{} winners are left out, as they are not of {}\n", others,
                quote(report.device.name));
   say("Compiling what is not in the cache");
@@ -106,11 +112,15 @@ std::string text_of(const Report& report, bool list) {
 void execute(const BenchCommand& command) {
   const std::vector<Row> rows = find_rows(command.workloads);
   // Before the minutes that measuring may take.
-  for (const std::string& path : {command.json, command.html}) {
-    if (!path.empty() && path != "-") check_writable(path);
-  }
+  for (const std::string& file : command.records) note_input(file);
+  for (const std::string& file : command.schedule.files) note_input(file);
   if (!command.json.empty() && command.json == command.html)
     fail("--json and --html name the same file");
+  std::vector<OutputFile> files;
+  for (const std::string& path : {command.json, command.html}) {
+    if (!path.empty() && path != "-") files.push_back({path, {}});
+  }
+  check_writable(files);
 
   Report report{};
   if (command.list) {

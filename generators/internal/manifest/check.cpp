@@ -1,6 +1,7 @@
 // `halyard check`, and the rows that `bench` and `tune` take from a manifest.
 #include <fnmatch.h>
 
+#include "dsl/internal/outputs.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/manifest/rows.h"
 
@@ -10,11 +11,12 @@ namespace {
 struct Loaded {
   explicit Loaded(const std::string& given)
       : path(given.empty() ? "Halyard's manifest" : given),
+        text(given.empty() ? built_in_manifest() : read_input(path, kMaxManifestBytes)),
         faults(path),
-        manifest(parse_manifest(
-            given.empty() ? built_in_manifest() : read_file(path, kMaxManifestBytes), faults)) {}
+        manifest(parse_manifest(text, faults)) {}
 
-  bool is_halyards() const { return lower_case(manifest.project) == "halyard"; }
+  // A copy of it, changed or from another release, need not have all that is built in now.
+  bool is_halyards() const { return text == built_in_manifest(); }
 
   // Notes every fault of the entry. Its signature is kept only if it fits the operator's.
   std::optional<Interface> find(Entry& entry) {
@@ -49,12 +51,15 @@ struct Loaded {
   }
 
   Path path;
+  std::string text;
   Faults faults;
   Manifest manifest;
 };
 
 void check_sources(Loaded& loaded) {
-  const bool own = !loaded.manifest.project.empty();
+  // Where a copy of Halyard's manifest is kept, its sources are not.
+  const std::string project = lower_case(loaded.manifest.project);
+  const bool own = loaded.is_halyards() || (!project.empty() && project != "halyard");
   std::vector<Path> roots = {absolute(loaded.path).lexically_normal().parent_path()};
   roots.push_back(roots[0].parent_path());
   for (const Entry& entry : loaded.manifest.entries) {

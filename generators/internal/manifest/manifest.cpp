@@ -184,6 +184,22 @@ Entry read_entry(const Field& field) {
   return e;
 }
 
+// TileOPs has since dropped `ops`, and has given its entries other keys and forms.
+bool has_newer_schema(const Field& root) {
+  const auto has = [](const Field& field, std::string_view key) {
+    return field.is_mapping() && std::ranges::any_of(field.members(), [&](const Field& member) {
+             return lower_case(member.name) == key;
+           });
+  };
+  const auto is_newer_entry = [&](const Field& entry) {
+    return has(entry, "ref_api") || (has(entry, "status") && has(entry, "signature"));
+  };
+  return std::ranges::any_of(root.members(), [&](const Field& member) {
+    if (lower_case(member.name) != "ops") return has(member, "signature");
+    return member.is_mapping() && std::ranges::any_of(member.members(), is_newer_entry);
+  });
+}
+
 void read_document(std::string_view bytes, Faults& faults,
                    const std::function<void(const Field&)>& read) {
   if (bytes.size() > kMaxManifestBytes)
@@ -235,6 +251,13 @@ Manifest parse_manifest(std::string_view bytes, Faults& faults) {
     for (const Field& member : root.members()) {
       if (lower_case(member.name) == "version" && parse_int("version", member.text()) != kVersion)
         return member.fault(fmt::format("this release reads version {}", kVersion));
+    }
+    if (has_newer_schema(root)) {
+      return faults.add(1,
+                        "this is TileOPs' newer schema, which Halyard does not read. It reads "
+                        "the first one, in which the entries are under `ops`, and tensors and "
+                        "parameters are lists: "
+                        "see docs/manifest.md");
     }
     root.read({{"version", [](const Field&) {}, kOptional},
                {"project", [&](const Field& f) { manifest.project = f.text(); }, kOptional},

@@ -7,21 +7,22 @@
 namespace halyard::internal {
 namespace {
 
-using Kind = Expression::Kind;
 using Words = std::initializer_list<std::string_view>;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 template <class... Operands>
-Expression node(Kind kind, std::vector<std::string> words, Operands... operands) {
+Expression node(Expression::Kind kind, std::vector<std::string> words, Operands... operands) {
   Expression made{kind, std::move(words)};
   (made.operands.push_back(std::move(operands)), ...);
   return made;
 }
 
-Expression constant(Value value) { return {Kind::constant, {}, {}, std::move(value)}; }
+Expression constant(Value value) { return {Expression::Kind::constant, {}, {}, std::move(value)}; }
 
 class Parser {
+  using Kind = Expression::Kind;
+
  public:
   explicit Parser(std::string_view text) : scanner_(text) {}
 

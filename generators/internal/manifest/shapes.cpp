@@ -5,11 +5,9 @@
 namespace halyard::internal {
 namespace {
 
-using Kind = Expression::Kind;
-
 // The branch that the parameters pick.
 const Expression& chosen(const Expression* pattern, const Scope& scope) {
-  while (pattern->kind == Kind::conditional)
+  while (pattern->kind == Expression::Kind::conditional)
     pattern = &pattern->operands[pattern->operands[1].evaluate(scope).truth() ? 0 : 2];
   return *pattern;
 }
@@ -17,8 +15,9 @@ const Expression& chosen(const Expression* pattern, const Scope& scope) {
 // The axes that `...` stands for, if the pattern has it and the shape has enough.
 std::optional<Extents> rest_of(const Expression& pattern, const Extents& shape) {
   const auto& items = pattern.operands;
-  const auto dots = std::ranges::find(items, Kind::ellipsis, &Expression::kind);
-  if (pattern.kind != Kind::sequence || dots == items.end() || shape.size() + 1 < items.size())
+  const auto dots = std::ranges::find(items, Expression::Kind::ellipsis, &Expression::kind);
+  if (pattern.kind != Expression::Kind::sequence || dots == items.end() ||
+      shape.size() + 1 < items.size())
     return {};
   return Extents(shape.begin() + (dots - items.begin()), shape.end() - (items.end() - dots - 1));
 }
@@ -29,16 +28,16 @@ void ShapeScope::bind(const std::string& tensor, const Extents& shape, const Exp
   scope[tensor] = Value::of(Value::Kind::tensor, shape);
   if (pattern == nullptr) return;
   const Expression& list = chosen(pattern, scope);
-  if (list.kind != Kind::sequence) return;
-  if (std::ranges::count(list.operands, Kind::ellipsis, &Expression::kind) > 1)
+  if (list.kind != Expression::Kind::sequence) return;
+  if (std::ranges::count(list.operands, Expression::Kind::ellipsis, &Expression::kind) > 1)
     fail("a shape has at most one ...");
   const std::optional<Extents> rest = rest_of(list, shape);
   if (!rest && shape.size() != list.operands.size())
     fail("it has {} axes, and its shape is [{}]", list.operands.size(), fmt::join(shape, ", "));
   if (!first_rest_) first_rest_ = rest;
   for (size_t axis = 0; const Expression& item : list.operands) {
-    if (item.kind == Kind::name) scope.try_emplace(item.words[0], shape[axis]);
-    axis += item.kind == Kind::ellipsis ? rest->size() : 1;
+    if (item.kind == Expression::Kind::name) scope.try_emplace(item.words[0], shape[axis]);
+    axis += item.kind == Expression::Kind::ellipsis ? rest->size() : 1;
   }
 }
 
@@ -52,13 +51,13 @@ Extents ShapeScope::extents_of(const Expression& pattern,
       fail("{} is not an extent", value.text());
     extents.push_back(static_cast<int64_t>(number));
   };
-  if (pattern.kind != Kind::sequence) {
+  if (pattern.kind != Expression::Kind::sequence) {
     const Value whole = pattern.evaluate(scope);
     std::ranges::for_each(whole.items(), add);
     return extents;
   }
   for (const Expression& item : pattern.operands) {
-    if (item.kind == Kind::ellipsis && rest) {
+    if (item.kind == Expression::Kind::ellipsis && rest) {
       extents.insert(extents.end(), rest->begin(), rest->end());
     } else {
       add(item.evaluate(scope));

@@ -35,7 +35,9 @@ std::string build(const Cut& cut, const ArchiveOptions& options, const std::stri
   if (backend != Backend::cpu && !options.isas.empty())
     fail("--isa is for the CPU, which --target leaves out");
   Archive archive(options);
-  if (!drawing.empty()) archive.expect_place_for(drawing);
+  const Path weights_path = Path(options.directory) / (options.name + ".safetensors");
+  archive.check_outputs({{weights_path, {}, is_weights_file}});
+  if (!drawing.empty()) archive.check_outputs({{weights_path, {}}, {drawing, {}}});
   const VendorLibrary* vendor = find_vendor(cut, backend, archive.cpus[0].arch);
   ModelTables model(cut, backend, vendor != nullptr ? vendor->name : "");
   archive.add_driver(backend);
@@ -47,7 +49,8 @@ std::string build(const Cut& cut, const ArchiveOptions& options, const std::stri
   const LibraryText text = write_model_api(options.name, model, weights.file(), vendor);
 
   Archive::Extras extras{true};
-  extras.files = {weights.file().at(Path(options.directory) / (options.name + ".safetensors"))};
+  extras.files = {weights.file().at(weights_path)};
+  extras.files[0].is_ours = is_weights_file;
   if (vendor != nullptr) {
     extras.object = vendor->object;
     for (const std::string& directory : vendor->directories)
@@ -99,7 +102,14 @@ Partition partition_model(const ModelFlags& flags) {
   std::vector<std::string> backends;
   for (const std::string& name : flags.backends) backends.push_back(lower_case(trimmed(name)));
   if (backends == std::vector<std::string>{"none"}) backends.clear();
-  return partition(read_onnx(flags.file, options), backends);
+  Partition groups = partition(read_onnx(flags.file, options), backends);
+  for (const std::string& flag : flags.settings) {
+    const auto [name, value] = split_setting(flag);
+    const size_t dot = name.find('.');
+    if (dot == std::string::npos) fail("{} is not OP.NAME=VALUE", quote(flag));
+    groups = groups.with(name.substr(0, dot), name.substr(dot + 1), value);
+  }
+  return groups;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <list>
 #include <ranges>
 
+#include "dsl/internal/log.h"
 #include "dsl/internal/text.h"
 
 namespace halyard::graph::internal {
@@ -40,6 +41,21 @@ std::string scratch_text(const std::optional<size_t>& bytes) {
   return bytes ? fmt::format("scratch {} bytes", *bytes) : "scratch known on loading";
 }
 
+// ", path winograd_4": the algorithm that a group's last call takes, if its operator has several.
+std::string path_text(const ModelTables& model, size_t group, const Target& target) {
+  const auto& steps = model.lowered.steps;
+  const auto last = std::ranges::find(steps.rbegin(), steps.rend(), group, &Lowered::Step::group);
+  if (last == steps.rend() || last->offloaded || last->recipe.name == kPointwiseName) return "";
+  const ModelTables::Step& step = model.steps[steps.rend() - last - 1];
+  const Interface& op = model.ops[step.op].library.interface;
+  const int paths = index_of(op.selectors, kPathName);
+  if (paths < 0) return "";
+  const Variant variant =
+      last->recipe.scheduled(variant_of(op, step.key), target)->definition().variant;
+  return ", path " +
+         (variant.falls_back ? op.selectors[paths].values.back() : variant.settings.at(kPathName));
+}
+
 // Inside the quotes of a label.
 std::string dot_text(std::string text) {
   replace_all(text, "\\", "\\\\");
@@ -51,7 +67,11 @@ std::string dot_text(std::string text) {
 }  // namespace
 
 Footprint::Footprint(const ModelTables& model, const Archive& archive)
-    : scratch(model.cut.groups.size() + 1, 0) {
+    : scratch(model.cut.groups.size() + 1, 0), target(archive.cpus[0]) {
+  for (const Target& cpu : archive.cpus) {
+    if (cpu.isa > target.isa && cpu.isa <= host_target().isa) target = cpu;
+  }
+  if (model.backend != Backend::cpu) target = gpu_target(target.arch, model.backend);
   const bool can_ask = archive.cpus[0].arch == host_arch();
   const Lowered& lowered = model.lowered;
   std::list<LoadedOperator> loaded;
@@ -100,9 +120,9 @@ std::string explain(const ModelTables& model, const Footprint& footprint) {
     for (const Node* node : group.nodes) names.push_back(cut.names.at(node));
     const Node& result = **group.nodes.rbegin();
     const auto calls = std::ranges::count(model.lowered.steps, g, &Lowered::Step::group);
-    text += fmt::format("{}: {} -> {}{}; {} call{}, {}\n", group.pattern, fmt::join(names, ", "),
+    text += fmt::format("{}: {} -> {}{}; {} call{}{}, {}\n", group.pattern, fmt::join(names, ", "),
                         name_of(result.dtype), to_text(result.shape), calls, calls == 1 ? "" : "s",
-                        scratch_text(footprint.scratch[g]));
+                        path_text(model, g, footprint.target), scratch_text(footprint.scratch[g]));
   }
   for (const Refusal& r : cut.refusals)
     text += fmt::format("refused {} at {}: {}\n", r.pattern, r.node, r.reason);

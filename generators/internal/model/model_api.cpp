@@ -95,8 +95,8 @@ class Writer : public CWriter {
     for (const auto& port : model_.cut.graph.outputs())
       titles.push_back(c_string("output " + quote(port.name)));
     for (const runtime::Buffer& b : model_.lowered.buffers)
-      buffers.push_back(fmt::format("{{rt::Buffer::Home({}), {}, {}}}", static_cast<int>(b.home),
-                                    b.place, b.bytes));
+      buffers.push_back(fmt::format("{{rt::Buffer::Home({}), {}, {}, {}U}}",
+                                    static_cast<int>(b.home), b.place, b.bytes, b.checksum));
     const std::string open = vendor != nullptr ? "halyard_open_" + vendor->name : "nullptr";
     if (vendor != nullptr)
       text_.source += fmt::format("extern \"C\" halyard_status {}(rt::Vendor*&);\n", open);

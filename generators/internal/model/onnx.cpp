@@ -5,6 +5,7 @@
 
 #include "dsl/graph/internal/operation.h"
 #include "dsl/internal/numbers.h"
+#include "dsl/internal/outputs.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/model/onnx_tensor.h"
 
@@ -64,6 +65,7 @@ class Reader {
         within("initializer " + quote(tensor.name()), [&] { return take_constant(tensor, path_); });
     spare_bytes_ += 8 * std::ssize(value.node().data);
     define(tensor.name(), value.named(tensor.name()));
+    types_[tensor.name()] = tensor.data_type();
   }
 
   void read_inputs(const onnx::GraphProto& source) {
@@ -103,6 +105,7 @@ class Reader {
                                 ? options_.shapes.at(info->name())
                                 : *shape_of(*info);
         value = graph.input(info->name(), port_type(tensor_type(*info).elem_type()), shape);
+        types_[info->name()] = tensor_type(*info).elem_type();
       } catch (const Error& e) {
         faults_.push_back(fmt::format("\n  input {}: {}", quote(info->name()), e.what()));
       }
@@ -180,7 +183,7 @@ class Reader {
   }
 
   // None, if an input is the result of a node that has failed.
-  std::vector<Value> expand(onnx::NodeProto& node) const {
+  std::vector<Value> expand(onnx::NodeProto& node) {
     if (!is_standard(node.domain()) || !is_defined(node.op_type()))
       fail("this operator is not supported");
     if (opset_ == 0) fail("the model does not say which version of the operators it uses");
@@ -189,19 +192,29 @@ class Reader {
            kOldestOpset);
     if (node.output().empty()) fail("it has no output");
     std::vector<std::optional<Value>> inputs;
+    std::vector<int> types;
     for (const std::string& name : node.input()) {
       if (unusable_.contains(name)) fail("its input {} {}", quote(name), unusable_.at(name));
       if (!name.empty() && !values_.contains(name))
         fail("its input {} is not defined before it", quote(name));
       if (!name.empty() && !values_.at(name)) return {};
       inputs.push_back(name.empty() ? std::nullopt : values_.at(name));
+      types.push_back(types_[name]);
     }
     Attributes attributes;
+    // A node that holds a tensor gives values of that type.
+    std::optional<int> held_type;
     for (onnx::AttributeProto& a : *node.mutable_attribute()) {
+      if (a.has_t()) held_type = a.t().data_type();
       if (!attributes.emplace(a.name(), read_attribute(a)).second)
         fail("it has {} twice", quote(a.name()));
     }
-    return Operation(inputs, attributes, opset_, node.output_size()).expand(node.op_type());
+    Operation op(inputs, attributes, opset_, node.output_size(), types);
+    op.result_type = held_type;
+    std::vector<Value> results = op.expand(node.op_type());
+    for (const std::string& name : node.output())
+      types_[name] = op.result_type.value_or(op.type(0));
+    return results;
   }
 
   void read_node(onnx::NodeProto& node, int index) {
@@ -277,6 +290,7 @@ class Reader {
   int opset_ = 0;
   std::map<std::string, int64_t> dims_;
   std::map<std::string, std::optional<Value>> values_;
+  std::map<std::string, int> types_;  // as ONNX numbers them; exact only for whole numbers
   std::map<std::string, std::string> unusable_;
   int64_t spare_bytes_ = int64_t{1} << 32;
   std::map<std::string, const onnx::ValueInfoProto*> declared_;
@@ -301,7 +315,7 @@ namespace halyard::graph {
 
 Graph read_onnx(const std::string& path, const OnnxOptions& options) {
   // Protobuf's limit. A larger model has its weights in other files.
-  std::string bytes = internal::read_file(path, INT32_MAX);
+  std::string bytes = internal::read_input(path, INT32_MAX);
   return internal::within(path,
                           [&] { return internal::parse_onnx(std::move(bytes), path, options); });
 }

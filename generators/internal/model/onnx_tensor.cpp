@@ -3,6 +3,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "dsl/internal/outputs.h"
 #include "dsl/internal/text.h"
 
 namespace halyard::graph::internal {
@@ -22,13 +23,21 @@ const std::map<int, Stored> kTypes = {
     {Tensor::INT64, {i64, 8}},         {Tensor::INT32, {i64, 4}},
     {Tensor::INT16, {i64, 2}},         {Tensor::INT8, {i64, 1}},
     {Tensor::UINT16, {i64, 2, false}}, {Tensor::UINT8, {i64, 1, false}},
-    {Tensor::BOOL, {i64, 1, false}}};
+    {Tensor::UINT32, {i64, 4, false}}, {Tensor::BOOL, {i64, 1, false}}};
 
 Stored stored_as(int type) {
   if (is_supported(type)) return kTypes.at(type);
   fail("the type {} is not supported", Tensor::DataType_IsValid(type)
                                            ? Tensor::DataType_Name(type)
                                            : fmt::format("numbered {}", type));
+}
+
+// Hugging Face's cache may keep the large files of all its repositories in one marked directory,
+// HUB/blobs. The model itself is two levels under that, or in HUB/REPOSITORY/blobs.
+Path shared_blobs(const Path& real_model) {
+  const Path blobs = real_model.parent_path().parent_path().parent_path() / "blobs";
+  std::error_code ignored;
+  return exists(blobs / ".huggingface-shared-blobs", ignored) ? blobs : Path();
 }
 
 // A model may be a link, as in Hugging Face's cache, and then its data is linked to beside it.
@@ -45,10 +54,13 @@ Path find_data(const std::string& location, const Path& model) {
     fail("its data is at {}, which is not inside the model's directory", quote(location));
   Path file = canonical(directory / relative, error);
   if (error) fail("cannot read its data, {}: {}", quote(location), error.message());
-  if (!is_under(file, directory) && !is_under(file, canonical(model, error).parent_path()))
+  const Path real_model = canonical(model, error);
+  if (!is_under(file, directory) && !is_under(file, real_model.parent_path()) &&
+      !is_under(file, shared_blobs(real_model)))
     fail("its data is at {}, which is a link out of the model's directory", quote(location));
   if (!is_regular_file(file, error))
     fail("its data is at {}, which is not a file", quote(location));
+  note_input(file);
   return file;
 }
 
@@ -85,6 +97,7 @@ std::string take_bytes(Tensor& tensor, int64_t count, int size, const Path& mode
     case Tensor::FLOAT: return listed_bytes(tensor.float_data(), size);
     case Tensor::DOUBLE: return listed_bytes(tensor.double_data(), size);
     case Tensor::INT64: return listed_bytes(tensor.int64_data(), size);
+    case Tensor::UINT32: return listed_bytes(tensor.uint64_data(), size);
     default: return listed_bytes(tensor.int32_data(), size);
   }
 }

@@ -17,7 +17,8 @@ struct ModelTables {
     std::string title;
     size_t op;
     std::vector<int64_t> params;
-    Problem problem;  // the same call, on compact tensors
+    Problem problem;   // the same call, on compact tensors
+    runtime::Key key;  // of its kernel
   };
 
   // The groups of the back end `vendor` are offloaded.

@@ -1,8 +1,15 @@
 #include "generators/internal/model/weights.h"
 
 #include "dsl/internal/text.h"
+#include "runtime/model/checksum.h"
 
 namespace halyard::graph::internal {
+
+bool is_weights_file(std::string_view start) {
+  const size_t metadata = start.find(R"("__metadata__":{"digest":")");
+  return metadata != start.npos &&
+         start.substr(0, start.find('}', metadata)).ends_with(R"(","halyard":"1")");
+}
 
 Weights::Weights(Lowered& lowered) {
   std::map<std::string, TensorBytes> tensors;
@@ -17,6 +24,7 @@ Weights::Weights(Lowered& lowered) {
     const std::string& bytes = data_[name] = bytes_of(value);
     tensors[name] = {info(value.dtype()).dtype, value.shape(), bytes};
     digests += digest(bytes);
+    lowered.buffers[buffer].checksum = runtime::checksum(bytes);
     names.push_back(name);
   }
   // The library compares the header, and so knows the weights of another model.

@@ -6,9 +6,12 @@
 
 namespace halyard::graph::internal {
 
+// Whether a file that starts so was written by Halyard, and is no checkpoint of the user's.
+bool is_weights_file(std::string_view start);
+
 class Weights {
  public:
-  // Sets the places of the weights' buffers.
+  // Sets the places and the checksums of the weights' buffers.
   explicit Weights(Lowered& lowered);
   Weights(const Weights&) = delete;
   Weights& operator=(const Weights&) = delete;

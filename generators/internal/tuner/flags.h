@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "dsl/internal/process.h"
 #include "generators/internal/tuner/tuner.h"
 
 namespace halyard::internal {
@@ -48,6 +49,7 @@ inline void add_tune_flags(CLI::App& app, TuneOptions& o) {
 // The exit status of a program whose body is f.
 template <class F>
 int status_of_program(const char* name, const F& f) noexcept {
+  own_process();
   try {
     const int status = f();
     if (std::fflush(stdout) == 0) return status;

@@ -1,6 +1,8 @@
 // A directory of compiled candidates, with plan.json to say what they are. It holds code and the
 // runtime's tables, so it serves only the build of Halyard that wrote it.
+#include "dsl/internal/cache.h"
 #include "dsl/internal/embedded.h"
+#include "dsl/internal/outputs.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/measure/child.h"
 #include "generators/internal/tuner/subject.h"
@@ -8,7 +10,7 @@
 namespace halyard::internal {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kPlanVersion = 1;
 constexpr const char* kPlanName = "plan.json";
 
 using Candidates = std::map<Space::Point, Candidate>;
@@ -25,11 +27,22 @@ std::vector<Space::Point> points_to_export(const Space& space, size_t count) {
   return points;
 }
 
+OutputFile plan_file(const Path& directory, std::string_view text) {
+  return {directory / kPlanName, {text}, [](std::string_view old) {
+            return old.starts_with(R"({"version":)") && old.find(R"(,"build":")") != old.npos &&
+                   old.find(R"(,"subjects":[)") != old.npos;
+          }};
+}
+
+std::string digest_of(const Candidate& c) {
+  return c.status == Record::Status::ok ? digest(read_cached(c.kernel.library)) : "";
+}
+
 Json json_of(const Subject& s, const Candidates& candidates) {
   Json tensors = Json::array(), built = Json::array();
   for (const auto& t : s.problem.tensors) tensors.push_back(t ? Json{t->dtype, t->shape} : Json());
   for (const auto& [point, c] : candidates)
-    built.push_back({point, c.status, c.message, c.kernel.function, c.schedule});
+    built.push_back({point, c.status, c.message, c.kernel.function, c.schedule, digest_of(c)});
   return {{"title", s.title},
           {"label", s.label},
           {"key", s.key},
@@ -62,6 +75,8 @@ Subject subject_of(const Json& json, const Path& directory) {
         c.at(1), c.at(2), {directory / (function + ".so"), function}, c.at(4)};
     if (!function.empty() && !exists(added.kernel.library))
       fail("{} is missing", quote(added.kernel.library.string()));
+    if (!function.empty() && c.at(5) != digest(read_file(added.kernel.library)))
+      fail("{} is damaged: export it again", quote(added.kernel.library.string()));
   }
   return {json.at("title"),
           json.at("label"),
@@ -81,6 +96,7 @@ void export_plan(const std::vector<Subject>& subjects, size_t count, int jobs, b
   std::error_code error;
   create_directories(directory, error);
   if (error) fail("cannot create {}: {}", quote(directory.string()), error.message());
+  check_writable({plan_file(directory, {})});
   Json all = Json::array();
   for (const Subject& subject : subjects) {
     Candidates candidates;
@@ -90,7 +106,7 @@ void export_plan(const std::vector<Subject>& subjects, size_t count, int jobs, b
         *built = subject.build(point);
         if (built->status != Record::Status::ok) return;
         replace_files(
-            {{directory / (built->kernel.function + ".so"), {read_file(built->kernel.library)}}});
+            {{directory / (built->kernel.function + ".so"), {read_cached(built->kernel.library)}}});
       });
     }
     run_jobs(work, jobs);
@@ -100,11 +116,11 @@ void export_plan(const std::vector<Subject>& subjects, size_t count, int jobs, b
                  candidates.size());
     }
   }
-  const Json plan = {{"version", kVersion},
+  const Json plan = {{"version", kPlanVersion},
                      {"build", build_fingerprint()},
                      {"digest", digest(to_text(all))},
                      {"subjects", all}};
-  replace_files({{directory / kPlanName, {to_text(plan)}}});
+  replace_files({plan_file(directory, to_text(plan))});
 }
 
 std::vector<Subject> import_plan(const Path& directory) {
@@ -112,7 +128,7 @@ std::vector<Subject> import_plan(const Path& directory) {
   return within((directory / kPlanName).string(), [&] {
     try {
       const Json plan = Json::parse(text);
-      if (plan.at("version") != kVersion || plan.at("build") != build_fingerprint())
+      if (plan.at("version") != kPlanVersion || plan.at("build") != build_fingerprint())
         fail("another build of Halyard wrote it: export it again");
       if (plan.at("digest") != digest(to_text(plan.at("subjects"))))
         fail("it has been changed: export it again");

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "dsl/internal/outputs.h"
 #include "dsl/internal/text.h"
 #include "generators/internal/measure/child.h"
 
@@ -105,6 +106,17 @@ std::optional<Record> parse_piece(std::string_view piece) {
   }
 }
 
+// "bf16, Table=f32" as T and then each setting.
+std::map<std::string, std::string> settings_in(const std::string& type) {
+  std::map<std::string, std::string> settings;
+  for (const auto piece : std::views::split(type, ',')) {
+    const std::string_view setting = trimmed({piece.begin(), piece.end()});
+    const size_t equals = setting.find('=');
+    settings.emplace(equals != setting.npos ? setting.substr(0, equals) : "", setting);
+  }
+  return settings;
+}
+
 }  // namespace
 
 void to_json(Json& json, const RecordKey& key) {
@@ -152,7 +164,7 @@ std::vector<Record> parse_records(std::string_view bytes, const std::string& sou
 
 std::vector<Record> read_records(const Path& path) {
   std::vector<std::string> warnings;
-  std::vector<Record> records = parse_records(read_file(path, kMaxFileBytes), path, warnings);
+  std::vector<Record> records = parse_records(read_input(path, kMaxFileBytes), path, warnings);
   for (const std::string& warning : warnings) fmt::print(stderr, "{}\n", warning);
   return records;
 }
@@ -177,6 +189,35 @@ std::vector<Record> winners_of(const std::vector<Record>& records) {
   std::vector<Record> winners;
   for (const auto& entry : best) winners.push_back(entry.second);
   return winners;
+}
+
+std::vector<Record> winners_for(const std::vector<Record>& records, const RecordKey& kernel,
+                                const KeyDefaults& defaults) {
+  std::vector<Record> own;
+  std::set<RecordKey> tuned_since;
+  for (const Record& r : records) {
+    if (!r.is_verdict() || r.key.op != kernel.op || r.key.target != kernel.target) continue;
+    own.push_back(r);
+    if (r.key.definition == kernel.definition) tuned_since.insert(r.key);
+  }
+  // Of several definitions, the one that was measured last.
+  std::vector<Record> standing = winners_of(own);
+  std::ranges::stable_sort(standing, std::greater(), &Record::time);
+  std::map<RecordKey, Record> winners;
+  for (Record& r : standing) {
+    auto settings = settings_in(r.key.type);
+    settings.merge(settings_in(defaults.type));
+    if (settings != settings_in(kernel.type)) continue;
+    const RecordKey before = r.key;
+    r.key.definition = kernel.definition, r.key.type = kernel.type;
+    r.key.shape.insert(defaults.shape.begin(), defaults.shape.end());
+    if (r.key != before) r.schedule.clear();
+    if (r.key == before) winners[r.key] = r;
+    if (!tuned_since.contains(r.key)) winners.emplace(r.key, r);
+  }
+  std::vector<Record> all;
+  for (const auto& entry : winners) all.push_back(entry.second);
+  return all;
 }
 
 RecordFile::RecordFile(Path path) : path_(std::move(path)) {

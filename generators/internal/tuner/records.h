@@ -65,6 +65,19 @@ std::vector<Record> standing_winners(const std::vector<Record>& records);
 // The first of those for each key.
 std::vector<Record> winners_of(const std::vector<Record>& records);
 
+// What an operator's parameters and optional inputs are when a call leaves them out, as a key has
+// them.
+struct KeyDefaults {
+  std::string type;
+  std::map<std::string, int64_t> shape;
+};
+
+// The winners that stand for one kernel, which the key's `op`, `definition`, `type` and `target`
+// name. One from another definition of the operator is carried over, unless the workload has been
+// tuned since: it gets the defaults of whatever has been added, and no `schedule`.
+std::vector<Record> winners_for(const std::vector<Record>& records, const RecordKey& kernel,
+                                const KeyDefaults& defaults);
+
 class RecordFile {
  public:
   // Makes it if need be, and reads it.

@@ -31,10 +31,14 @@ struct Subject {
   // What build() would give as `schedule`, without compiling. Empty if the setting is refused.
   std::function<std::string(const Space::Point&)> schedule_of;
 
+  KeyDefaults defaults = {};
+
   // Whether a winner's knobs are gone, or give another schedule now.
   bool has_outgrown(const Record& winner) const {
     const std::optional<Space::Point> point = space.find(winner.knobs);
-    return !point || (space.has(*point) && schedule_of(*point) != winner.schedule);
+    if (!point || !space.has(*point)) return !point;
+    const std::string now = schedule_of(*point);
+    return now.empty() || (!winner.schedule.empty() && now != winner.schedule);
   }
 };
 

@@ -112,8 +112,7 @@ class Trials {
           r.key.target != subject_.key.target)
         continue;
       const auto point = subject_.space.find(r.knobs);
-      if (point && r.key.definition == subject_.key.definition && is_ours(*point))
-        merit[*point] += r.gain - 1;
+      if (point && r.key.type == subject_.key.type && is_ours(*point)) merit[*point] += r.gain - 1;
     }
     std::vector<Point> points;
     for (const auto& entry : merit) points.push_back(entry.first);

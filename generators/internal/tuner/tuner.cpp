@@ -38,7 +38,9 @@ void report_stale(const std::vector<Subject>& subjects, const std::vector<Record
       return renewed == subject.key;
     });
     if (count > 0) {
-      fmt::print(stderr, "{}: {} stale records are for another algorithm or default schedule\n",
+      fmt::print(stderr,
+                 "{}: {} records are of another algorithm or default schedule, and only their "
+                 "winner counts\n",
                  subject.title, count);
     }
   }

@@ -12,6 +12,7 @@ Value list_of(DType dtype, const std::vector<double>& numbers) {
 }
 
 Value shape_of(Operation& op) {
+  op.result_type = kInt64;
   const int64_t rank = op[0].rank();
   const auto place = [&](int64_t at) {
     return std::clamp<int64_t>(at < 0 ? at + rank : at, 0, rank);
@@ -21,11 +22,29 @@ Value shape_of(Operation& op) {
   return list_of(i64, {shape.begin() + start, shape.begin() + std::max(start, end)});
 }
 
+Value whole_range(int64_t start, int64_t limit, int64_t step) {
+  if (step == 0) fail("its step is 0");
+  // Unsigned, since the distance may not fit otherwise.
+  const auto distance = [](uint64_t from, uint64_t to) { return to - from; };
+  const bool rises = step > 0, is_empty = rises ? limit <= start : start <= limit;
+  const uint64_t span = rises ? distance(start, limit) : distance(limit, start);
+  const uint64_t count = is_empty ? 0 : ((span - 1) / (rises ? step : distance(step, 0))) + 1;
+  if (count >= 1 << 26) fail("it would have {} elements, and may have fewer than 2^26", count);
+  Shape numbers;
+  for (uint64_t i = 0; i < count; ++i) numbers.push_back(static_cast<int64_t>(start + (i * step)));
+  return integer_constant({std::ssize(numbers)}, numbers);
+}
+
 Value range(Operation& op) {
   const auto number = [&](size_t i) {
     if (op[i].count() != 1 || !op[i].is_constant()) fail("input {} must be a constant number", i);
     return *op[i].uniform();
   };
+  for (const size_t i : {0, 1, 2}) number(i);
+  expect_one_type({op[0], op[1], op[2]});
+  if (is_integer(op[0].dtype()))
+    return whole_range(integers_of(op[0])[0], integers_of(op[1])[0], integers_of(op[2])[0]);
+  op.expect("stash_type", 1);
   const double start = number(0), step = number(2), count = std::ceil((number(1) - start) / step);
   if (!(count < 1 << 26)) fail("it would have {} elements, and may have fewer than 2^26", count);
   std::vector<double> numbers;
@@ -139,15 +158,20 @@ Value triangle(Operation& op) {
 void define_assembly(Definitions& d) {
   d["Constant"] = [](Operation& op) {
     if (op.has("value_float")) return constant(f32, {}, {op.real("value_float")});
-    if (op.has("value_int")) return constant(i64, {}, {op.real("value_int")});
     if (op.has("value_floats")) return list_of(f32, op.reals("value_floats"));
-    return op.has("value_ints") ? list_of(i64, op.reals("value_ints")) : op.tensor("value");
+    if (!op.has("value_int") && !op.has("value_ints")) return op.tensor("value");
+    op.result_type = kInt64;
+    if (op.has("value_int")) return integer_constant({}, op.exact_integers("value_int"));
+    const Shape list = op.exact_integers("value_ints");
+    return integer_constant({std::ssize(list)}, list);
   };
   d["ConstantOfShape"] = [](Operation& op) {
     const Value fill = op.has("value") ? op.tensor("value") : constant(f32, {}, {0});
     return fill.reshaped({}).broadcast(op.integers("shape", 0));
   };
-  d["Size"] = [](Operation& op) { return constant(i64, {}, {static_cast<double>(op[0].count())}); };
+  d["Size"] = [](Operation& op) {
+    return op.result_type = kInt64, integer_constant({}, {op[0].count()});
+  };
   d["Concat"] = [](Operation& op) { return concat(op.all_inputs(), op.integer("axis")); };
   d.insert({{"Shape", shape_of},
             {"Range", range},

@@ -1,6 +1,46 @@
 #include "ops/patterns/onnx/definitions.h"
 
+#include "dsl/op.h"
+
 namespace halyard::graph::internal {
+
+namespace {
+
+struct WholeType {
+  int bits;
+  bool is_signed;
+};
+
+// By ONNX's numbers.
+const std::map<int, WholeType> kWholeTypes = {
+    {2, {8, false}}, {3, {8, true}},       {4, {16, false}}, {5, {16, true}},
+    {6, {32, true}}, {kInt64, {64, true}}, {12, {32, false}}};
+
+// Of a number, the type's lowest, and a mask of its bits.
+constexpr Pointwise kWrap = {
+    nullptr,
+    [](const Expr* x) {
+      using Halide::cast;
+      return cast<int64_t>((cast<uint64_t>(x[0]) - cast<uint64_t>(x[1])) & cast<uint64_t>(x[2])) +
+             x[1];
+    },
+    false,
+    [](const int64_t* x) {
+      return static_cast<int64_t>((static_cast<uint64_t>(x[0]) - x[1]) & x[2]) + x[1];
+    }};
+
+}  // namespace
+
+bool is_whole_type(int type) { return kWholeTypes.contains(type); }
+
+Value wrapped(const Value& x, int type) {
+  if (!is_integer(x.dtype()) || !is_whole_type(type) || type == kInt64) return x;
+  const auto [bits, is_signed] = kWholeTypes.at(type);
+  const int64_t count = int64_t{1} << bits;
+  return add_pointwise(
+      "Wrap", kWrap, i64,
+      {x, integer_constant({}, {is_signed ? -count / 2 : 0}), integer_constant({}, {count - 1})});
+}
 
 void expect_one_type(const std::vector<Value>& values) {
   for (const Value& value : values) {

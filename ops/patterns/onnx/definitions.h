@@ -16,6 +16,17 @@ inline Value add(const Value& a, const Value& b) { return compute("Add", {a, b})
 inline Value mul(const Value& a, const Value& b) { return compute("Mul", {a, b}); }
 inline Value mul(const Value& a, double b) { return b == 1 ? a : mul(a, number_like(a, b)); }
 
+// One of ONNX's operators rounds once. So one that takes several nodes widens its 16-bit inputs,
+// and casts its result back.
+inline Value widened(const Value& x) {
+  return runtime::bytes_of(x.dtype()) == 2 ? unbroadcast(x).cast(f32).broadcast(x.shape()) : x;
+}
+
+// Whole numbers are computed in 64 bits. This keeps those bits that one of ONNX's types has, and
+// leaves any other value as it is.
+Value wrapped(const Value& x, int type);
+bool is_whole_type(int type);
+
 // Each throws, unless it is so.
 void expect_one_type(const std::vector<Value>& values);
 void expect_real(const Value& x);

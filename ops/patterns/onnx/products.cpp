@@ -1,6 +1,7 @@
 // Products of matrices, and the operators of transformers, spelt out as PyTorch's exporter does.
 #include <cmath>
 
+#include "ops/patterns/common.h"
 #include "ops/patterns/onnx/definitions.h"
 
 namespace halyard::graph::internal {
@@ -9,9 +10,10 @@ namespace {
 // Exporters leave small ones, such as positions by frequencies.
 Value fold_product(const Value& a, const Value& b, const Shape& shape) {
   const int64_t depth = a.size(-1);
-  Value total = constant(f64, shape, {0});
+  const DType wide = is_integer(a.dtype()) ? i64 : f64;
+  Value total = constant(wide, shape, {0});
   for (int64_t k = 0; k < depth; ++k)
-    total = add(total, mul(a.sliced(-1, k, 1).cast(f64), b.sliced(-2, k, 1).cast(f64)));
+    total = add(total, mul(a.sliced(-1, k, 1).cast(wide), b.sliced(-2, k, 1).cast(wide)));
   return total.cast(a.dtype());
 }
 
@@ -41,10 +43,20 @@ Value gemm(Operation& op) {
     expect_rank(name, op[i], 2, 2);
     return op.integer(flag, 0) != 0 ? op[i].moved(0, 1) : op[i];
   };
-  const Value y =
-      mul(matmul(matrix(0, "A", "transA"), matrix(1, "B", "transB")), op.real("alpha", 1));
-  const double beta = op.real("beta", 1);
-  return op.has(2) ? add(y, unbroadcast(mul(op[2], beta).broadcast(y.shape()))) : y;
+  const Value a = matrix(0, "A", "transA"), b = matrix(1, "B", "transB");
+  const double alpha = op.real("alpha", 1), beta = op.real("beta", 1);
+  std::optional<Value> c;
+  if (op.has(2))
+    expect_one_type({a, op[2]}), c = unbroadcast(op[2].broadcast({a.size(0), b.size(1)}));
+  // Then even a NaN in C has no effect.
+  if (beta == 0) c.reset();
+  // `linear` adds a bias for each column before it rounds. Anything else takes several kernels.
+  const bool is_linear =
+      alpha == 1 && (!c || (beta == 1 && c->size(0) == 1 && is_weight(b) && !can_fold({a, b}, 0)));
+  const auto operand = [&](const Value& x) { return is_linear ? x : widened(x); };
+  expect_one_type({a, b});
+  const Value y = mul(matmul(operand(a), operand(b)), alpha);
+  return (c ? add(y, mul(operand(*c), beta)) : y).cast(a.dtype());
 }
 
 // As [B, H, S, D], from that or from [B, S, H * D].
@@ -59,6 +71,32 @@ Value by_head(Operation& op, size_t input, const char* count) {
 
 Value as_given(const Value& y, const Value& x) {
   return x.rank() == 4 ? y : flattened(y.moved(1, 2), 2);
+}
+
+// What attn_mask adds to scores of this shape.
+Value bias_from_mask(Operation& op, DType dtype, const Shape& scores) {
+  const auto number = [&](double n) { return constant(dtype, {}, {n}); };
+  const bool selects = is_integer(op[3].dtype()) && !is_whole_type(op.type(3));
+  Value bias = selects                     ? compute("Where", {op[3], number(0), number(-INFINITY)})
+               : is_integer(op[3].dtype()) ? op[3].cast(dtype)
+                                           : op[3];
+  // From version 24 on, a mask hides the keys past its end, even where it could be broadcast.
+  if (op.opset >= 24 && bias.rank() > 0 && bias.size(-1) < scores.back()) {
+    Shape rest = bias.shape();
+    rest.back() = scores.back() - rest.back();
+    bias = compute("Concat", {bias, number(-INFINITY).broadcast(rest)}, {{"axis", -1}});
+  }
+  bias.broadcast(scores);
+  return bias;
+}
+
+// A query that the bias leaves no key gives zeros, whatever its scores.
+Value zero_where_all_masked(const Value& y, const Value& bias) {
+  const Value rows = bias.rank() > 0 ? unbroadcast(bias) : unsqueezed(bias, 0);
+  const Value seen = compute("Not", {compute("Equal", {rows, number_like(bias, -INFINITY)})});
+  const Value count = compute("ReduceSum", {seen.cast(f32)}, {{"axes", -1}});
+  const Value is_empty = compute("Equal", {count, number_like(count, 0)});
+  return is_empty.uniform() == 0 ? y : compute("Where", {is_empty, number_like(y, 0), y});
 }
 
 Value attention(Operation& op) {
@@ -79,17 +117,15 @@ Value attention(Operation& op) {
     scores =
         mul(compute("Tanh", {compute("Div", {scores, number_like(q, cap)})}), number_like(q, cap));
   std::optional<Value> bias;
-  const auto keep_only = [&](const Value& seen) {
-    bias = compute("Where", {seen, bias.value_or(number_like(q, 0)), number_like(q, -INFINITY)});
-  };
-  if (op.has(3)) op[3].broadcast(scores.shape());
-  if (op.has(3)) is_integer(op[3].dtype()) ? keep_only(op[3]) : void(bias = op[3]);
-  if (op.integer("is_causal", 0) != 0) keep_only(lower_triangle(q.size(2), k.size(2), past));
-  Value weights = compute("Softmax", {bias ? add(scores, *bias) : scores});
-  // A query that sees no key gives zeros.
-  if (op.has(3))
-    weights = compute("Where", {compute("IsNaN", {weights}), number_like(q, 0), weights});
-  return as_given(matmul(weights, repeated(v, 1, group, true)), op[0]);
+  if (op.has(3)) bias = bias_from_mask(op, q.dtype(), scores.shape());
+  if (op.integer("is_causal", 0) != 0) {
+    const Value causal = compute("Where", {lower_triangle(q.size(2), k.size(2), past),
+                                           number_like(q, 0), number_like(q, -INFINITY)});
+    bias = bias ? add(*bias, causal) : causal;
+  }
+  const Value weights = compute("Softmax", {bias ? add(scores, *bias) : scores});
+  const Value y = matmul(weights, repeated(v, 1, group, true));
+  return as_given(op.has(3) ? zero_where_all_masked(y, *bias) : y, op[0]);
 }
 
 Value rotary(Operation& op) {
@@ -117,7 +153,7 @@ Value rotary(Operation& op) {
 }
 
 void define_products(Definitions& d) {
-  d["MatMul"] = [](Operation& op) { return matmul(op[0], op[1]); };
+  d["MatMul"] = [](Operation& op) { return wrapped(matmul(op[0], op[1]), op.type(0)); };
   d.insert({{"Gemm", gemm}, {"Attention", attention}, {"RotaryEmbedding", rotary}});
 }
 

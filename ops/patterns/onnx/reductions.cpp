@@ -41,20 +41,18 @@ Value reduce(Operation& op, const std::function<Value(const Value&)>& f) {
 }
 
 // Of constants too, as in a weight that is normalised.
-Value mean(const Value& x) {
-  Value node = along_last("ReduceMean", x, x.dtype(), 1);
-  if (x.count() == 0 || !can_fold({x}, x.count())) return node;
+Value add_up(const Value& x, bool average) {
+  Value node = along_last(average ? "ReduceMean" : "ReduceSum", x, x.dtype(), 1);
+  if (!can_fold({x}, x.count())) return node;
   const int64_t n = x.size(-1);
-  std::vector<double> means(node.count());
-  for (int64_t i = 0; const double number : x.numbers())
-    means[i++ / n] += number / static_cast<double>(n);
-  return constant(x.dtype(), node.shape(), means);
+  std::vector<double> sums(node.count());
+  for (int64_t i = 0; const double number : x.numbers()) sums[i++ / n] += number;
+  for (double& total : sums) total /= average ? static_cast<double>(n) : 1;
+  return constant(x.dtype(), node.shape(), sums);
 }
 
-Value sum(const Value& x) {
-  if (x.size(-1) == 0) fail("an empty sum is not supported");
-  return mul(mean(x.cast(f32)), static_cast<double>(x.size(-1))).cast(x.dtype());
-}
+Value mean(const Value& x) { return add_up(x, true); }
+Value sum(const Value& x) { return add_up(x, false); }
 
 Value softmax(Operation& op, const std::string& kind) {
   const bool old = op.opset < 13;
@@ -66,6 +64,7 @@ Value softmax(Operation& op, const std::string& kind) {
 
 Value argmax(Operation& op) {
   op.expect("select_last_index", 0);
+  op.result_type = kInt64;
   return reduce(op, {op.integer("axis", 0)}, op.integer("keepdims", 1) != 0,
                 [](const Value& x) { return along_last("ArgMax", x, i64, 1); });
 }
@@ -98,17 +97,24 @@ Value layer_norm(Operation& op) {
   return affine(y, op[1], op.has(2) ? std::optional(op[2]) : std::nullopt);
 }
 
-Value group_norm(Operation& op, int64_t groups) {
-  const Value x = op[0];
+Value group_norm(Operation& op, const Value& x, int64_t groups) {
   if (groups < 1 || x.size(1) % groups != 0)
     fail("{} channels do not make {} groups", x.size(1), groups);
   const Value apart = x.reshaped({x.size(0), groups, flattened(x, 1).size(1) / groups});
   const auto weights = [&](const Value& w) {
     // Before version 21 there was one for each group.
-    return per_channel(w.shape() == Shape{groups} ? repeated(w, 0, x.size(1) / groups, true) : w,
-                       x);
+    expect_one_type({op[0], w});
+    const Value all = w.shape() == Shape{groups} ? repeated(w, 0, x.size(1) / groups, true) : w;
+    return per_channel(all, x).cast(x.dtype());
   };
   return affine(standardize(op, apart, 2).reshaped(x.shape()), weights(op[1]), weights(op[2]));
+}
+
+// Unlike the other norms, it is not defined to round before it scales. Exporters spell a group norm
+// with one that does not scale.
+Value instance_norm(Operation& op) {
+  const bool scales = op[1].uniform() != 1 || op[2].uniform() != 0;
+  return group_norm(op, scales ? widened(op[0]) : op[0], op[0].size(1)).cast(op[0].dtype());
 }
 
 Value rms_norm(Operation& op) {
@@ -120,19 +126,21 @@ Value rms_norm(Operation& op) {
   return affine(compute("Div", {x, root}).cast(op[1].dtype()).reshaped(op[0].shape()), op[1], {});
 }
 
-// The patterns of convolution fold these two nodes into the weights.
+// The mean comes off first, or the error would grow with it. The patterns of convolution fold these
+// nodes into the weights.
 Value batch_norm(Operation& op) {
   op.ignore("momentum");
   op.expect("training_mode", 0), op.expect("spatial", 1);
-  const Value x = op[0];
-  expect_real(x);
-  const DType wide = can_fold({op[1], op[2], op[3], op[4]}, 0) ? f64 : f32;
-  const auto given = [&](size_t i) { return per_channel(op[i], x).cast(wide); };
+  if (op.outputs > 1) fail("with more than one output it is for training, which is not supported");
+  expect_real(op[0]);
+  const Value x = widened(op[0]);
+  const DType wide = can_fold({op[1], op[4]}, 0) ? f64 : f32;
+  const auto given = [&](size_t i, DType dtype) { return per_channel(op[i], x).cast(dtype); };
   const Value root =
-      compute("Sqrt", {add(given(4), constant(wide, {}, {op.real("epsilon", 1e-5)}))});
-  const Value scale = compute("Div", {given(1), root}),
-              shift = compute("Sub", {given(2), mul(given(3), scale)});
-  return add(mul(x, scale.cast(x.dtype())), shift.cast(x.dtype()));
+      compute("Sqrt", {add(given(4, wide), constant(wide, {}, {op.real("epsilon", 1e-5)}))});
+  const Value scale = compute("Div", {given(1, wide), root}).cast(x.dtype());
+  const Value centred = compute("Sub", {x, given(3, x.dtype())});
+  return add(mul(centred, scale), given(2, x.dtype())).cast(op[0].dtype());
 }
 
 void define_reductions(Definitions& d) {
@@ -141,7 +149,7 @@ void define_reductions(Definitions& d) {
   d["ReduceL2"] = [](Operation& op) {
     expect_real(op[0]);
     return reduce(op, [](const Value& x) {
-      const Value wide = x.cast(f32);
+      const Value wide = widened(x);
       return compute("Sqrt", {sum(mul(wide, wide))}).cast(x.dtype());
     });
   };
@@ -150,8 +158,10 @@ void define_reductions(Definitions& d) {
   };
   for (const char* kind : {"Softmax", "LogSoftmax"})
     d[kind] = [kind](Operation& op) { return softmax(op, kind); };
-  d["GroupNormalization"] = [](Operation& op) { return group_norm(op, op.integer("num_groups")); };
-  d["InstanceNormalization"] = [](Operation& op) { return group_norm(op, op[0].size(1)); };
+  d["GroupNormalization"] = [](Operation& op) {
+    return group_norm(op, op[0], op.integer("num_groups"));
+  };
+  d["InstanceNormalization"] = instance_norm;
   d.insert({{"ArgMax", argmax},
             {"LayerNormalization", layer_norm},
             {"RMSNormalization", rms_norm},

@@ -47,7 +47,8 @@ class Sliding {
     more.insert({{"strides", strides},
                  {"pads", Shape{given_pads[0], given_pads[1], given_pads[2] + extra_[0],
                                 given_pads[3] + extra_[1]}}});
-    return add_node({kind, x.dtype(), {x.size(0), channels, places[0], places[1]}, inputs, more});
+    return add_node(
+        {kind, inputs[0].dtype(), {x.size(0), channels, places[0], places[1]}, inputs, more});
   }
 
   Value as_given(const Value& y) const { return line_ ? flattened(y, 2) : y; }
@@ -92,32 +93,36 @@ Value conv(Operation& op) {
   return window.as_given(op.has(2) ? add(y, op[2].reshaped({filters, 1, 1})) : y);
 }
 
-// The node counts all of a window. This is that over the part of it that ONNX counts.
-Value corrections(const Sliding& w, int axis, bool counts_padding) {
+// How many of each window's elements ONNX counts, along one axis.
+Value counts(const Sliding& w, int axis, bool counts_padding) {
   if (w.places[axis] > 1 << 26) fail("the image is too large");
   const int64_t begin = counts_padding ? -w.given_pads[axis] : 0;
   const int64_t end = w.x.size(2 + axis) + (counts_padding ? w.given_pads[2 + axis] : 0);
-  std::vector<double> factors;
+  Shape all;
   for (int64_t i = 0; i < w.places[axis]; ++i) {
     const int64_t start = (i * w.strides[axis]) - w.given_pads[axis];
-    factors.push_back(
-        static_cast<double>(w.kernel[axis]) /
-        static_cast<double>(std::min(start + w.kernel[axis], end) - std::max(start, begin)));
+    all.push_back(std::min(start + w.kernel[axis], end) - std::max(start, begin));
   }
-  return constant(f64, {w.places[axis]}, factors);
+  return integer_constant({w.places[axis]}, all);
 }
 
 Value pool(Operation& op, const std::string& kind) {
   op.ignore("storage_order");
   const Sliding window(op, op.integers("kernel_shape"));
   if (window.dilations != Shape{1, 1}) fail("dilations are not supported");
-  const Value y =
-      window.node(kind, {window.x}, window.x.size(1), {{"kernel_shape", window.kernel}});
-  if (kind == "MaxPool") return window.as_given(y);
+  const auto node = [&](const Value& x, Attributes more) {
+    more.emplace("kernel_shape", window.kernel);
+    return window.node(kind, {x}, x.size(1), more);
+  };
+  if (kind == "MaxPool") return window.as_given(node(window.x, {}));
   const bool counts_padding = op.integer("count_include_pad", 0) != 0;
-  const Value factors = mul(unsqueezed(corrections(window, 0, counts_padding), 1),
-                            corrections(window, 1, counts_padding));
-  return window.as_given(factors.uniform() == 1 ? y : mul(y, factors.cast(y.dtype())));
+  const Value divisors =
+      mul(unsqueezed(counts(window, 0, counts_padding), 1), counts(window, 1, counts_padding));
+  if (divisors.uniform() == count_of(window.kernel)) return window.as_given(node(window.x, {}));
+  // The node has one divisor for all of its windows, so here it only adds up.
+  const Value sums = node(widened(window.x), {{"divisor", 1}});
+  return window.as_given(
+      compute("Div", {sums, divisors.cast(sums.dtype())}).cast(window.x.dtype()));
 }
 
 void define_windows(Definitions& d) {
