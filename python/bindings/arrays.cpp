@@ -30,6 +30,38 @@ const ExchangeApi* exchange_api_of(nb::handle type) {
   return api != nullptr && api->view != nullptr ? api : nullptr;
 }
 
+// The start of DLPack 1.x's DLManagedTensorVersioned.
+struct Versioned {
+  static constexpr const char* kName = "dltensor_versioned";
+  static constexpr uint64_t kIsCopied = 2;
+
+  uint32_t major, minor;
+  void *manager, *deleter;
+  uint64_t flags;
+};
+
+// A producer may copy unless it is told not to, and what is written to a copy is lost.
+nb::object export_in_place(nb::handle array, nb::handle title) {
+  static const nb::handle version = nb::make_tuple(1, 0).release();
+  nb::object capsule;
+  try {
+    capsule = array.attr("__dlpack__")(nb::arg("max_version") = version, nb::arg("copy") = false);
+  } catch (nb::python_error& error) {
+    // These keywords are as old as the permission to copy.
+    if (error.matches(PyExc_TypeError) || error.matches(PyExc_AttributeError))
+      return nb::borrow(array);
+    nb::raise_from(error, PyExc_TypeError, "%U cannot be shared through DLPack", title.ptr());
+  }
+  if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName) != 0) {
+    const auto* tensor =
+        static_cast<const Versioned*>(PyCapsule_GetPointer(capsule.ptr(), Versioned::kName));
+    if ((tensor->flags & Versioned::kIsCopied) != 0)
+      throw nb::value_error(
+          nb::str("{} is written, and DLPack gives a copy of it").format(title).c_str());
+  }
+  return capsule;
+}
+
 // `function` is PyTorch's torch_parallel_for.
 void on_torch_threads(void* function, int32_t count, void (*task)(void*, int32_t), void* closure) {
   auto run = [&](int64_t begin, int64_t end) {
@@ -127,9 +159,10 @@ const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool writte
 
 void Borrowed::import(nb::handle array, nb::handle title, bool written) {
   const auto say = [&](const std::string& fault) { return nb::str(title).c_str() + fault; };
-  if (nb::ndarray<> writable; written && nb::try_cast(array, writable, false)) {
+  const nb::object shared = written ? export_in_place(array, title) : nb::borrow(array);
+  if (nb::ndarray<> writable; written && nb::try_cast(shared, writable, false)) {
     imported_ = nb::ndarray<nb::ro>(writable);
-  } else if (!nb::try_cast(array, imported_, false)) {
+  } else if (!nb::try_cast(shared, imported_, false)) {
     throw nb::type_error(
         say(fmt::format(" is of type {}, and DLPack cannot share it", nb::inst_name(array).c_str()))
             .c_str());

@@ -61,6 +61,10 @@ class NumPy(Kind):
         return self.numpy.empty(shape, dtype)
 
 
+def has_tangent(tensor: Any) -> bool:
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 class Torch(Kind):
     """Work goes to PyTorch's own threads, which would spin against any others."""
 
@@ -68,6 +72,8 @@ class Torch(Kind):
         import torch
 
         self.torch = torch
+        self.forward_ad = torch.autograd.forward_ad
+        self.modes = torch.utils._python_dispatch
         self.touch = torch.autograd.graph.increment_version
         library = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
         with contextlib.suppress(OSError, AttributeError):
@@ -79,8 +85,20 @@ class Torch(Kind):
             raise ValueError(f"{title} requires a gradient: use halyard.torch, or torch.no_grad()")
         if array.is_neg():
             raise ValueError(f"{title} is a negated view: call resolve_neg()")
+        if self.forward_ad._current_level >= 0 and has_tangent(array):
+            raise ValueError(f"{title} has a tangent, and Halyard has no forward-mode derivatives")
         if written:
+            if self.is_tracing():
+                raise RuntimeError(f"{title}: a tracer cannot see this call: use halyard.torch")
             self.touch(array)
+
+    def is_tracing(self) -> bool:
+        if self.modes._is_in_torch_dispatch_mode:
+            from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+            if get_proxy_mode():
+                return True
+        return bool(self.torch._C._is_tracing())
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         return self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=like.device)

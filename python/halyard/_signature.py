@@ -70,7 +70,11 @@ def default_word(entry: dict[str, Any]) -> int:
 
 
 class Signature:
-    """The required tensors come first, then the optional ones, and then the parameters."""
+    """The required tensors come first, then the optional ones, and then the parameters.
+
+    An optional tensor that is declared after the outputs comes last, so that adding one to an
+    operator moves no argument.
+    """
 
     def __init__(self, entry: dict[str, Any]) -> None:
         self.name: str = entry["name"]
@@ -87,8 +91,10 @@ class Signature:
                 params.setdefault(param.get("list", param["name"]), []).append(param)
                 self.words[param["offset"] // 8] = default_word(param)
 
-        self.arguments = sorted(read, key=lambda t: not t.is_required)
-        self.arguments += [param_argument(entries) for entries in params.values()]
+        after = tensors[tensors.index(self.outputs[-1]) :] if self.outputs else []
+        last = [t for t in after if t.role == "input" and not t.is_required]
+        self.arguments = sorted((t for t in read if t not in last), key=lambda t: not t.is_required)
+        self.arguments += [param_argument(entries) for entries in params.values()] + last
         # Of what a call returns, the places among the arguments and then the outputs.
         everything = self.arguments + self.outputs
         self.results = [everything.index(t) for t in tensors if t.role != "input"]

@@ -1,11 +1,10 @@
 """Autograd for rmsnorm, rope and rope_2d. The others refuse to be differentiated."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from halyard._operator import built_in
+from halyard.torch._autograd import register
 from halyard.torch._register import LIBRARY, OPERATORS
 
 
@@ -32,32 +31,10 @@ def rope_2d(ctx: Any, dy: torch.Tensor) -> tuple[Any, ...]:
     return OPERATORS["rope_2d"](dy, *ctx.saved_tensors, base, -fwd), None, None, None
 
 
-def register(name: str, backward: Callable[..., Any], saved: slice = slice(0, 0)) -> None:
-    """`saved` are the tensors that it needs, and the parameters follow those."""
-
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(*inputs[saved])
-        ctx.params = inputs[saved.stop :] if saved.stop else ()
-
-    torch.library.register_autograd(
-        OPERATORS[name], backward, setup_context=setup_context, lib=LIBRARY
-    )
-
-
-def refusal(name: str) -> Callable[..., Any]:
-    def backward(*_: Any) -> None:
-        raise NotImplementedError(f"halyard.torch.{name} has no gradient")
-
-    return backward
-
-
 GRADIENTS = {
     "rmsnorm": (rmsnorm, slice(0, 2)),
     "rope": (rope, slice(1, 4)),
     "rope_2d": (rope_2d, slice(1, 2)),
 }
-for _name, _op in built_in().items():
-    if _name in GRADIENTS:
-        register(_name, *GRADIENTS[_name])
-    elif _op._signature.outputs and _op._signature.arguments[0].is_tensor:
-        register(_name, refusal(_name))
+for _name, _op in OPERATORS.items():
+    register(LIBRARY, _op, *GRADIENTS.get(_name, (None, slice(0, 0))))
