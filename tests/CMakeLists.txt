@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-include(GoogleTest)
 
 set(cache "HALYARD_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache")
 # For the tests' own code, which takes longer to optimise than to run.
@@ -9,12 +8,12 @@ set(unoptimised -O0)
 add_library(support STATIC support/library.cpp support/memory.cpp support/problems.cpp
                            support/fused_problems.cpp support/fused_reference.cpp support/plain_problems.cpp
                            support/product_problems.cpp support/window_problems.cpp support/shell.cpp support/values.cpp
-                           support/gpu.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
+                           support/gpu.cpp support/main.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
 target_compile_definitions(
   support PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"
                   HALYARD_TEST_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(support PUBLIC halyard_runtime fmt::fmt-header-only nlohmann_json::nlohmann_json
-                                     GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+                                     GTest::gmock ${CMAKE_DL_LIBS})
 add_library(library_cases OBJECT arguments_test.cpp contracts_test.cpp gpu_test.cpp operators_test.cpp threads_test.cpp)
 target_link_libraries(library_cases PUBLIC support)
 target_compile_options(library_cases PRIVATE ${unoptimised})
@@ -39,11 +38,12 @@ halyard_add_generator(custom_op_generator SOURCES ../examples/custom_op/prepare_
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
-                         partition_test.cpp passes_test.cpp view_test.cpp
+                         partition_test.cpp passes_test.cpp view_test.cpp files_test.cpp ieee_test.cpp released_test.cpp
                          fuzz/parsers.cpp support/callable.cpp)
 target_link_libraries(dsl_tests PRIVATE halyard_generator qk_norm support)
 target_compile_options(dsl_tests PRIVATE ${unoptimised})
-target_precompile_headers(dsl_tests PRIVATE <Halide.h> <gmock/gmock.h> <gtest/gtest.h>)
+# Each of these files has a namespace of its own.
+halyard_unity(library_cases dsl_tests)
 add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
                                              LIBRARY_TESTS="$<TARGET_FILE:library_tests>")
@@ -58,7 +58,7 @@ if(TARGET halyard_cudnn)
 endif()
 
 # Whole models and the packages are tested from Python, since the exporter and the references are there.
-set(HALYARD_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv-peers/bin/python" CACHE FILEPATH "A Python with requirements/peers.txt")
+set(HALYARD_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv-peers/bin/python" CACHE FILEPATH "A Python with PyTorch and requirements/peers.txt")
 halyard_glob(scripts tests/test_*.py)
 set(environment "${cache}" "HALYARD_BUILD=${PROJECT_BINARY_DIR}" "PYTHONPATH=${PROJECT_BINARY_DIR}/python"
                 POCL_WORK_GROUP_SPECIALIZATION=0)
@@ -75,18 +75,15 @@ add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp)
 target_link_libraries(fuzzer PRIVATE halyard_generator fmt::fmt nlohmann_json::nlohmann_json)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
-# Which tests there are depends on the machine and on $HALYARD_TEST_ALL, so they are listed afresh.
-file(GENERATE OUTPUT forget.cmake CONTENT
-     "file(GLOB lists \"${CMAKE_CURRENT_BINARY_DIR}/*_tests.cmake\")\nfile(REMOVE none \${lists})\n")
-set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINARY_DIR}/forget.cmake")
-foreach(tests IN ITEMS library_tests dsl_tests)
-  gtest_discover_tests(${tests} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES ENVIRONMENT "${cache}" TIMEOUT 600)
-endforeach()
+file(GENERATE OUTPUT discover.cmake CONTENT "include([[${CMAKE_CURRENT_SOURCE_DIR}/discover.cmake]])
+halyard_discover([[$<TARGET_FILE:library_tests>]] [[${cache}]])
+halyard_discover([[$<TARGET_FILE:dsl_tests>]] [[${cache}]])
+")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINARY_DIR}/discover.cmake")
 
 # The runtime is compiled into each library, so a sanitizer needs its own compiler command. Without
 # address randomisation, because older sanitizers cannot map their shadow on newer kernels.
-set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*Large*:*attention*cuda*:*conv2d_cuda*:*CpuOperator*attention*")
+set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*SizedOperator*:*Large*:*attention*cuda*:*conv2d_cuda*:*CpuOperator*attention*")
 set(sanitized_thread "Threads.*:*/CpuOperator.*_f32:*/Gpu.*Threads*/cuda-*stacked*")
 foreach(kinds IN ITEMS address,undefined thread)
   string(REGEX REPLACE ",.*" "" name ${kinds})

@@ -9,7 +9,7 @@
 #include "runtime/overlap.h"
 #include "tests/support/library.h"
 
-namespace halyard::test {
+namespace halyard::test::arguments_test {
 namespace {
 
 using testing::HasSubstr;
@@ -312,4 +312,4 @@ TEST(Arguments, TheGenericEntryPointDoesTheSame) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::arguments_test

@@ -7,7 +7,7 @@
 #include "tests/support/commands.h"
 #include "tests/support/gpu.h"
 
-namespace halyard::test {
+namespace halyard::test::bench_test {
 namespace {
 
 using testing::ContainsRegex;
@@ -81,4 +81,4 @@ TEST_F(Bench, RefusesBeforeItMeasures) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::bench_test

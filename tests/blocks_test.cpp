@@ -10,7 +10,7 @@
 #include "tests/support/callable.h"
 #include "tests/support/families.h"
 
-namespace halyard::test {
+namespace halyard::test::blocks_test {
 namespace {
 
 using testing::HasSubstr;
@@ -91,8 +91,10 @@ TEST(Math, IsAccurateAndKeepsNan) {
     double bound = 6e-7;
   };
   const std::vector<Case> cases = {
-      {exp2_nonpositive, [](double x) { return std::exp2(x); }, -125, 0, 0},
-      {rough_exp2_nonpositive, [](double x) { return std::exp2(x); }, -125, 0, 0, 1.1e-4},
+      {[](const Expr& x) { return exp2_nonpositive(x); }, [](double x) { return std::exp2(x); },
+       -125, 0, 0},
+      {[](const Expr& x) { return rough_exp2_nonpositive(x); },
+       [](double x) { return std::exp2(x); }, -125, 0, 0, 1.1e-4},
       {exp_nonpositive, [](double x) { return std::exp(x); }, -86, 0, 1},
       {sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, -80, 30, 1},
       {hyperbolic_tangent, [](double x) { return std::tanh(x); }, -12, 12, 0},
@@ -216,4 +218,4 @@ TEST(Lists, AreReadAsPeopleWriteThem) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::blocks_test

@@ -8,7 +8,7 @@
 #include "tests/support/families.h"
 #include "tests/support/library.h"
 
-namespace halyard::test {
+namespace halyard::test::contracts_test {
 namespace {
 
 using testing::HasSubstr;
@@ -290,4 +290,4 @@ INSTANTIATE_TEST_SUITE_P(All, OnGpu, testing::ValuesIn(kGpus),
                          [](const auto& test) { return runtime::info(test.param).name; });
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::contracts_test

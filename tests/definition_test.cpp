@@ -8,7 +8,7 @@
 #include "schedules/recipes.h"
 #include "tests/support/callable.h"
 
-namespace halyard::test {
+namespace halyard::test::definition_test {
 namespace {
 
 Values random(const Shape& shape) {
@@ -28,6 +28,22 @@ void softmax(Op& op) {
   peak(row).maximize(x(row, k));
   total(row) += exp(x(row, k) - peak(row));
   y(row, col) = exp(x(row, col) - peak(row)) / total(row);
+}
+
+TEST(Definition, ASizeThatDividesByZeroIsRefused) {
+  const auto thin = [](Op& op) {
+    op.param("groups", 1);
+    auto x = op.input("x", "[C]"), y = op.output("y", "[C / groups]");
+    auto i = op.loop("i");
+    y(i) = x(min(i, op.dim("C") - 1));
+  };
+  const Callable kernel = customize("thin", thin).build();
+  EXPECT_THAT(
+      [&] {
+        fault_in(kernel, {"thin", {{"x", random({4})}}, {{"groups", 0}}},
+                 {{"y", Values({0}, f32)}});
+      },
+      refuses("divides by 0"));
 }
 
 TEST(Definition, ARecipeSchedulesAUsersReductions) {
@@ -248,4 +264,4 @@ TEST(Definition, WrongAlgorithmsAreRefused) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::definition_test

@@ -10,7 +10,7 @@
 #include "dsl/internal/text.h"
 #include "tests/support/shell.h"
 
-namespace halyard::test {
+namespace halyard::test::expression_test {
 namespace {
 
 using internal::Value;
@@ -155,4 +155,4 @@ for line in open("in"):
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::expression_test

@@ -6,7 +6,7 @@
 #include "tests/fuzz/parsers.h"
 #include "tests/support/shell.h"
 
-namespace halyard::test {
+namespace halyard::test::fuzz_test {
 namespace {
 
 TEST(Fuzz, EverySeedIsReadOrRefused) {
@@ -26,4 +26,4 @@ TEST(Fuzz, EverySeedIsReadOrRefused) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::fuzz_test

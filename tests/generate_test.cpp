@@ -8,7 +8,7 @@
 #include "tests/support/callable.h"
 #include "tests/support/commands.h"
 
-namespace halyard::test {
+namespace halyard::test::generate_test {
 namespace {
 
 using testing::HasSubstr;
@@ -237,4 +237,4 @@ TEST_F(Generate, AKnobThatOnlyAMatrixUnitHasCanBeSet) {
 #endif
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::generate_test

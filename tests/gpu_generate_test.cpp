@@ -10,7 +10,7 @@
 #include "tests/support/callable.h"
 #include "tests/support/commands.h"
 
-namespace halyard::test {
+namespace halyard::test::gpu_generate_test {
 namespace {
 
 using testing::HasSubstr;
@@ -252,4 +252,4 @@ INSTANTIATE_TEST_SUITE_P(All, Ptx, testing::ValuesIn(kGpuOperators),
                          [](const auto& test) { return test.param; });
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::gpu_generate_test

@@ -8,7 +8,7 @@
 #include "schedules/gpu_recipes.h"
 #include "tests/support/callable.h"
 
-namespace halyard::test {
+namespace halyard::test::gpu_schedule_test {
 namespace {
 
 using testing::HasSubstr;
@@ -326,4 +326,4 @@ TEST_P(GpuSchedule, AUsersOperatorRunsInOneLaunch) {
 ON_EACH_GPU(GpuSchedule);
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::gpu_schedule_test

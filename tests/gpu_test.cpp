@@ -6,7 +6,7 @@
 
 #include "tests/support/library.h"
 
-namespace halyard::test {
+namespace halyard::test::gpu_test {
 namespace {
 
 using testing::HasSubstr;
@@ -390,6 +390,9 @@ TEST_F(Opencl, SeesThroughSubBuffers) {
   job.expect_refusal("y overlaps x");
   job.arguments["x"].data = same.get();
   EXPECT_EQ(job.call_and_check(), "");
+  // OpenCL leaves it undefined to write a buffer while its own sub-buffer is read.
+  job.arguments["y"].data = x;
+  job.expect_refusal("sub-buffer");
 }
 
 TEST_F(Opencl, OrdersItsOwnLaunchesInAQueueThatIsOutOfOrder) {
@@ -419,4 +422,4 @@ TEST_F(Opencl, ReturnsBeforeItsWorkRuns) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::gpu_test

@@ -6,7 +6,7 @@
 #include "generators/internal/manifest/rows.h"
 #include "tests/support/commands.h"
 
-namespace halyard::test {
+namespace halyard::test::manifest_test {
 namespace {
 
 using internal::replace_all;
@@ -154,6 +154,16 @@ TEST_F(Manifests, AUsersStaysValidWhenABuiltInOperatorGrows) {
   EXPECT_THAT(succeed("\"$halyard\" check m.yaml"), Not(HasSubstr("error:")));
 }
 
+TEST_F(Manifests, TheNewerSchemaOfTileOpsGetsOneMessage) {
+  const std::string entry =
+      "NormOp:\n  ref_api: none\n  status: implemented\n  signature:\n    inputs: {x: {dtype: "
+      "float32}}\n";
+  scratch.write("m.yaml", entry + "Other" + entry);
+  const std::string said = refuse("\"$halyard\" check m.yaml");
+  EXPECT_THAT(said, HasSubstr("m.yaml:1: error: this is TileOPs' newer schema"));
+  EXPECT_EQ(said.find("error:"), said.rfind("error:"));
+}
+
 TEST_F(Manifests, AreReadAsPeopleSaveThem) {
   const auto rows = [&](const std::string& text) {
     scratch.write("m.yaml", text);
@@ -226,4 +236,4 @@ TEST_F(Manifests, CountOnlyWhatAttentionSees) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::manifest_test

@@ -1,66 +1,21 @@
-// The 16-bit conversions, exhaustively, and the functions of dsl/math.h.
+// The 16-bit conversions, exhaustively, and the sines of dsl/math.h.
 #include <gtest/gtest.h>
 
 #include <bit>
 #include <cmath>
 #include <numbers>
 
-#include "dsl/halyard.h"
-#include "runtime/cpu.h"
-#include "tests/support/callable.h"
+#include "tests/support/elementwise.h"
 
-namespace halyard::test {
+namespace halyard::test::numerics_test {
 namespace {
 
-// `machine` is an instruction set, a GPU's back end, or "".
-template <class To, class From>
-std::vector<To> apply(const std::string& machine, DType from, DType to, std::vector<From> input,
-                      const std::function<Expr(Expr, Expr)>& f) {
-  const auto define = [&](Op& op) {
-    auto one = op.param("one", 1.0);
-    auto x = op.input("x", "[N]", {.type = from}), y = op.output("y", "[N]", {.type = to});
-    auto i = op.loop("i");
-    y(i) = f(x(i), one);
-  };
-  const bool gpu = machine == "cuda" || machine == "opencl";
-  Schedule s =
-      customize("convert", define, {.target = gpu ? machine : "cpu", .isa = gpu ? "" : machine});
-  const Name vectors = s.vectorize("y.i", 2 * s.lanes());
-  std::vector<To> output(input.size());
-  auto count = std::ssize(input);
-  DLTensor x{input.data(), {kDLCPU, 0}, 1, info(from).dtype, &count, nullptr, 0};
-  DLTensor y{output.data(), {kDLCPU, 0}, 1, info(to).dtype, &count, nullptr, 0};
-  if (!gpu) {
-    s.build()({{"x", &x}, {"y", &y}});
-    return output;
-  }
-  s.gpu_tile(vectors, 64);
-  Device& device = device_of(machine == "cuda" ? Backend::cuda : Backend::opencl);
-  const auto from_there = device.allocate(count * sizeof(From)),
-             to_there = device.allocate(count * sizeof(To));
-  x.data = from_there.get();
-  y.data = to_there.get();
-  x.device = y.device = {info(device.backend).device_type, 0};
-  device.upload(x.data, 0, input.data(), count * sizeof(From));
-  s.build()({{"x", &x}, {"y", &y}}, &device.context);
-  device.download(output.data(), y.data, 0, count * sizeof(To));
-  return output;
-}
-
-Expr copy(const Expr& x, const Expr&) { return x; }
-Expr times(const Expr& x, const Expr& one) { return x * one; }
+Expr unchanged(const Expr& x, const Expr&, const Expr&) { return x; }
+Expr times(const Expr& x, const Expr&, const Expr& one) { return x * one; }
 
 class Conversion : public testing::TestWithParam<std::tuple<std::string, DType>> {
  protected:
-  void SetUp() override {
-    for (const Backend gpu : kGpus) {
-      SKIP_WITHOUT(machine == info(gpu).name ? gpu : Backend::cpu);
-    }
-    for (size_t i = static_cast<size_t>(runtime::this_cpu().isa) + 1; i < runtime::kIsaNames.size();
-         ++i) {
-      if (machine == runtime::kIsaNames[i]) GTEST_SKIP() << "this CPU lacks " << machine;
-    }
-  }
+  void SetUp() override { SKIP_WITHOUT(machine); }
 
   const std::string machine = std::get<0>(GetParam());
   const DType dtype = std::get<1>(GetParam());
@@ -69,7 +24,7 @@ class Conversion : public testing::TestWithParam<std::tuple<std::string, DType>>
 TEST_P(Conversion, WidensEveryValueExactly) {
   std::vector<uint16_t> all(65536);
   std::iota(all.begin(), all.end(), 0);
-  const auto wide = apply<float>(machine, dtype, f32, all, copy);
+  const auto wide = Elementwise(machine, dtype, f32, unchanged).apply<float>(all, all);
   for (const uint16_t bits : all) {
     const auto expected = static_cast<float>(decode(dtype, bits));
     ASSERT_TRUE(std::isnan(expected)
@@ -93,8 +48,8 @@ TEST_P(Conversion, RoundsEveryValueAndEveryTieToNearestEven) {
       values.push_back(std::bit_cast<float>((bits << 16) | low));
   }
   // The result of arithmetic takes a shorter way.
-  for (const auto& f : {copy, times}) {
-    const auto narrow = apply<uint16_t>(machine, f32, dtype, values, f);
+  for (const auto& f : {unchanged, times}) {
+    const auto narrow = Elementwise(machine, f32, dtype, f).apply<uint16_t>(values, values);
     for (size_t i = 0; i < values.size(); ++i) {
       ASSERT_TRUE(std::isnan(values[i]) ? std::isnan(decode(dtype, narrow[i]))
                                         : narrow[i] == encode(dtype, values[i]))
@@ -124,10 +79,11 @@ TEST(Formats, TheTestsOwnAgreeWithKnownValues) {
 TEST(Math, SineAndCosineOfTurnsAreWithinTheirBound) {
   std::vector<float> turns;
   for (int i = -50000; i <= 50000; ++i) turns.push_back(static_cast<float>(i) / 100000);
-  const auto sine =
-      apply<float>("", f32, f32, turns, [](const Expr& x, const Expr&) { return sin_turns(x); });
-  const auto cosine =
-      apply<float>("", f32, f32, turns, [](const Expr& x, const Expr&) { return cos_turns(x); });
+  const Elementwise kernel("", f32, f32, [](const Expr& x, const Expr&, const Expr& choice) {
+    return select(choice == 0, sin_turns(x), cos_turns(x));
+  });
+  const auto sine = kernel.apply<float>(turns, turns, 0),
+             cosine = kernel.apply<float>(turns, turns, 1);
   for (size_t i = 0; i < turns.size(); ++i) {
     ASSERT_NEAR(sine[i], std::sin(2 * std::numbers::pi * turns[i]), 2e-7) << turns[i];
     ASSERT_NEAR(cosine[i], std::cos(2 * std::numbers::pi * turns[i]), 2e-7) << turns[i];
@@ -137,4 +93,4 @@ TEST(Math, SineAndCosineOfTurnsAreWithinTheirBound) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::numerics_test

@@ -5,7 +5,7 @@
 
 #include "tests/support/library.h"
 
-namespace halyard::test {
+namespace halyard::test::operators_test {
 namespace {
 
 using Bits = std::map<std::string, std::vector<uint64_t>>;
@@ -30,6 +30,10 @@ bool is_wanted(const std::string& op, const Config& config) {
     return op == "rmsnorm" || op == "rope";
   if (is_among(kFusedOperators, op)) return true;
   if (op == "attention_stacked") return config.dtype == f32 && config.backend != Backend::opencl;
+  // For these, each type is on one instruction set, and bf16 on the matrix units too.
+  if (is_among({"conv2d", "attention"}, op) && config.name == best_config(config.dtype).name)
+    return config.dtype == f32 ||
+           config.name.starts_with(config.dtype == f16 ? "baseline" : "avx2");
   return config.backend == Backend::cpu || config.dtype == f32 ||
          (config.backend == Backend::cuda && config.dtype == bf16);
 }
@@ -66,9 +70,26 @@ class Operator : public testing::TestWithParam<Subject> {
     return bits;
   }
 
-  void expect_right(const Problem& problem, const Arguments& arguments) const {
+  void expect_right(Problem problem, const Arguments& arguments) const {
+    problem.on_matrix_unit = GetParam().config.matrix_unit;
     for (const auto& [name, expected] : reference(problem)) {
-      EXPECT_EQ(mismatch(arguments.tensors.at(name)->values(), expected), "") << "in " << name;
+      EXPECT_EQ(mismatch(arguments.tensors.at(name)->values(), expected), "")
+          << "in " << name << " of " << problem.label();
+    }
+  }
+
+  // On the CPU, any weights are packed for every third problem.
+  void expect_right(const std::vector<Problem>& problems, size_t turn = 0) const {
+    const bool packs = backend == Backend::cpu && is_among({"linear", "conv2d"}, op);
+    for (const Problem& problem : problems) {
+      Arguments arguments = library.prepare(problem);
+      std::vector<char> packed(packs && ++turn % 3 == 0 ? library.packed_size(arguments) : 0);
+      if (!packed.empty()) {
+        ASSERT_EQ(library.pack(arguments, packed.data(), packed.size()), HALYARD_OK);
+        arguments.packed = packed.data();
+      }
+      run(arguments);
+      expect_right(problem, arguments);
     }
   }
 };
@@ -85,9 +106,8 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
       SCOPED_TRACE(static_cast<int>(layout));
       const Arguments arguments = library.prepare(problem, layout);
       const Bits bits = run(arguments);
-      if (first.empty()) first = bits;
+      if (first.empty()) expect_right(problem, arguments), first = bits;
       EXPECT_TRUE(bits == first);
-      expect_right(problem, arguments);
       for (const auto& [name, stored] : arguments.tensors) {
         EXPECT_TRUE(stored->surroundings_intact()) << name;
         EXPECT_TRUE(bits.contains(name) || stored->bits() == Stored(problem.inputs.at(name)).bits())
@@ -96,6 +116,32 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
     }
   }
 }
+
+class SizedOperator : public Operator {};
+
+TEST_P(SizedOperator, IsRightOnBothSidesOfEachBlockSize) {
+  for (const int64_t block : kBlockSizes) {
+    for (const int64_t extent : {block - 1, block, block + 1})
+      expect_right(problems_with_extent(op, dtype, extent), extent);
+  }
+}
+
+TEST_P(SizedOperator, IsRightAtTheSizesOfRealModels) { expect_right(real_problems(op, dtype)); }
+
+// The GPUs share their schedules, and a simulator would take hours.
+std::vector<Subject> sized_subjects() {
+  std::vector<Subject> all = subjects(kOperators);
+  if (getenv("HALYARD_TEST_ALL") != nullptr || getenv("HALYARD_TEST_LIBRARY") != nullptr)
+    return all;
+  std::erase_if(all, [](const Subject& s) {
+    return s.config.backend == Backend::cuda ||
+           (s.config.backend == Backend::opencl && s.config.dtype != f32);
+  });
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, SizedOperator, testing::ValuesIn(sized_subjects()),
+                         testing::PrintToStringParamName());
 
 class InPlaceOperator : public Operator {};
 
@@ -219,4 +265,4 @@ INSTANTIATE_TEST_SUITE_P(
     testing::PrintToStringParamName());
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::operators_test

@@ -5,7 +5,7 @@
 #include "tests/support/callable.h"
 #include "tests/support/families.h"
 
-namespace halyard::test {
+namespace halyard::test::passes_test {
 namespace {
 
 using testing::HasSubstr;
@@ -67,4 +67,4 @@ TEST(Compose, NamesAnOperatorThatHasNoSchedule) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::passes_test

@@ -8,7 +8,7 @@
 #include "tests/support/problems.h"
 #include "tests/support/shell.h"
 
-namespace halyard::test {
+namespace halyard::test::program_test {
 namespace {
 
 using testing::HasSubstr;
@@ -161,4 +161,4 @@ TEST_F(Program, RefusesInconsistentFiles) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::program_test

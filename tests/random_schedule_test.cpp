@@ -7,7 +7,7 @@
 #include "dsl/internal/text.h"
 #include "tests/support/callable.h"
 
-namespace halyard::test {
+namespace halyard::test::random_schedule_test {
 namespace {
 
 using internal::Log;
@@ -170,4 +170,4 @@ INSTANTIATE_TEST_SUITE_P(Gpu, RandomSchedule,
                          name_of);
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::random_schedule_test

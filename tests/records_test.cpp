@@ -10,7 +10,7 @@
 #include "generators/internal/measure/race.h"
 #include "tests/support/commands.h"
 
-namespace halyard::test {
+namespace halyard::test::records_test {
 namespace {
 
 using namespace internal;
@@ -180,4 +180,4 @@ TEST(Search, BeatsRandomOnMadeUpLandscapes) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::records_test

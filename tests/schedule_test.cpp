@@ -6,7 +6,7 @@
 #include "dsl/halyard.h"
 #include "tests/support/callable.h"
 
-namespace halyard::test {
+namespace halyard::test::schedule_test {
 namespace {
 
 using testing::HasSubstr;
@@ -252,4 +252,4 @@ TEST(Schedule, WhatCannotBeDoneIsRefused) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::schedule_test

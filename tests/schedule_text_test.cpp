@@ -8,7 +8,7 @@
 #include "dsl/internal/log.h"
 #include "tests/support/callable.h"
 
-namespace halyard::test {
+namespace halyard::test::schedule_text_test {
 namespace {
 
 const std::string kClean = R"(schedule("rmsnorm", version=1)
@@ -55,6 +55,19 @@ TEST(ScheduleText, AChosenKnobIsKept) {
   Schedule s = customize("rmsnorm", {.knobs = {{"rows", 2}}});
   s.load(kClean);
   EXPECT_THAT(s.text(), testing::HasSubstr("rows = knob(\"rows\", [2, 4, 1])"));
+}
+
+// Printing a schedule keeps only the branch that its C++ took.
+TEST(ScheduleText, AKnobThatNoDirectiveUsesCannotBeSet) {
+  const std::string text = kClean + "stream = knob(\"stream\", [1, 0])\n";
+  EXPECT_NO_THROW(customize("rmsnorm", {.knobs = {{"stream", 1}}}).load(text));
+  EXPECT_THAT(
+      [&] {
+        Schedule s = customize("rmsnorm", {.knobs = {{"stream", 0}}});
+        s.load(text);
+        s.lowered();
+      },
+      refuses("the knob stream is set to 0, but no directive"));
 }
 
 TEST(ScheduleText, FilesAsPeopleSaveThemReadLikeCleanOnes) {
@@ -118,4 +131,4 @@ TEST(ScheduleText, DamagedTextIsLoadedOrRefused) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::schedule_text_test

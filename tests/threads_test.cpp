@@ -11,7 +11,7 @@
 
 #include "tests/support/library.h"
 
-namespace halyard::test {
+namespace halyard::test::threads_test {
 namespace {
 
 // It has scratch memory, shared and for each thread, and more than one parallel loop.
@@ -191,4 +191,4 @@ TEST_F(Threads, ScratchDoesNotGrowWithTheBatch) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::threads_test

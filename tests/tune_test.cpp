@@ -11,7 +11,7 @@
 #include "tests/support/commands.h"
 #include "tests/support/library.h"
 
-namespace halyard::test {
+namespace halyard::test::tune_test {
 namespace {
 
 using internal::Candidate;
@@ -36,7 +36,10 @@ const std::string kTunePoor =
 
 class Tune : public Commands {
  protected:
-  Tune() { scratch.write("poor.py", kPoor); }
+  Tune() {
+    internal::own_process();
+    scratch.write("poor.py", kPoor);
+  }
 
   std::vector<Record> records(const std::string& name = "tuned.jsonl") const {
     return internal::read_records(scratch.path / name);
@@ -133,6 +136,7 @@ TEST_F(Tune, ACandidateThatCrashesHangsOrIsWrongCannotWin) {
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include "dsl/internal/process.h"
 static float* data(void** a, int i) { return ((float**)a[FIRST + i])[2]; }
 int crashes_argv(void** a) { abort(); }
 int hangs_argv(void** a) { for (;;) pause(); }
@@ -342,4 +346,4 @@ INSTANTIATE_TEST_SUITE_P(All, TuneOn, testing::Values(Backend::cpu, Backend::cud
                          [](const auto& test) { return runtime::info(test.param).name; });
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::tune_test

@@ -9,7 +9,7 @@
 #include "runtime/model/lifetimes.h"
 #include "tests/support/values.h"
 
-namespace halyard::test {
+namespace halyard::test::view_test {
 namespace {
 
 using graph::Value;
@@ -140,4 +140,4 @@ TEST(Blocks, InUseAtOnceNeverOverlapAndLeaveLittleRoom) {
 }
 
 }  // namespace
-}  // namespace halyard::test
+}  // namespace halyard::test::view_test

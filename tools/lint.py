@@ -1,7 +1,7 @@
 """Runs clang-format, clang-tidy, ruff and mypy over the tree. `./run lint` sets them up.
 
-Halide.h makes clang-tidy slow, so a file that passed is not checked again until it, a header of
-ours that it includes, its flags or the configuration changes.
+Halide.h makes clang-tidy slow. So it checks the build's unity files, and one that passed is not
+checked again until a file of ours that it includes, its flags or the configuration changes.
 """
 
 import json
@@ -19,6 +19,7 @@ from bench import ggml_build
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 LINT = BUILD / "lint"
+CONFIG = f"--config-file={ROOT / '.clang-tidy'}"
 CUDA_EXAMPLE = ROOT / "examples" / "cuda_graph.c"
 LLAMA_EXAMPLE = ROOT / "examples" / "llama" / "main.cpp"
 SOURCES = [
@@ -74,18 +75,30 @@ def flags_by_file() -> dict[Path, list[str]]:
     return flags
 
 
-def tidy(path: Path, flags: list[str] | None) -> bool:
-    if flags is None and "cudnn" in str(path.relative_to(ROOT)):
-        print(f"Skipped: clang-tidy needs cuDNN for {path.name}.")
-        return True
-    assert flags is not None, f"the build does not compile {path}"
+def units(compiled: list[Path]) -> list[Path]:
+    """What to give clang-tidy, so that it sees each source. The largest come first."""
+    found, seen = [], set()
+    for unit in compiled:
+        if "Unity" in unit.parts:
+            found.append(unit)
+            seen |= with_headers(unit, {}).keys()
+    for path in sources(".c", ".cpp"):
+        if path in compiled and path not in seen:
+            found.append(path)
+        elif path not in seen:
+            assert "cudnn" in str(path.relative_to(ROOT)), f"the build does not compile {path}"
+            print(f"Skipped: clang-tidy needs cuDNN for {path.name}.")
+    return sorted(found, key=lambda unit: -sum(map(len, with_headers(unit, {}).values())))
+
+
+def tidy(path: Path, flags: list[str]) -> bool:
     if path == CUDA_EXAMPLE and not shutil.which("ptxas"):
         print(f"Skipped: clang-tidy needs the CUDA toolkit for {path.name}.")
         return True
     settings = [(ROOT / name).read_text() for name in (".clang-tidy", "requirements/lint.txt")]
     key = sha256(repr([settings, flags, *with_headers(path, {}).values()]).encode()).hexdigest()
     stamp = LINT / key
-    if not stamp.exists() and passes("clang-tidy", "--quiet", path, "--", *flags):
+    if not stamp.exists() and passes("clang-tidy", "--quiet", CONFIG, path, "--", *flags):
         stamp.touch()
     return stamp.exists()
 
@@ -118,7 +131,7 @@ def main() -> int:
     ]
     flags = flags_by_file()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results += pool.map(lambda path: tidy(path, flags.get(path)), sources(".c", ".cpp"))
+        results += pool.map(lambda path: tidy(path, flags[path]), units(list(flags)))
     print("lint: clean" if all(results) else f"lint: {results.count(False)} checks failed")
     return 0 if all(results) else 1
 

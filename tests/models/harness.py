@@ -1,17 +1,29 @@
 """Compiles a model, and has check_model run it against float64."""
 
+import ctypes
+import json
 import re
+from ctypes import byref
 
+import ml_dtypes
 import numpy as np
 import onnx
 import safetensors.numpy
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from bench.binding import Context, DLTensor
 from tests.support.machine import BUILD, best_isa, halyard, need, run
 
 # Shares of the largest value. Each result in between is rounded to 16 bits too.
 TOLERANCES = {"float32": 1e-5, "float16": 4e-3}
+TYPES = {
+    "f32": np.float32,
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "i32": np.int32,
+    "i64": np.int64,
+}
 REALS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
@@ -113,6 +125,36 @@ def check_graph(model, directory, *flags, target="cpu", inputs=None):
     need(target)
     path, tolerance = prepare(model, directory, inputs)
     return check(path, directory, tolerance, *flags, target=target)
+
+
+def results_of(model, inputs, directory, *flags):
+    """Compiles it for the CPU. Returns the outputs for each set of inputs, and what it explains."""
+    directory.mkdir(exist_ok=True)
+    onnx.save(model, directory / "model.onnx")
+    explained = compile_model(directory / "model.onnx", directory, *flags)
+    c, context, loaded = ctypes.CDLL(str(directory / "libmodel.so")), Context(), ctypes.c_void_p()
+    c.model_last_error.restype = c.model_signature.restype = ctypes.c_char_p
+    c.model_workspace.restype = ctypes.c_size_t
+    c.model_input.restype = c.model_output.restype = DLTensor
+    weights = bytes(directory / "model.safetensors")
+    assert c.model_load(byref(context), weights, byref(loaded)) == 0, c.model_last_error()
+    workspace = np.empty(c.model_workspace(loaded) + 1, np.uint8)
+    context.workspace, context.workspace_size = workspace.ctypes.data, workspace.size
+    ports = json.loads(c.model_signature())["outputs"]
+
+    def run_on(arrays):
+        outputs = [np.empty(port["shape"], TYPES[port["dtype"]]) for port in ports]
+        sides = []
+        for describe, side in ((c.model_input, arrays), (c.model_output, outputs)):
+            sides.append((DLTensor * len(side))(*map(describe, range(len(side)))))
+            for tensor, array in zip(sides[-1], side, strict=True):
+                tensor.data = array.ctypes.data
+        assert c.model_run(byref(context), loaded, *sides) == 0, c.model_last_error()
+        return outputs
+
+    results = [run_on([np.array(x, order="C") for x in each.values()]) for each in inputs]
+    c.model_free(byref(context), loaded)
+    return results, explained
 
 
 def groups_in(explained):

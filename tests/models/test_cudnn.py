@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.models.harness import check_graph, compile_model, groups_in, parse, prepare
-from tests.models.test_nodes import CONVOLUTIONS, STACKED
+from tests.models.patterns import CONVOLUTIONS, STACKED
 from tests.support.machine import BUILD, need, run
 
 CHAIN = """(T[2,4,9,8] x, T[8,2,3,3] w, T[8] wb, T[6,4,1,2] w2) => (T[] y) {

@@ -222,6 +222,15 @@ def test_a_failure_leaves_the_old_files(tmp_path):
     )
 
 
+def test_a_checkpoint_beside_the_model_is_not_replaced(tmp_path):
+    path, _ = prepare(parse(LAYER), tmp_path)
+    safetensors.numpy.save_file({"w": np.ones(3)}, tmp_path / "model.safetensors")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    assert "was not written by Halyard" in halyard("compile", path, "-o", ".", status=1)
+    assert "one of the inputs" in refused(None, "--draw", "model.onnx")
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
 def test_the_drawing_needs_a_place_before_anything_is_made():
     assert "cannot write in" in refused(parse(LAYER), "--draw", "nowhere/model.dot")
     compile_model("model.onnx", "new/lib", "--draw", "new/model.dot")

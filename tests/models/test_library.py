@@ -113,10 +113,12 @@ def test_only_its_own_weights_load(directory, tmp_path):
     other = parse("(T[64,96] x, T[96,256] w) => (T[] y) {y = MatMul(x, w)}")
     compile_model(prepare(other, tmp_path)[0], tmp_path)
     (tmp_path / "short").write_bytes(whole[:-1])
+    (tmp_path / "flipped").write_bytes(whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:])
     os.mkfifo(tmp_path / "pipe")
     for name, message in {
         "model.safetensors": "is not the file of weights that was written with this library",
         "short": f"has {len(whole) - 1} bytes, expected {len(whole)}",
+        "flipped": "is damaged",
         "lost": "cannot be read: No such file",
         "pipe": "is not a file",
     }.items():

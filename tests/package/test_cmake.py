@@ -43,11 +43,12 @@ def test_only_what_has_changed_is_built_again(prefix, tmp_path):
     assert "not generated for x of type f32" in run(project.binary / "app", status=None)
 
 
-def test_an_operator_is_generated_and_is_called_in_process(prefix, tmp_path):
+def test_an_operator_in_a_static_library_is_generated_and_is_called_in_process(prefix, tmp_path):
     body = f"""
-        add_library(leaky OBJECT leaky.cpp)
+        add_library(leaky STATIC leaky.cpp)
         target_link_libraries(leaky PRIVATE Halyard::dsl)
-        halyard_add_generator(generator SOURCES $<TARGET_OBJECTS:leaky>)
+        add_executable(generator empty.cpp)
+        target_link_libraries(generator PRIVATE leaky Halyard::main)
         halyard_add_library(mine GENERATOR generator SHARED FLAGS {ISA})
         {APP}
         add_executable(direct direct.cpp)
@@ -65,7 +66,12 @@ def test_an_operator_is_generated_and_is_called_in_process(prefix, tmp_path):
           printf("%g %g", data[0], data[1]);
         }"""
     project = Project(
-        tmp_path, CMakeLists_txt=lists(body), leaky_cpp=LEAKY, app_c=CALLER, direct_cpp=direct
+        tmp_path,
+        CMakeLists_txt=lists(body),
+        leaky_cpp=LEAKY,
+        app_c=CALLER,
+        direct_cpp=direct,
+        empty_cpp="",
     )
     project.configure(prefix)
     project.build()

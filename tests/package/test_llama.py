@@ -7,13 +7,14 @@ import sys
 
 import halyard.torch
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
-from examples.llama.chat import directory_of
+from examples.llama.chat import directory_of, stop_ids
 from tests.package.projects import ISA, Project
 from tests.support.language_models import greedy, tiny_model
-from tests.support.machine import need, run, slow
+from tests.support.machine import has_driver, need, run, slow
 
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0}
 LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
@@ -28,7 +29,7 @@ YARN = {
 @pytest.fixture(scope="module")
 def project(prefix, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("llama"), "llama")
-    cuda = "ON" if shutil.which("nvcc") else "OFF"
+    cuda = "ON" if shutil.which("nvcc") and has_driver("cuda") else "OFF"
     project.configure(
         prefix, LLAMA_FLAGS=ISA, LLAMA_DTYPES="f32;bf16", LLAMA_CUDA=cuda, CMAKE_BUILD_TYPE="None"
     )
@@ -60,6 +61,66 @@ def test_it_gives_the_tokens_of_float64(project, tmp_path, family, stored, chang
     expected = [greedy(model, prompt, 24) for prompt in prompts]
     assert len({token for tokens in expected for token in tokens}) > 3
     assert continued(project, tmp_path, prompts, 24, "--dtype", "f32") == expected
+
+
+GONE = object()
+SLIDING = {"use_sliding_window": True, "sliding_window": 4, "layer_types": GONE}
+SHORT = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+MIXED = ["full_attention", "sliding_attention"]
+
+
+def edit_config(directory, edits):
+    config = json.loads((directory / "config.json").read_text()) | edits
+    kept = {key: value for key, value in config.items() if value is not GONE}
+    (directory / "config.json").write_text(json.dumps(kept))
+
+
+def assert_read_as_transformers_does(project, directory):
+    model = transformers.AutoModelForCausalLM.from_pretrained(directory, dtype=torch.float64)
+    prompts = prompts_of(30, 5)
+    expected = [greedy(model, prompt, 12) for prompt in prompts]
+    assert continued(project, directory, prompts, 12, "--dtype", "f32") == expected
+
+
+@pytest.mark.parametrize(("family", "saved", "edits"), [
+    ("llama", {}, {"rope_scaling": SHORT}),
+    ("llama", {}, {"rope_scaling": SHORT | {"rope_type": "linear"}, "rope_theta": 50.0}),
+    ("llama", {}, {"rope_scaling": SHORT | {"factor": None, "beta_fast": 0}}),
+    ("llama", {}, {"rope_scaling": SHORT | {"mscale": 9.0, "mscale_all_dim": 0.5}}),
+    ("llama", {}, {"rope_scaling": YARN, "original_max_position_embeddings": 16}),
+    ("llama", {}, {"rope_scaling": {"type": "yarn", "factor": 8.0}, "max_position_embeddings": 64}),
+    ("llama", {}, {"tie_word_embeddings": True}),
+    ("llama", {"attention_bias": True, "mlp_bias": True}, {"attention_bias": GONE}),
+    ("qwen3", {}, {"model_type": "llama", "layer_types": GONE}),
+    ("mistral", {}, {"sliding_window": 4, "layer_types": MIXED}),
+    ("mistral", {"num_attention_heads": 16, "num_key_value_heads": 8}, {"num_key_value_heads": GONE}),
+    ("qwen2", {}, SLIDING | {"max_window_layers": 1}),
+    ("qwen2", {}, SLIDING | {"use_sliding_window": False, "max_window_layers": 0}),
+    ("qwen3", {"head_dim": 128}, SLIDING | {"layer_types": MIXED[::-1], "head_dim": GONE}),
+])  # fmt: skip
+def test_an_edited_config_is_read_as_transformers_does(project, tmp_path, family, saved, edits):
+    tiny_model(family, **saved).save_pretrained(tmp_path)
+    edit_config(tmp_path, edits)
+    assert_read_as_transformers_does(project, tmp_path)
+
+
+@pytest.mark.parametrize("named", [{}, {"transformers_weights": "model.ema.safetensors"}])
+def test_the_weights_are_those_that_transformers_takes(project, tmp_path, named):
+    tiny_model("llama").save_pretrained(tmp_path, max_shard_size="20KB")
+    for name in ("model.a", "model", "model.ema", "model.z"):
+        weights = {k: torch.randn_like(v) / 2 for k, v in tiny_model("llama").state_dict().items()}
+        weights = {k: v.roll(len(name), 0) for k, v in weights.items()}
+        weights = {k: v.bfloat16() if "q_proj" in k else v for k, v in weights.items()}
+        safetensors.torch.save_file(weights, tmp_path / f"{name}.safetensors", {"format": "pt"})
+    edit_config(tmp_path, named)
+    assert_read_as_transformers_does(project, tmp_path)
+
+
+def test_the_chat_stops_where_generate_does(tmp_path):
+    (tmp_path / "config.json").write_text('{"eos_token_id": 2}')
+    assert stop_ids(tmp_path) == [2]
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": [5, 7]}')
+    assert stop_ids(tmp_path) == [5, 7]
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +167,13 @@ def test_it_stops_at_a_token_and_at_the_end_of_the_context(project, checkpoint):
     ({"intermediate_size": 41}, 0, [], "1", "gate_proj.weight is not of shape [41,32]"),
     ({"num_hidden_layers": 3}, 0, [], "1", "has no model.layers.2"),
     ({"rope_parameters": {"rope_type": "dynamic"}}, 0, [], "1", '"dynamic" is not supported'),
+    ({"rope_scaling": {"rope_type": "yarn", "truncate": False}}, 0, [], "1", "truncate is not"),
+    ({"rope_scaling": {"mrope_section": [1, 2]}}, 0, [], "1", "mrope_section = [1,2] is not"),
+    ({"partial_rotary_factor": 0.5}, 0, [], "1", "partial_rotary_factor is not"),
+    ({"quantization_config": {"quant_method": "fp8"}}, 0, [], "1", "quantization_config is not"),
+    ({"layer_types": ["linear_attention"] * 2}, 0, [], "1", 'layer_types has "linear_attention"'),
+    ({"attention_bias": True}, 0, [], "1", "has no model.layers.0.self_attn.q_proj.bias"),
+    ({"rms_norm_eps": "small"}, 0, [], "1", 'rms_norm_eps cannot be "small"'),
 ])  # fmt: skip
 def test_a_fault_is_named(project, checkpoint, tmp_path, changes, cut, words, text, message):
     config = json.loads((checkpoint / "config.json").read_text()) | changes

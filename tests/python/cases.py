@@ -69,6 +69,7 @@ CASES = {
     "matmul": ([ROWS, (40, 6)], {}, torch.matmul),
     "maxpool2d": ([IMAGE], {"kernel": [3, 2]}, lambda x, kernel: F.max_pool2d(x, kernel)),
     "mean": ([ROWS], {"dim": 1}, torch.mean),
+    "reduce_sum": ([ROWS], {"dim": 1}, torch.sum),
     "modulate_fused": ([ROWS, (3, 1, 40), ROW], {}, lambda x, scale, shift: x * (1 + scale) + shift),
     "mul": ([ROW, ROWS], {}, torch.mul),
     "relu": ([ROWS], {}, F.relu),

@@ -14,6 +14,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.python.cases import CASES, assert_close, case, rms, widened
 from tests.support import machine
@@ -128,6 +130,44 @@ def test_autograd_notices_a_tensor_that_was_overwritten():
     halyard.silu(x, out=x)
     with pytest.raises(RuntimeError, match="inplace"):
         y.backward()
+
+
+def test_new_inputs_of_attention_move_no_argument():
+    released = "q k v bias kv_len scale causal window softcap"
+    assert " ".join(inspect.signature(halyard.attention).parameters).startswith(released)
+
+
+class Copying:
+    """A producer that copies unless it is told not to, or whatever it is told."""
+
+    def __init__(self, array, obeys):
+        self.array, self.obeys = array, obeys
+
+    def __dlpack__(self, *, copy=None, max_version=None, **_):
+        return self.array.__dlpack__(
+            copy=not (self.obeys and copy is False), max_version=max_version
+        )
+
+
+def test_nothing_is_written_to_a_copy():
+    y = np.zeros_like(X)
+    halyard.relu(X, out=Copying(y, obeys=True))
+    assert (y == 1).all()
+    with pytest.raises(ValueError, match="DLPack gives a copy"):
+        halyard.relu(X, out=Copying(y, obeys=False))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_call_that_pytorch_would_not_see_is_refused():
+    x = torch.ones(2, 8)
+    for trace in (
+        make_fx(lambda x: halyard.relu(x)),
+        lambda x: torch.jit.trace(lambda x: halyard.relu(x), x),
+    ):
+        with pytest.raises(RuntimeError, match="a tracer cannot see this call"):
+            trace(x)
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="has a tangent"):
+        halyard.relu(forward_ad.make_dual(x, x))
 
 
 def test_no_reference_is_kept():

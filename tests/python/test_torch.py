@@ -1,15 +1,12 @@
 """halyard.torch."""
 
-import copy
-import pickle
-
 import halyard.torch
 import pytest
 import torch
-import transformers
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.python.cases import CASES, assert_close, case, rms, rope, rope_2d, widened
-from tests.support.language_models import tiny_model
 from tests.support.machine import samples
 
 GRADIENTS = {"rmsnorm": 2, "rope": 1, "rope_2d": 1}  # for so many of the first tensors
@@ -57,6 +54,38 @@ def test_a_gradient_that_is_not_there_is_refused():
         halyard.torch.rope(x, cos.requires_grad_(), sin, positions).sum().backward()
 
 
+@pytest.mark.parametrize("name", ["rmsnorm", "rope", "silu", "rope_qk"])
+def test_forward_mode_is_refused(name):
+    (x, *rest), params, _ = case(name)
+
+    def function(x):
+        getattr(halyard.torch, name)(x := x.clone(), *rest, **params)
+        return x
+
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        torch.func.jvp(function, (x,), (x,))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
+        function(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+@pytest.mark.parametrize("name", ["rope_qk", "cache_write"])
+def test_a_gradient_through_a_call_in_place_is_refused(name, backend):
+    (first, x, *rest), params, _ = case(name)
+
+    def function(x):
+        getattr(halyard.torch, name)(written := first.clone(), x := x.clone(), *rest, **params)
+        return written.sum() + x.sum()
+
+    with pytest.raises(RuntimeError, match=f"{name} has no gradient"):
+        (torch.compile(function, backend=backend) if backend else function)(x.requires_grad_())
+
+
+def test_make_fx_replays_a_custom_operator():
+    graph = make_fx(lambda x: halyard.torch.relu(x))(torch.ones(3))
+    assert graph(torch.tensor([-1.0, 2, 3])).tolist() == [0, 2, 3]
+
+
 def test_one_compiled_graph_serves_every_length():
     def block(rms, rope, write, x, weight, cos, sin, positions, cache):
         y = rope(rms(x.transpose(0, 1) * 2, weight), cos, sin, positions)
@@ -77,60 +106,6 @@ def test_one_compiled_graph_serves_every_length():
         assert_close(
             *(torch.autograd.grad(y.square().sum(), a) for y, a in ((found, x), (expected, wide_x)))
         )
-
-
-def calls_in(work):
-    with torch.profiler.profile() as profile:
-        work()
-    return {e.key: e.count for e in profile.key_averages() if e.key.startswith("halyard::")}
-
-
-@pytest.mark.parametrize(
-    ("family", "norms"), [("llama", 5), ("mistral", 5), ("qwen2", 5), ("qwen3", 9), ("gemma", 5)]
-)
-def test_a_patched_model_matches_float64(family, norms):
-    model = tiny_model(family)
-    reference = copy.deepcopy(model).double()
-    ids = torch.randint(96, (2, 9))
-    positions = torch.arange(9) + torch.tensor([[0], [3]])
-    keys = list(model.state_dict())
-    assert halyard.torch.patch(halyard.torch.patch(model)) is model
-    assert list(model.state_dict()) == keys
-    assert calls_in(lambda: model(ids)) == {"halyard::rmsnorm": norms, "halyard::rope": 4}
-    assert calls_in(lambda: reference.float()(ids)) == {}
-
-    results = []
-    for each in (model, reference.double()):
-        logits = each(ids, position_ids=positions, attention_mask=torch.ones_like(ids)).logits
-        results.append(
-            (logits, *torch.autograd.grad(logits.square().mean(), list(each.parameters())))
-        )
-    assert_close(results[0][0], results[1][0])
-    assert_close(*(torch.cat([g.flatten() for g in result[1:]]) for result in results))
-
-
-def test_a_patched_model_is_compiled_copied_and_saved(tmp_path):
-    model, ids = tiny_model("llama"), torch.randint(96, (1, 9))
-    with torch.no_grad():
-        expected = copy.deepcopy(model).double()(ids).logits
-        halyard.torch.patch(model).save_pretrained(tmp_path)
-        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-        assert_close(compiled(ids).logits, expected)
-        for each in (compiled, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-            assert calls_in(lambda each=each: each(ids)) == {
-                "halyard::rmsnorm": 5,
-                "halyard::rope": 4,
-            }
-        assert_close(
-            transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(ids).logits, expected
-        )
-
-
-def test_parts_that_only_look_alike_are_left_alone():
-    model = halyard.torch.patch(tiny_model("helium"))  # its pairs are interleaved
-    assert calls_in(lambda: model(torch.zeros(1, 3).long())) == {"halyard::rmsnorm": 5}
-    with pytest.raises(ValueError, match="Linear has no RMSNorm"):
-        halyard.torch.patch(torch.nn.Linear(2, 2))
 
 
 def test_the_manuals_samples_run():

@@ -25,6 +25,8 @@ class Source {
 struct Family {
   std::vector<Problem> (*all)(Source&);
   Problem (*of_size)(Source&, int64_t rows, int64_t width);
+  std::vector<Problem> (*with_extent)(Source&, int64_t extent);
+  std::vector<Problem> (*real)(Source&);
   Tensors (*reference)(const Problem&);
 };
 
@@ -32,7 +34,7 @@ extern const Family kFused, kPlain, kWindows, kProducts;
 Tensors fused_reference(const Problem& problem);
 
 // The element of `values` that NumPy's rules put at position i of a tensor of this shape.
-double broadcast(const Values& values, const Shape& to, int64_t i);
+const double& broadcast(const Values& values, const Shape& to, int64_t i);
 Shape broadcast_shape(Shape a, Shape b);
 // By its number: none, relu, gelu, gelu_tanh or silu.
 double activate(int64_t activation, double x);

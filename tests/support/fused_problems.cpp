@@ -53,6 +53,26 @@ class Maker {
     return list;
   }
 
+  std::vector<Problem> with_extent(int64_t n) {
+    if (op_ == "rope_table")
+      return {table({{"max_position", n}, {"rotary_dim", 6}}),
+              table({{"max_position", 2}, {"rotary_dim", 2 * n}})};
+    if (op_ == "rope_2d")
+      return {rope_2d({1, n, 1, 8}, kI64, 9), rope_2d({1, 2, n, 8}, kI64, 9),
+              rope_2d({1, 1, 2, 4 * n}, kI64, 9)};
+    if (op_ == "cache_write")
+      return {cache(n + 1, {n, 1, 3}, kI64), cache(3, {2, n, 3}, kI64), cache(3, {2, 2, n}, kI64)};
+    if (!op_.starts_with("rope")) return {rowwise({3, n}), rowwise({n, 9}), rowwise({2, 8 * n})};
+    std::vector<Problem> list;
+    for (const double interleaved : {0, 1}) {
+      for (const Shape& shape : {Shape{n, 2, 4}, {2, n, 4}, {2, 2, 2 * n}})
+        list.push_back(rope(shape, shape[2], {shape[0]}, {{"interleaved", interleaved}}));
+    }
+    return list;
+  }
+
+  std::vector<Problem> real() { return {of_size(33, 4096), of_size(5, 16384)}; }
+
  private:
   Values random(const Shape& shape, double mean = 0) { return source_.random(shape, mean); }
 
@@ -68,8 +88,6 @@ class Maker {
     Problem problem{op_, {{"x", random(shape, mean)}}};
     for (const char* name : kNames.at(op_)[0]) problem.inputs[name] = random(shape);
     for (const char* name : kNames.at(op_)[1]) problem.inputs[name] = random({shape.back()});
-    // With one element, dx is the difference of two nearly equal terms unless eps is large.
-    if (op_ == "rmsnorm_bwd" && shape.back() <= 2) problem.params["eps"] = 1;
     return problem;
   }
 
@@ -227,6 +245,7 @@ class Maker {
 constinit const Family kFused = {
     [](Source& source) { return Maker(source).all(); },
     [](Source& source, int64_t rows, int64_t width) { return Maker(source).of_size(rows, width); },
-    fused_reference};
+    [](Source& source, int64_t extent) { return Maker(source).with_extent(extent); },
+    [](Source& source) { return Maker(source).real(); }, fused_reference};
 
 }  // namespace halyard::test

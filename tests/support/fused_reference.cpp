@@ -30,9 +30,13 @@ class Reference {
       const auto at = [&](const char* name, double absent = 0) {
         return in_.contains(name) ? broadcast(in_.at(name), x.shape, i) : absent;
       };
-      x[i] = op_ == "gate_add"    ? x[i] + (at("gate") * at("branch"))
-             : op_ == "layernorm" ? (x[i] * at("weight", 1)) + at("bias")
-                                  : (x[i] * (1 + at("scale"))) + at("shift");
+      const bool gates = op_ == "gate_add", norm = op_ == "layernorm";
+      const double gain = gates ? 1 : norm ? at("weight", 1) : 1 + at("scale");
+      const double shift = gates ? at("gate") * at("branch") : at(norm ? "bias" : "shift");
+      const double size = op_.starts_with("layernorm") ? x.magnitude[i] : std::abs(x[i]);
+      x.set(
+          i, (x[i] * gain) + shift,
+          (size * (gates || norm ? std::abs(gain) : 1 + std::abs(at("scale")))) + std::abs(shift));
     }
     return {{"y", x}};
   }
@@ -62,16 +66,20 @@ class Reference {
     const Values &x = in_.at("x"), &dy = in_.at("dy"), &w = in_.at("weight");
     const auto n = static_cast<double>(w.size());
     Values dx = x, dw(w.shape, w.dtype);
+    dw.magnitude.resize(dw.size());
     for (int64_t row = 0; row < x.size(); row += w.size()) {
-      double variance = param("eps", 1e-6), dot = 0;
+      double variance = param("eps", 1e-6), dot = 0, dot_terms = 0;
       for (int64_t k = 0; k < w.size(); ++k) {
         variance += x[row + k] * x[row + k] / n;
         dot += dy[row + k] * w[k] * x[row + k];
+        dot_terms += std::abs(dy[row + k] * w[k] * x[row + k]);
       }
       for (int64_t k = 0; k < w.size(); ++k) {
-        dx[row + k] = (dy[row + k] * w[k] / std::sqrt(variance)) -
-                      (x[row + k] * dot / n * std::pow(variance, -1.5));
-        dw[k] += dy[row + k] * x[row + k] / std::sqrt(variance);
+        const double direct = dy[row + k] * w[k] / std::sqrt(variance),
+                     slope = x[row + k] / n / variance / std::sqrt(variance),
+                     term = dy[row + k] * x[row + k] / std::sqrt(variance);
+        dx.set(row + k, direct - (slope * dot), std::abs(direct) + std::abs(slope * dot_terms));
+        dw.set(k, dw[k] + term, dw.magnitude[k] + std::abs(term));
       }
     }
     return {{"dx", dx}, {"dweight", dw}};
@@ -84,15 +92,21 @@ class Reference {
       for (int64_t k = 0; k < n; ++k) mean += x[row + k] / static_cast<double>(n);
       for (int64_t k = 0; k < n; ++k)
         variance += std::pow(x[row + k] - mean, 2) / static_cast<double>(n);
-      for (int64_t k = 0; k < n; ++k) x[row + k] = (x[row + k] - mean) / std::sqrt(variance + eps);
+      // The terms are distances from the mean, so a mean far from zero earns nothing.
+      const double deviation = std::sqrt(variance + eps);
+      for (int64_t k = 0; k < n; ++k) {
+        x.set(row + k, (x[row + k] - mean) / deviation,
+              (std::abs(x[row + k] - mean) + std::sqrt(variance)) / deviation);
+      }
     }
     return x;
   }
 
-  static void turn(Values& x, int64_t i, int64_t j, double c, double s) {
-    const double u = x[i], v = x[j];
-    x[i] = (u * c) - (v * s);
-    x[j] = (v * c) + (u * s);
+  // A sine that is computed, and not read, has an error that does not shrink with it.
+  static void turn(Values& x, int64_t i, int64_t j, double c, double s, double angle_error = 0) {
+    const double u = x[i], v = x[j], more = angle_error * (std::abs(u) + std::abs(v));
+    x.set(i, (u * c) - (v * s), std::abs(u * c) + std::abs(v * s) + more);
+    x.set(j, (v * c) + (u * s), std::abs(v * c) + std::abs(u * s) + more);
   }
 
   Values rope(Values x) const {
@@ -125,7 +139,7 @@ class Reference {
         const double angle =
             param("fwd", 1) * position *
             std::pow(param("base", 100), -static_cast<double>(i) / static_cast<double>(n));
-        turn(x, (half * 2 * n) + i, (half * 2 * n) + i + n, std::cos(angle), std::sin(angle));
+        turn(x, (half * 2 * n) + i, (half * 2 * n) + i + n, std::cos(angle), std::sin(angle), 1);
       }
     }
     return x;
@@ -163,8 +177,9 @@ class Reference {
       const int64_t position = i / pairs;
       const double angle =
           static_cast<double>(position) * frequency(static_cast<double>(i % pairs));
-      cos[i] = scale * std::cos(angle);
-      sin[i] = scale * std::sin(angle);
+      // The angle is rounded in f64.
+      cos.set(i, scale * std::cos(angle), 1e-9 * angle);
+      sin.set(i, scale * std::sin(angle), 1e-9 * angle);
     }
     return {{"cos", cos}, {"sin", sin}};
   }

@@ -48,7 +48,9 @@ Config best_config(DType dtype) { return config_of(best_vectors(), dtype); }
 
 std::vector<Config> matrix_configs() {
 #ifdef __x86_64__
-  return {config_of(Isa::avx512_bf16, bf16), config_of(Isa::amx, bf16)};
+  std::vector all = {config_of(Isa::avx512_bf16, bf16), config_of(Isa::amx, bf16)};
+  for (Config& config : all) config.matrix_unit = true;
+  return all;
 #else
   return {};
 #endif

@@ -14,6 +14,7 @@ struct Config {
   std::string name;   // "avx2_bf16"
   std::string flags;  // for `generate`
   Backend backend = Backend::cpu;
+  bool matrix_unit = false;
 };
 
 // Every type on each GPU and on the machine's best instruction set, and one type on each of the

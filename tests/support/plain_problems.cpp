@@ -6,7 +6,7 @@
 namespace halyard::test {
 namespace {
 
-const Names kAlongAnAxis = {"mean", "batchnorm", "concat", "repeat"};
+const Names kAlongAnAxis = {"mean", "reduce_sum", "batchnorm", "concat", "repeat"};
 
 Problem shaped(Source& source, const Shape& shape, int64_t dim = -1) {
   const std::string& op = source.op;
@@ -21,8 +21,6 @@ Problem shaped(Source& source, const Shape& shape, int64_t dim = -1) {
   }
   Problem problem = source.problem({{op == "concat" ? "a" : "x", shape}});
   if (is_among(kAlongAnAxis, op)) problem.params["dim"] = static_cast<double>(dim);
-  // A mean near 0 has no digits that f32 could get right.
-  if (op == "mean") problem.inputs["x"] = source.random(shape, 2);
   if (op == "repeat") problem.params["times"] = 3;
   if (op == "concat") {
     Shape other = shape;
@@ -72,6 +70,22 @@ std::vector<Problem> all(Source& source) {
   return list;
 }
 
+std::vector<Problem> with_extent(Source& source, int64_t n) {
+  std::vector<Problem> list = {shaped(source, {3, n}), shaped(source, {n, 5}),
+                               shaped(source, {2, 8 * n})};
+  if (!is_among(kAlongAnAxis, source.op)) return list;
+  list.push_back(shaped(source, {n, 19}, 0));
+  list.push_back(shaped(source, {3, n}, 0));
+  return list;
+}
+
+// A vocabulary, an MLP, and a batch of feature maps.
+std::vector<Problem> real(Source& source) {
+  std::vector<Problem> list = {shaped(source, {2, 128256}), shaped(source, {9, 14336})};
+  if (is_among(kAlongAnAxis, source.op)) list.push_back(shaped(source, {2, 2048, 7, 7}, 1));
+  return list;
+}
+
 // A tensor as [outer, extent, inner] around one of its axes.
 struct Around {
   Around(const Shape& shape, int64_t dim)
@@ -97,14 +111,21 @@ Values joined(const std::vector<Values>& parts, Shape shape, int64_t dim) {
   return {shape, parts.empty() ? f64 : parts[0].dtype, data};
 }
 
-Values mean(const Values& x, int64_t dim) {
+Values sum(const Values& x, int64_t dim, bool average) {
   const Around around(x.shape, dim);
   Shape shape = x.shape;
   shape.erase(shape.begin() + around.axis);
   Values y(shape, x.dtype);
-  for (int64_t i = 0; i < x.size(); ++i)
-    y[(i / around.inner / around.extent * around.inner) + (i % around.inner)] += x[i];
-  for (double& value : y.data) value /= static_cast<double>(around.extent);
+  const double divisor = average ? static_cast<double>(around.extent) : 1;
+  for (int64_t i = 0; i < y.size(); ++i) {
+    double total = 0, magnitude = 0;
+    for (int64_t k = 0; k < around.extent; ++k) {
+      const double term =
+          x[((((i / around.inner) * around.extent) + k) * around.inner) + (i % around.inner)];
+      total += term, magnitude += std::abs(term);
+    }
+    y.set(i, total / divisor, magnitude / divisor);
+  }
   return y;
 }
 
@@ -118,8 +139,12 @@ Values by_rows(const std::string& op, const Values& x) {
     double total = 0;
     for (int64_t i = start; i < start + n; ++i) total += std::exp(x[i] - x[best]);
     if (op == "argmax") y[start / n] = static_cast<double>(best - start);
-    for (int64_t i = start; op != "argmax" && i < start + n; ++i)
-      y[i] = op == "softmax" ? std::exp(x[i] - x[best]) / total : x[i] - x[best] - std::log(total);
+    for (int64_t i = start; op != "argmax" && i < start + n; ++i) {
+      // The error of an exponent is a share of the power.
+      const double below = x[i] - x[best], weight = std::exp(below) / total;
+      op == "softmax" ? y.set(i, weight, weight * (1 - below))
+                      : y.set(i, below - std::log(total), 1 - below + std::log(total));
+    }
   }
   return y;
 }
@@ -129,7 +154,7 @@ Values result(const Problem& problem) {
   const auto in = [&](const char* name) -> const Values& { return problem.inputs.at(name); };
   const int64_t dim = problem.whole("dim");
   if (op.ends_with("max")) return by_rows(op, in("x"));
-  if (op == "mean") return mean(in("x"), dim);
+  if (op == "mean" || op == "reduce_sum") return sum(in("x"), dim, op == "mean");
   if (op == "concat") return joined({in("a"), in("b")}, in("a").shape, dim);
   if (op == "repeat")
     return joined(std::vector(problem.whole("times"), in("x")), in("x").shape, dim);
@@ -156,11 +181,17 @@ Values result(const Problem& problem) {
                              : op.starts_with("silu") ? 4
                                                       : 0;
   for (int64_t i = 0; i < y.size(); ++i) {
-    y[i] = activate(activation, y[i]) * (op == "silu_mul" ? in("up")[i] : 1);
+    const double x = y[i], gain = op == "silu_mul" ? in("up")[i] : 1,
+                 value = activate(activation, x) * gain;
+    // GELU is x/2 + x/2 erf(...), and SiLU has the error of its exponent.
+    y.set(i, value,
+          std::abs(op == "gelu" ? x : value * (activation == 4 ? 1 - std::min(x, 0.0) : 1)));
+    if (op != "batchnorm") continue;
     const int64_t c = i / around.inner % around.extent;
-    if (op == "batchnorm")
-      y[i] = ((y[i] - in("mean")[c]) / std::sqrt(in("var")[c] + 1e-5) * in("weight")[c]) +
-             in("bias")[c];
+    const double scale = in("weight")[c] / std::sqrt(in("var")[c] + 1e-5), mean = in("mean")[c],
+                 bias = in("bias")[c];
+    y.set(i, ((x - mean) * scale) + bias,
+          std::abs(x * scale) + std::abs(mean * scale) + std::abs(bias));
   }
   return y;
 }
@@ -169,6 +200,6 @@ Values result(const Problem& problem) {
 
 constinit const Family kPlain = {
     all, [](Source& source, int64_t rows, int64_t width) { return shaped(source, {rows, width}); },
-    [](const Problem& problem) { return Tensors{{"y", result(problem)}}; }};
+    with_extent, real, [](const Problem& problem) { return Tensors{{"y", result(problem)}}; }};
 
 }  // namespace halyard::test

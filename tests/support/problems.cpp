@@ -48,7 +48,7 @@ Problem Source::problem(const std::map<std::string, Shape>& shapes, Params param
   return made;
 }
 
-double broadcast(const Values& values, const Shape& to, int64_t i) {
+const double& broadcast(const Values& values, const Shape& to, int64_t i) {
   int64_t offset = 0, stride = 1;
   for (size_t n = 1; n <= values.shape.size(); ++n) {
     const int64_t extent = values.shape[values.shape.size() - n];
@@ -56,7 +56,7 @@ double broadcast(const Values& values, const Shape& to, int64_t i) {
     i /= to[to.size() - n];
     stride *= extent;
   }
-  return values[offset];
+  return values.data[offset];
 }
 
 Shape broadcast_shape(Shape a, Shape b) {
@@ -87,6 +87,16 @@ std::vector<Problem> problems_for(const std::string& op, DType dtype) {
 Problem problem_of_size(const std::string& op, DType dtype, int64_t rows, int64_t width) {
   Source source(op, dtype);
   return family_of(op).of_size(source, rows, width);
+}
+
+std::vector<Problem> problems_with_extent(const std::string& op, DType dtype, int64_t extent) {
+  Source source(op, dtype);
+  return family_of(op).with_extent(source, extent);
+}
+
+std::vector<Problem> real_problems(const std::string& op, DType dtype) {
+  Source source(op, dtype);
+  return family_of(op).real(source);
 }
 
 Tensors reference(const Problem& problem) { return family_of(problem.op).reference(problem); }

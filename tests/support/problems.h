@@ -18,9 +18,9 @@ inline Names operator+(Names a, const Names& b) {
 inline const Names kFusedOperators = {
     "rope",    "rope_qk",     "rope_2d",     "cache_write", "modulate_fused",    "gate_add",
     "rmsnorm", "rmsnorm_bwd", "add_rmsnorm", "layernorm",   "layernorm_modulate"};
-inline const Names kPlainOperators = {"relu",      "silu",      "gelu",        "silu_mul", "add",
-                                      "mul",       "softmax",   "log_softmax", "argmax",   "mean",
-                                      "batchnorm", "embedding", "concat",      "repeat",   "copy"};
+inline const Names kPlainOperators = {
+    "relu",   "silu", "gelu",      "silu_mul",  "add",    "mul",    "softmax", "log_softmax",
+    "argmax", "mean", "batchnorm", "embedding", "concat", "repeat", "copy",    "reduce_sum"};
 inline const Names kWindowOperators = {"conv2d", "maxpool2d", "avgpool2d"};
 inline const Names kProductOperators = {"linear", "matmul", "attention", "attention_stacked"};
 
@@ -35,7 +35,8 @@ inline bool is_among(const Names& names, const std::string& name) {
 struct Problem {
   std::string op;
   Tensors inputs;
-  Params params = {};  // a boolean or a choice is its number; a list is "stride[0]", ...
+  Params params = {};           // a boolean or a choice is its number; a list is "stride[0]", ...
+  bool on_matrix_unit = false;  // which takes attention's weights in bf16
 
   double param(const std::string& name, double fallback = 0) const;
   int64_t whole(const std::string& name, int64_t fallback = 0) const;
@@ -45,6 +46,16 @@ struct Problem {
 // Odd, tiny and empty sizes, and each parameter and optional input. The first is a plain one with
 // several rows, tails in every loop, and the defaults.
 std::vector<Problem> problems_for(const std::string& op, DType dtype);
+
+// The default schedules cut loops into blocks of these sizes.
+inline constexpr std::array<int64_t, 22> kBlockSizes = {4,   6,   8,   12,  14,   16,  24,  28,
+                                                        32,  48,  64,  96,  128,  192, 240, 256,
+                                                        264, 384, 512, 544, 1024, 1056};
+// Small ones, in which each loop of each path in turn has this extent.
+std::vector<Problem> problems_with_extent(const std::string& op, DType dtype, int64_t extent);
+
+// With the widths of real models, and few rows.
+std::vector<Problem> real_problems(const std::string& op, DType dtype);
 
 // A plain one with this many rows, or tokens, of about this many elements.
 Problem problem_of_size(const std::string& op, DType dtype, int64_t rows, int64_t width);

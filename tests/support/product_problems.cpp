@@ -69,6 +69,26 @@ void spoil(Problem& problem, int64_t entry, int64_t first, int64_t end) {
   }
 }
 
+// Each way to mask, on rows that are masked whole, a NaN in a key, and one in a masked value.
+void add_masks(Source& source, int64_t queries, std::vector<Problem>& list) {
+  for (const Params& params : std::vector<Params>{{},
+                                                  {{"softmax", 1}},
+                                                  {{"softmax", 2}},
+                                                  {{"softmax", 2}, {"mask_mode", 1}},
+                                                  {{"mask_value", -1e9}},
+                                                  {{"mask_value", -2}, {"mask_mode", 1}}}) {
+    Problem& masked = list.emplace_back(attention(source, {4, queries, 37, 1, 1, 4, 4}, params));
+    Values& mask = masked.inputs["mask"] = source.indices({4, 1, queries, 37}, source.dtype, 0, 1);
+    std::fill_n(mask.data.begin(), 37, 0);
+    masked.inputs["k"][(37 * 4 * 2) + 9] = masked.inputs["v"][(37 * 4 * 3) + 9] = NAN;
+
+    Problem& hidden = list.emplace_back(attention(source, {2, queries, 70, 1, 1, 4, 4}, params));
+    hidden.params["causal"] = 1;
+    hidden.inputs["read_hidden"] = Values({2}, i64, {0, 1});
+    hidden.inputs["v"].data.back() = hidden.inputs["v"][(70 * 4) - 1] = INFINITY;
+  }
+}
+
 std::vector<Problem> attentions(Source& source) {
   const Params top_left = {{"causal", 1}}, bottom_right = {{"causal", 2}};
   std::vector<Problem> list = {attention(source, {2, 19, 37, 2, 1, 21, 13}),
@@ -109,6 +129,7 @@ std::vector<Problem> attentions(Source& source) {
     if (source.dtype == f32) std::fill_n(bias.begin() + 80, 40, -FLT_MAX);
     if (source.dtype == f32) bias[130] = 3e38f;
     masked.inputs["q"].data.back() = NAN;
+    add_masks(source, queries, list);
   }
   return list;
 }
@@ -148,6 +169,43 @@ Problem of_size(Source& source, int64_t rows, int64_t width) {
                                   : stacked(source, false, heads);
 }
 
+std::vector<Problem> with_extent(Source& source, int64_t n) {
+  std::vector<Problem> list;
+  const auto product = [&](int64_t rows, int64_t k, int64_t cols) {
+    list.push_back(source.op == "linear" ? linear(source, {rows}, k, cols)
+                                         : source.problem({{"a", {rows, k}}, {"b", {k, cols}}}));
+  };
+  const auto heads = [&](int64_t queries, int64_t keys, int64_t size, int64_t value_size) {
+    const Heads h{1, queries, keys, 1, 1, size, value_size};
+    list.push_back(source.op == "attention" ? attention(source, h, {{"causal", 2}})
+                                            : stacked(source, false, h, {{"causal", 1}}));
+  };
+  const bool attends = source.op.starts_with("attention");
+  for (const int64_t rows : {1, 5, 50}) {
+    if (!attends) product(rows, n, 9), product(rows, 9, n);
+    if (attends && n < 260) heads(rows, rows, n, 3), heads(rows, rows, 3, n);
+    if (source.op == "attention") heads(rows, n, 2, 2);
+  }
+  if (!attends) product(n, 9, 33);
+  if (attends && n < 520) heads(n, n, 2, 2);
+  return list;
+}
+
+std::vector<Problem> real(Source& source) {
+  if (source.op == "linear") {
+    return {linear(source, {1}, 14336, 96), linear(source, {8}, 4096, 130),
+            linear(source, {64}, 4096, 72, 4), linear(source, {197}, 768, 200, 2)};
+  }
+  if (source.op == "matmul")
+    return {source.problem({{"a", {2, 197, 64}}, {"b", {2, 64, 197}}}),
+            source.problem({{"a", {60, 4096}}, {"b", {4096, 70}}})};
+  if (source.op != "attention") return {stacked(source, false, {1, 197, 197, 2, 2, 64, 64})};
+  return {attention(source, {1, 1, 4100, 4, 1, 128, 128}),
+          attention(source, {1, 1, 2048, 2, 2, 64, 64}),
+          attention(source, {1, 70, 1100, 4, 1, 128, 128}, {{"causal", 2}}),
+          attention(source, {1, 577, 577, 1, 1, 64, 64})};
+}
+
 Values multiply(const Problem& problem) {
   const bool is_linear = problem.op == "linear";
   const Values &a = problem.inputs.at(is_linear ? "x" : "a"),
@@ -164,63 +222,97 @@ Values multiply(const Problem& problem) {
   Values y(shape, a.dtype);
   for (int64_t i = 0; i < y.size(); ++i) {
     double sum = problem.inputs.contains("bias") ? problem.inputs.at("bias")[i % n] : 0;
-    const int64_t batch = is_linear ? 0 : i / n / shape[shape.size() - 2];
-    for (int64_t k = 0; k < depth; ++k) {
-      sum += broadcast(a, left, (i / n * depth) + k) *
-             (is_linear ? b[(i % n * depth) + k]
-                        : broadcast(b, right, (((batch * depth) + k) * n) + (i % n)));
+    double magnitude = std::abs(sum);
+    if (depth > 0) {
+      const int64_t batch = is_linear ? 0 : i / n / shape[shape.size() - 2];
+      const double* row = &broadcast(a, left, i / n * depth);
+      const double* col =
+          is_linear ? &b.data[i % n * depth] : &broadcast(b, right, (batch * depth * n) + (i % n));
+      for (int64_t k = 0, step = is_linear ? 1 : n; k < depth; ++k)
+        sum += row[k] * col[k * step], magnitude += std::abs(row[k] * col[k * step]);
     }
-    y[i] = activate(problem.whole("activation"), sum);
+    y.set(i, activate(problem.whole("activation"), sum), magnitude);
   }
   return y;
+}
+
+struct Score {
+  const double* value;  // the key's
+  double logit, magnitude, weight = 0;
+};
+
+// Of the keys that one query reads.
+std::vector<Score> scores_of(const Problem& problem, const Heads& h, int64_t row) {
+  const auto optional = [&](const char* name) {
+    return problem.inputs.contains(name) ? &problem.inputs.at(name) : nullptr;
+  };
+  const Values &q = problem.inputs.at("q"), &k = problem.inputs.at("k"),
+               &v = problem.inputs.at("v");
+  const Values *bias = optional("bias"), *mask = optional("mask"), *kv_len = optional("kv_len"),
+               *read_hidden = optional("read_hidden");
+  const double scale = problem.param("scale", h.size > 0 ? 1 / std::sqrt(h.size) : 1),
+               cap = problem.param("softcap"), fill = problem.param("mask_value", -INFINITY);
+  const int64_t causal = problem.whole("causal"), window = problem.whole("window"),
+                adds = problem.whole("mask_mode");
+  const int64_t head = row % h.heads, query = row / h.heads % h.queries,
+                entry = row / h.heads / h.queries;
+  const int64_t length = kv_len != nullptr ? static_cast<int64_t>((*kv_len)[entry]) : h.keys;
+  const int64_t own = causal == 2 ? query + length - h.queries : query;
+  const Shape all = {h.batch, h.heads, h.queries, h.keys};
+  std::vector<Score> scores;
+  for (int64_t key = 0; key < length; ++key) {
+    const bool hidden = causal != 0 && (key > own || (window > 0 && key <= own - window));
+    if (hidden && (read_hidden == nullptr || (*read_hidden)[entry] == 0)) continue;
+    const int64_t place =
+        (((entry * h.keys) + key) * h.key_heads) + (head / (h.heads / h.key_heads));
+    const int64_t at = (((((entry * h.heads) + head) * h.queries) + query) * h.keys) + key;
+    Score& s = scores.emplace_back(Score{v.data.data() + (place * h.value_size), 0, 0});
+    for (int64_t i = 0; i < h.size; ++i) {
+      const double term = scale * q[(row * h.size) + i] * k[(place * h.size) + i];
+      s.logit += term, s.magnitude += std::abs(term);
+    }
+    if (cap > 0) s.logit = cap * std::tanh(s.logit / cap);
+    if (bias != nullptr) s.logit += broadcast(*bias, all, at);
+    if (hidden || (mask != nullptr && broadcast(*mask, all, at) == 0))
+      s.logit = (adds != 0 ? s.logit : 0) + fill;
+  }
+  return scores;
+}
+
+// `rule` is the parameter softmax.
+void weigh(std::vector<Score>& scores, int64_t rule) {
+  double top = -INFINITY, total = 0;
+  for (const Score& s : scores) top = std::isnan(s.logit) || s.logit > top ? s.logit : top;
+  if (top == -INFINITY && rule == 0) return scores.clear();
+  for (Score& s : scores) total += s.weight = std::exp(s.logit - top);
+  for (Score& s : scores) s.weight = std::isnan(total) && rule == 2 ? 0 : s.weight / total;
 }
 
 Values attend(const Problem& problem) {
   const Values &q = problem.inputs.at("q"), &k = problem.inputs.at("k"),
                &v = problem.inputs.at("v");
   const Heads h{q.shape[0], q.shape[1], k.shape[1], q.shape[2], k.shape[2], q.shape[3], v.shape[3]};
-  const double scale = problem.param("scale", h.size > 0 ? 1 / std::sqrt(h.size) : 1),
-               cap = problem.param("softcap");
-  const int64_t causal = problem.whole("causal"), window = problem.whole("window");
   Values y({h.batch, h.queries, h.heads, h.value_size}, q.dtype);
   // With over 16 rows for a key head, each bf16 weight may be off by a rounding and a rough exp.
-  const bool rounds = q.dtype == bf16 && h.queries * h.heads > 16 * h.key_heads;
+  const bool rounds =
+      problem.on_matrix_unit && q.dtype == bf16 && h.queries * h.heads > 16 * h.key_heads;
   const double weight_error = rounds ? 0x1p-8 + 1.3e-4 : 0;
   y.leeway.resize(y.size());
+  y.magnitude.resize(y.size());
   for (int64_t row = 0; row < h.batch * h.queries * h.heads; ++row) {
-    const int64_t head = row % h.heads, query = row / h.heads % h.queries,
-                  entry = row / h.heads / h.queries;
-    const int64_t length = problem.inputs.contains("kv_len")
-                               ? static_cast<int64_t>(problem.inputs.at("kv_len")[entry])
-                               : h.keys;
-    const int64_t own = causal == 2 ? query + length - h.queries : query;
-    std::map<int64_t, double> scores;  // by the key's place in k
-    double top = -INFINITY;
-    for (int64_t key = 0; key < length; ++key) {
-      if (causal != 0 && (key > own || (window > 0 && key <= own - window))) continue;
-      const int64_t place =
-          (((entry * h.keys) + key) * h.key_heads) + (head / (h.heads / h.key_heads));
-      double score = 0;
-      for (int64_t i = 0; i < h.size; ++i)
-        score += scale * q[(row * h.size) + i] * k[(place * h.size) + i];
-      if (cap > 0) score = cap * std::tanh(score / cap);
-      if (problem.inputs.contains("bias")) {
-        score += broadcast(problem.inputs.at("bias"), {h.batch, h.heads, h.queries, h.keys},
-                           (((((entry * h.heads) + head) * h.queries) + query) * h.keys) + key);
+    std::vector<Score> scores = scores_of(problem, h, row);
+    weigh(scores, problem.whole("softmax"));
+    const int64_t first = row * h.value_size;
+    for (const Score& s : scores) {
+      for (int64_t i = 0; i < h.value_size; ++i) y[first + i] += s.weight * s.value[i];
+    }
+    // The error of a weight moves the result by the distance of its value.
+    for (const Score& s : scores) {
+      for (int64_t i = 0; i < h.value_size && s.weight > 0; ++i) {
+        const double pull = s.weight * std::abs(s.value[i] - y[first + i]);
+        y.magnitude[first + i] += (s.weight * std::abs(s.value[i])) + (pull * s.magnitude);
+        y.leeway[first + i] += weight_error * pull;
       }
-      if (score != -INFINITY) top = std::max(top, scores[place] = score);
-    }
-    double total = 0;
-    for (const auto& entry_score : scores) total += std::exp(entry_score.second - top);
-    for (const auto& [place, score] : scores) {
-      for (int64_t i = 0; i < h.value_size; ++i)
-        y[(row * h.value_size) + i] +=
-            std::exp(score - top) / total * v[(place * h.value_size) + i];
-    }
-    for (const auto& [place, score] : scores) {
-      for (int64_t i = 0, at = row * h.value_size; i < h.value_size; ++i, ++at)
-        y.leeway[at] += weight_error * std::exp(score - top) / total *
-                        std::abs(v[(place * h.value_size) + i] - y[at]);
     }
   }
   return y;
@@ -253,7 +345,8 @@ Values attend_stacked(Problem problem) {
   const int64_t run = heads * y.shape[3];
   for (int64_t i = 0; i < y.size(); ++i) {
     const int64_t at = (place(i / run) * run) + (i % run);
-    y[at] = plain[i], y.leeway[at] = plain.leeway[i];
+    y.set(at, plain[i], plain.magnitude[i]);
+    y.leeway[at] = plain.leeway[i];
   }
   return y;
 }
@@ -265,6 +358,6 @@ Tensors answer(const Problem& problem) {
 
 }  // namespace
 
-constinit const Family kProducts = {all, of_size, answer};
+constinit const Family kProducts = {all, of_size, with_extent, real, answer};
 
 }  // namespace halyard::test

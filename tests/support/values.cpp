@@ -64,16 +64,16 @@ Values random_values(const Shape& shape, DType dtype, std::mt19937& rng, double 
 
 std::string mismatch(const Values& got, const Values& expected) {
   if (got.shape != expected.shape) return "the shapes differ";
-  double largest = 0;
-  for (const double value : expected.data)
-    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   const double rounding = got.dtype == f16 ? 0x1p-11 : got.dtype == bf16 ? 0x1p-8 : 0;
-  const double floor =
-      (largest * (got.dtype == f64 ? 1e-13 : 2e-6)) + (got.dtype == f16 ? 0x1p-25 : 0);
+  const double arithmetic = got.dtype == f64 ? 1e-13 : 1e-6;
+  // A subnormal is rounded to a fixed step, and a matrix unit flushes it.
+  const double step = got.dtype == f16 ? 0x1p-25 : got.dtype == bf16 ? 0x1p-126 : 0x1p-149;
   for (int64_t i = 0; i < got.size(); ++i) {
     const double a = got[i], b = expected[i];
-    const double leeway = expected.leeway.empty() ? 0 : expected.leeway[i];
-    const double allowed = (rounding * (std::abs(b) + leeway)) + leeway + floor;
+    const double terms = expected.magnitude.empty() ? 0 : expected.magnitude[i];
+    const double error = (arithmetic * std::max(std::abs(b), std::isfinite(terms) ? terms : 0)) +
+                         (expected.leeway.empty() ? 0 : expected.leeway[i]);
+    const double allowed = (rounding * (std::abs(b) + error)) + error + step;
     const bool right =
         std::isfinite(b) ? std::abs(a - b) <= allowed : a == b || (std::isnan(a) && std::isnan(b));
     if (!right) return fmt::format("element {} is {}, expected {}", i, a, b);

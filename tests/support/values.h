@@ -24,11 +24,17 @@ struct Values {
   double& operator[](int64_t i) { return data[i]; }
   double operator[](int64_t i) const { return data[i]; }
   int64_t size() const { return std::ssize(data); }
+  void set(int64_t i, double value, double magnitude_of_terms) {
+    magnitude.resize(data.size());
+    data[i] = value, magnitude[i] = magnitude_of_terms;
+  }
 
   Shape shape;
   DType dtype = f64;  // the type to store them in
   std::vector<double> data;
-  // Of a reference: how far each may be moved by a rounding that the operator's contract allows.
+  // Of a reference: the sum of the magnitudes of each element's terms. By default, its own.
+  std::vector<double> magnitude;
+  // And how far each may be moved by a rounding that the operator's contract allows.
   std::vector<double> leeway;
 };
 
@@ -44,7 +50,7 @@ inline double rounded(DType dtype, double value) { return decode(dtype, encode(d
 Values random_values(const Shape& shape, DType dtype, std::mt19937& rng, double mean = 0);
 
 // "" if each value is within one rounding of the expected one, plus what f32 arithmetic (or f64)
-// can lose against the largest of them. NaN and infinity must match.
+// can lose against its own terms. NaN and infinity must match.
 std::string mismatch(const Values& got, const Values& expected);
 
 }  // namespace halyard::test

@@ -88,6 +88,19 @@ std::vector<Problem> all(Source& source) {
     Values& x = list.emplace_back(make(source, cases[2], last)).inputs["x"];
     x[7] = NAN;
     x[x.size() - 40] = INFINITY;
+    if (source.op == "avgpool2d")
+      list.emplace_back(make(source, cases[2], last)).params["divisor_override"] = 4;
+    if (source.op != "conv2d") continue;
+    // Winograd's transforms must not spread these, nor the ReLU hide one.
+    for (const double side : {0, 2, 4}) {
+      const Params params = {{"winograd", side}, {"activation", 1}};
+      Values& image =
+          list.emplace_back(
+                  make(source,
+                       {{1, 9, 10, 16}, {17, 3, 3, 16}, {{"padding", {1, 1, 1, 1}}}, params}, last))
+              .inputs["x"];
+      image[3] = NAN, image[700] = INFINITY, image[1400] = -INFINITY;
+    }
   }
   return list;
 }
@@ -97,11 +110,65 @@ Problem of_size(Source& source, int64_t rows, int64_t width) {
   return make(source, {{rows, 2, side, 16}, {16, 2, 2, 16}, {{"padding", {1, 1, 0, 0}}}}, true);
 }
 
+std::vector<Problem> with_extent(Source& source, int64_t n) {
+  if (n > 520) return {};
+  std::vector<Case> cases;
+  const std::map<std::string, Shape> same = {{"padding", {1, 1, 1, 1}}};
+  if (source.op != "conv2d") {
+    cases = {
+        {{1, 2, 3, n}, {0, 2, 2}}, {{1, 2, 2 * n, 2}, {0, 2, 2}}, {{1, 2 * n, 2, 2}, {0, 2, 2}}};
+  } else {
+    // Pointwise, general and Winograd's; and then few channels, shallow and depthwise.
+    for (const auto& [side, winograd] :
+         {std::pair<int64_t, double>{1, 2}, {2, 2}, {3, 2}, {3, 4}}) {
+      const Params params = {{"winograd", winograd}};
+      cases.push_back({{1, side, side + 1, n}, {16, side, side, n}, {}, params});
+      cases.push_back({{1, side, side + 1, 16}, {n, side, side, 16}, {}, params});
+      if (n < 260)
+        cases.push_back(
+            {{1, side, (side == 3 ? n * static_cast<int64_t>(winograd) : n) + side - 1, 16},
+             {16, side, side, 16},
+             {},
+             params});
+    }
+    for (const int64_t channels : {3, 9}) {
+      cases.push_back({{1, 2, 3, channels}, {n, 2, 2, channels}});
+      cases.push_back({{1, 2, n + 1, channels}, {5, 2, 2, channels}});
+    }
+    cases.push_back({{1, 2, 2, n}, {n, 3, 3, 1}, same, {{"groups", n}}});
+    cases.push_back({{1, 2, n, 2}, {2, 3, 3, 1}, same, {{"groups", 2}}});
+  }
+  std::vector<Problem> list;
+  for (const Case& c : cases)
+    list.push_back(make(source, c, false)), list.push_back(make(source, c, true));
+  return list;
+}
+
+// Layers of ResNet-50 and MobileNet, with fewer pixels or filters.
+std::vector<Problem> real(Source& source) {
+  const std::map<std::string, Shape> same = {{"padding", {1, 1, 1, 1}}},
+                                     halved = {{"padding", {1, 1, 1, 1}}, {"stride", {2, 2}}};
+  std::vector<Case> cases = {{{1, 56, 112, 64}, {0, 3, 3}, halved}, {{1, 7, 7, 2048}, {0, 7, 7}}};
+  if (source.op == "conv2d") {
+    cases = {{{1, 12, 224, 3}, {64, 7, 7, 3}, {{"padding", {3, 3, 3, 3}}, {"stride", {2, 2}}}},
+             {{1, 7, 7, 2048}, {130, 1, 1, 2048}},
+             {{1, 7, 7, 512}, {70, 3, 3, 512}, same},
+             {{1, 10, 56, 64}, {64, 3, 3, 64}, same, {{"winograd", 4}}},
+             {{1, 14, 14, 512}, {70, 3, 3, 512}, halved},
+             {{1, 14, 14, 512}, {512, 3, 3, 1}, same, {{"groups", 512}}}};
+  }
+  std::vector<Problem> list;
+  for (const Case& c : cases)
+    list.push_back(make(source, c, false)), list.push_back(make(source, c, true));
+  return list;
+}
+
 // A tensor in either layout, indexed as NHWC.
 struct Image {
   Image(Values v, bool last) : values(std::move(v)), last(last) {
     const Shape& s = values.shape;
     size = last ? s : Shape{s[0], s[2], s[3], s[1]};
+    step = last ? 1 : size[1] * size[2];
   }
 
   double& at(int64_t n, int64_t y, int64_t x, int64_t c) {
@@ -112,6 +179,7 @@ struct Image {
   Values values;
   bool last;
   Shape size;
+  int64_t step;  // from one channel to the next
 };
 
 Tensors answer(const Problem& problem) {
@@ -136,28 +204,37 @@ Tensors answer(const Problem& problem) {
   Image y(Values(stored(size, last), x.values.dtype), last);
   const int64_t per_group = pool ? 1 : w.size[0] / problem.whole("groups", 1),
                 taps = w.size[1] * w.size[2];
+  const double share = 1 / problem.param("divisor_override", static_cast<double>(taps));
+  const int64_t activation = problem.whole("activation"), channels = w.size[3];
+  const Values* bias = problem.inputs.contains("bias") ? &problem.inputs.at("bias") : nullptr;
   for (int64_t e = 0; e < y.values.size(); ++e) {
     const int64_t o = e % size[3], col = e / size[3] % size[2],
                   row = e / size[3] / size[2] % size[1], n = e / size[3] / size[2] / size[1];
-    double sum = max                               ? -INFINITY
-                 : problem.inputs.contains("bias") ? problem.inputs.at("bias")[o]
-                                                   : 0;
-    for (int64_t t = 0; t < taps * w.size[3]; ++t) {
-      const int64_t c = t / taps, down = t % taps / w.size[2], across = t % w.size[2];
+    double sum = max               ? -INFINITY
+                 : bias != nullptr ? (*bias)[o]
+                                   : 0,
+           magnitude = max ? 0 : std::abs(sum);
+    for (int64_t t = 0; t < taps && channels > 0; ++t) {
+      const int64_t down = t / w.size[2], across = t % w.size[2];
       const int64_t i = (row * stride[0]) + (down * dilation[0]) - before[0],
                     j = (col * stride[1]) + (across * dilation[1]) - before[1];
       if (i < 0 || i >= x.size[1] || j < 0 || j >= x.size[2]) continue;
-      const double value = x.at(n, i, j, (o / per_group * w.size[3]) + c);
-      if (!max) sum += value * (pool ? 1 / static_cast<double>(taps) : w.at(o, down, across, c));
-      if (max && (std::isnan(value) || value > sum)) sum = value;
+      const double *pixel = &x.at(n, i, j, o / per_group * channels),
+                   *tap = &w.at(o, down, across, 0);
+      for (int64_t c = 0; c < channels; ++c) {
+        const double value = pixel[c * x.step], term = value * (pool ? share : tap[c * w.step]);
+        if (!max) sum += term, magnitude += std::abs(term);
+        if (max && (std::isnan(value) || value > sum)) sum = value;
+      }
     }
-    y.at(n, row, col, o) = activate(problem.whole("activation"), sum);
+    y.values.set(&y.at(n, row, col, o) - y.values.data.data(), activate(activation, sum),
+                 magnitude);
   }
   return {{"y", y.values}};
 }
 
 }  // namespace
 
-constinit const Family kWindows = {all, of_size, answer};
+constinit const Family kWindows = {all, of_size, with_extent, real, answer};
 
 }  // namespace halyard::test

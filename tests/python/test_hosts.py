@@ -1,0 +1,57 @@
+"""Compiling inside a process that is somebody else's."""
+
+import os
+import sys
+
+import pytest
+
+from tests.support.machine import run
+
+START = """
+import os, signal, threading, time, halyard, numpy as np
+def first_call(n):
+    s = halyard.customize("relu")
+    s.vectorize("y.col", n)
+    s.split("y.row", os.getpid() % 30000 + 2)  # so that it is not in the cache
+    assert (s.build()(np.float32([[-1, 2]])) == [0, 2]).all()
+"""
+HOSTS = {
+    "that is never forked": """
+import ctypes
+forks = []
+note = ctypes.CFUNCTYPE(None)(lambda: forks.append(1))
+getattr(ctypes.CDLL(None), "__register_atfork")(note, None, None, None)
+first_call(4)
+assert not forks""",
+    "that ignores SIGCHLD": """
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+first_call(4)""",
+    "with a thread in BLAS": """
+def multiply(a=np.ones((300, 300))):
+    while compiling: a @ a
+compiling = True
+threading.Thread(target=multiply).start()
+try: first_call(4)
+finally: compiling = False""",
+    "that forks meanwhile": """
+thread = threading.Thread(target=halyard.layernorm, args=[np.ones((2, 8), np.float16)])
+thread.start()
+time.sleep(0.05)
+if (child := os.fork()) == 0:
+    first_call(8)
+    halyard.layernorm(np.ones((2, 8), np.float16))
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0""",
+}
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_kernel_is_compiled_in_a_host(host, tmp_path_factory):
+    cache = tmp_path_factory.getbasetemp() / "cache"
+    run(
+        sys.executable,
+        "-c",
+        START + HOSTS[host],
+        env=os.environ | {"HALYARD_CACHE": str(cache)},
+        timeout=300,
+    )
