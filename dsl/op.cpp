@@ -204,6 +204,7 @@ Tensor Op::declare(const std::string& name, const std::string& shape, Role role,
   }
 
   const int t = builder_->add_tensor(name, shape, spec, options.absent.has_value());
+  definition.interface.tensors[t].after_params = options.absent && options.after_params;
   definition.operands[t].absent = options.absent.value_or(0);
   if (spec.like != kNone &&
       !std::ranges::equal(definition.operands[t].extents, definition.operands[spec.like].extents,
@@ -238,6 +239,7 @@ Tensor Op::indices(const std::string& name, const std::string& shape, const Inde
   runtime::TensorSpec given = new_spec(Role::input);
   given.innermost = Innermost::any;
   const int t = builder_->add_tensor(name, shape, given, options.optional);
+  builder_->definition.interface.tensors[t].after_params = options.optional && options.after_params;
   if (const Expr below = resolve(options.below); below.defined()) {
     runtime::TensorSpec& spec = builder_->signature.tensors[t];
     spec.low = options.negative ? kNone : builder_->writer.node(0);

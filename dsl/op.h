@@ -172,6 +172,8 @@ struct TensorOptions {
   Expr inner_size = {};
   // An output that may be this very input. It has the input's type and views.
   std::optional<Tensor> in_place = {};
+  // An optional input that Python takes after the parameters, so that adding it moves none of them.
+  bool after_params = false;
 };
 
 struct IndexOptions {
@@ -180,6 +182,7 @@ struct IndexOptions {
   // With `below`: negative values are allowed too, and read as -1.
   bool negative = false;
   bool optional = false;
+  bool after_params = false;
 };
 
 // The default of an integer parameter that the caller must set.

@@ -60,15 +60,19 @@ struct Options {
 };
 
 // A bias or a mask is read across its rows, so its last axis may as well have any stride.
-TensorOptions by_score(double absent) {
-  return {.absent = absent, .broadcast = true, .innermost = Innermost::any};
+TensorOptions by_score(double absent, bool after_params = false) {
+  return {.absent = absent,
+          .broadcast = true,
+          .innermost = Innermost::any,
+          .after_params = after_params};
 }
 
 // What it takes to give the results of a graph that spells attention out.
 struct Masking {
   Masking(Op& op, const std::string& scores)
-      : mask(op.input("mask", scores, by_score(1))),
-        read_hidden(op.indices("read_hidden", "[B]", {.below = 2, .optional = true})),
+      : mask(op.input("mask", scores, by_score(1, true))),
+        read_hidden(
+            op.indices("read_hidden", "[B]", {.below = 2, .optional = true, .after_params = true})),
         value(op.param("mask_value", Expr(-INFINITY), "for a masked score; by default -inf")),
         mode(op.choice("mask_mode", {"replace", "add"}, "what mask_value does to such a score")),
         softmax(op.choice("softmax", {"safe", "plain", "nan_to_zero"},

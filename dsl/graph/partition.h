@@ -28,8 +28,7 @@ class Partition {
   std::vector<Group> groups() const;
   const std::vector<Refusal>& refusals() const;
 
-  // The same groups, with this parameter in each call of an operator: with("conv2d", "winograd",
-  // "0").
+  // The same groups, with this parameter set in each call of the operator.
   Partition with(const std::string& op, const std::string& param, const std::string& value) const;
 
  private:

@@ -1,6 +1,7 @@
 #include "dsl/internal/compiler.h"
 
 #include <cfenv>
+#include <regex>
 #include <sstream>
 
 #include "dsl/internal/cache.h"
@@ -88,6 +89,20 @@ std::string assembly_of(const Log& log, const std::string& function, const Path&
              function);
 }
 
+// Halide numbers its temporaries through the life of the process.
+std::string with_temporaries_renumbered(const std::string& text) {
+  static const std::regex temporary(R"(\bt\d{6,}\b)");
+  std::map<std::string, size_t> numbers;
+  std::string result;
+  bool is_name = false;
+  for (std::sregex_token_iterator piece(text.begin(), text.end(), temporary, {-1, 0}), end;
+       piece != end; ++piece, is_name = !is_name) {
+    result += is_name ? fmt::format("t{}", numbers.emplace(*piece, numbers.size()).first->second)
+                      : piece->str();
+  }
+  return result;
+}
+
 std::string algorithm_text(const Log& log) {
   const Definition& definition = log.definition();
   std::ostringstream out;
@@ -171,7 +186,8 @@ std::string listing(const Log& log, Listing kind) {
   emit(log, name, kind, directory.path());
   const std::string text =
       read_file(directory.path() / (kind == Listing::assembly ? "kernel.program" : "kernel.stmt"));
-  return text.substr(0, text.find('\0'));
+  return kind == Listing::assembly ? text.substr(0, text.find('\0'))
+                                   : with_temporaries_renumbered(text);
 }
 
 }  // namespace halyard::internal

@@ -42,7 +42,7 @@ class GuardRepair : public ir::IRMutator {
   Stmt watch(const Stmt& s) {
     const ir::ScopedValue own(lanes_, 0);
     const ir::ScopedValue inside(watching_, true);
-    const Stmt body = mutate(s);
+    Stmt body = mutate(s);
     if (lanes_ == 0) return body;
     Expr largest = load_all(bits_.with_lanes(lanes_), largest_);
     if (lanes_ > 1) largest = ir::VectorReduce::make(ir::VectorReduce::Max, largest, 1);

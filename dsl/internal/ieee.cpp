@@ -1,5 +1,7 @@
 #include "dsl/internal/ieee.h"
 
+#include <cfloat>
+
 #include "dsl/internal/elementary.h"
 
 namespace halyard::internal {
@@ -29,6 +31,12 @@ Expr saturated(Halide::Type type, const Expr& x) {
                 ir::make_zero(type), type.min());
 }
 
+// Without an instruction for it, Halide goes through an integer, which has no -0 and overflows.
+Expr nearest_whole(const Expr& x) {
+  const Expr all_whole = ir::make_const(x.type(), x.type().bits() == 32 ? 0x1p23 : 0x1p52);
+  return select(abs(x) < 0.5f || abs(x) == 0.5f, x * 0, abs(x) < all_whole, Halide::round(x), x);
+}
+
 // A power of two changes no digit, and keeps the squares in range.
 Expr scaled_hypot(const Expr& a, const Expr& b) {
   const int reach = a.type().bits() == 32 ? 50 : 450, shift = a.type().bits() == 32 ? 100 : 600;
@@ -55,6 +63,20 @@ class ToIeee : public ir::IRGraphMutator {
     if (backend_ != Backend::opencl && type.bits() == 32) name += 'f';
     if (backend_ == Backend::cuda) name = "__nv_" + name;
     return ir::Call::make(type, name, arguments, ir::Call::PureExtern);
+  }
+
+  // Halide picks the versions of CUDA's functions that take a subnormal for zero.
+  Expr with_subnormals(const std::string& name, const Index& a) const {
+    if (backend_ != Backend::cuda || a[0].type().bits() != 32) return library_call(name, a);
+    const auto is_subnormal = [](const Expr& x) { return x != 0 && abs(x) < FLT_MIN; };
+    return either(is_subnormal(a[0]) || is_subnormal(a[1]),
+                  cast<float>(library_call(name, {cast<double>(a[0]), cast<double>(a[1])})),
+                  library_call(name, a));
+  }
+
+  // For CUDA, Halide's abs() keeps the sign of a zero.
+  Expr magnitude(const Expr& x) const {
+    return backend_ == Backend::cuda ? library_call("fabs", {x}) : abs(x);
   }
 
   // On x86, Halide takes a <= b as !(b < a).
@@ -100,7 +122,7 @@ class ToIeee : public ir::IRGraphMutator {
   // Exact, and with the divisor's sign, as in Python.
   Expr visit(const ir::Mod* op) override {
     if (!op->type.is_float() || index_) return IRGraphMutator::visit(op);
-    const Expr b = mutate(op->b), rest = library_call("fmod", {mutate(op->a), b});
+    const Expr b = mutate(op->b), rest = with_subnormals("fmod", {mutate(op->a), b});
     return select((rest < 0 && 0 < b) || (0 < rest && b < 0), rest + b, rest);
   }
 
@@ -137,9 +159,12 @@ class ToIeee : public ir::IRGraphMutator {
       a.push_back(reads ? to_ieee(arg, backend_, true) : mutate(arg));
     if (op->name == "exp_f32") return exp_f32(a[0]);
     if (op->name == "log_f32") return log_f32(a[0]);
-    if (op->name == "pow_f32") return library_call("pow", a);
+    if (op->name == "pow_f32") return with_subnormals("pow", a);
+    if (op->name == "acosh_f32") return select(a[0] < 1, NAN, Halide::acosh(a[0]));
+    if (op->type.is_float() && op->is_intrinsic(ir::Call::abs)) return magnitude(a[0]);
+    if (op->type.is_float() && op->is_intrinsic(ir::Call::round)) return nearest_whole(a[0]);
     // These two become arithmetic only once strict_float has been applied.
-    if (op->type.is_float() && op->is_intrinsic(ir::Call::absd)) return abs(a[0] - a[1]);
+    if (op->type.is_float() && op->is_intrinsic(ir::Call::absd)) return magnitude(a[0] - a[1]);
     if (op->type.is_float() && op->is_intrinsic(ir::Call::lerp) && a[2].type() == op->type)
       return a[0] * (1 - a[2]) + a[1] * a[2];
     return ir::Call::make(op->type, op->name, a, op->call_type, op->func, op->value_index,

@@ -13,6 +13,7 @@ struct Interface {
   // These two lists are parallel to the signature's.
   struct Tensor {
     std::string name, shape;
+    bool after_params = false;
   };
   struct Param {
     std::string name, doc;

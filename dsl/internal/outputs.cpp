@@ -20,8 +20,7 @@ Path resolved(const Path& path) {
   return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
 }
 
-template <class F>
-auto with_inputs(const F& f) {
+bool with_inputs(const std::function<bool(std::set<Path>&)>& f) {
   static std::mutex mutex;
   static std::set<Path> inputs;
   const ForkGuard guard;
@@ -84,7 +83,7 @@ class HeldSignals {
 }  // namespace
 
 void note_input(const Path& path) {
-  with_inputs([&](std::set<Path>& inputs) { inputs.insert(resolved(path)); });
+  with_inputs([&](std::set<Path>& inputs) { return inputs.insert(resolved(path)).second; });
 }
 
 std::string read_input(const Path& path, size_t most_bytes) {

@@ -43,6 +43,7 @@ Json tensor_json(const Interface& op, int t) {
   if (spec.argument != kNone) tensor["argument"] = spec.argument;
   if (spec.moved_axis != kNone || spec.split_axis != kNone) tensor["viewed"] = true;
   if (spec.broadcast != runtime::Broadcast::none) tensor["broadcasts"] = true;
+  if (op.tensors[t].after_params) tensor["after_params"] = true;
   if (t == op.signature.constant) tensor["constant"] = true;
   if (spec.like != kNone) tensor["in_place"] = op.tensors[spec.like].name;
   return tensor;
@@ -69,12 +70,15 @@ Json param_json(const Interface& op, int p) {
 }  // namespace
 
 std::string signature_line(const Interface& op) {
-  std::vector<std::string> inputs, outputs, params;
+  std::vector<std::string> inputs, outputs, params, last;
   for (int t = 0; t < op.signature.tensors.count; ++t) {
     const runtime::TensorSpec& spec = op.signature.tensors[t];
     const std::string& name = op.tensors[t].name;
     const std::string full = name + (spec.field != kNone ? "?" : "") + op.tensors[t].shape;
-    (spec.role == Role::output ? outputs : inputs).push_back(full);
+    (spec.role == Role::output    ? outputs
+     : op.tensors[t].after_params ? last
+                                  : inputs)
+        .push_back(full);
     if (spec.role == Role::inout) outputs.push_back(name);
   }
   for (int p = 0; p < op.signature.params.count; p += std::max(op.params[p].length, 1)) {
@@ -83,6 +87,7 @@ std::string signature_line(const Interface& op) {
         std::isnan(op.fallback(p)) && op.signature.params[p].kind != runtime::ParamKind::real;
     params.push_back(op.params[p].title() + (required ? "" : "=" + op.fallback_text(p)));
   }
+  params.insert(params.end(), last.begin(), last.end());
   return fmt::format("{}({}{}{}) -> {}", op.name, fmt::join(inputs, ", "),
                      inputs.empty() || params.empty() ? "" : "; ", fmt::join(params, ", "),
                      fmt::join(outputs, ", "));

@@ -75,7 +75,7 @@ struct Config {
     require(given.is_object(), "rope_scaling or rope_parameters is not an object");
     // Each key is taken out as it is read, so those that remain are unknown.
     const auto take = [&](const char* key, const auto& fallback) {
-      const auto value = get(given, key, fallback);
+      auto value = get(given, key, fallback);
       given.erase(key);
       return value;
     };

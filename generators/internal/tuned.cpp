@@ -140,7 +140,8 @@ Winners::Winners(const std::vector<std::string>& files, const std::vector<std::s
 
 std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log& fallback) {
   const auto is_of_operator = [&](const Record& r) { return r.key.op == recipe.name; };
-  if (std::ranges::none_of(records_, is_of_operator)) return {};
+  if (fallback.definition().variant.strided || std::ranges::none_of(records_, is_of_operator))
+    return {};
   const RecordKey kernel{recipe.name, fingerprint(fallback),    type_of(fallback),
                          {},          fallback.target().name(), ""};
   if (!asked_.insert(kernel).second) return {};

@@ -70,11 +70,7 @@ def default_word(entry: dict[str, Any]) -> int:
 
 
 class Signature:
-    """The required tensors come first, then the optional ones, and then the parameters.
-
-    An optional tensor that is declared after the outputs comes last, so that adding one to an
-    operator moves no argument.
-    """
+    """The required tensors come first, then the optional ones, and then the parameters."""
 
     def __init__(self, entry: dict[str, Any]) -> None:
         self.name: str = entry["name"]
@@ -91,8 +87,7 @@ class Signature:
                 params.setdefault(param.get("list", param["name"]), []).append(param)
                 self.words[param["offset"] // 8] = default_word(param)
 
-        after = tensors[tensors.index(self.outputs[-1]) :] if self.outputs else []
-        last = [t for t in after if t.role == "input" and not t.is_required]
+        last = [t for t in read if "after_params" in t.entry]
         self.arguments = sorted((t for t in read if t not in last), key=lambda t: not t.is_required)
         self.arguments += [param_argument(entries) for entries in params.values()] + last
         # Of what a call returns, the places among the arguments and then the outputs.

@@ -145,7 +145,7 @@ class Thread {
         }
         if (const auto sum = long_sums_.find(stage.name);
             sum != long_sums_.end() && sum->second.depth == depth)
-          count_terms(stage, sum->second);
+          carry(stage, sum->second);
       });
     }
     for (const Stage* member : starting) end_reduction(*member, at);
@@ -281,47 +281,34 @@ class Thread {
     if (stage.is_long_sum() && count <= kMostLongSums) begin_long_sum(stage, count);
   }
 
-  // As sum_in_blocks() does on a CPU.
+  // As in sum_in_blocks(), but a block is one iteration, since a counter would take a register.
 
   struct LongSum {
-    std::string high, count;
+    std::string high;
     int size;
     size_t depth;  // of the innermost serial loop that reduces
-    int period;    // in iterations of that
   };
 
   void begin_long_sum(const Stage& stage, int size) {
     const std::vector<LoopLayout>& loops = layout_.of(stage).loops;
-    int terms = 1;
     for (size_t depth = loops.size(); depth-- > 0;) {
       const LoopLayout& loop = loops[depth];
-      if (!loop.reduces || loop.is_threads()) continue;
-      if (loop.kind != Level::Kind::serial) {
-        terms *= as_constant(loop.extent).value_or(1);
-        continue;
-      }
+      if (!loop.reduces || loop.is_threads() || loop.kind != Level::Kind::serial) continue;
       if (is_single_round(loop) || nest_.group(stage).size() > 1) return;
-      const LongSum& sum = long_sums_[stage.name] = {code_.allocate(stage.type, size),
-                                                     code_.allocate(Halide::Int(32), 1), size,
-                                                     depth, std::max(kTermsInBlock / terms, 1)};
+      const LongSum& sum = long_sums_[stage.name] = {code_.allocate(stage.type, size), size, depth};
       for (int i = 0; i < size; ++i) code_.add(store(sum.high, i, ir::make_zero(stage.type)));
-      return code_.add(store(sum.count, 0, 0));
+      return;
     }
   }
 
-  void count_terms(const Stage& stage, const LongSum& sum) {
+  void carry(const Stage& stage, const LongSum& sum) {
     const std::string& low = accumulators_.at(stage.name);
-    const Expr count = code_.bind(load(Halide::Int(32), sum.count, 0) + 1);
-    const Expr is_full = count == sum.period;
-    code_.add(store(sum.count, 0, select(is_full, 0, count)));
-    std::vector<Guarded> carries;
     for (int i = 0; i < sum.size; ++i) {
       const auto [high, error] =
           two_sum(code_.bind(load(stage.type, sum.high, i)), code_.bind(load(stage.type, low, i)));
-      carries.insert(carries.end(),
-                     {{is_full, store(sum.high, i, high)}, {is_full, store(low, i, error)}});
+      code_.add(store(sum.high, i, high));
+      code_.add(store(low, i, error));
     }
-    code_.add(carries);
   }
 
   void end_long_sum(const Stage& stage, const std::string& low) {
