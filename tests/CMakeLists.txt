@@ -83,14 +83,14 @@ set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINAR
 
 # The runtime is compiled into each library, so a sanitizer needs its own compiler command. Without
 # address randomisation, because older sanitizers cannot map their shadow on newer kernels.
-set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*SizedOperator*:*Large*:*attention*cuda*:*conv2d_cuda*:*CpuOperator*attention*")
+set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*SizedOperator*:*Large*:*Operator.*cuda*:*CpuOperator*attention*")
 set(sanitized_thread "Threads.*:*/CpuOperator.*_f32:*/Gpu.*Threads*/cuda-*stacked*")
 foreach(kinds IN ITEMS address,undefined thread)
   string(REGEX REPLACE ",.*" "" name ${kinds})
   set(flags -fsanitize=${kinds} -fno-sanitize-recover=all)
   add_library_tests(_${name} ${flags})
   list(JOIN flags " " words)
-  file(GENERATE OUTPUT cxx_${name} CONTENT "#!/bin/sh\nexec '${CMAKE_CXX_COMPILER}' ${words} \"$@\"\n"
+  file(GENERATE OUTPUT cxx_${name} CONTENT "#!/bin/sh\nexec '${CMAKE_CXX_COMPILER}' ${words} \"$@\" -O1\n"
        FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
   add_test(NAME sanitizer.${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/support/without_randomisation.sh"
            $<TARGET_FILE:library_tests_${name}> --gtest_filter=${sanitized_${name}})
@@ -98,7 +98,7 @@ foreach(kinds IN ITEMS address,undefined thread)
                        "${cache};HALYARD_CXX=${CMAKE_CURRENT_BINARY_DIR}/cxx_${name}")
 endforeach()
 
-# A library of all instruction sets, on an emulated CPU that has nothing past SSE3.
+# A library of two instruction sets, on an emulated CPU that has nothing past SSE3.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME qemu.baseline COMMAND sh -c "command -v qemu-x86_64 || exit 77; exec \"$@\"" sh
            qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*dispatch*-*attention*:*conv2d*)

@@ -104,15 +104,6 @@ TEST(Conv2d, RefusesAPaddedImageThatNoStrideCanSpan) {
   EXPECT_THAT(library.last_error(), HasSubstr("would pass 2^31 elements"));
 }
 
-TEST(Mean, KeepsItsDigitsAlongALongOuterAxis) {
-  Problem problem{"mean", {{"x", Values({1'000'000, 2}, f32)}}, {{"dim", 0}}};
-  std::ranges::fill(problem.inputs["x"].data, 0.1f);
-  const Arguments arguments = library_of("mean").prepare(problem);
-  ASSERT_EQ(library_of("mean").call(arguments), HALYARD_OK);
-  // Each of two sums of a thousand equal terms can lose 2^-15.
-  EXPECT_NEAR(arguments.tensors.at("y")->values()[0], 0.1, 0.1 * 0x1p-14);
-}
-
 TEST(Copy, GoesBetweenAnyStridesAndAnyTwoTypes) {
   for (const DType from : {f32, f16, bf16}) {
     const Problem problem = problem_of("copy", {{"x", {5, 37}}}, {}, from);

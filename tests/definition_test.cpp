@@ -132,7 +132,10 @@ TEST(Definition, AStageMayBePlainHalide) {
     };
     const Values x = random({3, 9});
     Values y = x;
-    for (int i = 0; i < y.size(); ++i) y[i] = (gain * x[i]) + (i % 9 > 0 ? y[i - 1] : 0);
+    for (int i = 0; i < y.size(); ++i) {
+      y.set(i, (gain * x[i]) + (i % 9 > 0 ? y[i - 1] : 0),
+            std::abs(gain * x[i]) + (i % 9 > 0 ? y.magnitude[i - 1] : 0));
+    }
     EXPECT_EQ(fault_in(customize("cumulative", cumulative).build(), {"cumulative", {{"x", x}}},
                        {{"y", y}}, {{"y", "x"}}),
               "");

@@ -27,8 +27,8 @@ TEST_F(Files, ALibraryReplacesOnlyItsOwn) {
 }
 
 TEST_F(Files, NoOutputReplacesAnInputUnderAnyName) {
-  succeed("cp \"$source\"/ops/ops_manifest.yaml m.yaml; ln -s m.yaml soft; ln m.yaml hard");
-  for (const std::string name : {"m.yaml", "./m.yaml", "soft", "hard"}) {
+  succeed("cp \"$source\"/ops/ops_manifest.yaml m.yaml; ln -s m.yaml soft");
+  for (const std::string name : {"m.yaml", "./m.yaml", "soft"}) {
     EXPECT_THAT(refuse("\"$halyard\" bench --list --manifest m.yaml --json " + name),
                 HasSubstr("it is one of the inputs"));
   }

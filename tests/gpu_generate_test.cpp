@@ -168,10 +168,12 @@ TEST_F(GpuLibrary, TheKitIsSmallAndRunsWithoutHalide) {
 // Each kernel of an operator, and its PTX.
 class Ptx : public testing::TestWithParam<std::string> {
  protected:
-  static std::map<std::string, std::string> kernels() {
+  static const std::map<std::string, std::string>& kernels() {
+    static std::map<std::string, std::map<std::string, std::string>> known;
+    std::map<std::string, std::string>& all = known[GetParam()];
+    if (!all.empty()) return all;
     const internal::Recipe recipe = internal::find_operator(GetParam());
     const internal::Interface op = recipe.interface();
-    std::map<std::string, std::string> all;
     for (const DType dtype : op.allowed_types(0, f32)) {
       for (const internal::Variant& variant : variants_of(op, {dtype, {}})) {
         if (!variant.strided && !variant.is_packed() &&
@@ -192,9 +194,11 @@ class Ptx : public testing::TestWithParam<std::string> {
 TEST_P(Ptx, AssemblesWithNoSpills) {
   if (!has_program("ptxas")) GTEST_SKIP() << "there is no ptxas";
   const Scratch scratch;
-  for (const auto& [kernel, ptx] : kernels()) {
+  const Names gpus = {"sm_80", "sm_90"};
+  for (size_t turn = 0; const auto& [kernel, ptx] : kernels()) {
     scratch.write("kernel.ptx", ptx);
-    for (const std::string gpu : {"sm_80", "sm_90"}) {
+    for (const std::string& gpu :
+         getenv("HALYARD_TEST_ALL") != nullptr ? gpus : Names{gpus[turn++ % 2]}) {
       const Outcome outcome = scratch.run("ptxas -v kernel.ptx -arch " + gpu);
       EXPECT_EQ(outcome.status, 0) << outcome.output;
       EXPECT_THAT(matches(outcome.output, "[0-9]+ bytes spill"),

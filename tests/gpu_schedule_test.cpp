@@ -254,11 +254,8 @@ TEST_P(GpuSchedule, AProductIsTiledThroughSharedMemoryAndRegisters) {
   std::mt19937 rng(1);
   for (const auto& [m, n, depth] : {std::array{37, 45, 19}, {32, 64, 16}, {3, 2, 0}}) {
     const Values a = random_values({m, depth}, f32, rng), b = random_values({depth, n}, f32, rng);
-    Values y({m, n}, f32);
-    for (int at = 0; at < m * n; ++at) {
-      for (int t = 0; t < depth; ++t) y[at] += a[(at / n * depth) + t] * b[(t * n) + (at % n)];
-    }
-    expect_right(s, {"matmul", {{"a", a}, {"b", b}}}, {{"y", y}});
+    const Problem problem{"matmul", {{"a", a}, {"b", b}}};
+    expect_right(s, problem, reference(problem));
   }
 }
 

@@ -392,7 +392,8 @@ TEST_F(Opencl, SeesThroughSubBuffers) {
   EXPECT_EQ(job.call_and_check(), "");
   // OpenCL leaves it undefined to write a buffer while its own sub-buffer is read.
   job.arguments["y"].data = x;
-  job.expect_refusal("sub-buffer");
+  EXPECT_EQ(job.call(), HALYARD_INVALID);
+  EXPECT_THAT(job.library.last_error(), HasSubstr("a buffer and its sub-buffer"));
 }
 
 TEST_F(Opencl, OrdersItsOwnLaunchesInAQueueThatIsOutOfOrder) {

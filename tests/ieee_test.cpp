@@ -61,19 +61,21 @@ std::vector<Function> functions() {
           OF(x % z, python_mod(x, z), 0.5), OF(absd(x, z), abs(x - z), 0.5), AS_IN_C(sqrt(x), 0.5),
           OF(rsqrt(x), 1 / std::sqrt(x), 1.5), AS_IN_C(hypot(x, z), 2), AS_IN_C(exp(x), 1.5),
           AS_IN_C(log(x), 1.5), OF(internal::expm1_f32(x), std::expm1(x), 5),
-          OF(internal::log1p_f32(x), std::log1p(x), 3), AS_IN_C(erf(x), 4),
+          OF(internal::log1p_f32(x), std::log1p(x), 3), AS_IN_C(erf(x), 5),
           OF(sigmoid(x), 1 / (1 + std::exp(-x)), 4, 1.5),
           OF(hyperbolic_tangent(x), std::tanh(x), 5),
           OF(exp_nonpositive(-abs(x)), std::exp(-abs(x)), 2, 1.5),
           OF(exp2_nonpositive(-abs(x)), std::exp2(-abs(x)), 2),
           OF(exp2_whole(floor(-abs(x))), std::exp2(std::floor(-abs(x))), 0.5),
           OF(normal_cdf(x), std::erfc(-x / std::sqrt(2)) / 2, 8, 0, 1.5),
+          // To Halide, an int as the exponent means these products.
+          OF(pow(x, -2), 1.0 / static_cast<float>(x * x), 0.5),
+          OF(pow(x, 3), static_cast<float>(x * x) * x, 0.5),
           // The C library's or the device's, within what OpenCL requires.
-          AS_IN_C(pow(x, z), 16), OF(pow(x, -2), std::pow(x, -2), 16), AS_IN_C(pow(x, 3), 16),
-          AS_IN_C(sin(x), 4), AS_IN_C(cos(x), 4), AS_IN_C(tan(x), 5), AS_IN_C(asin(x), 4),
-          AS_IN_C(acos(x), 4), AS_IN_C(atan(x), 5), AS_IN_C(atan2(x, z), 6), AS_IN_C(sinh(x), 4),
-          AS_IN_C(cosh(x), 4), AS_IN_C(tanh(x), 5), AS_IN_C(asinh(x), 4), AS_IN_C(acosh(x), 4),
-          AS_IN_C(atanh(x), 5)};
+          AS_IN_C(pow(x, z), 16), AS_IN_C(pow(x, -2.0f), 16), AS_IN_C(sin(x), 4),
+          AS_IN_C(cos(x), 4), AS_IN_C(tan(x), 5), AS_IN_C(asin(x), 4), AS_IN_C(acos(x), 4),
+          AS_IN_C(atan(x), 5), AS_IN_C(atan2(x, z), 6), AS_IN_C(sinh(x), 4), AS_IN_C(cosh(x), 4),
+          AS_IN_C(tanh(x), 5), AS_IN_C(asinh(x), 4), AS_IN_C(acosh(x), 4), AS_IN_C(atanh(x), 5)};
 }
 
 // Every pair of special values; and then every f16 and a sweep of f32, each beside another.

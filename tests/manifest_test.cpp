@@ -69,6 +69,14 @@ TEST_F(Manifests, AUsersHasJustTheirOperators) {
   const std::string generator = shell_word(QK_NORM_GENERATOR);
   succeed(generator + " check \"$source/tests/support/qk_norm.yaml\"");
   EXPECT_THAT(refuse(generator + " check"), HasSubstr("the operator qk_norm has no entry"));
+  std::string text = succeed("cat \"$source/tests/support/qk_norm.yaml\"");
+  text = changed(text, "      params:\n        - {name: eps, type: float, default: 1.0e-6}\n",
+                 "      params: []\n");
+  scratch.write("m.yaml", changed(text, "{float32, float16,", "{float32,"));
+  EXPECT_THAT(refuse(generator + " check m.yaml"),
+              testing::AllOf(HasSubstr("error: qk_norm: there is no file 'qk_norm.cpp'"),
+                             HasSubstr("the parameter eps is missing"),
+                             HasSubstr("q has the types f32, bf16 here")));
 }
 
 TEST_F(Manifests, AnotherProjectsPathsAreOnlyAWarning) {
@@ -136,16 +144,10 @@ TEST_F(Manifests, EveryFaultIsReportedAtOnce) {
   std::string text = changed(own(), "default: 1.0e-6", "default: 1.0e-3");
   text = changed(text, "4 * product(x.shape)", "4 * Q");
   text = changed(text, "  relu:", "  rectify:");
-  text = changed(text, "ops/cache.cpp", "ops/gone.cpp");
   text = changed(text, "H % Hk == 0", "H % Hk == 1");
-  text = changed(text, "        - {name: inverse, type: bool, default: false}\n", "");
-  text = changed(text, "gate, dtype: \"{float32, float16,", "gate, dtype: \"{float32,");
   const std::string faults = faults_of(text);
-  for (const char* message :
-       {"rmsnorm: eps has the default 0.001", "no name 'Q'", "no operator 'rectify'",
-        "the operator relu has no entry", "error: cache_write: there is no file 'ops/gone.cpp'",
-        "'vit-l-512': the rule does not hold", "rope: the parameter inverse is missing",
-        "gate has the types f32, bf16 here"})
+  for (const char* message : {"rmsnorm: eps has the default 0.001", "no name 'Q'",
+                              "no operator 'rectify'", "'vit-l-512': the rule does not hold"})
     EXPECT_THAT(faults, HasSubstr(message));
 }
 

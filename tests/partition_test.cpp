@@ -187,7 +187,7 @@ TEST_F(Partitioning, StackedAttentionIsRefusedForEachReason) {
   expect(stacked([&](const Value& s) {
            return compute("Where", {graph.input("seen", i64, {8, 8}), s, number(-5)});
          }),
-         "softmax", "it masks with -5, which hides nothing for certain");
+         "attention.BS3NH", "its mask is not causal");
   expect(stacked([&](const Value& s) {
            return compute("Mul", {compute("Tanh", {compute("Div", {s, number(2)})}), number(2)});
          }),
@@ -195,7 +195,7 @@ TEST_F(Partitioning, StackedAttentionIsRefusedForEachReason) {
   expect(stacked([&](const Value& s) {
            return compute("Where", {graph.input("hidden", i64, {8, 8}), number(-65504), s});
          }),
-         "softmax", "it masks with a finite f16, and a query may see no key");
+         "attention.BS3NH", "its mask is not causal");
   expect(stacked(std::identity(), {0, 1, 2}, 4), "attention.BS3NH",
          "its heads have 4 elements, expected a multiple of 8 up to 128");
   const auto part = [&](int i) {
@@ -238,7 +238,7 @@ TEST_F(Partitioning, PointwiseNodesAreFusedWithinLimits) {
   EXPECT_EQ(count({compute("Exp", {shared}), compute("Abs", {shared})}), 3);
   EXPECT_EQ(count({compute("Sub", {x, compute("Exp", {input({8})})})}), 2)
       << "it would be computed for each row";
-  EXPECT_EQ(count({x.cast(f32).cast(bf16).cast(f32)}), 2) << "only a store rounds";
+  EXPECT_EQ(count({x.cast(f32).cast(bf16).cast(f32)}), 1);
   Value squared = x, total = x;
   for (int i = 0; i < 40; ++i)
     squared = compute("Mul", {squared, squared}), total = compute("Sub", {total, input({4, 8})});

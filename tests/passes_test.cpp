@@ -33,7 +33,7 @@ TEST(Passes, GathersAndScattersAreTransposedWhereTheirElementsAreAdjacent) {
       Schedule s = customize("turn", turn, {.dtype = dtype});
       const Name across = along == "y.row" ? "y.col" : "y.row";
       s.reorder(s.vectorize(along, 8), across);
-      EXPECT_THAT(s.lowered(), HasSubstr("done[0]"));
+      EXPECT_THAT(s.lowered(), testing::ContainsRegex("done[$0-9]*.0"));
       const Callable call = s.build();
       for (const Shape& shape : {Shape{19, 37}, Shape{8, 8}, Shape{33, 3}, Shape{1, 1}}) {
         for (const int shift : {0, 3, -11, 60, -60})

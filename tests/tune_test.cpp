@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "dsl/halyard.h"
+#include "dsl/internal/process.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/measure/race.h"
 #include "generators/internal/tuned.h"
@@ -136,7 +137,6 @@ TEST_F(Tune, ACandidateThatCrashesHangsOrIsWrongCannotWin) {
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include "dsl/internal/process.h"
 static float* data(void** a, int i) { return ((float**)a[FIRST + i])[2]; }
 int crashes_argv(void** a) { abort(); }
 int hangs_argv(void** a) { for (;;) pause(); }
@@ -215,11 +215,13 @@ TEST_F(Tune, StaleRecordsAreReportedAndNotApplied) {
               HasSubstr("the winner at copy.jsonl:1 is stale"));
   EXPECT_THAT(records("copy.jsonl").back().overrules, testing::ElementsAre(1));
   EXPECT_THAT(
-      with("[2, 8, 16]", "[8, 16]"),
+      with("[2, 8, 16]", "[8, 4]"),
       HasSubstr(
           "tuned.jsonl:1: warning: the record for silu '12x512' is stale, and is not applied"));
   EXPECT_THAT(scratch.read("out/t.h"), Not(HasSubstr("Tuned")));
-  EXPECT_THAT(succeed(kTunePoor + "--trials 1"), HasSubstr("1 stale records"));
+  // With another default it is another definition, to which the knobs still apply.
+  EXPECT_THAT(with("[2, 8, 16]", "[8, 16]"), HasSubstr("1 winners applied, 0 stale"));
+  EXPECT_THAT(succeed(kTunePoor + "--trials 1"), HasSubstr("only their winner counts"));
 }
 
 TEST_F(Tune, AWinnerStandsUntilItIsRacedAndFailuresCanBeRetried) {

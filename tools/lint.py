@@ -77,7 +77,8 @@ def flags_by_file() -> dict[Path, list[str]]:
 
 def units(compiled: list[Path]) -> list[Path]:
     """What to give clang-tidy, so that it sees each source. The largest come first."""
-    found, seen = [], set()
+    found: list[Path] = []
+    seen: set[Path] = set()
     for unit in compiled:
         if "Unity" in unit.parts:
             found.append(unit)

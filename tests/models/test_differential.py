@@ -59,6 +59,7 @@ POINTWISE = [
     "t = IsNaN(x) " + CHOSEN,
     "a = Less(x, z) b = IsNaN(z) n = Not(a) o = Or(a, b) t = And(n, o) " + CHOSEN,
     "t = Cast<to=9>(x) " + CHOSEN,
+    "b = Less(x, z) t = CastLike(x, b) " + CHOSEN,
     "h = Cast<to=10>(x) y = CastLike(h, x)",
     number("low", -1) + number("high", 6) + "y = Clip(x, low, high)",
     number("low", 2) + number("high", 1) + "y = Clip(x, low, high)",
@@ -223,7 +224,10 @@ def test_sums(dtype, tmp_path):
 def test_norms(dtype, tmp_path):
     def slack(body, inputs):
         if "Group" in body:  # which is defined to round before it scales
-            return float(ml_dtypes.finfo(TYPES[dtype]).eps) * 4 * inputs["positive"][:, None, None] + 1e-3
+            return (
+                float(ml_dtypes.finfo(TYPES[dtype]).eps) * 4 * inputs["positive"][:, None, None]
+                + 1e-3
+            )
         return 1e-3 if "Norm" in body or "Rotary" in body else 1e-5
 
     compare(NORMS, dtype, ["normal", "whole", "spoilt"], tmp_path, slack)

@@ -94,10 +94,6 @@ def test_every_unsupported_node_is_named_at_once():
             "(T[2] x) => (T[] y) {h, m = Dropout(x) y = Where(m, h, x)}",
             "its input 'm' is output 1 of a Dropout",
         ),
-        (
-            "(T[2] x) => (T[] y) {b = Less(x, x) c = CastLike(x, b) y = Cast<to=1>(c)}",
-            "may be a truth value",
-        ),
         ("(T[2] x) => (T[] y) {y = Add(x)}", "input 1 is missing"),
         ("(T[9999999,9999999] x) => (T[] y) {y = Relu(x)}", "has more than 2^40 elements"),
         (

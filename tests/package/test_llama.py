@@ -165,7 +165,7 @@ def test_it_stops_at_a_token_and_at_the_end_of_the_context(project, checkpoint):
     ({"model_type": "gemma"}, 0, [], "1", "model_type is 'gemma'"),
     ({"hidden_size": None}, 0, [], "1", "hidden_size is missing"),
     ({"intermediate_size": 41}, 0, [], "1", "gate_proj.weight is not of shape [41,32]"),
-    ({"num_hidden_layers": 3}, 0, [], "1", "has no model.layers.2"),
+    ({"num_hidden_layers": 3, "layer_types": None}, 0, [], "1", "has no model.layers.2"),
     ({"rope_parameters": {"rope_type": "dynamic"}}, 0, [], "1", '"dynamic" is not supported'),
     ({"rope_scaling": {"rope_type": "yarn", "truncate": False}}, 0, [], "1", "truncate is not"),
     ({"rope_scaling": {"mrope_section": [1, 2]}}, 0, [], "1", "mrope_section = [1,2] is not"),

@@ -62,7 +62,8 @@ Config gpu_config(Backend gpu, DType dtype) {
 }
 
 std::vector<Config> configs() {
-  if (getenv("HALYARD_TEST_DISPATCH") != nullptr) return {{f16, "dispatch_f16", ""}};
+  if (getenv("HALYARD_TEST_DISPATCH") != nullptr)
+    return {{f16, "dispatch_f16", "--isa baseline,avx512"}};
 #ifdef __x86_64__
   const std::vector isas = {Isa::baseline, Isa::avx2, Isa::avx512};
 #else

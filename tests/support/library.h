@@ -19,8 +19,8 @@ struct Config {
 
 // Every type on each GPU and on the machine's best instruction set, and one type on each of the
 // others; with $HALYARD_TEST_ALL, every type on each. One that the machine lacks has its schedule
-// compiled for the best one instead. With $HALYARD_TEST_DISPATCH, f16 in a library of all
-// instruction sets.
+// compiled for the best one instead. With $HALYARD_TEST_DISPATCH, f16 in a library of the
+// baseline and AVX-512.
 std::vector<Config> configs();
 // bf16 on each matrix unit, or on its stand-in.
 std::vector<Config> matrix_configs();
