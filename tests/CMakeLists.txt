@@ -42,8 +42,8 @@ add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp p
                          fuzz/parsers.cpp support/callable.cpp)
 target_link_libraries(dsl_tests PRIVATE halyard_generator qk_norm support)
 target_compile_options(dsl_tests PRIVATE ${unoptimised})
-# Each of these files has a namespace of its own.
-halyard_unity(library_cases dsl_tests)
+# Each file of tests has a namespace of its own.
+halyard_unity(support library_cases dsl_tests)
 add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
                                              LIBRARY_TESTS="$<TARGET_FILE:library_tests>")

@@ -5,6 +5,7 @@
 
 #include "dsl/halyard.h"
 #include "dsl/internal/catalog.h"
+#include "dsl/internal/compiler.h"
 #include "dsl/internal/log.h"
 #include "dsl/internal/text.h"
 #include "tests/support/callable.h"
@@ -168,10 +169,14 @@ TEST_F(GpuLibrary, TheKitIsSmallAndRunsWithoutHalide) {
 // Each kernel of an operator, and its PTX.
 class Ptx : public testing::TestWithParam<std::string> {
  protected:
-  static const std::map<std::string, std::string>& kernels() {
-    static std::map<std::string, std::map<std::string, std::string>> known;
-    std::map<std::string, std::string>& all = known[GetParam()];
-    if (!all.empty()) return all;
+  // Out of the object in the cache, which the operators' tests need as well.
+  static std::string ptx_of(const internal::Log& log) {
+    const std::string object = internal::read_file(internal::KernelObject(log).compile());
+    return object.c_str() + object.find(".version ");
+  }
+
+  static std::map<std::string, std::string> kernels() {
+    std::map<std::string, std::string> all;
     const internal::Recipe recipe = internal::find_operator(GetParam());
     const internal::Interface op = recipe.interface();
     for (const DType dtype : op.allowed_types(0, f32)) {
@@ -179,7 +184,7 @@ class Ptx : public testing::TestWithParam<std::string> {
         if (!variant.strided && !variant.is_packed() &&
             (is_among(kFusedOperators, GetParam()) || dtype == bf16))
           all[to_text(op, variant)] =
-              Schedule(recipe.scheduled(variant, internal::host_target(Backend::cuda))).assembly();
+              ptx_of(*recipe.scheduled(variant, internal::host_target(Backend::cuda)));
       }
     }
     return all;

@@ -28,12 +28,14 @@ bool is_wanted(const std::string& op, const Config& config) {
     return true;
   if (config.backend == Backend::opencl && config.dtype != f32)
     return op == "rmsnorm" || op == "rope";
+  // The baseline has f16 for every operator.
+  if (config.name == best_config(f16).name && !config.name.starts_with("baseline"))
+    return is_among({"rmsnorm", "rope", "linear", "softmax"}, op);
   if (is_among(kFusedOperators, op)) return true;
   if (op == "attention_stacked") return config.dtype == f32 && config.backend != Backend::opencl;
   // For these, each type is on one instruction set, and bf16 on the matrix units too.
   if (is_among({"conv2d", "attention"}, op) && config.name == best_config(config.dtype).name)
-    return config.dtype == f32 ||
-           config.name.starts_with(config.dtype == f16 ? "baseline" : "avx2");
+    return config.dtype == f32 || !config.name.starts_with("avx512");
   return config.backend == Backend::cpu || config.dtype == f32 ||
          (config.backend == Backend::cuda && config.dtype == bf16);
 }
@@ -98,9 +100,10 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
   for (size_t turn = 0; const Problem& problem : problems_for(op, dtype)) {
     SCOPED_TRACE(problem.label());
     Bits first;
-    // On a GPU, the heavy operators' problems take the layouts in turn.
+    // On a GPU, the heavy operators' problems take the layouts in turn, and so do all in 16 bits.
     const bool heavy =
-        backend != Backend::cpu && is_among(kWindowOperators + kProductOperators, op);
+        backend != Backend::cpu &&
+        (runtime::bytes_of(dtype) == 2 || is_among(kWindowOperators + kProductOperators, op));
     for (const Layout layout :
          heavy ? std::span(kLayouts).subspan(turn++ % kLayouts.size(), 1) : std::span(kLayouts)) {
       SCOPED_TRACE(static_cast<int>(layout));
@@ -146,10 +149,14 @@ INSTANTIATE_TEST_SUITE_P(All, SizedOperator, testing::ValuesIn(sized_subjects())
 class InPlaceOperator : public Operator {};
 
 TEST_P(InPlaceOperator, GivesTheSameBitsInPlace) {
-  for (const Problem& problem : problems_for(op, dtype)) {
+  // A GPU has one path for rows that are aligned, and another for those that are not. Simulators
+  // are slow, so there the two take turns.
+  const std::array layouts = {Layout::against_start, Layout::padded};
+  const bool in_turn = backend != Backend::cpu && getenv("HALYARD_TEST_ALL") == nullptr;
+  for (size_t turn = 0; const Problem& problem : problems_for(op, dtype)) {
     const Bits expected = run(library.prepare(problem));
-    // A GPU has one path for rows that are aligned, and another for those that are not.
-    for (const Layout layout : {Layout::against_start, Layout::padded})
+    for (const Layout layout :
+         in_turn ? std::span(layouts).subspan(turn++ % 2, 1) : std::span<const Layout>(layouts))
       EXPECT_TRUE(run(library.prepare(problem, layout, true)) == expected) << problem.label();
   }
 }

@@ -1,7 +1,6 @@
 """What PyTorch exports, against PyTorch in float64 and against ONNX Runtime."""
 
 import copy
-import os
 import sys
 from collections import Counter
 
@@ -77,7 +76,10 @@ def test_gives_the_same_unpartitioned(exported):
     name, path = exported
     explained = check(path, path.parent, 1e-4, "--backends", "none", references=REFERENCES)
     assert counted(explained).total() > sum(GROUPS[name].values())
-    assert not any(", " in line.split("->")[0] for line in explained.splitlines() if "->" in line)
+    # Only the pointwise parts of one operator stay together.
+    lines = [line.split(" -> ")[0].split(": ") for line in explained.splitlines() if "->" in line]
+    for group, nodes in (line for line in lines if ", " in line[1]):
+        assert group == "halyard.pointwise", nodes
 
 
 @pytest.mark.parametrize(

@@ -287,7 +287,8 @@ def test_a_schedule_is_written_in_python():
 
     again = halyard.customize("rope", dtype="BF16", knobs={"heads": 2})
     again.load(s.text())
-    assert again.lowered() == s.lowered()
+    # Halide numbers some of its names through the life of the process.
+    assert len({re.sub(r"\$\d+", "", each.lowered()) for each in (again, s)}) == 1
 
 
 def test_every_directive_is_there():

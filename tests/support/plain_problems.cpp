@@ -4,6 +4,7 @@
 #include "tests/support/families.h"
 
 namespace halyard::test {
+namespace plain {
 namespace {
 
 const Names kAlongAnAxis = {"mean", "reduce_sum", "batchnorm", "concat", "repeat"};
@@ -196,10 +197,13 @@ Values result(const Problem& problem) {
   return y;
 }
 
-}  // namespace
-
-constinit const Family kPlain = {
+constexpr Family kFamily = {
     all, [](Source& source, int64_t rows, int64_t width) { return shaped(source, {rows, width}); },
     with_extent, real, [](const Problem& problem) { return Tensors{{"y", result(problem)}}; }};
+
+}  // namespace
+}  // namespace plain
+
+constinit const Family kPlain = plain::kFamily;
 
 }  // namespace halyard::test

@@ -5,6 +5,7 @@
 #include "tests/support/families.h"
 
 namespace halyard::test {
+namespace products {
 namespace {
 
 Problem linear(Source& source, Shape rows, int64_t k, int64_t n, int activation = 0) {
@@ -356,8 +357,11 @@ Tensors answer(const Problem& problem) {
   return {{"y", problem.op == "attention" ? attend(problem) : multiply(problem)}};
 }
 
-}  // namespace
+constexpr Family kFamily = {all, of_size, with_extent, real, answer};
 
-constinit const Family kProducts = {all, of_size, with_extent, real, answer};
+}  // namespace
+}  // namespace products
+
+constinit const Family kProducts = products::kFamily;
 
 }  // namespace halyard::test

@@ -6,6 +6,7 @@
 #include "tests/support/families.h"
 
 namespace halyard::test {
+namespace windows {
 namespace {
 
 // Shapes are given as NHWC and OHWI.
@@ -233,8 +234,11 @@ Tensors answer(const Problem& problem) {
   return {{"y", y.values}};
 }
 
-}  // namespace
+constexpr Family kFamily = {all, of_size, with_extent, real, answer};
 
-constinit const Family kWindows = {all, of_size, with_extent, real, answer};
+}  // namespace
+}  // namespace windows
+
+constinit const Family kWindows = windows::kFamily;
 
 }  // namespace halyard::test
