@@ -184,7 +184,7 @@ def outcome(module, *args, **kwargs):
 
 @slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("family", families())
+@pytest.mark.parametrize("family", list(families()))
 @torch.no_grad()
 def test_every_architecture_keeps_its_results(family):
     try:
