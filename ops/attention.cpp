@@ -176,8 +176,11 @@ void attend(Op& op, const Operands& in, const Options& options, const Masking& m
   const Expr run = begin + key / run_keys * run_keys;
   const Expr has_mask = masking.mask.present() || first(of_tile, panel_last) < 0;
   const Expr adjusted = in.bias.present() || has_mask;
-  const Expr plain = options.softcap == 0 && !adjusted && first(of_tile, panel_last) <= run &&
-                     run + run_keys <= last(of_tile, panel);
+  // Without its sign, a first key of -1 is past every run.
+  const Expr plain =
+      (options.softcap == 0 && !in.bias.present() && !masking.mask.present()) &&
+      Halide::cast<uint32_t>(first(of_tile, panel_last)) <= Halide::cast<uint32_t>(run) &&
+      run + run_keys <= last(of_tile, panel);
   const Expr capped = options.capped(score);
   const Expr biased = capped * options.unit() + in.bias(batch, query_head, query, token);
   const Expr is_masked = masking.mask(batch, query_head, query, token) == 0 ||
@@ -194,7 +197,8 @@ void attend(Op& op, const Operands& in, const Options& options, const Masking& m
       branch(zeroes_nan,
              select(logit == kSpoilt, std::nextafter(kSpoilt, 0.0f), without_nan(logit)), logit);
   logits(of_part, block, key, row).until(key, runs_end) =
-      split ? any_logit : branch(plain, branch(zeroes_nan, without_nan(scaled), scaled), any_logit);
+      split ? any_logit
+            : branch(plain && !zeroes_nan, scaled, branch(plain, without_nan(scaled), any_logit));
   peak(of_part, block, row).where(in_runs).maximize(logits(of_part, block, each_key, row));
   top(of_part, block, row) =
       select(peak(of_part, block, row) < -FLT_MAX, -FLT_MAX, ceil(peak(of_part, block, row)));

@@ -35,7 +35,8 @@ struct OptionalBuffer {
 ir::Stmt guard_loads(const ir::Stmt& s, const std::map<std::string, OptionalBuffer>& buffers);
 
 // Halide names whatever is used twice, and computes it before any branch that it is in. This puts
-// such a value back, which LLVM does only at times.
+// such a value back, which LLVM does only at times. It also takes a branch out of a short loop
+// in which its condition does not change.
 ir::Stmt sink_into_branches(const ir::Stmt& s);
 
 // The second update of each of these outputs repairs its NaNs, with the sums of finite_or_sum().

@@ -97,6 +97,7 @@ Kind::Kind(nb::handle type) : exchange_(exchange_api_of(type)) {
   empty_ = kind.attr("empty");
   threads_ = kind.attr("threads");
   stream_ = kind.attr("stream");
+  may_copy_ = nb::cast<bool>(kind.attr("may_copy"));
   parallel_for_ = std::bit_cast<void*>(nb::cast<uintptr_t>(kind.attr("parallel_for")));
 }
 
@@ -138,10 +139,10 @@ const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool writte
   }
   const Kind& kind = Kind::of(array);
   if (const nb::object bits = kind.admit_(array, title, written); !bits.is_none()) {
-    import(bits, title, written);
+    import(kind, bits, title, written);
     tensor_.dtype = kBfloat16;
   } else if (kind.exchange_ == nullptr) {
-    import(array, title, written);
+    import(kind, array, title, written);
   } else if (kind.exchange_->view(array.ptr(), &tensor_) != 0) {
     nb::python_error error;
     nb::raise_from(error, PyExc_TypeError, "%U cannot be shared through DLPack", title.ptr());
@@ -157,9 +158,10 @@ const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool writte
   return &tensor_;
 }
 
-void Borrowed::import(nb::handle array, nb::handle title, bool written) {
+void Borrowed::import(const Kind& kind, nb::handle array, nb::handle title, bool written) {
   const auto say = [&](const std::string& fault) { return nb::str(title).c_str() + fault; };
-  const nb::object shared = written ? export_in_place(array, title) : nb::borrow(array);
+  const nb::object shared =
+      written && kind.may_copy_ ? export_in_place(array, title) : nb::borrow(array);
   if (nb::ndarray<> writable; written && nb::try_cast(shared, writable, false)) {
     imported_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(shared, imported_, false)) {

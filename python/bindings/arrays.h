@@ -42,6 +42,7 @@ class Kind {
   nb::object admit_, empty_, threads_, stream_;
   const ExchangeApi* exchange_ = nullptr;
   void* parallel_for_ = nullptr;
+  bool may_copy_ = true;
 };
 
 // The caller keeps the array alive. Another thread may reshape it, so this has its own sizes.
@@ -55,7 +56,7 @@ class Borrowed {
   const DLTensor* borrow(nb::handle array, nb::handle title, bool written);
 
  private:
-  void import(nb::handle array, nb::handle title, bool written);
+  void import(const Kind& kind, nb::handle array, nb::handle title, bool written);
 
   DLTensor tensor_;
   std::array<int64_t, HALYARD_MAX_RANK> shape_, strides_;

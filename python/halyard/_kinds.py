@@ -22,6 +22,7 @@ class Kind:
     """Any array with __dlpack__. With no stream named, that makes it ready on the default one."""
 
     parallel_for = 0  # the address of a function like torch_parallel_for
+    may_copy = True  # in __dlpack__, unless it is told not to
 
     def admit(self, array: Any, title: str, written: bool) -> Any:
         """Raises if the array will not do. Returns None, or the bits of an array of bfloat16."""
@@ -41,6 +42,8 @@ class Kind:
 
 class NumPy(Kind):
     """Its bfloat16 is that of ml_dtypes, which DLPack does not export."""
+
+    may_copy = False
 
     def __init__(self) -> None:
         import numpy
