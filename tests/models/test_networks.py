@@ -1,6 +1,7 @@
 """What PyTorch exports, against PyTorch in float64 and against ONNX Runtime."""
 
 import copy
+import os
 import sys
 from collections import Counter
 
