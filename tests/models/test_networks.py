@@ -77,10 +77,10 @@ def test_gives_the_same_unpartitioned(exported):
     name, path = exported
     explained = check(path, path.parent, 1e-4, "--backends", "none", references=REFERENCES)
     assert counted(explained).total() > sum(GROUPS[name].values())
-    # Only the pointwise parts of one operator stay together.
-    lines = [line.split(" -> ")[0].split(": ") for line in explained.splitlines() if "->" in line]
-    for group, nodes in (line for line in lines if ", " in line[1]):
-        assert group == "halyard.pointwise", nodes
+    # Only the parts of one operator stay together, and they are named after its output.
+    for line in (line for line in explained.splitlines() if "->" in line):
+        nodes = line.split(" -> ")[0].split(": ")[1].split(", ")
+        assert all(node.startswith(nodes[-1]) for node in nodes), line
 
 
 @pytest.mark.parametrize(
