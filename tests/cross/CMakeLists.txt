@@ -22,4 +22,4 @@ target_include_directories(operator_tests PRIVATE "${root}")
 target_compile_definitions(operator_tests PRIVATE FMT_HEADER_ONLY HALYARD_PROGRAM="${program}" HALYARD_SOURCE="${root}"
                                                   HALYARD_TEST_DIRECTORY="${PROJECT_BINARY_DIR}")
 target_compile_options(operator_tests PRIVATE -O1)
-target_link_libraries(operator_tests PRIVATE gmock gtest_main ${CMAKE_DL_LIBS})
+target_link_libraries(operator_tests PRIVATE gmock ${CMAKE_DL_LIBS})
