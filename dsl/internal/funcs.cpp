@@ -295,19 +295,9 @@ class Funcs {
     const auto vars = pure_vars(stage.axes);
     Func f = named_func(kFallbackPrefix + stage.name);
     f(vars) = ir::make_zero(sum.estimate.type());
-    f(vars) += translate(from_outermost_stages(sum.term(loops)));
+    // A stage that is computed inside a loop is gone once that loop has ended.
+    f(vars) += translate(without_stages(nest_, sum.term(loops), true));
     return f(vars);
-  }
-
-  // A stage that is computed inside a loop is gone once that loop has ended.
-  Expr from_outermost_stages(const Expr& e) const {
-    return rewrite(e, [&](const Expr& node) {
-      const auto read = as_read(node);
-      if (!read || definition_.readable(read->name) >= 0) return node;
-      const Stage& stage = nest_.stage(read->name);
-      if (!stage.at) return node;
-      return from_outermost_stages(substitute_loops(stage.axes_at(read->index), stage.value()));
-    });
   }
 
   void define_halved(Func& f, const Stage& stage) {

@@ -9,17 +9,6 @@ namespace {
 
 const std::string kMark = "halyard_limit_", kLoadMark = "halyard_load_";
 
-// Halide needs an end before the stages that give it have been computed.
-Expr without_stages(const Nest& nest, const Expr& e) {
-  return rewrite(e, [&](const Expr& node) {
-    const auto read = as_read(node);
-    if (!read || nest.definition->readable(read->name) >= 0) return node;
-    const Stage& stage = nest.stage(read->name);
-    if (stage.kind != Stage::Kind::pure) return node;
-    return without_stages(nest, substitute_loops(stage.axes_at(read->index), stage.value()));
-  });
-}
-
 // Takes the loops and reads out of an expression.
 class Arguments : public ir::IRGraphMutator {
  public:
@@ -121,9 +110,21 @@ class Reveal : public ir::IRMutator {
 
 }  // namespace
 
+Expr without_stages(const Nest& nest, const Expr& e, bool keep_outermost) {
+  return rewrite(e, [&](const Expr& node) {
+    const auto read = as_read(node);
+    if (!read || nest.definition->readable(read->name) >= 0) return node;
+    const Stage& stage = nest.stage(read->name);
+    if (stage.kind != Stage::Kind::pure || (keep_outermost && !stage.at)) return node;
+    return without_stages(nest, substitute_loops(stage.axes_at(read->index), stage.value()),
+                          keep_outermost);
+  });
+}
+
 Expr Limits::hide(const Nest& nest, const Stage& stage, const Expr& term) {
   const auto* less = term.as<ir::LT>();
   if (less == nullptr || less->b.type() != Halide::Int(32)) return {};
+  // Halide needs an end before the stages that give it have been computed.
   const Expr end = without_hints(without_stages(nest, less->b));
   const auto has_lanes = [&](const std::string& loop) {
     return std::ranges::any_of(stage.levels, [&](const Level& level) {

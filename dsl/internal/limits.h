@@ -6,6 +6,9 @@
 
 namespace halyard::internal {
 
+// With the values of pure stages in place of reads of them.
+Expr without_stages(const Nest& nest, const Expr& e, bool keep_outermost = false);
+
 class Limits {
  public:
   // The stage, with a call for each end that is read from tensors and is the same for a whole

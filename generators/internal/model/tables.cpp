@@ -61,8 +61,8 @@ ModelTables::ModelTables(const Cut& cut, Backend backend, const std::string& ven
       if (first) known->second = schedule_packs(op, key());
       params[1 + packed->field] = problem.packed = known->second;
     }
-    if (!step.offloaded) op.keys.insert(key());
     steps.push_back({title, entry->second, params, problem, key()});
+    if (!step.offloaded) op.keys.insert(steps.back().key);
   }
 }
 
