@@ -101,9 +101,9 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
     SCOPED_TRACE(problem.label());
     Bits first;
     // On a GPU, the heavy operators' problems take the layouts in turn, and so do all in 16 bits.
-    const bool heavy =
-        backend != Backend::cpu &&
-        (runtime::bytes_of(dtype) == 2 || is_among(kWindowOperators + kProductOperators, op));
+    const bool heavy = backend != Backend::cpu &&
+                       ((runtime::bytes_of(dtype) == 2 && getenv("HALYARD_TEST_ALL") == nullptr) ||
+                        is_among(kWindowOperators + kProductOperators, op));
     for (const Layout layout :
          heavy ? std::span(kLayouts).subspan(turn++ % kLayouts.size(), 1) : std::span(kLayouts)) {
       SCOPED_TRACE(static_cast<int>(layout));
