@@ -36,6 +36,7 @@ function(halyard_unity)
     list(FILTER files INCLUDE REGEX "\\.cpp$")
     foreach(file IN LISTS files)
       cmake_path(GET file PARENT_PATH directory)
+      string(REGEX REPLACE "/passes$" "" directory "${directory}")
       string(MAKE_C_IDENTIFIER "in_${directory}" group)
       set_source_files_properties("${file}" PROPERTIES UNITY_GROUP ${group})
     endforeach()
@@ -50,9 +51,10 @@ target_link_libraries(halyard_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(halyard_runtime PUBLIC cxx_std_20)
 target_compile_options(halyard_runtime PRIVATE -O3)
 
+halyard_glob(base_files base/*.h base/*.cpp)
 halyard_glob(dsl_files dsl/*.h dsl/*.cpp)
 # A kernel's name has its definition in it, so the code that only picks definitions need not be.
-set(compiler_files ${dsl_files})
+set(compiler_files ${base_files} ${dsl_files})
 list(FILTER compiler_files EXCLUDE REGEX "^dsl/graph/")
 add_custom_command(
   OUTPUT embedded.cpp
@@ -64,16 +66,16 @@ add_custom_command(
   VERBATIM)
 
 # Text, files and processes. It needs no shared library, and so neither does halyard_tune.
-set(base_files cache files kernel_file numbers outputs process text)
-list(TRANSFORM base_files REPLACE ".+" "dsl/internal/\\0.cpp")
 add_library(halyard_base STATIC ${base_files} embedded.cpp)
 target_include_directories(halyard_base PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(halyard_base PUBLIC halyard_runtime PRIVATE fmt::fmt-header-only)
 
 # Shared, so that an operator needs nothing to refer to it but its own registration, and so that a
 # project that links this needs none of the libraries behind it.
-list(REMOVE_ITEM dsl_files ${base_files})
-halyard_glob(op_files ops/*.cpp schedules/*.cpp)
+halyard_glob(op_files ops/*.cpp schedules/*.cpp models/*.cpp)
+# Only the program reads files, and so needs Protobuf.
+halyard_glob(reader_files models/onnx/reader*.cpp)
+list(REMOVE_ITEM op_files ${reader_files})
 # The hooks have the names of Halide's runtime, and are only for kernels.
 add_library(halyard_dsl SHARED ${dsl_files} ${op_files} $<TARGET_OBJECTS:halyard_base>
                                $<FILTER:$<TARGET_OBJECTS:halyard_runtime>,EXCLUDE,/hooks\\.cpp>)
@@ -95,7 +97,7 @@ add_subdirectory(backends)
 
 halyard_glob(generator_files generators/internal/*.cpp)
 list(REMOVE_ITEM generator_files ${tuner_files})
-add_library(halyard_generator SHARED generators/program.cpp ${generator_files} $<TARGET_OBJECTS:halyard_tuner>)
+add_library(halyard_generator SHARED generators/program.cpp ${generator_files} ${reader_files} $<TARGET_OBJECTS:halyard_tuner>)
 target_compile_definitions(halyard_generator PRIVATE HALYARD_VERSION="${PROJECT_VERSION}")
 set(manifest "${PROJECT_SOURCE_DIR}/ops/ops_manifest.yaml")
 set_source_files_properties(generators/internal/manifest/built_in.cpp PROPERTIES

@@ -6,9 +6,9 @@
 #include <list>
 #include <sstream>
 
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/packing.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/driver/arguments.h"
+#include "dsl/internal/driver/catalog.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/safetensors.h"
 #include "runtime/library.h"

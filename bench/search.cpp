@@ -5,7 +5,7 @@
 //   halyard_search tuned.jsonl
 #include <cmath>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/measure/race.h"
 #include "generators/internal/tuner/records.h"
 

@@ -1,4 +1,4 @@
-# Writes OUTPUT, the source behind dsl/internal/embedded.h.
+# Writes OUTPUT, the source behind base/embedded.h.
 #   ROOT      the source tree
 #   EMBEDDED  files under it to embed
 #   HASHED    other files under it that bear on a kernel's code
@@ -23,7 +23,7 @@ foreach(name IN LISTS HASHED)
 endforeach()
 string(SHA256 fingerprint "${hashes}${entries}")
 
-file(WRITE "${OUTPUT}" "#include \"dsl/internal/embedded.h\"
+file(WRITE "${OUTPUT}" "#include \"base/embedded.h\"
 
 namespace halyard::internal {
 

@@ -9,8 +9,8 @@ install(TARGETS halyard halyard_dsl halyard_generator halyard_main EXPORT Halyar
 install(TARGETS halyard_tune)
 
 halyard_glob(headers dsl/*.h ops/*.h schedules/*.h generators/*.h)
-list(FILTER headers EXCLUDE REGEX "/internal/|^ops/patterns/")
-foreach(header IN LISTS headers ITEMS dsl/graph/internal/layout.h runtime/api.h runtime/signature.h)
+list(FILTER headers EXCLUDE REGEX "/internal/")
+foreach(header IN LISTS headers ITEMS models/onnx.h dsl/graph/internal/layout.h runtime/api.h runtime/signature.h)
   cmake_path(GET header PARENT_PATH directory)
   install(FILES "${header}" DESTINATION "${HALYARD_INSTALL_HEADERS}/${directory}")
 endforeach()

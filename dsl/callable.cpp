@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "dsl/internal/jit.h"
+#include "dsl/internal/driver/jit.h"
 
 namespace halyard {
 

@@ -3,7 +3,7 @@
 #include <numbers>
 #include <ranges>
 
-#include "dsl/internal/expressions.h"
+#include "dsl/internal/ir/expressions.h"
 
 namespace halyard {
 namespace {

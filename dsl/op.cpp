@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "dsl/internal/builder.h"
+#include "dsl/internal/frontend/builder.h"
 
 namespace halyard {
 

@@ -2,11 +2,12 @@
 
 #include <ostream>
 
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/compiler.h"
-#include "dsl/internal/jit.h"
-#include "dsl/internal/log.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/driver/jit.h"
+#include "dsl/internal/frontend/define.h"
+#include "dsl/internal/schedule/log.h"
 
 namespace halyard {
 namespace {
@@ -86,12 +87,12 @@ std::ostream& operator<<(std::ostream& out, const Loops& loops) {
   return out << print_tree(loops.log_->nest()) << '\n';
 }
 
-std::vector<std::string> Schedule::apply(const char* directive, const std::vector<Name>& names,
-                                         const std::vector<Size>& sizes) {
+std::vector<Name> Schedule::apply(const std::string& directive, const std::vector<Name>& names,
+                                  const std::vector<Size>& sizes) {
   std::vector<std::string> texts;
-  texts.reserve(names.size());
-  for (const Name& name : names) texts.push_back(name.text());
-  return log_->apply({directive, texts, sizes}, scope_);
+  std::ranges::transform(names, std::back_inserter(texts), &Name::text);
+  const std::vector<std::string> made = log_->apply({directive, texts, sizes}, scope_);
+  return {made.begin(), made.end()};
 }
 
 Loops Schedule::get_loops() const { return {log_, scope_}; }
@@ -124,131 +125,8 @@ bool Schedule::has_matrix_unit() const { return log_->target().has_matrix_unit()
 
 int Schedule::matrix_rows() const { return log_->target().matrix_rows(); }
 
-void Schedule::fall_back() { apply("fall_back", {}); }
-
-void Schedule::resize(const std::string& name, const Size& size) {
-  apply("resize", {name}, {size});
-}
-
 Size Schedule::knob(const std::string& name, const std::vector<int>& values) {
   return log_->knob(name, values, scope_);
-}
-
-std::array<Name, 2> Schedule::split(const Name& loop, const Size& factor) {
-  const auto made = apply("split", {loop}, {factor});
-  return {made[0], made[1]};
-}
-
-std::array<Name, 2> Schedule::split_into(const Name& loop, const Size& parts) {
-  const auto made = apply("split_into", {loop}, {parts});
-  return {made[0], made[1]};
-}
-
-std::array<Name, 4> Schedule::tile(const Name& a, const Name& b, const Size& a_size,
-                                   const Size& b_size) {
-  const auto made = apply("tile", {a, b}, {a_size, b_size});
-  return {made[0], made[1], made[2], made[3]};
-}
-
-Name Schedule::fuse(const std::vector<Name>& loops) { return apply("fuse", loops)[0]; }
-
-void Schedule::reorder(const std::vector<Name>& loops) { apply("reorder", loops); }
-
-void Schedule::unroll(const Name& loop) { apply("unroll", {loop}); }
-
-Name Schedule::unroll(const Name& loop, const Size& count) {
-  return apply("unroll", {loop}, {count})[0];
-}
-
-void Schedule::vectorize(const Name& loop) { apply("vectorize", {loop}); }
-
-Name Schedule::vectorize(const Name& loop, const Size& lanes) {
-  return apply("vectorize", {loop}, {lanes})[0];
-}
-
-Name Schedule::pipeline(const Name& loop, const Size& depth) {
-  return apply("pipeline", {loop}, {depth})[0];
-}
-
-void Schedule::parallel(const Name& loop) { apply("parallel", {loop}); }
-
-void Schedule::compute_at(const Name& stage, const Name& loop) {
-  apply("compute_at", {stage, loop});
-}
-
-void Schedule::compute_with(const Name& stage, const Name& loop) {
-  apply("compute_with", {stage, loop});
-}
-
-void Schedule::compute_inline(const Name& stage) { apply("compute_inline", {stage}); }
-
-StageLoops Schedule::buffer(const Name& tensor) { return {log_, apply("buffer", {tensor})[0]}; }
-
-StageLoops Schedule::buffer_at(const Name& tensor, const Name& loop) {
-  return {log_, apply("buffer_at", {tensor, loop})[0]};
-}
-
-StageLoops Schedule::reuse_at(const Name& tensor, const Name& loop) {
-  return {log_, apply("reuse_at", {tensor, loop})[0]};
-}
-
-StageLoops Schedule::rfactor(const Name& loop) { return {log_, apply("rfactor", {loop})[0]}; }
-
-void Schedule::block(const Name& stage) { apply("block", {stage}); }
-
-void Schedule::keep_narrow(const Name& stage) { apply("keep_narrow", {stage}); }
-
-void Schedule::prepack(const Name& stage) { apply("prepack", {stage}); }
-
-void Schedule::tensorize(const Name& loop) { apply("tensorize", {loop}); }
-
-void Schedule::prefetch(const Name& tensor, const Name& loop, const Size& distance) {
-  apply("prefetch", {tensor, loop}, {distance});
-}
-
-void Schedule::stream(const Name& stage) { apply("stream", {stage}); }
-
-void Schedule::specialize(const std::string& dimension, const Size& value) {
-  apply("specialize", {dimension}, {value});
-}
-
-void Schedule::gpu_blocks(const Name& loop) { apply("gpu_blocks", {loop}); }
-
-void Schedule::gpu_threads(const Name& loop) { apply("gpu_threads", {loop}); }
-
-Name Schedule::gpu_threads(const Name& loop, const Size& count) {
-  return apply("gpu_threads", {loop}, {count})[0];
-}
-
-void Schedule::gpu_lanes(const Name& loop) { apply("gpu_lanes", {loop}); }
-
-Name Schedule::gpu_lanes(const Name& loop, const Size& count) {
-  return apply("gpu_lanes", {loop}, {count})[0];
-}
-
-std::array<Name, 2> Schedule::gpu_tile(const Name& loop, const Size& threads) {
-  const auto made = apply("gpu_tile", {loop}, {threads});
-  return {made[0], made[1]};
-}
-
-std::array<Name, 4> Schedule::gpu_tile(const Name& a, const Name& b, const Size& a_size,
-                                       const Size& b_size) {
-  const auto made = apply("gpu_tile", {a, b}, {a_size, b_size});
-  return {made[0], made[1], made[2], made[3]};
-}
-
-std::array<Name, 2> Schedule::gpu_pack(const Name& loop, const Size& threads) {
-  const auto made = apply("gpu_pack", {loop}, {threads});
-  return {made[0], made[1]};
-}
-
-std::array<Name, 3> Schedule::gpu_spread(const Name& loop, const Size& threads, const Size& each) {
-  const auto made = apply("gpu_spread", {loop}, {threads, each});
-  return {made[0], made[1], made[2]};
-}
-
-void Schedule::store_in(const Name& stage, Memory memory) {
-  apply("store_in", {stage, memory == Memory::shared ? "shared" : "registers"});
 }
 
 void Schedule::compose(const std::function<void(Schedule&)>& callee, const std::string& scope) {
@@ -257,9 +135,9 @@ void Schedule::compose(const std::function<void(Schedule&)>& callee, const std::
 }
 
 void Schedule::compose(const std::string& op, const std::string& scope) {
-  const internal::Recipe recipe = internal::find_operator(op);
+  const internal::CatalogEntry entry = internal::find_operator(op);
   const bool gpu = log_->target().is_gpu();
-  const auto& schedule = gpu ? recipe.gpu_schedule : recipe.cpu_schedule;
+  const auto& schedule = gpu ? entry.gpu_schedule : entry.cpu_schedule;
   if (!schedule) fail("compose: {} has no {} schedule", op, gpu ? "GPU" : "CPU");
   compose(schedule, scope);
 }

@@ -115,17 +115,29 @@ class Schedule {
   // A size for the tuner to choose. The first value is the default.
   Size knob(const std::string& name, const std::vector<int>& values);
 
+  // Any directive by its name, with its arguments as a schedule file has them. Returns the loops or
+  // the stage that it makes. The methods below are this, with types; docs/schedules.md explains
+  // them.
+  std::vector<Name> apply(const std::string& directive, const std::vector<Name>& names,
+                          const std::vector<Size>& sizes = {});
+
   // These two define the stages anew, so they come before any other directive. One takes the
   // algorithm of the last path in place of this one's, and the other sets one of its sizes.
-  void fall_back();
-  void resize(const std::string& name, const Size& size);
+  void fall_back() { apply("fall_back", {}); }
+  void resize(const std::string& name, const Size& size) { apply("resize", {name}, {size}); }
 
   // Each returns the new loops, outermost first.
-  std::array<Name, 2> split(const Name& loop, const Size& factor);
-  std::array<Name, 2> split_into(const Name& loop, const Size& parts);
-  std::array<Name, 4> tile(const Name& a, const Name& b, const Size& a_size, const Size& b_size);
-  Name fuse(const std::vector<Name>& loops);
-  void reorder(const std::vector<Name>& loops);
+  std::array<Name, 2> split(const Name& loop, const Size& factor) {
+    return as_array<2>(apply("split", {loop}, {factor}));
+  }
+  std::array<Name, 2> split_into(const Name& loop, const Size& parts) {
+    return as_array<2>(apply("split_into", {loop}, {parts}));
+  }
+  std::array<Name, 4> tile(const Name& a, const Name& b, const Size& a_size, const Size& b_size) {
+    return as_array<4>(apply("tile", {a, b}, {a_size, b_size}));
+  }
+  Name fuse(const std::vector<Name>& loops) { return apply("fuse", loops)[0]; }
+  void reorder(const std::vector<Name>& loops) { apply("reorder", loops); }
 
   template <class... More>
   Name fuse(const Name& a, const Name& b, const More&... more) {
@@ -137,49 +149,75 @@ class Schedule {
   }
 
   // With a size, each splits the loop first, and returns the outer part.
-  void unroll(const Name& loop);
-  Name unroll(const Name& loop, const Size& count);
-  void vectorize(const Name& loop);
-  Name vectorize(const Name& loop, const Size& lanes);
+  void unroll(const Name& loop) { apply("unroll", {loop}); }
+  Name unroll(const Name& loop, const Size& count) { return apply("unroll", {loop}, {count})[0]; }
+  void vectorize(const Name& loop) { apply("vectorize", {loop}); }
+  Name vectorize(const Name& loop, const Size& lanes) {
+    return apply("vectorize", {loop}, {lanes})[0];
+  }
   // A CPU overlaps the iterations of a loop by itself. This unrolls, so that more are in flight.
-  Name pipeline(const Name& loop, const Size& depth = 2);
-  void parallel(const Name& loop);
+  Name pipeline(const Name& loop, const Size& depth = 2) {
+    return apply("pipeline", {loop}, {depth})[0];
+  }
+  void parallel(const Name& loop) { apply("parallel", {loop}); }
 
-  void compute_at(const Name& stage, const Name& loop);
-  void compute_with(const Name& stage, const Name& loop);
-  void compute_inline(const Name& stage);
+  void compute_at(const Name& stage, const Name& loop) { apply("compute_at", {stage, loop}); }
+  void compute_with(const Name& stage, const Name& loop) { apply("compute_with", {stage, loop}); }
+  void compute_inline(const Name& stage) { apply("compute_inline", {stage}); }
   // Each returns the stage that it makes or moves.
-  StageLoops buffer(const Name& tensor);
-  StageLoops buffer_at(const Name& tensor, const Name& loop);
-  StageLoops reuse_at(const Name& tensor, const Name& loop);
-  StageLoops rfactor(const Name& loop);
+  StageLoops buffer(const Name& tensor) { return as_stage(apply("buffer", {tensor})); }
+  StageLoops buffer_at(const Name& tensor, const Name& loop) {
+    return as_stage(apply("buffer_at", {tensor, loop}));
+  }
+  StageLoops reuse_at(const Name& tensor, const Name& loop) {
+    return as_stage(apply("reuse_at", {tensor, loop}));
+  }
+  StageLoops rfactor(const Name& loop) { return as_stage(apply("rfactor", {loop})); }
 
   // Makes a stage's loops, as they are now, its axes.
-  void block(const Name& stage);
-  void keep_narrow(const Name& stage);
-  void prepack(const Name& stage);
-  void tensorize(const Name& loop);
+  void block(const Name& stage) { apply("block", {stage}); }
+  void keep_narrow(const Name& stage) { apply("keep_narrow", {stage}); }
+  void prepack(const Name& stage) { apply("prepack", {stage}); }
+  void tensorize(const Name& loop) { apply("tensorize", {loop}); }
 
-  void prefetch(const Name& tensor, const Name& loop, const Size& distance = 1);
-  void stream(const Name& stage);
-  void specialize(const std::string& dimension, const Size& value);
+  void prefetch(const Name& tensor, const Name& loop, const Size& distance = 1) {
+    apply("prefetch", {tensor, loop}, {distance});
+  }
+  void stream(const Name& stage) { apply("stream", {stage}); }
+  void specialize(const std::string& dimension, const Size& value) {
+    apply("specialize", {dimension}, {value});
+  }
 
   // For GPUs. With a count, each splits the loop first, and returns the outer part.
-  void gpu_blocks(const Name& loop);
-  void gpu_threads(const Name& loop);
-  Name gpu_threads(const Name& loop, const Size& count);
-  void gpu_lanes(const Name& loop);
-  Name gpu_lanes(const Name& loop, const Size& count);
+  void gpu_blocks(const Name& loop) { apply("gpu_blocks", {loop}); }
+  void gpu_threads(const Name& loop) { apply("gpu_threads", {loop}); }
+  Name gpu_threads(const Name& loop, const Size& count) {
+    return apply("gpu_threads", {loop}, {count})[0];
+  }
+  void gpu_lanes(const Name& loop) { apply("gpu_lanes", {loop}); }
+  Name gpu_lanes(const Name& loop, const Size& count) {
+    return apply("gpu_lanes", {loop}, {count})[0];
+  }
   // Each returns the loops over blocks, and then those over threads.
-  std::array<Name, 2> gpu_tile(const Name& loop, const Size& threads);
+  std::array<Name, 2> gpu_tile(const Name& loop, const Size& threads) {
+    return as_array<2>(apply("gpu_tile", {loop}, {threads}));
+  }
   std::array<Name, 4> gpu_tile(const Name& a, const Name& b, const Size& a_size,
-                               const Size& b_size);
+                               const Size& b_size) {
+    return as_array<4>(apply("gpu_tile", {a, b}, {a_size, b_size}));
+  }
   // As gpu_tile, with as many iterations in a block as give it this many threads in all.
-  std::array<Name, 2> gpu_pack(const Name& loop, const Size& threads);
+  std::array<Name, 2> gpu_pack(const Name& loop, const Size& threads) {
+    return as_array<2>(apply("gpu_pack", {loop}, {threads}));
+  }
   // Shares a loop among as few threads as leave `each` iterations to each, but no more than
   // `threads`. Returns the loops over rounds, over a thread's iterations, and over threads.
-  std::array<Name, 3> gpu_spread(const Name& loop, const Size& threads, const Size& each = 1);
-  void store_in(const Name& stage, Memory memory);
+  std::array<Name, 3> gpu_spread(const Name& loop, const Size& threads, const Size& each = 1) {
+    return as_array<3>(apply("gpu_spread", {loop}, {threads, each}));
+  }
+  void store_in(const Name& stage, Memory memory) {
+    apply("store_in", {stage, memory == Memory::shared ? "shared" : "registers"});
+  }
 
   // Applies the schedule of a callee to its stages in this operator, which are under `scope`.
   void compose(const std::function<void(Schedule&)>& callee, const std::string& scope = "");
@@ -198,8 +236,13 @@ class Schedule {
   std::string assembly() const;  // for a GPU, the PTX or the OpenCL C
 
  private:
-  std::vector<std::string> apply(const char* directive, const std::vector<Name>& names,
-                                 const std::vector<Size>& sizes = {});
+  template <size_t N>
+  static std::array<Name, N> as_array(const std::vector<Name>& names) {
+    return [&]<size_t... kEach>(std::index_sequence<kEach...>) {
+      return std::array<Name, N>{names[kEach]...};
+    }(std::make_index_sequence<N>());
+  }
+  StageLoops as_stage(const std::vector<Name>& names) const { return {log_, names[0].text()}; }
 
   std::shared_ptr<internal::Log> log_;
   std::string scope_;

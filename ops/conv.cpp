@@ -1,4 +1,4 @@
-#include "dsl/internal/expressions.h"
+#include "dsl/internal/ir/expressions.h"
 #include "dsl/math.h"
 #include "dsl/registry.h"
 #include "ops/activation.h"

@@ -52,7 +52,7 @@ add_executable(check_model models/check_model.cpp "${PROJECT_SOURCE_DIR}/generat
 target_link_libraries(check_model PRIVATE halyard_tuner fmt::fmt-header-only nlohmann_json::nlohmann_json)
 
 if(TARGET halyard_cudnn)
-  add_library(cudnn_stand_in MODULE models/cudnn_stand_in.cpp "${PROJECT_SOURCE_DIR}/dsl/internal/numbers.cpp")
+  add_library(cudnn_stand_in MODULE models/cudnn_stand_in.cpp "${PROJECT_SOURCE_DIR}/base/numbers.cpp")
   target_include_directories(cudnn_stand_in SYSTEM PRIVATE $<TARGET_PROPERTY:halyard_cudnn,INCLUDE_DIRECTORIES>)
   target_link_libraries(cudnn_stand_in PRIVATE "${CUDNN_LIBRARY}" ${CMAKE_DL_LIBS})
 endif()

@@ -4,8 +4,8 @@
 #include <numbers>
 
 #include "dsl/halyard.h"
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/packing.h"
+#include "dsl/internal/driver/arguments.h"
+#include "dsl/internal/driver/catalog.h"
 #include "schedules/tiles.h"
 #include "tests/support/callable.h"
 #include "tests/support/families.h"
@@ -206,7 +206,7 @@ TEST(Tensorize, OneCallSumsAllTapsAndAmxIsSetUpForEachTask) {
 TEST(Lists, AreReadAsPeopleWriteThem) {
   const internal::Interface op = internal::find_operator("maxpool2d").interface();
   const auto kernel = [&](const char* text) {
-    const std::vector<int64_t> words = internal::pack(op, {{"kernel", text}}).params;
+    const std::vector<int64_t> words = internal::flatten(op, {{"kernel", text}}).params;
     return Shape{words[1], words[2]};
   };
   for (const char* text : {"3,2", "3, 2", "[3, 2]", "(3,2)"})

@@ -7,7 +7,7 @@
 #include <random>
 #include <sstream>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "tests/support/shell.h"
 
 namespace halyard::test::expression_test {

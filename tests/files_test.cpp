@@ -1,7 +1,7 @@
 // Nothing of the user's is lost, and nothing that is damaged is trusted.
 #include <gmock/gmock.h>
 
-#include "dsl/internal/cache.h"
+#include "base/cache.h"
 #include "tests/support/commands.h"
 
 namespace halyard::test::files_test {

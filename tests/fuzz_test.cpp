@@ -1,8 +1,8 @@
 // Replays the fuzzers' seeds. Those named refused_* are findings that must now be errors.
 #include <gtest/gtest.h>
 
+#include "base/files.h"
 #include "dsl/error.h"
-#include "dsl/internal/files.h"
 #include "tests/fuzz/parsers.h"
 #include "tests/support/shell.h"
 

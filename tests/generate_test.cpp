@@ -170,11 +170,11 @@ TEST_F(Generate, AUsersTextStaysTextInTheHeader) {
     op.require(gain > 0, "100%s \"); four");
     op.output("y", "[]")() = gain;
   };
-  const internal::Recipe recipe{"odd", define, nullptr};
+  const internal::CatalogEntry entry{"odd", define, nullptr};
   internal::Archive archive(
       {.name = "mine", .directory = scratch.path, .isas = {"baseline"}, .quiet = true});
-  internal::LibraryOperator op{recipe.interface(), {""}, {}, {}};
-  archive.add(op, recipe, {}, Backend::cpu);
+  internal::LibraryOperator op{entry.interface(), {""}, {}, {}};
+  archive.add(op, entry, {}, Backend::cpu);
   const internal::LibraryText text = internal::write_c_api("mine", {op});
   archive.compile(text, {});
   archive.write(text, {});

@@ -3,11 +3,11 @@
 
 #include <regex>
 
+#include "base/text.h"
 #include "dsl/halyard.h"
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/compiler.h"
-#include "dsl/internal/log.h"
-#include "dsl/internal/text.h"
+#include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/schedule/log.h"
 #include "tests/support/callable.h"
 #include "tests/support/commands.h"
 
@@ -177,14 +177,14 @@ class Ptx : public testing::TestWithParam<std::string> {
 
   static std::map<std::string, std::string> kernels() {
     std::map<std::string, std::string> all;
-    const internal::Recipe recipe = internal::find_operator(GetParam());
-    const internal::Interface op = recipe.interface();
+    const internal::CatalogEntry entry = internal::find_operator(GetParam());
+    const internal::Interface op = entry.interface();
     for (const DType dtype : op.allowed_types(0, f32)) {
       for (const internal::Variant& variant : variants_of(op, {dtype, {}})) {
         if (!variant.strided && !variant.is_packed() &&
             (is_among(kFusedOperators, GetParam()) || dtype == bf16))
           all[to_text(op, variant)] =
-              ptx_of(*recipe.scheduled(variant, internal::host_target(Backend::cuda)));
+              ptx_of(*entry.scheduled(variant, internal::host_target(Backend::cuda)));
       }
     }
     return all;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "dsl/halyard.h"
-#include "dsl/internal/catalog.h"
+#include "dsl/internal/driver/catalog.h"
 #include "schedules/gpu_recipes.h"
 #include "tests/support/callable.h"
 
@@ -137,7 +137,7 @@ TEST(GpuDirectives, EachKindOfTargetRefusesTheOthers) {
               refuses("is for GPUs, not the CPU"));
   EXPECT_THAT([] { customize("gate_add").load("schedule('gate_add', target='gpu')"); },
               refuses("needs version=1"));
-  const internal::Recipe bare{"matmul", matmul, nullptr};
+  const internal::CatalogEntry bare{"matmul", matmul, nullptr};
   EXPECT_THAT([&] { bare.scheduled({}, internal::host_target(Backend::cuda)); },
               refuses("matmul has no GPU schedule"));
   EXPECT_THAT([] { fault_in(loaded("gate_add", "").build(), problems_for("gate_add", f32)[0]); },
@@ -146,9 +146,9 @@ TEST(GpuDirectives, EachKindOfTargetRefusesTheOthers) {
 
 TEST(GpuDirectives, EachBuiltInSchedulePrintsAsTextThatLoadsOnBothBackEnds) {
   for (const std::string& op : kGpuOperators) {
-    const internal::Recipe recipe = internal::find_operator(op);
-    const Schedule cuda(recipe.scheduled({f16, {}}, internal::host_target(Backend::cuda)));
-    const Schedule opencl(recipe.scheduled({f32, {}}, internal::host_target(Backend::opencl)));
+    const internal::CatalogEntry entry = internal::find_operator(op);
+    const Schedule cuda(entry.scheduled({f16, {}}, internal::host_target(Backend::cuda)));
+    const Schedule opencl(entry.scheduled({f32, {}}, internal::host_target(Backend::opencl)));
     Schedule s = customize(op, {.target = "opencl"});
     s.load(cuda.text());
     EXPECT_EQ(testing::PrintToString(s.get_loops()), testing::PrintToString(opencl.get_loops()))

@@ -5,7 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "dsl/internal/elementary.h"
+#include "dsl/internal/codegen/elementary.h"
 #include "tests/support/elementwise.h"
 #include "tests/support/library.h"
 

@@ -1,7 +1,7 @@
 // `halyard check`, and the rows that a manifest gives.
 #include <gmock/gmock.h>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/manifest/rows.h"
 #include "tests/support/commands.h"

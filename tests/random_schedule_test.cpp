@@ -2,9 +2,10 @@
 // $HALYARD_TEST_SCHEDULES says how many schedules to try for each operator.
 #include <gtest/gtest.h>
 
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/log.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/schedule/log.h"
 #include "tests/support/callable.h"
 
 namespace halyard::test::random_schedule_test {
@@ -85,17 +86,17 @@ class Dice {
 };
 
 // From nothing or from the built-in schedule, with as many directives as leave it valid.
-std::shared_ptr<Log> random_schedule(const internal::Recipe& recipe, Backend backend, int seed,
+std::shared_ptr<Log> random_schedule(const internal::CatalogEntry& entry, Backend backend, int seed,
                                      int& refused) {
   Dice dice(seed);
   const internal::Target target = internal::host_target(backend);
-  auto log = seed % 3 == 2 ? recipe.scheduled({}, target) : recipe.unscheduled({}, target);
+  auto log = seed % 3 == 2 ? entry.scheduled({}, target) : entry.unscheduled({}, target);
   for (size_t wanted = 3 + dice.below(target.is_gpu() ? 14 : 8), tries = 0;
        wanted > 0 && tries < 200; ++tries) {
     Log changed = *log;
     try {
       changed.apply(dice.directive(changed), "");
-      changed.check();
+      internal::check_schedule(changed);
       *log = changed;
       --wanted;
     } catch (const Error& e) {
@@ -112,8 +113,8 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
   const std::string op = std::get<0>(GetParam());
   const Backend backend = std::get<1>(GetParam());
   SKIP_WITHOUT(backend);
-  const internal::Recipe recipe = internal::find_operator(op);
-  const internal::Interface interface = recipe.interface();
+  const internal::CatalogEntry entry = internal::find_operator(op);
+  const internal::Interface interface = entry.interface();
   InPlace in_place;
   for (int t = 0; t < interface.signature.tensors.count; ++t) {
     const int like = interface.signature.tensors[t].like;
@@ -133,7 +134,7 @@ TEST_P(RandomSchedule, IsRefusedOrRight) {
   const int count =
       wanted != nullptr ? std::stoi(wanted) : (backend == Backend::opencl ? 2 : 4) * times;
   for (int seed = 0; seed < count; ++seed) {
-    const Schedule s(random_schedule(recipe, backend, seed, refused));
+    const Schedule s(random_schedule(entry, backend, seed, refused));
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, s.text()));
     // A crash would lose the trace.
     if (wanted != nullptr) std::cout << "seed " << seed << "\n" << s << std::flush;

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/measure/race.h"
 #include "tests/support/commands.h"
 

@@ -4,10 +4,10 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/text.h"
 #include "dsl/halyard.h"
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/log.h"
-#include "dsl/internal/text.h"
+#include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/schedule/log.h"
 #include "generators/internal/tuned.h"
 #include "tests/support/callable.h"
 #include "tests/support/commands.h"
@@ -111,11 +111,11 @@ TEST_F(Released, EveryWinnerInTheRecordsIsApplied) {
   std::map<std::string, size_t> applied, expected;
   for (const internal::Record& r : internal::winners_of(records)) ++expected[r.key.op];
   for (const auto& [op, count] : expected) {
-    const internal::Recipe recipe = internal::find_operator(op);
+    const internal::CatalogEntry entry = internal::find_operator(op);
     for (const DType dtype : {f32, f16, bf16}) {
-      for (const auto& variant : internal::variants_of(recipe.interface(), {dtype, {}})) {
-        const auto usual = recipe.scheduled(variant, {internal::Arch::x86_64, runtime::Isa::avx2});
-        applied[op] += winners.replacing(recipe, *usual).size();
+      for (const auto& variant : internal::variants_of(entry.interface(), {dtype, {}})) {
+        const auto usual = entry.scheduled(variant, {internal::Arch::x86_64, runtime::Isa::avx2});
+        applied[op] += winners.replacing(entry, *usual).size();
       }
     }
   }

@@ -236,7 +236,8 @@ TEST(Schedule, WhatCannotBeDoneIsRefused) {
   expect_refusal("rmsnorm", "buffer_at('wieght', 'y.row')", "did you mean 'weight'");
   expect_refusal("rmsnorm", "prefetch('weight', 'squares.k')", "squares does not read weight");
   expect_refusal("rmsnorm", "specialize('N', 0)", "expected at least 1");
-  expect_refusal("rmsnorm", "specialize('N', 8); specialize('N', 8)", "a path for N = 8 already");
+  expect_refusal("rmsnorm", "specialize('N', 8); specialize('N', 8)",
+                 "a specialization for N = 8 already");
   expect_refusal("rmsnorm", "split('y.col', 65536); split('y.col_outer', 65536)",
                  "the factors of y multiply to");
   expect_refusal("rmsnorm", "specialize('M', 4)", "no dimension 'M'");

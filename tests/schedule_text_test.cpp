@@ -4,8 +4,8 @@
 #include <regex>
 
 #include "dsl/halyard.h"
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/log.h"
+#include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/schedule/log.h"
 #include "tests/support/callable.h"
 
 namespace halyard::test::schedule_text_test {
@@ -26,10 +26,10 @@ std::string reprinted(const std::string& text) {
 TEST(ScheduleText, EveryBuiltInScheduleLoadsAsItselfOnAnotherInstructionSet) {
   using namespace internal;
   for (const std::string& op : kOperators) {
-    const Recipe recipe = find_operator(op);
+    const CatalogEntry entry = find_operator(op);
     const Target wide{Arch::x86_64, Isa::avx512}, narrow{Arch::aarch64, Isa::baseline};
-    const auto loaded = recipe.unscheduled({}, narrow), direct = recipe.scheduled({}, narrow);
-    Schedule(loaded).load(recipe.scheduled({}, wide)->text());
+    const auto loaded = entry.unscheduled({}, narrow), direct = entry.scheduled({}, narrow);
+    Schedule(loaded).load(entry.scheduled({}, wide)->text());
     EXPECT_EQ(loaded->text(), direct->text());
     EXPECT_EQ(print_tree(loaded->nest()), print_tree(direct->nest()));
   }
@@ -39,10 +39,10 @@ TEST(ScheduleText, EveryBuiltInScheduleLoadsAsItselfOnAnotherInstructionSet) {
 TEST(ScheduleText, ABuiltInKnobHasTheSameValuesInEveryKernel) {
   using namespace internal;
   for (const std::string& op : kOperators) {
-    const Recipe recipe = find_operator(op);
+    const CatalogEntry entry = find_operator(op);
     std::map<std::string, std::set<int>> seen;
-    for (const Variant& variant : variants_of(recipe.interface(), {bf16, {}})) {
-      const auto log = recipe.scheduled(variant, host_target());
+    for (const Variant& variant : variants_of(entry.interface(), {bf16, {}})) {
+      const auto log = entry.scheduled(variant, host_target());
       for (const Knob& knob : log->knobs()) {
         const std::set<int> values(knob.values.begin(), knob.values.end());
         EXPECT_EQ(seen.emplace(knob.name, values).first->second, values) << op << " " << knob.name;
@@ -98,7 +98,7 @@ TEST(ScheduleText, FaultsAreNamedWithTheirLine) {
       {start + "split('y.row, 2)", "a closing quote"},
       {start + "split('y.row', 2", "found the end"},
       {start + "split('y.row', 2.5)", "found '.5)'"},
-      {start + "split('y.row', 0)", "the size is 0"},
+      {start + "split('y.row', 0)", "the factor is 0"},
       {start + "split('y.row', 4 // 0)", "cannot divide 4 by 0"},
       {start + "split('y.row', 99999999999)", "a number below 2^31"},
       {start + "split('y.row', 65536 * 65536)", "too large"},

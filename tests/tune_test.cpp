@@ -4,8 +4,8 @@
 
 #include <ranges>
 
+#include "base/process.h"
 #include "dsl/halyard.h"
-#include "dsl/internal/process.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/measure/race.h"
 #include "generators/internal/tuned.h"
@@ -173,8 +173,8 @@ int scribbles_argv(void** a) { if (data(a, 0)) data(a, 0)[3] = 7; return 0; }
 }
 
 TEST_F(Tune, AScheduleThatFailsCrashesHangsOrReordersGivesNoCandidate) {
-  internal::Recipe recipe = internal::find_operator("rmsnorm");
-  recipe.cpu_schedule = [](Schedule& s) {
+  internal::CatalogEntry entry = internal::find_operator("rmsnorm");
+  entry.cpu_schedule = [](Schedule& s) {
     const int which = s.knob("which", {0, 1, 2, 3, 4, 5, 6}).value();
     if (which == 1) s.split("y.nothing", 2);
     if (which == 2) std::abort();
@@ -190,7 +190,7 @@ TEST_F(Tune, AScheduleThatFailsCrashesHangsOrReordersGivesNoCandidate) {
        const Status status : {Status::ok, Status::failed, Status::crashed, Status::timed_out,
                               Status::reorders, Status::reorders, Status::ok}) {
     const Candidate built =
-        subject_of(recipe, row, Backend::cpu, status == Status::timed_out ? 0.2 : 0)
+        subject_of(entry, row, Backend::cpu, status == Status::timed_out ? 0.2 : 0)
             .build({which++});
     EXPECT_EQ(built.status, status) << which - 1 << ": " << built.message;
   }

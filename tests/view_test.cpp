@@ -4,8 +4,8 @@
 #include <numeric>
 #include <random>
 
+#include "base/numbers.h"
 #include "dsl/graph/internal/node.h"
-#include "dsl/internal/numbers.h"
 #include "runtime/model/lifetimes.h"
 #include "tests/support/values.h"
 

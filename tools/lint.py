@@ -23,7 +23,9 @@ CONFIG = f"--config-file={ROOT / '.clang-tidy'}"
 CUDA_EXAMPLE = ROOT / "examples" / "cuda_graph.c"
 LLAMA_EXAMPLE = ROOT / "examples" / "llama" / "main.cpp"
 SOURCES = [
+    "base",
     "dsl",
+    "models",
     "ops",
     "schedules",
     "generators",

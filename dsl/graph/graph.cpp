@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "base/numbers.h"
+#include "base/text.h"
 #include "dsl/graph/internal/node.h"
-#include "dsl/internal/numbers.h"
-#include "dsl/internal/text.h"
 #include "runtime/model/model.h"
 
 namespace halyard::graph {

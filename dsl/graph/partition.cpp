@@ -2,10 +2,10 @@
 
 #include <ranges>
 
+#include "base/text.h"
 #include "dsl/graph/internal/cut.h"
 #include "dsl/graph/internal/formula.h"
-#include "dsl/internal/packing.h"
-#include "dsl/internal/text.h"
+#include "dsl/internal/driver/arguments.h"
 
 namespace halyard::graph::internal {
 namespace {
@@ -239,7 +239,7 @@ const std::vector<Refusal>& Partition::refusals() const { return cut_->refusals;
 Partition Partition::with(const std::string& op, const std::string& param,
                           const std::string& value) const {
   const Argument setting(param, value);
-  internal::within(op, [&] { return internal::pack(internal::interface_of(op), {setting}); });
+  internal::within(op, [&] { return internal::flatten(internal::interface_of(op), {setting}); });
   auto cut = std::make_shared<internal::Cut>(*cut_);
   for (internal::Cut::Group& group : cut->groups) {
     for (internal::GraphCall& call : group.calls) {

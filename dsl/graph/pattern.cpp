@@ -1,9 +1,9 @@
 #include "dsl/graph/pattern.h"
 
+#include "base/text.h"
 #include "dsl/graph/internal/attempt.h"
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/packing.h"
-#include "dsl/internal/text.h"
+#include "dsl/internal/driver/arguments.h"
+#include "dsl/internal/driver/catalog.h"
 
 namespace halyard::graph::internal {
 namespace {

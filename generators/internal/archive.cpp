@@ -3,11 +3,11 @@
 #include <mutex>
 #include <ranges>
 
-#include "dsl/internal/cache.h"
-#include "dsl/internal/log.h"
-#include "dsl/internal/process.h"
-#include "dsl/internal/text.h"
-#include "dsl/internal/toolchain.h"
+#include "base/cache.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "dsl/internal/driver/toolchain.h"
+#include "dsl/internal/schedule/log.h"
 
 namespace halyard::internal {
 namespace {
@@ -57,19 +57,19 @@ void Archive::check_outputs(std::vector<OutputFile> others) const {
   check_writable(others, options_.directory);
 }
 
-std::shared_ptr<Log> Archive::add(LibraryOperator& op, const Recipe& recipe, const Variant& variant,
-                                  Backend backend) {
+std::shared_ptr<Log> Archive::add(LibraryOperator& op, const CatalogEntry& entry,
+                                  const Variant& variant, Backend backend) {
   add_driver(backend);
   std::shared_ptr<Log> log;
   if (backend != Backend::cpu) {
-    add(op, recipe, log = recipe.scheduled(variant, gpu_target(cpus[0].arch, backend)));
+    add(op, entry, log = entry.scheduled(variant, gpu_target(cpus[0].arch, backend)));
   } else {
-    for (const Target& cpu : cpus) add(op, recipe, log = recipe.scheduled_in_library(variant, cpu));
+    for (const Target& cpu : cpus) add(op, entry, log = entry.scheduled_in_library(variant, cpu));
   }
   return log;
 }
 
-void Archive::add(LibraryOperator& op, const Recipe& recipe, const std::shared_ptr<Log>& log) {
+void Archive::add(LibraryOperator& op, const CatalogEntry& entry, const std::shared_ptr<Log>& log) {
   const Definition& definition = log->definition();
   const Target& target = log->target();
   LibraryOperator::Kernels& slots = op.kernels[definition.key];
@@ -78,7 +78,7 @@ void Archive::add(LibraryOperator& op, const Recipe& recipe, const std::shared_p
   if (!function.empty()) return;
   function = function_of(log);
   op.backends.insert(target.backend);
-  for (const Winners::Choice& choice : winners_.replacing(recipe, *log)) {
+  for (const Winners::Choice& choice : winners_.replacing(entry, *log)) {
     op.tuned.push_back({function, function_of(choice.log), target.backend, choice.shape,
                         fmt::format("{} ({}, {})", choice.label, name_of(definition.variant.dtype),
                                     target.name())});

@@ -1,8 +1,8 @@
 // From kernels and a text to a library's files.
 #pragma once
 
-#include "dsl/internal/compiler.h"
-#include "dsl/internal/outputs.h"
+#include "base/outputs.h"
+#include "dsl/internal/driver/compiler.h"
 #include "generators/internal/c_writer.h"
 #include "generators/internal/tuned.h"
 
@@ -24,7 +24,7 @@ class Archive {
 
   // Gives the operator its kernels for a variant, and those that tuning found. Returns the log of
   // the last.
-  std::shared_ptr<Log> add(LibraryOperator& op, const Recipe& recipe, const Variant& variant,
+  std::shared_ptr<Log> add(LibraryOperator& op, const CatalogEntry& entry, const Variant& variant,
                            Backend backend);
 
   // The library can reach this kind of device, even with no kernel for it.
@@ -56,7 +56,7 @@ class Archive {
     KernelObject object;
   };
 
-  void add(LibraryOperator& op, const Recipe& recipe, const std::shared_ptr<Log>& log);
+  void add(LibraryOperator& op, const CatalogEntry& entry, const std::shared_ptr<Log>& log);
   std::vector<OutputFile> own_files(std::string_view header, std::string_view archive,
                                     std::string_view shared) const;
   std::string function_of(const std::shared_ptr<Log>& log);

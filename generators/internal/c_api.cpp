@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "dsl/internal/signatures.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/frontend/signatures.h"
 
 namespace halyard::internal {
 namespace {

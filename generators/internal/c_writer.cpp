@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "dsl/internal/embedded.h"
-#include "dsl/internal/text.h"
+#include "base/embedded.h"
+#include "base/text.h"
 
 namespace halyard::internal {
 namespace {

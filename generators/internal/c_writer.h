@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "dsl/internal/interface.h"
-#include "dsl/internal/target.h"
+#include "dsl/internal/ir/interface.h"
+#include "dsl/internal/ir/target.h"
 #include "runtime/library.h"
 
 namespace halyard::internal {

@@ -1,7 +1,7 @@
 // `halyard cache`.
-#include "dsl/internal/cache.h"
+#include "base/cache.h"
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/commands.h"
 
 namespace halyard::internal {

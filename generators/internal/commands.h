@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "dsl/internal/catalog.h"
+#include "dsl/internal/driver/catalog.h"
 #include "generators/internal/archive.h"
 #include "generators/internal/tuner/tuner.h"
 
@@ -21,7 +21,8 @@ struct ScheduleFlags {
 std::vector<Backend> find_backends(const ScheduleFlags& flags);
 // For a command that takes one.
 Backend find_backend(const ScheduleFlags& flags);
-std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const ScheduleFlags& flags);
+std::vector<CatalogEntry> find_entries(const std::vector<std::string>& ops,
+                                       const ScheduleFlags& flags);
 
 // "bf16" or "bf16:Table=f32", and flags like "interleaved=true".
 Variant parse_variant(const std::string& dtype, const std::vector<std::string>& settings);

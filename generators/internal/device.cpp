@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "runtime/gpu.h"
 
 namespace halyard::internal {

@@ -1,10 +1,10 @@
 // The flags that several commands share.
 #include <set>
 
-#include "dsl/internal/files.h"
-#include "dsl/internal/log.h"
-#include "dsl/internal/outputs.h"
-#include "dsl/internal/text.h"
+#include "base/files.h"
+#include "base/outputs.h"
+#include "base/text.h"
+#include "dsl/internal/schedule/log.h"
 #include "generators/internal/commands.h"
 
 namespace halyard::internal {
@@ -12,19 +12,19 @@ namespace {
 
 // Sets a knob if the schedule has it, and returns those that it came across. The schedule is that
 // for this machine and the operator's first type, or else that for bf16 on a matrix unit.
-std::set<std::string> set_knob(Recipe& recipe, Backend backend, bool on_unit,
+std::set<std::string> set_knob(CatalogEntry& entry, Backend backend, bool on_unit,
                                const std::string& name, const std::string& text) {
-  const Interface op = recipe.interface();
+  const Interface op = entry.interface();
   const std::vector<DType> types = op.allowed_types(0, f32);
   Target target = host_target(backend);
   if (on_unit && (target.is_gpu() || std::ranges::count(types, bf16) == 0)) return {};
   if (on_unit) target.isa = isas_of(target.arch).back();
   std::set<std::string> known;
   for (const Variant& variant : variants_of(op, {on_unit ? bf16 : types.at(0), {}})) {
-    const auto knobs = names_of(recipe.scheduled(variant, target)->knobs());
+    const auto knobs = names_of(entry.scheduled(variant, target)->knobs());
     known.insert(knobs.begin(), knobs.end());
     if (!known.contains(name)) continue;
-    (target.is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs)[name] =
+    (target.is_gpu() ? entry.gpu_knobs : entry.cpu_knobs)[name] =
         static_cast<int>(std::clamp<int64_t>(parse_int(name, text), INT32_MIN, INT32_MAX));
     break;
   }
@@ -66,11 +66,12 @@ Backend find_backend(const ScheduleFlags& flags) {
   return backends[0];
 }
 
-std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const ScheduleFlags& flags) {
+std::vector<CatalogEntry> find_entries(const std::vector<std::string>& ops,
+                                       const ScheduleFlags& flags) {
   const std::vector<Backend> backends = find_backends(flags);
-  std::vector<Recipe> recipes;
+  std::vector<CatalogEntry> entries;
   for (const std::string& op : ops) {
-    if (index_of(recipes, op) < 0) recipes.push_back(find_operator(op));
+    if (index_of(entries, op) < 0) entries.push_back(find_operator(op));
   }
 
   std::set<std::pair<std::string, bool>> replaced;
@@ -78,11 +79,11 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
     const std::string text = read_input(file, kMaxScheduleBytes);
     const ScheduleHeader header = read_header(text, file);
     const std::string& op = header.op;
-    const int r = index_of(recipes, op);
+    const int r = index_of(entries, op);
     if (r < 0) fail("{}: the schedule is for {}, not {}", file, quote(op), fmt::join(ops, " or "));
-    Recipe& recipe = recipes[r];
+    CatalogEntry& entry = entries[r];
     const auto suits = [&](Backend b) {
-      return (recipe.backend_for(b) != Backend::cpu) == header.gpu;
+      return (entry.backend_for(b) != Backend::cpu) == header.gpu;
     };
     if (std::ranges::none_of(backends, suits)) {
       fail("{}: the schedule is for {}, where {} does not run with --target {}", file,
@@ -90,7 +91,7 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
     }
     if (!replaced.emplace(op, header.gpu).second)
       fail("{}: {} has a schedule file already", file, op);
-    (header.gpu ? recipe.gpu_schedule : recipe.cpu_schedule) = [=](Schedule& s) {
+    (header.gpu ? entry.gpu_schedule : entry.cpu_schedule) = [=](Schedule& s) {
       s.load(text, file);
     };
   }
@@ -100,14 +101,14 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& ops, const Sche
     std::set<std::string> known;
     for (const bool on_unit : {false, true}) {
       if (known.contains(name)) break;
-      for (Recipe& recipe : recipes) {
+      for (CatalogEntry& entry : entries) {
         for (const Backend backend : backends)
-          known.merge(set_knob(recipe, recipe.backend_for(backend), on_unit, name, text));
+          known.merge(set_knob(entry, entry.backend_for(backend), on_unit, name, text));
       }
     }
     if (!known.contains(name)) throw Error(unknown("knob", name, {known.begin(), known.end()}));
   }
-  return recipes;
+  return entries;
 }
 
 }  // namespace halyard::internal

@@ -1,7 +1,7 @@
 // `halyard generate`.
-#include "dsl/internal/log.h"
-#include "dsl/internal/signatures.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/frontend/signatures.h"
+#include "dsl/internal/schedule/log.h"
 #include "generators/internal/c_api.h"
 #include "generators/internal/commands.h"
 
@@ -12,10 +12,10 @@ namespace {
 class Contents {
  public:
   // Each operator gets those of the types that it takes. A setting narrows those that have it.
-  Contents(Archive& archive, const std::vector<Recipe>& recipes,
+  Contents(Archive& archive, const std::vector<CatalogEntry>& entries,
            const std::vector<Variant>& variants, const std::vector<Backend>& backends)
       : archive_(archive), backends_(backends) {
-    for (const Recipe& recipe : recipes) add(recipe, variants);
+    for (const CatalogEntry& entry : entries) add(entry, variants);
     for (const Variant& variant : variants) {
       if (!types_.empty() && !types_.contains(variant.dtype))
         fail("none of these operators takes {}", name_of(variant.dtype));
@@ -30,8 +30,8 @@ class Contents {
   std::vector<LibraryOperator> ops;
 
  private:
-  void add(const Recipe& recipe, const std::vector<Variant>& variants) {
-    LibraryOperator op{recipe.interface(), {}, {}, {}};
+  void add(const CatalogEntry& entry, const std::vector<Variant>& variants) {
+    LibraryOperator op{entry.interface(), {}, {}, {}};
     const Interface& interface = op.interface;
     for (Variant wanted : variants) {
       if (!interface.uses_type(0)) {
@@ -43,14 +43,14 @@ class Contents {
       }
       for (const Variant& variant : variants_of(interface, wanted)) {
         for (const Backend asked : backends_) {
-          const Backend backend = recipe.backend_for(asked);
+          const Backend backend = entry.backend_for(asked);
           if (backend == Backend::cpu || (!variant.strided && !variant.is_packed()))
-            note(op, archive_.add(op, recipe, variant, backend)->definition().variant);
+            note(op, archive_.add(op, entry, variant, backend)->definition().variant);
         }
       }
     }
     if (op.kernels.empty())
-      fail("{} takes none of these types: {}", recipe.name, type_notes(interface));
+      fail("{} takes none of these types: {}", entry.name, type_notes(interface));
     ops.push_back(std::move(op));
   }
 
@@ -75,7 +75,7 @@ void execute(const GenerateCommand& command) {
   std::vector<std::string> ops = command.ops;
   if (command.own) std::ranges::copy_if(operator_names(), std::back_inserter(ops), is_users);
   if (ops.empty()) fail("--own finds nothing: register each operator with HALYARD_OPERATOR");
-  const std::vector<Recipe> recipes = find_recipes(ops, command.schedule);
+  const std::vector<CatalogEntry> entries = find_entries(ops, command.schedule);
   const std::vector<Backend> backends = find_backends(command.schedule);
   Archive archive(command.archive);
   archive.check_outputs({});
@@ -86,17 +86,19 @@ void execute(const GenerateCommand& command) {
     if (!command.scheduled_as.empty())
       target.scheduled_as = parse_isa(command.scheduled_as, target.arch);
   }
-  if (recipes.empty() || variants.empty()) fail("there is nothing to generate");
-  const auto on_cpu = [&](const Recipe& op) { return op.backend_for(backends[0]) == Backend::cpu; };
-  if (!command.archive.isas.empty() && std::ranges::none_of(recipes, on_cpu))
+  if (entries.empty() || variants.empty()) fail("there is nothing to generate");
+  const auto on_cpu = [&](const CatalogEntry& op) {
+    return op.backend_for(backends[0]) == Backend::cpu;
+  };
+  if (!command.archive.isas.empty() && std::ranges::none_of(entries, on_cpu))
     fail("--isa is for the CPU, which --target leaves out");
-  for (const Recipe& op : recipes) {
+  for (const CatalogEntry& op : entries) {
     if (op.host_only && backends.back() != Backend::cpu && !command.archive.quiet)
       fmt::print(stderr, "{} runs only on the host\n", op.name);
   }
 
   const LibraryText text =
-      write_c_api(command.archive.name, Contents(archive, recipes, variants, backends).ops);
+      write_c_api(command.archive.name, Contents(archive, entries, variants, backends).ops);
   archive.compile(text, {});
   archive.write(text, {});
 }

@@ -1,7 +1,7 @@
 // `halyard run`.
-#include "dsl/internal/jit.h"
-#include "dsl/internal/outputs.h"
-#include "dsl/internal/text.h"
+#include "base/outputs.h"
+#include "base/text.h"
+#include "dsl/internal/driver/jit.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/device.h"
 #include "generators/internal/safetensors.h"
@@ -52,9 +52,9 @@ void call_on_gpu(Jit& jit, Backend backend, std::vector<Argument> arguments,
 }  // namespace
 
 void execute(const RunCommand& command) {
-  const Recipe recipe = find_recipes({command.op}, command.schedule)[0];
-  const Backend backend = recipe.backend_for(find_backend(command.schedule));
-  const auto jit = Jit::of_recipe(recipe, host_target(backend));
+  const CatalogEntry entry = find_entries({command.op}, command.schedule)[0];
+  const Backend backend = entry.backend_for(find_backend(command.schedule));
+  const auto jit = Jit::of_entry(entry, host_target(backend));
   const Interface& op = jit->interface();
   const auto can_be_in_place = [](const auto& t) {
     return t.role == Role::inout || t.like != runtime::kNone;

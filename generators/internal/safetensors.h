@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "dsl/internal/outputs.h"
+#include "base/outputs.h"
 #include "runtime/api.h"
 
 namespace halyard::internal {

@@ -1,7 +1,7 @@
 // `halyard list` and `halyard show`.
-#include "dsl/internal/log.h"
-#include "dsl/internal/signatures.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/frontend/signatures.h"
+#include "dsl/internal/schedule/log.h"
 #include "generators/internal/c_writer.h"
 #include "generators/internal/commands.h"
 
@@ -39,13 +39,13 @@ std::string stage_text(const Stage& stage) {
 }
 
 // Paths that have the same stages share a line. Other variants are seen at their defaults.
-void print_stages(const Recipe& recipe, const Interface& op) {
+void print_stages(const CatalogEntry& entry, const Interface& op) {
   const int selector = index_of(op.selectors, kPathName);
   std::vector<std::pair<std::string, std::string>> lines;
   for (const std::string& path : selector >= 0 ? op.selectors[selector].values : Words{""}) {
     Variant variant{op.uses_type(0) ? op.allowed_types(0, f32).front() : f32, {}};
     if (selector >= 0) variant.settings[kPathName] = path;
-    const auto log = recipe.unscheduled(variant, {Arch::x86_64, Isa::baseline});
+    const auto log = entry.unscheduled(variant, {Arch::x86_64, Isa::baseline});
     Words stages;
     for (const Stage& stage : log->nest().stages) stages.push_back(stage_text(stage));
     const std::string text = fmt::format("{}", fmt::join(stages, " "));
@@ -63,8 +63,8 @@ void print_stages(const Recipe& recipe, const Interface& op) {
 
 void execute(const ListCommand& command) {
   for (const std::string& name : operator_names()) {
-    const Recipe recipe = find_operator(name);
-    const Interface op = recipe.interface();
+    const CatalogEntry entry = find_operator(name);
+    const Interface op = entry.interface();
     if (!command.markdown) {
       fmt::print("{}\n", signature_line(op));
       if (!op.doc.empty()) fmt::print("    {}\n", paragraphs_of(op.doc).front());
@@ -74,13 +74,13 @@ void execute(const ListCommand& command) {
     print_indented(signature_line(op));
     fmt::print("\n");
     print_description(op);
-    print_stages(recipe, op);
+    print_stages(entry, op);
   }
 }
 
 void execute(const ShowCommand& command) {
-  const Recipe recipe = find_recipes({command.op}, command.schedule)[0];
-  Target target = host_target(recipe.backend_for(find_backend(command.schedule)));
+  const CatalogEntry entry = find_entries({command.op}, command.schedule)[0];
+  Target target = host_target(entry.backend_for(find_backend(command.schedule)));
   if (!command.arch.empty() && parse_arch(command.arch) != target.arch)
     target = {parse_arch(command.arch), Isa::baseline, {}, target.backend};
   if (!command.isa.empty() && target.is_gpu())
@@ -88,7 +88,7 @@ void execute(const ShowCommand& command) {
   if (!command.isa.empty()) target.isa = parse_isa(command.isa, target.arch);
   const Variant variant = parse_variant(command.dtype, command.variant);
   const auto log =
-      command.unscheduled ? recipe.unscheduled(variant, target) : recipe.scheduled(variant, target);
+      command.unscheduled ? entry.unscheduled(variant, target) : entry.scheduled(variant, target);
 
   const std::string loops = print_tree(log->nest()) + "\n";
   if (!command.print.empty()) {

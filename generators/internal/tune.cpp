@@ -9,11 +9,11 @@ std::vector<Subject> find_subjects(const std::vector<Row>& rows, const ScheduleF
                                    double time_limit) {
   std::vector<std::string> ops;
   for (const Row& row : rows) ops.push_back(row.op);
-  const std::vector<Recipe> recipes = find_recipes(ops, flags);
+  const std::vector<CatalogEntry> entries = find_entries(ops, flags);
   std::vector<Subject> subjects;
   for (const Row& row : rows) {
     subjects.push_back(within(row.title(), [&] {
-      return subject_of(recipes[index_of(recipes, row.op)], row, find_backend(flags), time_limit);
+      return subject_of(entries[index_of(entries, row.op)], row, find_backend(flags), time_limit);
     }));
   }
   return subjects;

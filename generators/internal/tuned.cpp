@@ -2,8 +2,9 @@
 
 #include <ranges>
 
-#include "dsl/internal/compiler.h"
-#include "dsl/internal/log.h"
+#include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/frontend/define.h"
+#include "dsl/internal/schedule/log.h"
 #include "generators/internal/measure/child.h"
 
 namespace halyard::internal {
@@ -29,10 +30,10 @@ std::string type_of(const Log& log) {
   return to_text(log.definition().interface, log.definition().variant);
 }
 
-KeyDefaults defaults_of(const Recipe& recipe, const Log& log) {
+KeyDefaults defaults_of(const CatalogEntry& entry, const Log& log) {
   const Interface& op = log.definition().interface;
   const runtime::Signature& signature = op.signature;
-  const Definition usual = define(op.name, recipe.algorithm, {log.definition().variant.dtype, {}});
+  const Definition usual = define(op.name, entry.algorithm, {log.definition().variant.dtype, {}});
   KeyDefaults defaults{to_text(op, usual.variant), {}};
   for (const auto& [name, id] : shape_symbols(signature)) {
     const auto* param = std::ranges::find(signature.params, id, &runtime::ParamSpec::symbol);
@@ -46,11 +47,11 @@ KeyDefaults defaults_of(const Recipe& recipe, const Log& log) {
   return defaults;
 }
 
-std::shared_ptr<Log> with_knobs(Recipe recipe, const Log& fallback, const Knobs& knobs) {
+std::shared_ptr<Log> with_knobs(CatalogEntry entry, const Log& fallback, const Knobs& knobs) {
   for (const auto& [name, value] : knobs)
-    (fallback.target().is_gpu() ? recipe.gpu_knobs : recipe.cpu_knobs)[name] = value;
+    (fallback.target().is_gpu() ? entry.gpu_knobs : entry.cpu_knobs)[name] = value;
   const Variant& variant = fallback.definition().variant;
-  return recipe.scheduled({variant.dtype, variant.settings, variant.strided}, fallback.target());
+  return entry.scheduled({variant.dtype, variant.settings, variant.strided}, fallback.target());
 }
 
 bool keeps_order(const Log& log, const Log& fallback) {
@@ -59,10 +60,11 @@ bool keeps_order(const Log& log, const Log& fallback) {
 }
 
 // Even the schedule's own function may crash or hang on a setting.
-Candidate build(const Recipe& recipe, const Log& fallback, const Knobs& knobs, double time_limit) {
+Candidate build(const CatalogEntry& entry, const Log& fallback, const Knobs& knobs,
+                double time_limit) {
   try {
     const Json built = ask_child(time_limit, [&] {
-      const std::shared_ptr<Log> log = with_knobs(recipe, fallback, knobs);
+      const std::shared_ptr<Log> log = with_knobs(entry, fallback, knobs);
       if (!keeps_order(*log, fallback)) return Json();
       const KernelFile file = KernelObject(*log).link();
       return Json{file.library.string(), file.function, fingerprint(*log)};
@@ -77,18 +79,18 @@ Candidate build(const Recipe& recipe, const Log& fallback, const Knobs& knobs, d
 
 }  // namespace
 
-Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double time_limit) {
-  const Target host = host_target(recipe.backend_for(backend));
+Subject subject_of(const CatalogEntry& entry, const Row& row, Backend backend, double time_limit) {
+  const Target host = host_target(entry.backend_for(backend));
   Problem problem = row.problem;
   problem.packed &= !host.is_gpu();
   const CallArguments arguments(problem);
   const runtime::Call call = arguments.describe();
   const Variant variant =
-      variant_of(recipe.interface(), call.key & ~(host.is_gpu() ? runtime::kStridedKey : 0));
-  const std::shared_ptr<const Log> fallback = recipe.scheduled_in_library(variant, host);
+      variant_of(entry.interface(), call.key & ~(host.is_gpu() ? runtime::kStridedKey : 0));
+  const std::shared_ptr<const Log> fallback = entry.scheduled_in_library(variant, host);
 
-  RecordKey key{recipe.name, fingerprint(*fallback),    type_of(*fallback),
-                {},          fallback->target().name(), ""};
+  RecordKey key{entry.name, fingerprint(*fallback),    type_of(*fallback),
+                {},         fallback->target().name(), ""};
   for (const auto& [name, id] : shape_symbols(problem.signature))
     key.shape[name] = static_cast<int64_t>(call.symbols[id]);
   Space space;
@@ -105,16 +107,16 @@ Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double
           space,
           !fallback->definition().interface.relaxes_order,
           [=](const Space::Point& point) {
-            return build(recipe, *fallback, space.settings(point), time_limit);
+            return build(entry, *fallback, space.settings(point), time_limit);
           },
           [=](const Space::Point& point) -> std::string {
             try {
-              return fingerprint(*with_knobs(recipe, *fallback, space.settings(point)));
+              return fingerprint(*with_knobs(entry, *fallback, space.settings(point)));
             } catch (const Error&) {
               return "";
             }
           },
-          defaults_of(recipe, *fallback)};
+          defaults_of(entry, *fallback)};
 }
 
 Winners::Winners(const std::vector<std::string>& files, const std::vector<std::string>& devices) {
@@ -138,14 +140,14 @@ Winners::Winners(const std::vector<std::string>& files, const std::vector<std::s
   });
 }
 
-std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log& fallback) {
-  const auto is_of_operator = [&](const Record& r) { return r.key.op == recipe.name; };
+std::vector<Winners::Choice> Winners::replacing(const CatalogEntry& entry, const Log& fallback) {
+  const auto is_of_operator = [&](const Record& r) { return r.key.op == entry.name; };
   if (fallback.definition().variant.strided || std::ranges::none_of(records_, is_of_operator))
     return {};
-  const RecordKey kernel{recipe.name, fingerprint(fallback),    type_of(fallback),
-                         {},          fallback.target().name(), ""};
+  const RecordKey kernel{entry.name, fingerprint(fallback),    type_of(fallback),
+                         {},         fallback.target().name(), ""};
   if (!asked_.insert(kernel).second) return {};
-  const std::vector<Record> own = winners_for(records_, kernel, defaults_of(recipe, fallback));
+  const std::vector<Record> own = winners_for(records_, kernel, defaults_of(entry, fallback));
   const auto symbols = shape_symbols(fallback.definition().interface.signature);
   std::vector<Choice> choices;
   std::map<std::map<std::string, int64_t>, const Record*> by_shape;
@@ -154,7 +156,7 @@ std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log&
     try {
       if (!std::ranges::equal(symbols | std::views::keys, r.key.shape | std::views::keys))
         fail("the operator has other dimensions or parameters now");
-      choice.log = with_knobs(recipe, fallback, r.knobs);
+      choice.log = with_knobs(entry, fallback, r.knobs);
       for (const auto& [name, value] : r.knobs) {
         if (index_of(choice.log->knobs(), name) < 0)
           fail("the schedule has no knob {} now", quote(name));
@@ -164,12 +166,12 @@ std::vector<Winners::Choice> Winners::replacing(const Recipe& recipe, const Log&
         fail("its knobs give another schedule now");
     } catch (const Error& e) {
       fmt::print(stderr, "{}: warning: the record for {} {} is stale, and is not applied: {}\n",
-                 r.place, recipe.name, quote(r.label), e.what());
+                 r.place, entry.name, quote(r.label), e.what());
       ++stale_;
       continue;
     }
     if (const auto [other, fresh] = by_shape.emplace(r.key.shape, &r); !fresh) {
-      fail("{} {} has winners on both {} and {}: pick one with --device", recipe.name,
+      fail("{} {} has winners on both {} and {}: pick one with --device", entry.name,
            quote(r.label), quote(other->second->key.device), quote(r.key.device));
     }
     for (const auto& [name, id] : symbols)

@@ -3,14 +3,14 @@
 
 #include <set>
 
-#include "dsl/internal/catalog.h"
+#include "dsl/internal/driver/catalog.h"
 #include "generators/internal/manifest/rows.h"
 #include "generators/internal/tuner/subject.h"
 
 namespace halyard::internal {
 
 // Its candidates are compiled for this machine, each in a child process with the time limit.
-Subject subject_of(const Recipe& recipe, const Row& row, Backend backend, double time_limit);
+Subject subject_of(const CatalogEntry& entry, const Row& row, Backend backend, double time_limit);
 
 // The winners of some files of records.
 class Winners {
@@ -24,8 +24,8 @@ class Winners {
     std::vector<runtime::Tuned::Size> shape;
     std::string label;
   };
-  // Those that stand in for one of the recipe's default kernels. The stale ones are printed.
-  std::vector<Choice> replacing(const Recipe& recipe, const Log& fallback);
+  // Those that stand in for one of the entry's default kernels. The stale ones are printed.
+  std::vector<Choice> replacing(const CatalogEntry& entry, const Log& fallback);
   // How many were chosen, were stale, and have not been asked for.
   std::string summary() const;
 

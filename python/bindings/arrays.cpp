@@ -5,7 +5,7 @@
 #include <bit>
 #include <unordered_map>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 
 namespace halyard::python {
 

@@ -2,9 +2,9 @@
 
 #include <dlfcn.h>
 
-#include "dsl/internal/jit.h"
-#include "dsl/internal/signatures.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/driver/jit.h"
+#include "dsl/internal/frontend/signatures.h"
 
 namespace halyard::python {
 namespace {
@@ -78,11 +78,11 @@ class Library final : public Engine {
 std::shared_ptr<Engine> built_in_engine() {
   auto engine = std::make_shared<Compiler>();
   for (const std::string& name : internal::operator_names()) {
-    const internal::Recipe recipe = internal::find_operator(name);
+    const internal::CatalogEntry entry = internal::find_operator(name);
     const auto on = [&](runtime::Backend wanted) {
-      const runtime::Backend backend = recipe.backend_for(wanted);
+      const runtime::Backend backend = entry.backend_for(wanted);
       return std::make_shared<Jit>(internal::interface_of(name), backend, [=](const auto& variant) {
-        return recipe.scheduled(variant, internal::host_target(backend));
+        return entry.scheduled(variant, internal::host_target(backend));
       });
     };
     engine->ops.push_back({on(runtime::Backend::cpu), on(runtime::Backend::cuda)});

@@ -6,7 +6,7 @@
 #include <bit>
 #include <span>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "python/bindings/cuda.h"
 
 namespace halyard::python {

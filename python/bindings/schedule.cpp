@@ -9,7 +9,8 @@
 #include <optional>
 #include <sstream>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/schedule/declaration.h"
 #include "dsl/schedule.h"
 #include "python/bindings/engines.h"
 
@@ -123,69 +124,78 @@ void bind_parts(nb::module_& module) {
       .def("__repr__", printed<Loops>);
 }
 
-std::vector<Name> names_in(const nb::args& args) {
+using internal::Declaration;
+
+std::string signature_of(const Declaration& directive) {
+  constexpr std::array kTypes = {"{}: str | StageLoops", "*{}: str | StageLoops", "{}: int | Size",
+                                 "{}: int | Size = ..."};
+  constexpr std::array kResults = {"None", "str", "list[str]", "StageLoops"};
+  std::string text = "def " + directive.name + "(self";
+  for (const auto& [name, kind] : directive.parameters)
+    text += ", " + fmt::format(fmt::runtime(kTypes[static_cast<int>(kind)]), name);
+  return text + ") -> " + kResults[static_cast<int>(directive.result)];
+}
+
+// Arguments that do not fit are left to the directive's other forms, and then to nanobind's
+// TypeError.
+template <class T>
+T argument_as(nb::handle object) {
+  nb::detail::make_caster<T> caster;
+  if (!caster.from_python(object, 0, nullptr)) throw nb::next_overload();
+  return static_cast<const T&>(caster);
+}
+
+nb::object apply(Schedule& s, const Declaration& directive, const nb::args& args,
+                 const nb::kwargs& keywords) {
+  using enum Declaration::Kind;
   std::vector<Name> names;
-  if (!nb::try_cast(args.size() == 1 && !nb::isinstance<nb::str>(args[0]) ? nb::object(args[0])
-                                                                          : nb::object(args),
-                    names))
-    throw nb::type_error("a loop's name is a str");
-  return names;
+  std::vector<Size> sizes;
+  size_t given = 0, named = 0;
+  for (const auto& [word, kind] : directive.parameters) {
+    if (kind == loops) {
+      const bool in_list = args.size() == 1 && !nb::isinstance<nb::str>(args[0]);
+      for (const nb::handle loop : in_list ? nb::object(args[0]) : nb::object(args))
+        names.push_back(argument_as<Name>(loop));
+      given = args.size();
+      continue;
+    }
+    nb::object value;
+    if (given < args.size()) {
+      value = args[given++];
+    } else if (keywords.contains(word.c_str())) {
+      value = keywords[word.c_str()];
+      ++named;
+    } else if (kind == optional_size) {
+      break;
+    } else {
+      throw nb::next_overload();
+    }
+    kind == name ? names.push_back(argument_as<Name>(value))
+                 : sizes.push_back(argument_as<Size>(value));
+  }
+  if (given != args.size() || named != keywords.size()) throw nb::next_overload();
+
+  const std::vector<Name> made = s.apply(directive.name, names, sizes);
+  switch (directive.result) {
+    case Declaration::Result::loop: return nb::cast(made[0]);
+    case Declaration::Result::loops: return nb::cast(made);
+    case Declaration::Result::stage: return nb::cast(s.get_loops()[made[0]]);
+    default: return nb::none();
+  }
 }
 
 void bind_directives(nb::class_<Schedule>& s) {
   using S = Schedule;
-  using N = const Name&;
-  using Z = const Size&;
-  s.def("fall_back", &S::fall_back)
-      .def("resize", &S::resize, "name"_a, "size"_a)
-      .def("split", &S::split, "loop"_a, "factor"_a)
-      .def("split_into", &S::split_into, "loop"_a, "parts"_a)
-      .def("tile", &S::tile, "a"_a, "b"_a, "a_size"_a, "b_size"_a)
-      .def(
-          "fuse", [](S& self, const nb::args& loops) { return self.fuse(names_in(loops)); },
-          nb::sig("def fuse(self, *loops: str | StageLoops) -> str"))
-      .def(
-          "reorder", [](S& self, const nb::args& loops) { self.reorder(names_in(loops)); },
-          nb::sig("def reorder(self, *loops: str | StageLoops) -> None"))
-      .def("unroll", overload_cast<N>(&S::unroll), "loop"_a)
-      .def("unroll", overload_cast<N, Z>(&S::unroll), "loop"_a, "count"_a)
-      .def("vectorize", overload_cast<N>(&S::vectorize), "loop"_a)
-      .def("vectorize", overload_cast<N, Z>(&S::vectorize), "loop"_a, "lanes"_a)
-      .def("pipeline", &S::pipeline, "loop"_a, "depth"_a = 2)
-      .def("parallel", &S::parallel, "loop"_a)
-      .def("compute_at", &S::compute_at, "stage"_a, "loop"_a)
-      .def("compute_with", &S::compute_with, "stage"_a, "loop"_a)
-      .def("compute_inline", &S::compute_inline, "stage"_a)
-      .def("buffer", &S::buffer, "tensor"_a)
-      .def("buffer_at", &S::buffer_at, "tensor"_a, "loop"_a)
-      .def("reuse_at", &S::reuse_at, "tensor"_a, "loop"_a)
-      .def("rfactor", &S::rfactor, "loop"_a)
-      .def("block", &S::block, "stage"_a)
-      .def("keep_narrow", &S::keep_narrow, "stage"_a)
-      .def("prepack", &S::prepack, "stage"_a)
-      .def("tensorize", &S::tensorize, "loop"_a)
-      .def("prefetch", &S::prefetch, "tensor"_a, "loop"_a, "distance"_a = 1)
-      .def("stream", &S::stream, "stage"_a)
-      .def("specialize", &S::specialize, "dimension"_a, "value"_a)
-      .def("gpu_blocks", &S::gpu_blocks, "loop"_a)
-      .def("gpu_threads", overload_cast<N>(&S::gpu_threads), "loop"_a)
-      .def("gpu_threads", overload_cast<N, Z>(&S::gpu_threads), "loop"_a, "count"_a)
-      .def("gpu_lanes", overload_cast<N>(&S::gpu_lanes), "loop"_a)
-      .def("gpu_lanes", overload_cast<N, Z>(&S::gpu_lanes), "loop"_a, "count"_a)
-      .def("gpu_tile", overload_cast<N, Z>(&S::gpu_tile), "loop"_a, "threads"_a)
-      .def("gpu_tile", overload_cast<N, N, Z, Z>(&S::gpu_tile), "a"_a, "b"_a, "a_size"_a,
-           "b_size"_a)
-      .def("gpu_pack", &S::gpu_pack, "loop"_a, "threads"_a)
-      .def("gpu_spread", &S::gpu_spread, "loop"_a, "threads"_a, "each"_a = 1)
-      .def(
-          "store_in",
-          [](S& self, N stage, const std::string& memory) {
-            self.store_in(stage, static_cast<Memory>(internal::parse_choice(
-                                     "memory", memory, {"registers", "shared"})));
-          },
-          "stage"_a, "memory"_a)
-      .def("compose", overload_cast<const std::string&, const std::string&>(&S::compose), "op"_a,
-           "scope"_a = "")
+  for (const Declaration& directive : internal::declarations()) {
+    s.def(
+        directive.name.c_str(),
+        [&directive](S& self, const nb::args& args, const nb::kwargs& keywords) {
+          return apply(self, directive, args, keywords);
+        },
+        nb::sig(signature_of(directive).c_str()));
+  }
+  s.def("compose", overload_cast<const std::string&, const std::string&>(&S::compose), "op"_a,
+        "scope"_a = "")
       .def("compose", overload_cast<const S&, const std::string&>(&S::compose), "callee"_a,
            "scope"_a = "")
       .def(

@@ -1,12 +1,13 @@
 #include "tests/fuzz/parsers.h"
 
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/log.h"
+#include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/schedule/log.h"
 #include "generators/internal/manifest/manifest.h"
-#include "generators/internal/model/onnx.h"
 #include "generators/internal/model/tables.h"
 #include "generators/internal/safetensors.h"
 #include "generators/internal/tuner/records.h"
+#include "models/onnx/reader.h"
 
 namespace halyard::test {
 namespace {
@@ -39,7 +40,7 @@ void schedule(const std::string& text) {
     throw std::logic_error(e.what());
   }
   if (again.text() != s.text()) throw std::logic_error("it prints as another schedule");
-  s.check();
+  internal::check_schedule(s);
 }
 
 void safetensors(const std::string& bytes) { parse_safetensors(bytes, {"x", "weight"}); }

@@ -10,8 +10,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "dsl/internal/numbers.h"
-#include "dsl/internal/text.h"
+#include "base/numbers.h"
+#include "base/text.h"
 #include "generators/internal/device.h"
 #include "generators/internal/safetensors.h"
 

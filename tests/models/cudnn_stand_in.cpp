@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "dsl/internal/numbers.h"
+#include "base/numbers.h"
 
 namespace {
 

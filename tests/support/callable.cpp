@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "dsl/internal/catalog.h"
+#include "dsl/internal/driver/catalog.h"
 
 namespace halyard::test {
 namespace {

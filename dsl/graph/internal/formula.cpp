@@ -1,8 +1,8 @@
 #include "dsl/graph/internal/formula.h"
 
-#include "dsl/internal/ieee.h"
-#include "dsl/internal/numbers.h"
-#include "dsl/internal/text.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "dsl/internal/codegen/ieee.h"
 #include "dsl/op.h"
 
 namespace halyard::graph::internal {
@@ -102,8 +102,8 @@ int Formula::add(const Value& value, const std::function<bool(const Node&)>& is_
   return static_cast<int>(terms_.size()) - 1;
 }
 
-Recipe Formula::recipe(const Shape& steps, int in_place) const {
-  Recipe recipe = with_schedules("halyard_formula", [terms = terms_, steps, in_place](Op& op) {
+CatalogEntry Formula::entry(const Shape& steps, int in_place) const {
+  CatalogEntry entry = with_schedules("halyard_formula", [terms = terms_, steps, in_place](Op& op) {
     const auto options = [&](DType dtype, int64_t step) -> TensorOptions {
       return {.type = dtype, .innermost = step == 1 ? Innermost::unit : Innermost::any};
     };
@@ -143,8 +143,8 @@ Recipe Formula::recipe(const Shape& steps, int in_place) const {
     }
     y(row, col) = values.back();
   });
-  recipe.name = kPointwiseName;
-  return recipe;
+  entry.name = kPointwiseName;
+  return entry;
 }
 
 std::string Formula::identity(const Shape& steps, int in_place) const {

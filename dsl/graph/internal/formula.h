@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dsl/graph/internal/node.h"
-#include "dsl/internal/catalog.h"
+#include "dsl/internal/driver/catalog.h"
 
 namespace halyard::graph::internal {
 
@@ -36,8 +36,8 @@ class Formula {
 
   // `steps` has the stride along a row of each tensor, with y's last. y may be the input
   // `in_place`.
-  Recipe recipe(const Shape& steps, int in_place) const;
-  // Equal for equal recipes.
+  CatalogEntry entry(const Shape& steps, int in_place) const;
+  // Equal for equal entries.
   std::string identity(const Shape& steps, int in_place) const;
 
  private:

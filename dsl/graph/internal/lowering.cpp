@@ -3,9 +3,9 @@
 #include <numeric>
 #include <ranges>
 
+#include "base/numbers.h"
+#include "base/text.h"
 #include "dsl/graph/internal/placement.h"
-#include "dsl/internal/numbers.h"
-#include "dsl/internal/text.h"
 
 namespace halyard::graph::internal {
 namespace {
@@ -244,7 +244,7 @@ class Lowerer {
       }
       if (const Pending& pending = pending_[s]; pending.formula) {
         step.op = pending.formula->identity(pending.steps, in_place);
-        step.recipe = pending.formula->recipe(pending.steps, in_place);
+        step.entry = pending.formula->entry(pending.steps, in_place);
       }
     }
   }

@@ -10,8 +10,8 @@ namespace halyard::graph::internal {
 struct Lowered {
   struct Step {
     size_t group;    // past the last for a copy to an output, if there is no group
-    std::string op;  // equal for equal recipes
-    Recipe recipe;
+    std::string op;  // equal for equal entries
+    CatalogEntry entry;
     std::vector<runtime::Operand> operands;
     std::vector<Argument> params;
     bool offloaded = false;

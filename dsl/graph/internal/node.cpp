@@ -3,8 +3,8 @@
 #include <atomic>
 #include <cstring>
 
-#include "dsl/internal/numbers.h"
-#include "dsl/internal/text.h"
+#include "base/numbers.h"
+#include "base/text.h"
 
 namespace halyard::graph::internal {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "dsl/internal/numbers.h"
-#include "dsl/internal/text.h"
+#include "base/numbers.h"
+#include "base/text.h"
 
 namespace halyard::graph::internal {
 namespace {

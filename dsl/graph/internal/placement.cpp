@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 
 namespace halyard::graph::internal {
 namespace {

@@ -2,8 +2,8 @@
 #include <bit>
 #include <ranges>
 
+#include "base/text.h"
 #include "dsl/internal/gpu/layout.h"
-#include "dsl/internal/text.h"
 #include "runtime/kernel.h"
 
 namespace halyard::internal::gpu {
@@ -19,18 +19,18 @@ std::vector<Place> own_loops(const Stage& stage) {
 }
 
 void check_blocks(const Nest& nest, const Stage& stage) {
-  const std::vector<Place> path = nest.path(stage);
+  const std::vector<Place> loops = nest.loops_around(stage);
   const auto is_blocks = [&](const Place& loop) {
     return nest.level(loop).kind == Level::Kind::blocks;
   };
-  const auto inside = std::ranges::find_if_not(path, is_blocks);
-  if (const auto late = std::find_if(inside, path.end(), is_blocks); late != path.end()) {
+  const auto inside = std::ranges::find_if_not(loops, is_blocks);
+  if (const auto late = std::find_if(inside, loops.end(), is_blocks); late != loops.end()) {
     fail("{} is over blocks, and inside {}, which is not: blocks go outermost", late->text(),
          inside->text());
   }
-  const Stage& leader = nest.stage(path.empty() ? stage.name : path[0].stage);
+  const Stage& leader = nest.stage(loops.empty() ? stage.name : loops[0].stage);
   for (const Place& loop : own_loops(leader)) {
-    if (is_blocks(loop) && std::ranges::count(path, loop) == 0)
+    if (is_blocks(loop) && std::ranges::count(loops, loop) == 0)
       fail("{} must be inside {}, since that is over blocks", stage.name, loop.text());
   }
   for (const Place& loop : own_loops(stage)) {
@@ -73,7 +73,7 @@ void check_threads(const Nest& nest, const Stage& stage) {
 
 // The whole block computes a shared stage, so that cannot use what only some threads have.
 void check_registers(const Nest& nest, const Stage& stage) {
-  std::vector<Place> around = nest.path(stage);
+  std::vector<Place> around = nest.loops_around(stage);
   around.resize(around.size() - stage.levels.size());
   const auto threads =
       std::ranges::find_if(around, [&](const Place& l) { return nest.level(l).is_threads(); });
@@ -163,14 +163,14 @@ std::string list_loops(const Layout& layout, const LaunchLayout& launch, bool th
   return fmt::format("{}", fmt::join(loops, ", "));
 }
 
-void check_fold(const Layout& layout, const LaunchLayout& launch, const Stage& stage) {
+void check_all_reduce(const Layout& layout, const LaunchLayout& launch, const Stage& stage) {
   const StageLayout& own = layout.of(stage);
   for (const Stage* other : launch.stages) {
     for (const LoopLayout& loop : layout.of(*other).loops) {
       if (!loop.is_threads() || std::has_single_bit<unsigned>(as_constant(loop.extent).value_or(1)))
         continue;
       fail("{} reduces across threads, so {} needs a power of two of them, not {}",
-           own.fold()->variable, loop.variable, size_text(loop.extent));
+           own.reduced_across()->variable, loop.variable, size_text(loop.extent));
     }
   }
   double accumulators = 1;
@@ -180,7 +180,7 @@ void check_fold(const Layout& layout, const LaunchLayout& launch, const Stage& s
     accumulators *= as_constant(loop.extent).value_or(INT32_MAX);
     if (accumulators <= kMaxRegisters) continue;
     fail("{} reduces across threads, so {} must be outside the reduction, or short and constant",
-         own.fold()->variable, loop.variable);
+         own.reduced_across()->variable, loop.variable);
   }
 }
 
@@ -200,7 +200,7 @@ void check_launch(const Layout& layout, const LaunchLayout& launch) {
   std::vector<std::string> shared;
   for (const Stage* stage : launch.stages) {
     const StageLayout& own = layout.of(*stage);
-    if (own.fold() != nullptr) check_fold(layout, launch, *stage);
+    if (own.reduced_across() != nullptr) check_all_reduce(layout, launch, *stage);
     if (!stage->at) continue;
     const std::string size =
         fmt::format("{} has {} values at {}", stage->name, own.size, stage->at->text());

@@ -1,7 +1,7 @@
 // Builds the statement that one GPU thread runs, in the order that it runs.
 #pragma once
 
-#include "dsl/internal/expressions.h"
+#include "dsl/internal/ir/expressions.h"
 
 namespace halyard::internal::gpu {
 

@@ -3,21 +3,13 @@
 #include <ranges>
 #include <utility>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "runtime/kernel.h"
 
 namespace halyard::internal::gpu {
 namespace {
 
 using Halide::cast;
-
-// For the loop at this depth and all inside it.
-Expr threads_from(const Nest& nest, const Stage& stage, size_t depth) {
-  if (depth == stage.levels.size()) return 1;
-  const Place loop = nest.canonical({stage.name, stage.levels[depth].name});
-  const Expr inside = threads_inside(nest, loop);
-  return nest.level(loop).is_threads() ? ir::simplify(nest.level(loop).extent * inside) : inside;
-}
 
 Expr product(const Index& factors) {
   Expr result = 1;
@@ -36,46 +28,6 @@ const Stage& leader_of(const Nest& nest, const Stage& stage) {
 
 }  // namespace
 
-Home home_of(const Stage& stage) {
-  if (stage.kind == Stage::Kind::store) return Home::output;
-  if (!stage.at) return Home::scratch;
-  const bool among_threads = std::ranges::any_of(
-      stage.levels, [](const Level& level) { return level.is_threads() && !level.reduces; });
-  const Memory memory = stage.memory.value_or(among_threads ? Memory::shared : Memory::registers);
-  return memory == Memory::shared ? Home::shared : Home::registers;
-}
-
-bool varies_for(const Nest& nest, const Stage& stage, const Place& loop) {
-  return !nest.is_inside(stage, loop) ||
-         (nest.level(nest.canonical(loop)).is_threads() && home_of(stage) == Home::shared);
-}
-
-Expr threads_inside(const Nest& nest, const Place& place) {
-  const Place loop = nest.canonical(place);
-  const Stage& stage = nest.stage(loop.stage);
-  const size_t next = nest.depth(loop) + 1;
-  Expr most = threads_from(nest, stage, next);
-  for (const Stage& other : nest.stages) {
-    if (other.with == loop) most = max(most, threads_from(nest, other, next));
-  }
-  for (const Stage* producer : nest.producers_at(loop)) {
-    if (home_of(*producer) == Home::registers) most = max(most, threads_from(nest, *producer, 0));
-  }
-  return ir::simplify(most);
-}
-
-Expr threads_to_come(const Nest& nest, const Stage& consumer) {
-  Expr most = 1;
-  for (const Stage& stage : nest.stages) {
-    const auto has = [&](auto test) { return std::ranges::any_of(stage.levels, test); };
-    if (!stage.at && nest.depends_on(consumer, stage) && !has([](const Level& l) {
-          return l.kind == Level::Kind::blocks || (l.is_threads() && !l.reduces);
-        }))
-      most = max(most, threads_from(nest, stage, 0));
-  }
-  return most;
-}
-
 size_t StageLayout::first_reduction() const {
   const auto starts = [](const LoopLayout& l) {
     return l.reduces || l.kind == Level::Kind::vectorized;
@@ -83,7 +35,7 @@ size_t StageLayout::first_reduction() const {
   return std::ranges::find_if(loops, starts) - loops.begin();
 }
 
-const LoopLayout* StageLayout::fold() const {
+const LoopLayout* StageLayout::reduced_across() const {
   const auto it =
       std::ranges::find_if(loops, [](const auto& l) { return l.reduces && l.is_threads(); });
   return it != loops.end() ? &*it : nullptr;
@@ -132,7 +84,7 @@ Layout::Layout(const Nest& nest) : nest(nest), scratch_bytes(cast<int64_t>(0)) {
 
 ir::Scope<ir::Interval> Layout::varying_loops(const Stage& stage, const Stage& consumer) const {
   ir::Scope<ir::Interval> varying;
-  for (const Place& place : nest.path(consumer)) {
+  for (const Place& place : nest.loops_around(consumer)) {
     const LoopLayout& loop = stages_.at(place.stage).loops[nest.depth(place)];
     if (varies_for(nest, stage, place)) varying.push(loop.variable, {0, loop.extent - 1});
   }
@@ -373,7 +325,7 @@ void Layout::add_launch(const Stage& leader) {
     if (of(stage).home == Home::shared)
       launch.team = max(launch.team, threads_from(nest, stage, 0));
     // A shuffle takes a whole warp.
-    if (of(stage).fold() != nullptr) launch.threads = kWarp;
+    if (of(stage).reduced_across() != nullptr) launch.threads = kWarp;
   }
   launch.team = ir::simplify(launch.team);
   launch.threads = ir::is_const_one(launch.threads)
@@ -390,11 +342,11 @@ void Layout::add_launch(const Stage& leader) {
   for (const Stage* stage : launch.stages) {
     StageLayout& layout = stages_[stage->name];
     if (layout.home == Home::shared) layout.offset = reserve(*stage, layout.size);
-    if (layout.fold() == nullptr) continue;
+    if (layout.reduced_across() == nullptr) continue;
     if (nest.target.backend != Backend::cuda) {
-      layout.fold_offset = reserve(*stage, launch.most_threads);
-    } else if (constant_bound(layout.fold()->extent) > kWarp) {
-      layout.fold_offset = reserve(*stage, launch.most_threads / kWarp);
+      layout.exchange_offset = reserve(*stage, launch.most_threads);
+    } else if (constant_bound(layout.reduced_across()->extent) > kWarp) {
+      layout.exchange_offset = reserve(*stage, launch.most_threads / kWarp);
     }
   }
   launches.push_back(std::move(launch));

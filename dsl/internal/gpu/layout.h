@@ -5,8 +5,9 @@
 // So a barrier or a shuffle may go anywhere.
 #pragma once
 
-#include "dsl/internal/gpu/sizes.h"
-#include "dsl/internal/nest.h"
+#include "dsl/internal/ir/nest.h"
+#include "dsl/internal/ir/sizes.h"
+#include "dsl/internal/ir/threads.h"
 
 namespace halyard::internal::gpu {
 
@@ -14,23 +15,6 @@ using Bindings = std::map<std::string, Expr>;
 
 // How many values of one stage a thread may keep.
 constexpr int kMaxRegisters = 256;
-
-enum class Home : uint8_t {
-  registers,  // each thread computes its own copy
-  shared,     // the block computes one, for all of its threads
-  scratch,    // in the workspace, by a launch of its own
-  output,
-};
-
-Home home_of(const Stage& stage);
-
-// Whether a stage's region covers all the iterations of a loop, rather than one.
-bool varies_for(const Nest& nest, const Stage& stage, const Place& loop);
-
-// How many threads one iteration of a loop needs.
-Expr threads_inside(const Nest& nest, const Place& loop);
-// The most that any of a stage's producers reduces across, of those that are yet to be placed.
-Expr threads_to_come(const Nest& nest, const Stage& consumer);
 
 struct LoopLayout {
   std::string variable;  // the same in the stages that share the loop
@@ -55,13 +39,13 @@ struct StageLayout {
   bool covers_reads = true;  // its region has all that its consumers would read past their edges
   int64_t size = 0;          // in registers or shared memory: the most values
   // Into the workspace or the block's shared memory, in bytes.
-  Expr offset, fold_offset;
+  Expr offset, exchange_offset;
 
   // The depth of the outermost reduction loop. After rfactor there may be none: then that of the
   // body.
   size_t first_reduction() const;
   // The reduction loop that is shared among threads, if any.
-  const LoopLayout* fold() const;
+  const LoopLayout* reduced_across() const;
 };
 
 struct LaunchLayout {

@@ -2,9 +2,8 @@
 
 #include <sstream>
 
+#include "base/text.h"
 #include "dsl/internal/gpu/thread.h"
-#include "dsl/internal/passes.h"
-#include "dsl/internal/text.h"
 #include "runtime/kernel.h"
 
 namespace halyard::internal::gpu {

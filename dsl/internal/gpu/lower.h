@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dsl/internal/nest.h"
+#include "dsl/internal/ir/nest.h"
 
 namespace halyard::internal::gpu {
 

@@ -2,9 +2,8 @@
 
 #include <numeric>
 
+#include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
-#include "dsl/internal/passes.h"
-#include "dsl/internal/text.h"
 #include "runtime/kernel.h"
 
 namespace halyard::internal::gpu {
@@ -65,7 +64,8 @@ Expr to_words(const Index& elements) {
   for (size_t i = 0; i < elements.size(); i += bits == 16 ? 2 : 1) {
     const Expr own =
         elements[i].type().is_uint() ? elements[i] : reinterpret(Halide::UInt(bits), elements[i]);
-    words.push_back(bits == 16 ? pack(own, cast<uint16_t>(elements[i + 1])) : cast<uint32_t>(own));
+    words.push_back(bits == 16 ? join_halves(own, cast<uint16_t>(elements[i + 1]))
+                               : cast<uint32_t>(own));
     if (bits == 64) words.push_back(cast<uint32_t>(own >> 32));
   }
   return ir::Shuffle::make_concat(words);
@@ -74,7 +74,7 @@ Expr to_words(const Index& elements) {
 Expr from_words(Halide::Type type, const Expr& words, int element) {
   const auto word = [&](int i) { return ir::Shuffle::make_extract_element(words, i); };
   if (type.bits() == 32) return reinterpret(type, word(element));
-  if (type.bits() == 16) return cast(type, unpack(word(element / 2), element % 2));
+  if (type.bits() == 16) return cast(type, half_of(word(element / 2), element % 2));
   return reinterpret(
       type, cast<uint64_t>(word(2 * element)) | (cast<uint64_t>(word((2 * element) + 1)) << 32));
 }

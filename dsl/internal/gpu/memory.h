@@ -3,7 +3,7 @@
 // that condition at each launch.
 #pragma once
 
-#include "dsl/internal/buffers.h"
+#include "dsl/internal/codegen/buffers.h"
 #include "dsl/internal/gpu/code.h"
 #include "dsl/internal/gpu/layout.h"
 #include "dsl/internal/gpu/source.h"

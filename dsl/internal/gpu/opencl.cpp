@@ -1,8 +1,8 @@
 #include <bit>
 
+#include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "dsl/internal/gpu/source.h"
-#include "dsl/internal/text.h"
 
 namespace halyard::internal::gpu {
 namespace {
@@ -29,15 +29,15 @@ Expr to_opencl(const Expr& e) {
   if (const auto* constant = e.as<ir::FloatImm>(); constant != nullptr && e.type().bits() == 64)
     return ir::Reinterpret::make(e.type(), Expr(std::bit_cast<uint64_t>(constant->value)));
   if (const ir::Call* op = as_call(e, kWiden)) {
-    const Expr bits = unpack(op->args[0], as_constant(op->args[1]).value_or(0));
+    const Expr bits = half_of(op->args[0], as_constant(op->args[1]).value_or(0));
     return op->name == kWiden + "f16" ? call(e.type(), "widen_f16", {bits})
                                       : Halide::reinterpret<float>(cast<uint32_t>(bits) << 16);
   }
   if (const ir::Call* op = as_multiply_add(e)) return call(e.type(), "fma", op->args);
-  if (const ir::Call* op = as_call(e, kPack)) {
+  if (const ir::Call* op = as_call(e, kNarrowPair)) {
     const auto half = [&](int i) {
       return cast<uint32_t>(
-          call(Halide::UInt(16), kNarrow + op->name.substr(kPack.size()), {op->args[i]}));
+          call(Halide::UInt(16), kNarrow + op->name.substr(kNarrowPair.size()), {op->args[i]}));
     };
     return half(0) | (half(1) << 16);
   }

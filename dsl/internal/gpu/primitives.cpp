@@ -1,8 +1,8 @@
 #include "dsl/internal/gpu/primitives.h"
 
+#include "base/text.h"
+#include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/gpu/code.h"
-#include "dsl/internal/numerics.h"
-#include "dsl/internal/text.h"
 
 namespace halyard::internal::gpu {
 namespace {
@@ -31,7 +31,7 @@ Expr block_index() { return loop_variable("grid" + ir::gpu_block_name(0)); }
 
 Expr thread_index() { return loop_variable("grid" + ir::gpu_thread_name(0)); }
 
-Expr unpack(const Expr& word, int half) { return cast<uint16_t>(half == 0 ? word : word >> 16); }
+Expr half_of(const Expr& word, int half) { return cast<uint16_t>(half == 0 ? word : word >> 16); }
 
 Expr widen(DType dtype, const Expr& stored) {
   if (bytes_of(dtype) > 2) return stored;
@@ -50,18 +50,19 @@ Expr narrow(DType dtype, const Expr& value) {
   if (bytes_of(dtype) > 2) return cast(storage_type(dtype), value);
   // What is in that type already is copied, bit for bit.
   if (const ir::Call* widened = as_call(value, kWiden + name_of(dtype)))
-    return unpack(widened->args[0], as_constant(widened->args[1]).value_or(0));
+    return half_of(widened->args[0], as_constant(widened->args[1]).value_or(0));
   return call(Halide::UInt(16), kNarrow + name_of(dtype), {cast<float>(value)});
 }
 
-Expr pack(const Expr& low, const Expr& high) {
+Expr join_halves(const Expr& low, const Expr& high) {
   const auto* half = low.as<ir::Cast>();
   if (half != nullptr && half->value.type() == Halide::UInt(32) &&
-      ir::graph_equal(high, unpack(half->value, 1)))
+      ir::graph_equal(high, half_of(half->value, 1)))
     return half->value;
   const ir::Call *a = as_call(low, kNarrow), *b = as_call(high, kNarrow);
   if (a == nullptr || b == nullptr) return cast<uint32_t>(low) | (cast<uint32_t>(high) << 16);
-  return call(Halide::UInt(32), kPack + a->name.substr(kNarrow.size()), {a->args[0], b->args[0]});
+  return call(Halide::UInt(32), kNarrowPair + a->name.substr(kNarrow.size()),
+              {a->args[0], b->args[0]});
 }
 
 Expr shuffle(const Expr& value, int mask) {

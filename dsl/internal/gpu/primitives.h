@@ -1,7 +1,7 @@
 // What a thread's statement may use, beside Halide's own IR.
 #pragma once
 
-#include "dsl/internal/expressions.h"
+#include "dsl/internal/ir/expressions.h"
 
 namespace halyard::internal::gpu {
 
@@ -11,8 +11,8 @@ Expr thread_index();
 Expr widen(DType dtype, const Expr& stored);
 Expr narrow(DType dtype, const Expr& value);
 // Two 16-bit elements as one word, and rounded by one instruction if they are yet to be.
-Expr pack(const Expr& low, const Expr& high);
-Expr unpack(const Expr& word, int half);
+Expr join_halves(const Expr& low, const Expr& high);
+Expr half_of(const Expr& word, int half);
 
 // The value of the lane whose number differs from this one's by `mask`. For CUDA.
 Expr shuffle(const Expr& value, int mask);
@@ -23,7 +23,7 @@ ir::Stmt store_shared(const Expr& offset, const Expr& index, const Expr& value);
 
 // For the back ends. The above are calls of these names, the first three with a type's name after.
 inline const std::string kWiden = "halyard_widen_";  // (word, half)
-inline const std::string kNarrow = "halyard_narrow_", kPack = "halyard_pack_";
+inline const std::string kNarrow = "halyard_narrow_", kNarrowPair = "halyard_two_";
 inline const std::string kShuffle = "halyard_shuffle", kSharedBase = "halyard_shared_base";
 inline const std::string kShared = "shared_memory";
 

@@ -2,10 +2,10 @@
 // until the PTX is text.
 #include <sstream>
 
+#include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
-#include "dsl/internal/gpu/sizes.h"
 #include "dsl/internal/gpu/source.h"
-#include "dsl/internal/text.h"
+#include "dsl/internal/ir/sizes.h"
 
 namespace halyard::internal::gpu {
 namespace {
@@ -18,8 +18,8 @@ const std::string kMultiplyWide = "halyard_multiply_wide", kCompare = "halyard_c
 // {0} is the result, and the arguments follow.
 const std::map<std::string, std::string>& instructions() {
   static const std::map<std::string, std::string> kInstructions = {
-      {kPack + "f16", "cvt.rn.f16x2.f32 {0}, {2}, {1};"},
-      {kPack + "bf16", "cvt.rn.bf16x2.f32 {0}, {2}, {1};"},
+      {kNarrowPair + "f16", "cvt.rn.f16x2.f32 {0}, {2}, {1};"},
+      {kNarrowPair + "bf16", "cvt.rn.bf16x2.f32 {0}, {2}, {1};"},
       // LLVM would widen a row early and keep it so, in twice the registers.
       {kWiden + "bf16_0", "shl.b32 {0}, {1}, 16;"},
       {kWiden + "bf16_1", "and.b32 {0}, {1}, 0xffff0000;"},
@@ -105,7 +105,7 @@ Expr to_ptx(const Expr& e) {
     return call(op->type, fmt::format("{}_{}", op->name, as_constant(a[1]).value_or(0)), {a[0]});
   if (op->name.starts_with(kNarrow))
     return cast<uint16_t>(
-        call(Halide::UInt(32), kPack + op->name.substr(kNarrow.size()), {a[0], a[0]}));
+        call(Halide::UInt(32), kNarrowPair + op->name.substr(kNarrow.size()), {a[0], a[0]}));
   if (op->name != kShuffle) return e;
   return ir::Call::make(op->type, "llvm.nvvm.shfl.sync.bfly.i32", {-1, a[0], a[1], kWarp - 1},
                         ir::Call::Extern);

@@ -1,8 +1,8 @@
 #include "dsl/internal/gpu/source.h"
 
+#include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
-#include "dsl/internal/gpu/sizes.h"
-#include "dsl/internal/text.h"
+#include "dsl/internal/ir/sizes.h"
 
 namespace halyard::internal::gpu {
 namespace {

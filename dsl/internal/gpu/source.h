@@ -1,8 +1,8 @@
 // From the statement that a thread runs to PTX or OpenCL C, through Halide's code generators.
 #pragma once
 
-#include "dsl/internal/expressions.h"
-#include "dsl/internal/target.h"
+#include "dsl/internal/ir/expressions.h"
+#include "dsl/internal/ir/target.h"
 
 namespace halyard::internal::gpu {
 

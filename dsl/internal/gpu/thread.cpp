@@ -2,11 +2,11 @@
 
 #include <span>
 
-#include "dsl/internal/gpu/fold.h"
+#include "base/text.h"
+#include "dsl/internal/codegen/numerics.h"
+#include "dsl/internal/gpu/all_reduce.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "dsl/internal/gpu/values.h"
-#include "dsl/internal/numerics.h"
-#include "dsl/internal/text.h"
 
 namespace halyard::internal::gpu {
 namespace {
@@ -15,21 +15,21 @@ namespace {
 constexpr int kMostLongSums = 8;
 
 // How much an entry assumes.
-enum class Path : uint8_t {
+enum class Assumes : uint8_t {
   resident,  // as wide, and gpu_spread() needs one round: what is loaded can stay in registers
   wide,      // vectors are whole and aligned
-  general,
+  nothing,
 };
 
 class Thread {
  public:
   Thread(const Layout& layout, const LaunchLayout& launch, const Buffers& buffers, Entry& entry,
-         Path path)
+         Assumes assumes)
       : layout_(layout),
         nest_(layout.nest),
         launch_(launch),
-        path_(path),
-        memory_(layout, buffers, code_, entry, path != Path::general),
+        assumes_(assumes),
+        memory_(layout, buffers, code_, entry, assumes != Assumes::nothing),
         values_(layout, code_, memory_) {
     Cursor at = whole_block({});
     Expr rest = block_index();
@@ -61,7 +61,7 @@ class Thread {
   }
 
   bool is_single_round(const LoopLayout& loop) const {
-    return path_ == Path::resident && loop.spread && loop.kind == Level::Kind::serial;
+    return assumes_ == Assumes::resident && loop.spread && loop.kind == Level::Kind::serial;
   }
 
   void enter_threads(const LoopLayout& loop, Cursor& at) {
@@ -94,8 +94,8 @@ class Thread {
       if (!once && shared_writes_ > before) code_.barrier();
     };
     if (once) return iteration(0);
-    // The general path is kept short.
-    if (loop.kind != Level::Kind::unrolled || (loop.spread && path_ == Path::general)) {
+    // The general entry is kept short.
+    if (loop.kind != Level::Kind::unrolled || (loop.spread && assumes_ == Assumes::nothing)) {
       return code_.loop(max(loop.extent, 1), [&](const Expr& i) {
         at.active.push_back(loop.extent > 0);
         iteration(i);
@@ -281,7 +281,7 @@ class Thread {
     if (stage.is_long_sum() && count <= kMostLongSums) begin_long_sum(stage, count);
   }
 
-  // As in sum_in_blocks(), but a block is one iteration, since a counter would take a register.
+  // As in compensate_sums(), but a block is one iteration, since a counter would take a register.
 
   struct LongSum {
     std::string high;
@@ -326,10 +326,10 @@ class Thread {
       Index sums;
       for (const Point& point : points) {
         std::ranges::copy(load_sums(stage, array.mapped(), point), std::back_inserter(sums));
-        if (own.fold() == nullptr) continue;
-        if (own.fold_offset.defined() && sums.size() > 1) code_.barrier();
-        sums.back() = fold(code_, layout_, stage, sums.back());
-        if (own.fold_offset.defined()) ++shared_writes_;
+        if (own.reduced_across() == nullptr) continue;
+        if (own.exchange_offset.defined() && sums.size() > 1) code_.barrier();
+        sums.back() = all_reduce(code_, layout_, stage, sums.back());
+        if (own.exchange_offset.defined()) ++shared_writes_;
       }
       values_.write(stage, points, sums);
     });
@@ -338,7 +338,7 @@ class Thread {
   const Layout& layout_;
   const Nest& nest_;
   const LaunchLayout& launch_;
-  Path path_;
+  Assumes assumes_;
   Code code_;
   GlobalMemory memory_;
   Values values_;
@@ -357,21 +357,22 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     });
   };
   std::vector<Entry> entries;
-  const auto add = [&](Path path, const char* suffix) {
+  const auto add = [&](Assumes assumes, const char* suffix) {
     Entry& entry = entries.emplace_back();
     entry.name = fmt::format("{}_{}_{}_{}", layout.nest.definition->interface.name,
                              &launch - layout.launches.data(), launch.leader->name, suffix);
     std::ranges::replace(entry.name, '.', '_');
-    entry.fastest = entries.size() == 1 && path != Path::general;
+    entry.fastest = entries.size() == 1 && assumes != Assumes::nothing;
     entry.most_threads = launch.most_threads;
     entry.shared_bytes = launch.shared_bytes;
-    const Thread thread(layout, launch, buffers, entry, path);
+    const Thread thread(layout, launch, buffers, entry, assumes);
     hoist_scalars(entry);
   };
-  if (any_loop([](const LoopLayout& loop) { return loop.spread; })) add(Path::resident, "resident");
+  if (any_loop([](const LoopLayout& loop) { return loop.spread; }))
+    add(Assumes::resident, "resident");
   if (any_loop([](const LoopLayout& loop) { return loop.kind == Level::Kind::vectorized; }))
-    add(Path::wide, "wide");
-  add(Path::general, "general");
+    add(Assumes::wide, "wide");
+  add(Assumes::nothing, "general");
   return entries;
 }
 

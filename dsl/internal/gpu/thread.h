@@ -1,7 +1,7 @@
 // The program of one thread of a launch.
 #pragma once
 
-#include "dsl/internal/buffers.h"
+#include "dsl/internal/codegen/buffers.h"
 #include "dsl/internal/gpu/layout.h"
 #include "dsl/internal/gpu/source.h"
 

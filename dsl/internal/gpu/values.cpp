@@ -1,8 +1,8 @@
 #include "dsl/internal/gpu/values.h"
 
+#include "base/text.h"
+#include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/gpu/primitives.h"
-#include "dsl/internal/numerics.h"
-#include "dsl/internal/text.h"
 
 namespace halyard::internal::gpu {
 namespace {
@@ -130,7 +130,7 @@ Expr Values::trip_count(const Stage& stage, size_t depth, const Cursor& at) {
   const StageLayout& own = layout_.of(stage);
   std::set<std::string>
       alike;  // the loops so far that all of the block's threads are at one place in
-  for (const Place& place : layout_.nest.path(stage)) {
+  for (const Place& place : layout_.nest.loops_around(stage)) {
     if (at.loops.contains(place.text()) && !layout_.nest.level(place).is_threads())
       alike.insert(place.text());
   }

@@ -1,5 +1,5 @@
 // `halyard bench`.
-#include "dsl/internal/outputs.h"
+#include "base/outputs.h"
 #include "generators/internal/bench/report.h"
 #include "generators/internal/commands.h"
 

@@ -1,5 +1,5 @@
 // Measures a machine's ceilings, with operators that do nothing but move bytes or multiply.
-#include "dsl/internal/catalog.h"
+#include "dsl/internal/driver/catalog.h"
 #include "dsl/math.h"
 #include "dsl/op.h"
 #include "dsl/schedule.h"
@@ -20,7 +20,7 @@ void share_columns(Schedule& s, const Name& stage, const Name& columns) {
 }
 
 // Reads and writes. In place, a line is fetched only once for both.
-Recipe moving(bool in_place) {
+CatalogEntry moving(bool in_place) {
   const auto algorithm = [=](Op& op) {
     auto x = in_place ? op.inout("x", "[R, N]") : op.input("x", "[R, N]");
     auto y = in_place ? x : op.output("y", "[R, N]");
@@ -36,7 +36,7 @@ Recipe moving(bool in_place) {
   return {"moving", algorithm, on_cpu, [](Schedule& s) { share_columns(s, "moved", "moved.col"); }};
 }
 
-Recipe reading() {
+CatalogEntry reading() {
   const auto algorithm = [](Op& op) {
     auto x = op.input("x", fmt::format("[R, {}, K, N]", kStreams));
     auto y = op.output("y", "[R]");
@@ -63,7 +63,7 @@ Recipe reading() {
 
 // Many times the same tile of a product, which stays in registers. Its operands stay in the nearest
 // cache.
-Recipe multiplying(int rows, int cols) {
+CatalogEntry multiplying(int rows, int cols) {
   const auto algorithm = [=](Op& op) {
     op.param("tiles", required);
     auto x = op.input("x", fmt::format("[K, {}]", kOperands));
@@ -91,7 +91,7 @@ Recipe multiplying(int rows, int cols) {
 }
 
 // Calls for each second. A ceiling is the best that was seen.
-double rate(const Recipe& probe, const std::vector<int64_t>& shape, const Machine& machine,
+double rate(const CatalogEntry& probe, const std::vector<int64_t>& shape, const Machine& machine,
             const std::map<std::string, Setting>& params = {}) {
   Row row{};
   row.problem = make_problem(probe.interface(), {{"x", {f32, shape}}}, params);

@@ -1,7 +1,7 @@
 // `halyard check`, and the rows that `bench` and `tune` take from a manifest.
 #include <fnmatch.h>
 
-#include "dsl/internal/outputs.h"
+#include "base/outputs.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/manifest/rows.h"
 

@@ -3,9 +3,9 @@
 
 #include <optional>
 
+#include "base/files.h"
+#include "base/text.h"
 #include "dsl/dtype.h"
-#include "dsl/internal/files.h"
-#include "dsl/internal/text.h"
 #include "generators/internal/manifest/expression.h"
 
 namespace halyard::internal {

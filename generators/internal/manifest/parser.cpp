@@ -1,7 +1,7 @@
 // Parses an expression. Each function is a level of Python's grammar, from the loosest down.
 #include <charconv>
 
-#include "dsl/internal/scanner.h"
+#include "base/scanner.h"
 #include "generators/internal/manifest/expression.h"
 
 namespace halyard::internal {

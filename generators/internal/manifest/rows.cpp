@@ -3,8 +3,8 @@
 #include <bit>
 #include <cmath>
 
-#include "dsl/internal/catalog.h"
-#include "dsl/internal/packing.h"
+#include "dsl/internal/driver/arguments.h"
+#include "dsl/internal/driver/catalog.h"
 #include "generators/internal/manifest/shapes.h"
 
 namespace halyard::internal {
@@ -20,7 +20,7 @@ std::vector<int64_t> params_struct(const Interface& op,
     if (!setting.empty()) arguments.emplace_back(name, setting);
   }
   try {
-    return pack(op, arguments).params;
+    return flatten(op, arguments).params;
   } catch (const Error& e) {
     throw Error(e.what() + op.name.size() + 2);  // our callers name the entry
   }

@@ -1,7 +1,7 @@
 // A manifest's entries, held against the operators and made into calls of them.
 #pragma once
 
-#include "dsl/internal/interface.h"
+#include "dsl/internal/ir/interface.h"
 #include "dsl/roofline.h"
 #include "generators/internal/manifest/manifest.h"
 #include "generators/internal/measure/problem.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 
 namespace halyard::internal {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "dsl/internal/process.h"
+#include "base/process.h"
 
 namespace halyard::internal {
 

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <random>
 
-#include "dsl/internal/numbers.h"
-#include "dsl/internal/text.h"
+#include "base/numbers.h"
+#include "base/text.h"
 
 namespace halyard::internal {
 namespace {

@@ -1,6 +1,6 @@
 #include "generators/internal/measure/problem.h"
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 
 namespace halyard::internal {
 

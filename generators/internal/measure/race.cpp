@@ -7,8 +7,8 @@
 #include <pmmintrin.h>
 #endif
 
-#include "dsl/internal/process.h"
-#include "dsl/internal/text.h"
+#include "base/process.h"
+#include "base/text.h"
 #include "generators/internal/measure/child.h"
 #include "generators/internal/measure/data.h"
 

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/measure/data.h"
 #include "runtime/resources.h"
 

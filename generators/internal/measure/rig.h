@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "dsl/internal/kernel_file.h"
+#include "base/kernel_file.h"
 #include "generators/internal/device.h"
 #include "generators/internal/measure/problem.h"
 #include "runtime/library.h"

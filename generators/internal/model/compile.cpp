@@ -1,7 +1,7 @@
 // `halyard compile`, and the same from C++.
 #include <ranges>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/manifest/rows.h"
 #include "generators/internal/model/explain.h"
@@ -43,7 +43,7 @@ std::string build(const Cut& cut, const ArchiveOptions& options, const std::stri
   archive.add_driver(backend);
   for (ModelTables::Operator& op : model.ops) {
     for (const runtime::Key key : op.keys)
-      archive.add(op.library, op.recipe, variant_of(op.library.interface, key), backend);
+      archive.add(op.library, op.entry, variant_of(op.library.interface, key), backend);
   }
   const Weights weights(model.lowered);
   const LibraryText text = write_model_api(options.name, model, weights.file(), vendor);
@@ -141,7 +141,7 @@ std::vector<Row> find_rows(const ModelFlags& flags, Backend backend) {
   const graph::internal::ModelTables model(partition.cut(), backend, "");
   std::vector<Row> rows;
   for (const auto& step : model.steps) {
-    const std::string& op = model.ops[step.op].recipe.name;
+    const std::string& op = model.ops[step.op].entry.name;
     const auto is_same = [&](const Row& row) {
       return row.op == op && row.problem.params == step.problem.params &&
              row.problem.tensors == step.problem.tensors;

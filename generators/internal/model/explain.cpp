@@ -3,8 +3,8 @@
 #include <list>
 #include <ranges>
 
-#include "dsl/internal/log.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/schedule/log.h"
 
 namespace halyard::graph::internal {
 namespace {
@@ -45,13 +45,13 @@ std::string scratch_text(const std::optional<size_t>& bytes) {
 std::string path_text(const ModelTables& model, size_t group, const Target& target) {
   const auto& steps = model.lowered.steps;
   const auto last = std::ranges::find(steps.rbegin(), steps.rend(), group, &Lowered::Step::group);
-  if (last == steps.rend() || last->offloaded || last->recipe.name == kPointwiseName) return "";
+  if (last == steps.rend() || last->offloaded || last->entry.name == kPointwiseName) return "";
   const ModelTables::Step& step = model.steps[steps.rend() - last - 1];
   const Interface& op = model.ops[step.op].library.interface;
   const int paths = index_of(op.selectors, kPathName);
   if (paths < 0) return "";
   const Variant variant =
-      last->recipe.scheduled(variant_of(op, step.key), target)->definition().variant;
+      last->entry.scheduled(variant_of(op, step.key), target)->definition().variant;
   return ", path " +
          (variant.falls_back ? op.selectors[paths].values.back() : variant.settings.at(kPathName));
 }

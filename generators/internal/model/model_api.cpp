@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 
 namespace halyard::graph::internal {
 namespace {

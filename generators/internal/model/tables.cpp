@@ -1,8 +1,8 @@
 #include "generators/internal/model/tables.h"
 
-#include "dsl/internal/log.h"
-#include "dsl/internal/packing.h"
-#include "dsl/internal/text.h"
+#include "base/text.h"
+#include "dsl/internal/driver/arguments.h"
+#include "dsl/internal/schedule/log.h"
 
 namespace halyard::graph::internal {
 namespace {
@@ -26,7 +26,7 @@ bool has_constant_weight(const Lowered& lowered, const Lowered::Step& step,
 }
 
 bool schedule_packs(const ModelTables::Operator& op, runtime::Key key) {
-  const auto log = op.recipe.scheduled(variant_of(op.library.interface, key), host_target());
+  const auto log = op.entry.scheduled(variant_of(op.library.interface, key), host_target());
   return std::ranges::any_of(log->nest().stages, &Stage::prepacked);
 }
 
@@ -38,14 +38,14 @@ ModelTables::ModelTables(const Cut& cut, Backend backend, const std::string& ven
   std::map<std::pair<size_t, runtime::Key>, bool> packs;
   for (const Lowered::Step& step : lowered.steps) {
     const auto [entry, fresh] = indices.emplace(step.op, ops.size());
-    if (fresh) ops.push_back({step.recipe, {step.recipe.interface(), {}, {}, {}}});
+    if (fresh) ops.push_back({step.entry, {step.entry.interface(), {}, {}, {}}});
     Operator& op = ops[entry->second];
     const std::string title = step.group < cut.groups.size() ? cut.title(cut.groups[step.group])
                                                              : "the copy to an output";
-    if (op.recipe.backend_for(backend) != backend)
-      fail("{}: {} runs only on the host", title, op.recipe.name);
+    if (op.entry.backend_for(backend) != backend)
+      fail("{}: {} runs only on the host", title, op.entry.name);
 
-    std::vector<int64_t> params = pack(op.library.interface, step.params).params;
+    std::vector<int64_t> params = flatten(op.library.interface, step.params).params;
     Problem problem{form_of(op.library.interface.forms, params.data()), {}, params};
     problem.tensors.resize(problem.signature.tensors.count);
     for (const runtime::Operand& o : step.operands)

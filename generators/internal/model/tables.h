@@ -9,7 +9,7 @@ namespace halyard::graph::internal {
 
 struct ModelTables {
   struct Operator {
-    Recipe recipe;
+    CatalogEntry entry;
     LibraryOperator library;
     std::set<runtime::Key> keys = {};  // of the kernels that it needs
   };

@@ -1,6 +1,6 @@
 #include "generators/internal/model/weights.h"
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "runtime/model/checksum.h"
 
 namespace halyard::graph::internal {

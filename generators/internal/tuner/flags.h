@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "dsl/internal/process.h"
+#include "base/process.h"
 #include "generators/internal/tuner/tuner.h"
 
 namespace halyard::internal {

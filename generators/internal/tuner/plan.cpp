@@ -1,9 +1,9 @@
 // A directory of compiled candidates, with plan.json to say what they are. It holds code and the
 // runtime's tables, so it serves only the build of Halyard that wrote it.
-#include "dsl/internal/cache.h"
-#include "dsl/internal/embedded.h"
-#include "dsl/internal/outputs.h"
-#include "dsl/internal/text.h"
+#include "base/cache.h"
+#include "base/embedded.h"
+#include "base/outputs.h"
+#include "base/text.h"
 #include "generators/internal/measure/child.h"
 #include "generators/internal/tuner/subject.h"
 

@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
-#include "dsl/internal/outputs.h"
-#include "dsl/internal/text.h"
+#include "base/outputs.h"
+#include "base/text.h"
 #include "generators/internal/measure/child.h"
 
 namespace halyard::internal {

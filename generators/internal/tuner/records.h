@@ -3,7 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "dsl/internal/files.h"
+#include "base/files.h"
 #include "generators/internal/tuner/search.h"
 
 namespace halyard::internal {

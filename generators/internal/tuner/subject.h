@@ -1,7 +1,7 @@
 // What the tuner needs of one workload. None of it takes Halide, so it can go to another machine.
 #pragma once
 
-#include "dsl/internal/process.h"
+#include "base/process.h"
 #include "generators/internal/measure/rig.h"
 #include "generators/internal/tuner/records.h"
 

@@ -1,7 +1,7 @@
 // The tuning of one subject, from its first trial to its verdict.
 #pragma once
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/tuner/tuner.h"
 
 namespace halyard::internal {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "dsl/internal/text.h"
+#include "base/text.h"
 #include "generators/internal/measure/race.h"
 #include "generators/internal/tuner/trials.h"
 

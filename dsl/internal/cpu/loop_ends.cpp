@@ -1,0 +1,203 @@
+#include "dsl/internal/cpu/loop_ends.h"
+
+#include <deque>
+
+#include "base/text.h"
+
+namespace halyard::internal {
+namespace {
+
+const std::string kMark = "halyard_limit_", kLoadMark = "halyard_load_";
+
+// Takes the loops and reads out of an expression.
+class Arguments : public ir::IRGraphMutator {
+ public:
+  using IRGraphMutator::mutate;
+  Expr mutate(const Expr& e) override {
+    if (as_loop(e).empty() && !as_read(e)) return IRGraphMutator::mutate(e);
+    const auto known =
+        std::ranges::find_if(found, [&](const Expr& other) { return ir::graph_equal(e, other); });
+    const auto position = known - found.begin();
+    if (known == found.end()) found.push_back(e);
+    return state_variable(e.type(), position);
+  }
+
+  Index found;
+};
+
+// Moves each end out of the loops that it does not depend on. Halide does not, if its arguments
+// have anything in common.
+class Hoist : public ir::IRMutator {
+ public:
+  using IRMutator::mutate;
+  Expr mutate(const Expr& e) override {
+    if (!e.defined() || !has_node(e, LoopEnds::is_end)) return e;
+    return rewrite(ir::substitute_in_all_lets(e), [&](const Expr& node) {
+      if (!LoopEnds::is_end(node)) return node;
+      auto outermost = loops_.end();
+      while (outermost != loops_.begin() && !ir::expr_uses_vars(node, outermost[-1].names))
+        --outermost;
+      if (outermost == loops_.end()) return node;
+      auto& ends = outermost->ends;
+      auto known = std::ranges::find_if(
+          ends, [&](const auto& end) { return ir::graph_equal(end.second, node); });
+      if (known == ends.end()) known = ends.insert(known, {ir::unique_name("limit"), node});
+      return ir::Variable::make(node.type(), known->first);
+    });
+  }
+
+ private:
+  using IRMutator::visit;
+
+  ir::Stmt visit(const ir::LetStmt* op) override {
+    if (!loops_.empty()) loops_.back().names.push(op->name);
+    return IRMutator::visit(op);
+  }
+
+  ir::Stmt visit(const ir::For* op) override {
+    const Expr min = mutate(op->min), extent = mutate(op->extent);
+    loops_.emplace_back().names.push(op->name);
+    ir::Stmt loop = ir::For::make(op->name, min, extent, op->for_type, op->partition_policy,
+                                  op->device_api, mutate(op->body));
+    for (const auto& [name, end] : loops_.back().ends) loop = ir::LetStmt::make(name, end, loop);
+    loops_.pop_back();
+    return loop;
+  }
+
+  struct Loop {
+    ir::Scope<> names;  // that are defined in it
+    std::vector<std::pair<std::string, Expr>> ends;
+  };
+  std::deque<Loop> loops_;
+};
+
+class Reveal : public ir::IRMutator {
+ public:
+  explicit Reveal(Index ends) : ends_(std::move(ends)) {}
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const ir::Call* op) override {
+    Expr e = IRMutator::visit(op);
+    if (op->name.starts_with(kLoadMark)) {
+      const Index& a = e.as<ir::Call>()->args;
+      return either(a[2],
+                    ir::Load::make(op->type, op->name.substr(kLoadMark.size()), a[1], {}, {},
+                                   ir::const_true(), {}),
+                    0);
+    }
+    if (!LoopEnds::is_end(op)) return e;
+    const Expr& end = ends_[std::stoi(op->name.substr(kMark.size()))];
+    return ir::common_subexpression_elimination(substitute_state(e.as<ir::Call>()->args, end));
+  }
+
+  // Halide leaves the test in a loop that it has shortened.
+  ir::Stmt visit(const ir::For* op) override {
+    const auto* test = op->body.as<ir::IfThenElse>();
+    const auto* less =
+        test != nullptr && !test->else_case.defined() ? test->condition.as<ir::LT>() : nullptr;
+    if (less == nullptr || as_loop(less->a) != op->name || less->b.as<ir::Variable>() == nullptr ||
+        as_loop(less->b) == op->name)
+      return IRMutator::visit(op);
+    return ir::For::make(op->name, mutate(op->min),
+                         min(mutate(op->extent), less->b - mutate(op->min)), op->for_type,
+                         op->partition_policy, op->device_api, mutate(test->then_case));
+  }
+
+  Index ends_;
+};
+
+}  // namespace
+
+Expr LoopEnds::hide(const Nest& nest, const Stage& stage, const Expr& term) {
+  const auto* less = term.as<ir::LT>();
+  if (less == nullptr || less->b.type() != Halide::Int(32)) return {};
+  // Halide needs an end before the stages that give it have been computed.
+  const Expr end = without_hints(without_stages(nest, less->b));
+  const auto has_lanes = [&](const std::string& loop) {
+    return std::ranges::any_of(stage.levels, [&](const Level& level) {
+      return level.kind == Level::Kind::vectorized && level.origins.contains(loop);
+    });
+  };
+  const auto varies = [&](const std::string& loop) {
+    return ir::expr_uses_var(less->a, loop) || has_lanes(loop);
+  };
+  if (!reads_in(less->a).empty() || std::ranges::any_of(loops_in(end), varies)) return {};
+  Arguments arguments;
+  const Expr general = arguments.mutate(end);
+  const auto known =
+      std::ranges::find_if(ends_, [&](const Expr& e) { return ir::graph_equal(e, general); });
+  const std::string name = kMark + std::to_string(known - ends_.begin());
+  if (known == ends_.end()) ends_.push_back(general);
+  const Expr hidden =
+      less->a < ir::Call::make(end.type(), name, arguments.found, ir::Call::PureExtern);
+  return std::ranges::any_of(loops_in(less->a), has_lanes) ? likely(hidden) : hidden;
+}
+
+Stage LoopEnds::hide(const Nest& nest, Stage stage) {
+  Index terms;
+  for (const Expr& term : terms_of(stage.condition)) {
+    const auto* less = term.as<ir::LT>();
+    const bool loads = less != nullptr && !reads_in(less->b).empty();
+    const Expr hidden = stage.reduces() && loads ? hide(nest, stage, term) : Expr();
+    terms.push_back(hidden.defined() ? hidden : term);
+  }
+  if (stage.needed.defined()) {
+    // A block is computed whole if any of it is needed, and so is a loop that is split further.
+    std::map<std::string, Expr> starts;
+    for (const Axis& axis : stage.axes) {
+      if (axis.whole) starts[axis.name] = 0;
+    }
+    const auto* less = stage.needed.as<ir::LT>();
+    const Expr first = ir::simplify(substitute_loops(starts, less->a));
+    const auto is_serial = [&](const std::string& loop) {
+      const int depth = index_of(stage.levels, loop);
+      return depth >= 0 && stage.levels[depth].kind == Level::Kind::serial;
+    };
+    const Expr hidden = std::ranges::all_of(loops_in(first), is_serial)
+                            ? hide(nest, stage, ir::LT::make(first, less->b))
+                            : Expr();
+    if (hidden.defined() && !stage.slides && nest.group(nest.stage(stage.name)).size() == 1)
+      terms.push_back(hidden);
+  }
+  stage.condition = {};
+  for (const Expr& term : terms)
+    stage.condition = stage.condition.defined() ? stage.condition && term : term;
+  return stage;
+}
+
+bool LoopEnds::is_end(const Expr& e) {
+  const auto* call = e.as<ir::Call>();
+  return call != nullptr && call->name.starts_with(kMark);
+}
+
+Expr LoopEnds::with_steady_loads(const Definition& definition, const Buffers& buffers,
+                                 const Expr& e) {
+  using Halide::cast;
+  return rewrite(e, [&](const Expr& node) {
+    const auto* call = node.as<ir::Call>();
+    for (int t = 0; call != nullptr && t < std::ssize(definition.operands); ++t) {
+      const Halide::Parameter& buffer = buffers.input(t);
+      if (buffer.name() != call->name || definition.spec(t).type != runtime::kNone) continue;
+      Expr offset = cast<int64_t>(call->args[0]), readable = ir::const_true();
+      for (int d = 1; d < std::ssize(call->args); ++d)
+        offset += cast<int64_t>(call->args[d]) * cast<int64_t>(buffers.stride(t, d - 1));
+      for (const Expr& extent : definition.operands[t].extents)
+        readable = readable && buffers.bind_symbols(extent) > 0;
+      const Expr pointer = ir::Variable::make(Halide::Handle(), buffer.name(), buffer);
+      return ir::Call::make(buffer.type(), kLoadMark + buffer.name(), {pointer, offset, readable},
+                            ir::Call::PureExtern);
+    }
+    return node;
+  });
+}
+
+ir::Stmt LoopEnds::reveal(const ir::Stmt& s, const std::function<Expr(const Expr&)>& bind) const {
+  if (ends_.empty()) return s;
+  Index ends;
+  std::ranges::transform(ends_, std::back_inserter(ends), bind);
+  return Reveal(ends).mutate(Hoist().mutate(s));
+}
+
+}  // namespace halyard::internal

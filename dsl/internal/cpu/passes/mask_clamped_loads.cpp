@@ -1,0 +1,105 @@
+// At the edge of an image or of a padded block, a vector's index is a ramp that has been clamped,
+// and Halide loads each lane by itself. The same values are a masked load, and its two end lanes.
+#include "dsl/internal/cpu/passes.h"
+
+namespace halyard::internal {
+namespace {
+
+using Halide::cast;
+
+// Lane i is at base + i, if i is from `low` to `high`. The others repeat the nearest of those.
+struct ClampedRamp {
+  Expr base, low, high;
+  bool clamped = false;
+};
+
+class MaskClampedLoads : public ir::IRMutator {
+ public:
+  explicit MaskClampedLoads(int least_bits) : least_bits_(least_bits) {}
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const ir::Let* op) override {
+    const ir::ScopedBinding<Expr> binding(lets_, op->name, op->value);
+    return IRMutator::visit(op);
+  }
+
+  ir::Stmt visit(const ir::LetStmt* op) override {
+    const ir::ScopedBinding<Expr> binding(lets_, op->name, op->value);
+    return IRMutator::visit(op);
+  }
+
+  // In 64 bits. Its parts are computed again where the load is, so they must not load.
+  std::optional<ClampedRamp> analyse(const Expr& e) const {
+    if (const auto* op = e.as<ir::Ramp>()) {
+      if (!ir::is_const_one(op->stride) || op->base.type().is_vector()) return {};
+      return ClampedRamp{cast<int64_t>(op->base), cast<int64_t>(0), cast<int64_t>(op->lanes - 1)};
+    }
+    if (const Expr* named = lets_.find(as_loop(e))) {
+      return has_load(*named) ? std::nullopt : analyse(ir::lower_intrinsics(*named));
+    }
+    if (const auto* op = e.as<ir::Cast>())
+      return op->value.type().element_of() == Halide::Int(32) && op->type.bits() == 64
+                 ? analyse(op->value)
+                 : std::nullopt;
+    if (const auto* op = e.as<ir::Add>())
+      return with_scalar(op, [](ClampedRamp& r, const Expr& x) { r.base += x; });
+    if (const auto* op = e.as<ir::Min>()) {
+      return with_scalar(op, [](ClampedRamp& r, const Expr& x) {
+        r.high = min(r.high, x - r.base), r.clamped = true;
+      });
+    }
+    if (const auto* op = e.as<ir::Max>()) {
+      return with_scalar(op, [](ClampedRamp& r, const Expr& x) {
+        r.low = max(r.low, x - r.base), r.clamped = true;
+      });
+    }
+    return {};
+  }
+
+  std::optional<ClampedRamp> with_scalar(const auto* op, const auto& apply) const {
+    const bool first = op->a.template as<ir::Broadcast>() != nullptr;
+    const auto* scalar = (first ? op->a : op->b).template as<ir::Broadcast>();
+    if (scalar == nullptr || scalar->value.type().is_vector()) return {};
+    std::optional<ClampedRamp> ramp = analyse(first ? op->b : op->a);
+    if (ramp) apply(*ramp, cast<int64_t>(scalar->value));
+    return ramp;
+  }
+
+  Expr visit(const ir::Load* op) override {
+    const int lanes = op->type.lanes();
+    if (lanes < 4 || op->type.bits() < least_bits_ || !ir::is_const_one(op->predicate))
+      return IRMutator::visit(op);
+    const Expr index = ir::lower_intrinsics(op->index);
+    const auto ramp = analyse(index);
+    if (!ramp || !ramp->clamped) return IRMutator::visit(op);
+
+    const auto load = [&](const Expr& at, const Expr& mask) {
+      return ir::Load::make(op->type.with_lanes(at.type().lanes()), op->name, at, op->image,
+                            op->param, mask, {});
+    };
+    const auto end = [&](int i) {
+      return ir::Broadcast::make(load(ir::extract_lane(index, i), ir::const_true()), lanes);
+    };
+    const Halide::Type small = Halide::Int(op->type.bits());
+    const Expr lane = ir::Ramp::make(ir::make_zero(small), ir::make_one(small), lanes);
+    const Expr before =
+        lane<cast(small, min(ramp->low, lanes)), after = lane> cast(small, max(ramp->high, -1));
+    const Expr middle =
+        load(ir::Ramp::make(ramp->base, cast<int64_t>(1), lanes), !before && !after);
+    return select(before, end(0), after, end(lanes - 1), middle);
+  }
+
+  int least_bits_;
+  ir::Scope<Expr> lets_;
+};
+
+}  // namespace
+
+ir::Stmt mask_clamped_loads(const ir::Stmt& s, const PassInput& kernel) {
+  const Isa isa = kernel.nest.target.isa;
+  return isa < Isa::avx2 ? s : MaskClampedLoads(isa == Isa::avx2 ? 32 : 16).mutate(s);
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,166 @@
+#include "dsl/internal/driver/catalog.h"
+
+#include <cstring>
+#include <mutex>
+#include <optional>
+#include <ranges>
+
+#include "base/process.h"
+#include "base/text.h"
+#include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/frontend/define.h"
+#include "dsl/internal/schedule/log.h"
+#include "dsl/registry.h"
+
+namespace halyard::internal {
+namespace {
+
+// Registration runs before main(), where nothing may throw: duplicates are reported on use.
+template <class Function>
+class Registry {
+ public:
+  bool add(const char* name, Origin origin, Function function) {
+    entries_.emplace(std::pair(name, origin), function);
+    return true;
+  }
+
+  bool has(const std::string& name, Origin origin) const {
+    return entries_.contains({name, origin});
+  }
+
+  // The user's, or else the built-in one if that will do.
+  std::optional<Function> find(const std::string& name, const char* kind,
+                               bool built_in = true) const {
+    const Key key(name, has(name, Origin::user) || !built_in ? Origin::user : Origin::built_in);
+    if (entries_.count(key) > 1) fail("two {}s are named {}", kind, name);
+    if (!entries_.contains(key)) return {};
+    return entries_.find(key)->second;
+  }
+
+  Function at(const std::string& name, const char* kind) const {
+    if (const auto function = find(name, kind)) return *function;
+    throw Error(unknown(kind, name, names()));
+  }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> all;
+    for (const Key& key : entries_ | std::views::keys) {
+      if (all.empty() || all.back() != key.first) all.push_back(key.first);
+    }
+    return all;
+  }
+
+ private:
+  using Key = std::pair<std::string, Origin>;
+  std::multimap<Key, Function> entries_;
+};
+
+struct Catalog {
+  Registry<void (*)(Op&)> operators;
+  Registry<void (*)(Schedule&)> cpu_schedules, gpu_schedules;
+  Registry<Roofline> rooflines;
+};
+
+Catalog& catalog() {
+  static Catalog all;
+  return all;
+}
+
+}  // namespace
+
+bool register_roofline(const char* name, Origin origin, Roofline function) noexcept {
+  return catalog().rooflines.add(name, origin, function);
+}
+
+bool register_operator(const char* name, Origin origin, void (*algorithm)(Op&)) noexcept {
+  return catalog().operators.add(name, origin, algorithm);
+}
+
+bool register_schedule(const char* name, Origin origin, bool gpu,
+                       void (*schedule)(Schedule&)) noexcept {
+  return (gpu ? catalog().gpu_schedules : catalog().cpu_schedules).add(name, origin, schedule);
+}
+
+Roofline find_roofline(const std::string& name) {
+  return catalog().rooflines.at(name, "roofline function");
+}
+
+std::vector<std::string> operator_names() { return catalog().operators.names(); }
+
+bool is_users(const std::string& name) { return catalog().operators.has(name, Origin::user); }
+
+CatalogEntry find_operator(const std::string& name) {
+  return with_schedules(name, catalog().operators.at(name, "operator"));
+}
+
+const Interface& interface_of(const std::string& name) {
+  const ForkGuard guard;
+  static std::mutex mutex;
+  static std::map<std::string, Interface> known;
+  const std::scoped_lock lock(mutex);
+  if (!known.contains(name)) known.emplace(name, find_operator(name).interface());
+  return known.at(name);
+}
+
+CatalogEntry with_schedules(const std::string& name, std::function<void(Op&)> algorithm) {
+  // A built-in schedule knows nothing of a user's loops.
+  const auto cpu = catalog().cpu_schedules.find(name, "CPU schedule", !is_users(name)),
+             gpu = catalog().gpu_schedules.find(name, "GPU schedule", !is_users(name));
+  return {name, std::move(algorithm), cpu.value_or(nullptr), gpu.value_or(nullptr),
+          gpu && *gpu == nullptr};
+}
+
+Interface CatalogEntry::interface() const {
+  Interface op = define(name, algorithm, {}).interface;
+  op.forms = {op.signature};
+  if (op.signature.form == runtime::kNone) return op;
+  const Interface::Param form = op.params[op.signature.form];
+  for (const std::string& word : form.choices | std::views::drop(1)) {
+    const Interface other = define(name, algorithm, {f32, {{form.name, word}}}).interface;
+    if (names_of(other.params) != names_of(op.params) ||
+        names_of(other.tensors) != names_of(op.tensors))
+      fail("{}: every value of {} must have the same tensors and parameters", name, form.name);
+    op.forms.push_back(other.signature);
+    for (size_t t = 0; t < op.tensors.size(); ++t) {
+      if (other.tensors[t].shape != op.tensors[t].shape)
+        op.tensors[t].shape += " or " + other.tensors[t].shape;
+    }
+  }
+  return op;
+}
+
+std::shared_ptr<Log> CatalogEntry::unscheduled(const Variant& variant, const Target& target) const {
+  Definition definition = define(name, algorithm, variant);
+  // The runtime has one table for all of a form's kernels.
+  const auto matches = [&](const runtime::Signature& form) {
+    return std::memcmp(&form, &definition.interface.signature, sizeof form) == 0;
+  };
+  if (std::ranges::none_of(interface().forms, matches)) {
+    fail("{}: the signature and the stages that store must be the same for every variant", name);
+  }
+  return std::make_shared<Log>(std::move(definition), target,
+                               target.is_gpu() ? gpu_knobs : cpu_knobs);
+}
+
+std::shared_ptr<Log> CatalogEntry::scheduled(const Variant& variant, const Target& target) const {
+  auto log = unscheduled(variant, target);
+  Schedule s(log);
+  const auto& schedule = target.is_gpu() ? gpu_schedule : cpu_schedule;
+  // With none, it would run on one of the GPU's threads.
+  if (target.is_gpu() && !schedule)
+    fail("{} has no GPU schedule: give it one with HALYARD_GPU_SCHEDULE or --schedule", name);
+  if (schedule) within(name, [&] { schedule(s); });
+  log->drop_unused_knobs();
+  check_schedule(*log);
+  return log;
+}
+
+std::shared_ptr<Log> CatalogEntry::scheduled_in_library(const Variant& variant,
+                                                        const Target& target) const {
+  auto own = scheduled(variant, target);
+  if (target.isa <= Isa::avx512) return own;
+  auto plain = scheduled(variant, {target.arch, Isa::avx512});
+  return own->text() == plain->text() ? plain : own;
+}
+
+}  // namespace halyard::internal

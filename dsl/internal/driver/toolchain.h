@@ -1,0 +1,44 @@
+// The system's compiler and binutils. Every path returned is a file in the cache.
+#pragma once
+
+#include <set>
+
+#include "base/files.h"
+#include "dsl/internal/ir/target.h"
+
+namespace halyard::internal {
+
+class Toolchain {
+ public:
+  explicit Toolchain(Arch arch);
+
+  // Not cached; it leaves other files beside the object.
+  void assemble(const std::string& text, const Path& object) const;
+
+  // A source that may include the runtime's headers.
+  Path compile(const std::string& source) const;
+  // With the drivers of these back ends, and no others.
+  Path compile_runtime(const std::set<Backend>& backends) const;
+  // What a model needs beside that.
+  Path compile_model_runtime() const;
+  // An object that was compiled elsewhere.
+  Path adopt(std::string_view object) const;
+
+  // A kernel as a shared object, for this process to load.
+  Path link_kernel(const Path& object) const;
+  // One object, in which only `exports` are visible: in an archive, or as a shared library.
+  Path link_static(const std::vector<Path>& objects, const std::vector<std::string>& exports,
+                   const std::string& name) const;
+  Path link_shared(const std::vector<Path>& objects, const std::vector<std::string>& exports,
+                   const std::string& name, const std::vector<std::string>& libraries) const;
+
+ private:
+  std::string key(const std::string& job, const std::vector<Path>& inputs = {}) const;
+  void merge(const std::vector<Path>& objects, const std::vector<std::string>& exports,
+             const Path& merged) const;
+
+  Arch arch_;
+  std::string prefix_, compiler_;
+};
+
+}  // namespace halyard::internal

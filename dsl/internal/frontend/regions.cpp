@@ -1,0 +1,171 @@
+#include "dsl/internal/frontend/regions.h"
+
+#include "base/text.h"
+
+namespace halyard::internal {
+namespace {
+
+using Region = std::vector<ir::Interval>;
+
+class Regions {
+ public:
+  explicit Regions(Definition& definition) : definition_(definition) {}
+
+  // Consumers come first. Returns whether anything reads the stage.
+  bool visit(Stage& stage) {
+    if (stage.kind != Stage::Kind::store && !needed_.contains(stage.name)) return false;
+    if (stage.kind == Stage::Kind::halide) {
+      for (const std::string& input : stage.inputs) access(stage, input, whole(input));
+      return true;
+    }
+    for (size_t i = 0; stage.kind != Stage::Kind::store && i < stage.axes.size(); ++i) {
+      const ir::Interval& interval = needed_[stage.name][i];
+      stage.axes[i].min = interval.min;
+      stage.axes[i].extent = ir::simplify(interval.max - interval.min + 1);
+    }
+    stage.reset_levels();
+
+    ir::Scope<ir::Interval> scope;
+    for (const auto* axes : {&stage.axes, &stage.reductions}) {
+      for (const Axis& axis : *axes) scope.push(axis.name, {axis.min, axis.min + axis.extent - 1});
+    }
+    for (const Read& read : stage.reads()) access(stage, read.name, bounds(read.index, scope));
+    for (size_t i = 0; stage.tensor >= 0 && i < stage.writes.size(); ++i) {
+      access(stage, definition_.operands[stage.tensor].name, bounds(stage.writes[i].index, scope));
+    }
+    return true;
+  }
+
+ private:
+  static Region bounds(const Index& index, const ir::Scope<ir::Interval>& scope) {
+    Region region;
+    for (const Expr& e : index) {
+      // Halide takes a call with fixed arguments to be known. Only what it returns is unknown here.
+      int count = 0;
+      ir::Scope<ir::Interval> inner;
+      inner.set_containing_scope(&scope);
+      const Expr opaque = rewrite(e, [&](const Expr& node) {
+        if (!as_read(node)) return node;
+        const std::string name = fmt::format("read#{}", count++);
+        inner.push(name, ir::Interval::everything());
+        return ir::Variable::make(node.type(), name);
+      });
+      region.push_back(ir::bounds_of_expr_in_scope(opaque, inner));
+    }
+    return region;
+  }
+
+  Region whole(const std::string& name) const {
+    Index extents;
+    if (const int t = index_of(definition_.operands, name); t >= 0) {
+      extents = definition_.operands[t].extents;
+    } else {
+      for (const Axis& axis : definition_.stages[index_of(definition_.stages, name)].axes) {
+        if (!axis.extent.defined())
+          fail("plain Halide reads {}, so its loop {} needs an extent", name, axis.name);
+        extents.push_back(axis.extent);
+      }
+    }
+    Region region;
+    for (const Expr& extent : extents) region.emplace_back(0, max(extent - 1, 0));
+    return region;
+  }
+
+  void access(const Stage& stage, const std::string& name, const Region& region) {
+    const int t = index_of(definition_.operands, name);
+    Region& needed = needed_[name];
+    needed.resize(region.size(), ir::Interval::nothing());
+    for (size_t i = 0; i < region.size(); ++i) {
+      if (!region[i].is_bounded())
+        fail("in {}: index {} of {} could be anything: clamp it", stage.name, i, name);
+      if (t < 0) {
+        needed[i].include(region[i]);
+        needed[i] = {ir::simplify(needed[i].min), ir::simplify(needed[i].max)};
+        continue;
+      }
+      const Expr inside =
+          ir::simplify(region[i].min >= 0 && region[i].max < definition_.operands[t].extents[i]);
+      if (ir::is_const_zero(inside))
+        fail("in {}: index {} of {} goes outside it", stage.name, i, name);
+      if (ir::is_const_one(inside)) continue;
+      // Parameters can be large enough for an index to overflow.
+      const auto wide = [](const Expr& e) {
+        return in_int64(ir::substitute_in_all_lets(ir::simplify(e)));
+      };
+      Expr test = wide(region[i].min) >= 0 &&
+                  wide(region[i].max) < wide(definition_.operands[t].extents[i]);
+      for (const auto* axes : {&stage.axes, &stage.reductions}) {
+        for (const Axis& axis : *axes) test = test || wide(axis.extent) <= 0;
+      }
+      const auto same = [&](const Precondition& p) { return ir::equal(p.condition, test); };
+      if (std::ranges::any_of(definition_.preconditions, same)) continue;
+      definition_.preconditions.push_back(
+          {test, fmt::format("at these sizes, index {} of {} would go outside it in {}", i, name,
+                             stage.name)});
+    }
+  }
+
+  Definition& definition_;
+  std::map<std::string, Region> needed_;
+};
+
+}  // namespace
+
+void infer_regions(Definition& definition) {
+  Regions regions(definition);
+  auto& stages = definition.stages;
+  for (size_t i = stages.size(); i-- > 0;) {
+    if (!regions.visit(stages[i])) stages.erase(stages.begin() + static_cast<ptrdiff_t>(i));
+  }
+}
+
+bool rows_are_independent(const Definition& definition) {
+  const Expr rows = make_symbol(kRowsName);
+  const auto over_rows = [&](const Axis& axis) {
+    return symbols_in(axis.extent).contains(kRowsName);
+  };
+  for (const Stage& stage : definition.stages) {
+    if (stage.kind == Stage::Kind::halide || std::ranges::any_of(stage.reductions, over_rows))
+      return false;
+    if (stage.tensor >= 0 && definition.spec(stage.tensor).has_rows == 0) return false;
+    if (std::ranges::count_if(stage.axes, over_rows) > 1) return false;
+    const auto row = std::ranges::find_if(stage.axes, over_rows);
+    if (row != stage.axes.end() && !same_value(row->extent, rows)) return false;
+    const std::string name = row != stage.axes.end() ? row->name : "#";
+
+    // The row must be the first index of the tensors that have rows, and be used for nothing else.
+    bool independent = true;
+    const auto hide_row = [&](const std::string& accessed, Index index) {
+      const int t = index_of(definition.operands, accessed);
+      for (size_t i = 0; i < index.size(); ++i) {
+        const bool takes_row =
+            t >= 0 ? i == 0 && definition.spec(t).has_rows != 0
+                   : over_rows(definition.stages[index_of(definition.stages, accessed)].axes[i]);
+        independent &= !takes_row || as_loop(index[i]) == name;
+        if (takes_row) index[i] = 0;
+      }
+      return index;
+    };
+    std::vector<Expr> rest = {stage.condition};
+    for (const Write& write : stage.writes) {
+      rest.push_back(write.value);
+      if (stage.tensor >= 0)
+        std::ranges::copy(hide_row(definition.operands[stage.tensor].name, write.index),
+                          std::back_inserter(rest));
+    }
+    for (const Expr& e : rest) {
+      const Expr hidden = rewrite(e, [&](const Expr& node) {
+        const auto read = as_read(node);
+        return read ? make_read(node.type(),
+                                {read->name, hide_row(read->name, read->index), read->component})
+                    : node;
+      });
+      independent &= std::ranges::count(loops_in(hidden), name) == 0 &&
+                     !symbols_in(hidden).contains(kRowsName);
+    }
+    if (!independent) return false;
+  }
+  return true;
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,15 @@
+// What follows from the indices at which stages read.
+#pragma once
+
+#include "dsl/internal/ir/definition.h"
+
+namespace halyard::internal {
+
+// Drops the stages that nothing reads, sets the loops of the others to the region that is read, and
+// adds a precondition for each access that cannot be shown to stay inside its tensor.
+void infer_regions(Definition& definition);
+
+// Whether each row of the outputs depends on that row of the inputs alone, and not on its number.
+bool rows_are_independent(const Definition& definition);
+
+}  // namespace halyard::internal

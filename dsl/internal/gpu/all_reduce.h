@@ -1,0 +1,13 @@
+// A reduction across threads.
+#pragma once
+
+#include "dsl/internal/gpu/code.h"
+#include "dsl/internal/gpu/layout.h"
+
+namespace halyard::internal::gpu {
+
+// Combines the values of the adjacent threads that share the stage's reduction loop, and gives each
+// of them the result. The order of the terms depends only on how many threads those are.
+Expr all_reduce(Code& code, const Layout& layout, const Stage& stage, const Expr& value);
+
+}  // namespace halyard::internal::gpu

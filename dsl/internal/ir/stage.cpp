@@ -1,0 +1,136 @@
+#include "dsl/internal/ir/stage.h"
+
+#include <algorithm>
+
+namespace halyard::internal {
+
+std::map<std::string, Expr> Transform::parts() const {
+  const Expr fused = loop_variable(whole);
+  return {{outer, ir::promise_clamped(fused / factor, 0, extent - 1)},
+          {inner, ir::promise_clamped(fused % factor, 0, factor - 1)}};
+}
+
+std::string name_of(Level::Kind kind) {
+  constexpr std::array kNames = {"serial",    "parallel",   "gpu_blocks", "gpu_threads",
+                                 "gpu_lanes", "vectorized", "unrolled"};
+  return kNames[static_cast<int>(kind)];
+}
+
+bool Stage::is_long_sum() const {
+  if (kind != Kind::sum || type != Halide::Float(32) || as_multiply_add(value()) != nullptr)
+    return false;
+  double terms = 1;
+  for (const Level& level : levels) {
+    if (level.reduces && (level.kind == Level::Kind::serial || level.kind == Level::Kind::unrolled))
+      terms *= as_constant(level.extent).value_or(INT32_MAX);
+  }
+  return terms > 2 * kTermsInBlock;
+}
+
+Expr Stage::identity(size_t component) const {
+  if (kind == Kind::fold) return initial[component];
+  if (kind == Kind::sum) return ir::make_zero(type);
+  return kind == Kind::maximum ? type.min() : type.max();
+}
+
+Expr Stage::step(const Index& state, const Expr& value) const {
+  if (kind == Kind::fold) return substitute_state(state, value);
+  const ir::Call* product = as_multiply_add(value);
+  if (kind == Kind::sum && product != nullptr && ir::is_const_zero(product->args[2]))
+    return make_multiply_add(product->args[0], product->args[1], state[0]);
+  return combine(state[0], value);
+}
+
+std::optional<DType> Stage::storage() const {
+  const auto rounding = kind == Kind::pure ? as_rounding(value()) : std::nullopt;
+  return rounding ? std::optional(rounding->dtype) : std::nullopt;
+}
+
+Expr Stage::combine(const Expr& a, const Expr& b) const {
+  if (kind == Kind::sum) return a + b;
+  if (!type.is_float()) return kind == Kind::maximum ? max(a, b) : min(a, b);
+  // A NaN in b fails the comparison.
+  return select(is_nan(a), a, kind == Kind::maximum ? b < a : a < b, a, b);
+}
+
+Expr Stage::iterations() const {
+  Expr count = static_cast<float>(std::max<size_t>(writes.size(), 1));
+  for (const auto* list : {&axes, &reductions}) {
+    for (const Axis& axis : *list) count *= Halide::cast<float>(max(axis.extent, 0));
+  }
+  return count;
+}
+
+Index Stage::axis_variables() const {
+  Index index;
+  for (const Axis& axis : axes) index.push_back(loop_variable(axis.name));
+  return index;
+}
+
+std::map<std::string, Expr> Stage::axes_at(const Index& index) const {
+  std::map<std::string, Expr> values;
+  for (size_t i = 0; i < axes.size(); ++i) values[axes[i].name] = index[i];
+  return values;
+}
+
+std::vector<Expr> Stage::expressions() const {
+  std::vector<Expr> all;
+  for (const Write& write : writes) {
+    all.insert(all.end(), write.index.begin(), write.index.end());
+    all.push_back(write.value);
+  }
+  if (condition.defined()) all.push_back(condition);
+  if (needed.defined()) all.push_back(needed);
+  return all;
+}
+
+void Stage::rewrite_expressions(const std::function<Expr(const Expr&)>& f) {
+  for (Write& write : writes) {
+    for (Expr& e : write.index) e = f(e);
+    write.value = f(write.value);
+  }
+  if (condition.defined()) condition = f(condition);
+  if (needed.defined()) needed = f(needed);
+}
+
+void Stage::rewrite_prefetches(const std::function<Expr(const Expr&)>& f) {
+  for (auto& [read, ahead] : prefetches) std::ranges::transform(read.index, read.index.begin(), f);
+}
+
+std::vector<Read> Stage::reads() const {
+  std::vector<Read> all;
+  // What only a fallback reads does not bind a schedule.
+  const auto estimate = [](const Expr& node) {
+    const auto sum = as_fallback_sum(node);
+    return sum ? sum->estimate : node;
+  };
+  for (const Expr& e : expressions())
+    std::ranges::move(reads_in(has_fallback_sum(e) ? rewrite(e, estimate) : e),
+                      std::back_inserter(all));
+  return all;
+}
+
+bool Stage::consumes(const std::string& producer) const {
+  return std::ranges::count(inputs, producer) > 0 ||
+         std::ranges::any_of(reads(), [&](const Read& read) { return read.name == producer; });
+}
+
+Expr Stage::clamped_condition() const {
+  std::map<std::string, Expr> clamped;
+  for (const auto* list : {&axes, &reductions}) {
+    for (const Axis& axis : *list)
+      clamped[axis.name] = min(likely(loop_variable(axis.name)), axis.min + axis.extent - 1);
+  }
+  return rewrite(condition, [&](const Expr& node) {
+    return as_read(node) ? substitute_loops(clamped, node) : node;
+  });
+}
+
+void Stage::reset_levels() {
+  levels.clear();
+  transforms.clear();
+  for (const Axis& axis : axes) levels.push_back({axis.name, axis.extent, false, {axis.name}});
+  for (const Axis& axis : reductions) levels.push_back({axis.name, axis.extent, true, {axis.name}});
+}
+
+}  // namespace halyard::internal

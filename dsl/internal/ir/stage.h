@@ -1,0 +1,140 @@
+// One stage of an operator: what it computes, and how its loops are arranged.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "dsl/internal/ir/expressions.h"
+#include "dsl/schedule.h"
+
+namespace halyard::internal {
+
+// A long sum is added up in blocks of this many terms, each of which loses at most 4e-6 of itself.
+constexpr int kTermsInBlock = 128;
+
+// A loop as the algorithm has it.
+struct Axis {
+  std::string name;
+  Expr extent;
+  Expr min = 0;        // not 0 only where an intermediate stage is read at an offset
+  Expr bound = {};     // for storage: at least the extent, and never smaller for larger shapes
+  bool whole = false;  // computed in full, even where less of it is read
+};
+
+// A loop as it is scheduled.
+struct Level {
+  enum class Kind : uint8_t { serial, parallel, blocks, threads, lanes, vectorized, unrolled };
+
+  std::string name;
+  Expr extent;
+  bool reduces = false;
+  std::set<std::string> origins;  // the axes that it is a piece of
+  Kind kind = Kind::serial;
+  Expr bound = {};      // as Axis::bound
+  bool spread = false;  // one of the two loops that gpu_spread() leaves to each thread
+
+  bool is_threads() const { return kind == Kind::threads || kind == Kind::lanes; }
+};
+
+std::string name_of(Level::Kind kind);
+
+// whole = outer * factor + inner: a split of `whole`, or a fusion into it.
+struct Transform {
+  bool is_split;
+  std::string whole, outer, inner;
+  Expr factor;
+  Expr extent;  // of `whole` in a split, and of `outer` in a fusion
+  bool reduces;
+
+  // The two loops of a fusion, in terms of the whole.
+  std::map<std::string, Expr> parts() const;
+};
+
+// Names a loop: "rotate.head".
+struct Place {
+  std::string stage, loop;
+
+  std::string text() const { return stage + "." + loop; }
+  bool operator==(const Place&) const = default;
+};
+
+struct Write {
+  Index index;
+  Expr value;
+};
+
+// An element of an input; or of a stage, and then what lies so many elements after it.
+struct Prefetch {
+  Read read;
+  int ahead = 0;
+};
+
+struct Stage {
+  enum class Kind : uint8_t { pure, sum, maximum, minimum, fold, store, halide };
+
+  std::string name;
+  Kind kind = Kind::pure;
+  Halide::Type type;
+  std::vector<Axis> axes, reductions;
+  // One, whose index is the axes. A fold has one for each value of its state, and a store may have
+  // any indices, and several at once.
+  std::vector<Write> writes;
+  Index initial;    // a fold's state
+  Expr condition;   // where it writes, or which terms it reduces
+  Expr needed;      // of a pure stage: where its values matter
+  int tensor = -1;  // of a store
+  // Of a stage in plain Halide.
+  std::vector<std::string> inputs;
+  std::function<Halide::Func(const std::vector<Halide::Func>&)> define;
+
+  std::vector<Level> levels;  // outermost first
+  std::vector<Transform> transforms;
+  std::optional<Place> at;    // computed inside this loop; otherwise before its consumers
+  std::optional<Place> with;  // shares the loops down to this one
+  bool slides = false;        // keeps its values from one iteration of `at` to the next
+  bool streams = false;
+  std::optional<Memory> memory;  // on a GPU, if the schedule says
+  bool prepacked = false;
+  std::optional<std::string> tensorized;  // the outermost of the loops that a matrix unit runs
+  std::vector<Prefetch> prefetches;
+
+  bool reduces() const {
+    return kind == Kind::sum || kind == Kind::maximum || kind == Kind::minimum ||
+           kind == Kind::fold;
+  }
+  // Whether it is a sum of f32 that may have more terms than a block. A product() is left as fast
+  // as it can be.
+  bool is_long_sum() const;
+  // How many values it has at each index.
+  size_t components() const { return kind == Kind::fold ? writes.size() : 1; }
+  const Expr& value() const { return writes[0].value; }
+  // Of a reduction: the result of no terms; and the next result, given one of its right sides.
+  Expr identity(size_t component = 0) const;
+  Expr step(const Index& state, const Expr& value) const;
+  // Unless it is a fold: the result of two terms.
+  Expr combine(const Expr& a, const Expr& b) const;
+  // A pure stage whose value is rounded is kept in that type, on a CPU.
+  std::optional<DType> storage() const;
+  // How many values it computes, in floating point, which cannot overflow.
+  Expr iterations() const;
+  Index axis_variables() const;
+  // The values of the axes at an index.
+  std::map<std::string, Expr> axes_at(const Index& index) const;
+
+  std::vector<Expr> expressions() const;
+  void rewrite_expressions(const std::function<Expr(const Expr&)>& f);
+  void rewrite_prefetches(const std::function<Expr(const Expr&)>& f);
+  std::vector<Read> reads() const;
+  bool consumes(const std::string& producer) const;
+
+  // Halide may test the condition before it tests that a split loop is in range. This makes its
+  // reads safe even so.
+  Expr clamped_condition() const;
+
+  // One level for each axis and then each reduction.
+  void reset_levels();
+};
+
+}  // namespace halyard::internal

@@ -1,0 +1,64 @@
+#include "dsl/internal/ir/target.h"
+
+#include "base/text.h"
+
+namespace halyard::internal {
+
+std::string Target::halide_target() const {
+  constexpr std::array kFeatures = {"", "-sse41-avx-avx2-fma-f16c",
+                                    "-sse41-avx-avx2-fma-f16c-avx512-avx512_skylake"};
+  // The runtime has made every check, and strict floats make the bits independent of the schedule.
+  return fmt::format(
+      "{}-64-linux{}-no_runtime-no_asserts-no_bounds_query-user_context-large_buffers-strict_float",
+      arch == Arch::x86_64 ? "x86" : "arm",
+      kFeatures[static_cast<int>(std::min(isa, Isa::avx512))]);
+}
+
+Arch host_arch() {
+#ifdef __aarch64__
+  return Arch::aarch64;
+#else
+  return Arch::x86_64;
+#endif
+}
+
+std::string Target::name() const { return is_gpu() ? info(backend).name : name_of(isa); }
+
+Target gpu_target(Arch arch, Backend backend) { return {arch, Isa::baseline, {}, backend}; }
+
+Target host_target(Backend backend) {
+  if (backend != Backend::cpu) return gpu_target(host_arch(), backend);
+  // A library has no way to complain of a misspelt cap, but we have.
+  const char* cap = getenv("HALYARD_ISA");
+  if (cap != nullptr && *cap != '\0')
+    within("$HALYARD_ISA", [&] { return parse_isa(cap, Arch::x86_64); });
+  return {host_arch(), runtime::this_cpu().isa};
+}
+
+std::vector<Isa> isas_of(Arch arch) {
+  if (arch == Arch::aarch64) return {Isa::baseline};
+  return {Isa::baseline, Isa::avx2, Isa::avx512, Isa::avx512_bf16, Isa::amx};
+}
+
+std::string name_of(Arch arch) { return arch == Arch::x86_64 ? "x86_64" : "aarch64"; }
+
+std::string name_of(Isa isa) { return runtime::kIsaNames[static_cast<int>(isa)]; }
+
+Arch parse_arch(const std::string& text) {
+  const std::string word = lower_case(text);
+  if (word == "x86-64" || word == "amd64") return Arch::x86_64;
+  if (word == "arm64") return Arch::aarch64;
+  return static_cast<Arch>(parse_choice("architecture", text, {"x86_64", "aarch64"}));
+}
+
+Isa parse_isa(const std::string& text, Arch arch) {
+  std::vector<std::string> names;
+  for (const Isa isa : isas_of(arch)) names.push_back(name_of(isa));
+  return static_cast<Isa>(parse_choice(name_of(arch) + " instruction set", text, names));
+}
+
+Backend parse_backend(const std::string& text) {
+  return static_cast<Backend>(parse_choice("target", text, names_of(runtime::kBackends)));
+}
+
+}  // namespace halyard::internal

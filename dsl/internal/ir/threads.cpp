@@ -1,0 +1,52 @@
+#include "dsl/internal/ir/threads.h"
+
+namespace halyard::internal {
+
+Expr threads_from(const Nest& nest, const Stage& stage, size_t depth) {
+  if (depth == stage.levels.size()) return 1;
+  const Place loop = nest.canonical({stage.name, stage.levels[depth].name});
+  const Expr inside = threads_inside(nest, loop);
+  return nest.level(loop).is_threads() ? ir::simplify(nest.level(loop).extent * inside) : inside;
+}
+
+Home home_of(const Stage& stage) {
+  if (stage.kind == Stage::Kind::store) return Home::output;
+  if (!stage.at) return Home::scratch;
+  const bool among_threads = std::ranges::any_of(
+      stage.levels, [](const Level& level) { return level.is_threads() && !level.reduces; });
+  const Memory memory = stage.memory.value_or(among_threads ? Memory::shared : Memory::registers);
+  return memory == Memory::shared ? Home::shared : Home::registers;
+}
+
+bool varies_for(const Nest& nest, const Stage& stage, const Place& loop) {
+  return !nest.is_inside(stage, loop) ||
+         (nest.level(nest.canonical(loop)).is_threads() && home_of(stage) == Home::shared);
+}
+
+Expr threads_inside(const Nest& nest, const Place& place) {
+  const Place loop = nest.canonical(place);
+  const Stage& stage = nest.stage(loop.stage);
+  const size_t next = nest.depth(loop) + 1;
+  Expr most = threads_from(nest, stage, next);
+  for (const Stage& other : nest.stages) {
+    if (other.with == loop) most = max(most, threads_from(nest, other, next));
+  }
+  for (const Stage* producer : nest.producers_at(loop)) {
+    if (home_of(*producer) == Home::registers) most = max(most, threads_from(nest, *producer, 0));
+  }
+  return ir::simplify(most);
+}
+
+Expr threads_to_come(const Nest& nest, const Stage& consumer) {
+  Expr most = 1;
+  for (const Stage& stage : nest.stages) {
+    const auto has = [&](auto test) { return std::ranges::any_of(stage.levels, test); };
+    if (!stage.at && nest.depends_on(consumer, stage) && !has([](const Level& l) {
+          return l.kind == Level::Kind::blocks || (l.is_threads() && !l.reduces);
+        }))
+      most = max(most, threads_from(nest, stage, 0));
+  }
+  return most;
+}
+
+}  // namespace halyard::internal

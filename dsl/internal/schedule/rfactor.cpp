@@ -1,0 +1,105 @@
+// Splitting a reduction into partial results and their combination.
+#include "base/text.h"
+#include "dsl/internal/schedule/directives.h"
+
+namespace halyard::internal {
+namespace {
+
+// Rewrites a stage in terms of its reduction loops as they are now, as if it had been defined so.
+void absorb_transforms(Stage& stage) {
+  stage.condition = stage.clamped_condition();
+  for (const Transform& t : stage.transforms) {
+    if (!t.reduces) continue;
+    std::map<std::string, Expr> values;
+    Expr guard;
+    if (t.is_split) {
+      const Expr whole = (loop_variable(t.outer) * t.factor) + loop_variable(t.inner);
+      const bool exact = ir::is_const_zero(ir::simplify(t.extent % t.factor));
+      // As in Halide's own splits: the promise keeps producers from running past the end.
+      values[t.whole] = exact ? whole : ir::promise_clamped(whole, whole, t.extent - 1);
+      if (!exact) guard = likely(whole < t.extent);
+    } else {
+      values = t.parts();
+    }
+    const auto substitute = [&](const Expr& e) { return substitute_loops(values, e); };
+    stage.rewrite_expressions(substitute);
+    stage.rewrite_prefetches(substitute);
+    if (guard.defined())
+      stage.condition = stage.condition.defined() ? guard && stage.condition : guard;
+  }
+  std::erase_if(stage.transforms, [](const Transform& t) { return t.reduces; });
+  stage.reductions.clear();
+  for (Level& level : stage.levels) {
+    if (!level.reduces) continue;
+    stage.reductions.push_back({level.name, level.extent, 0, level.bound});
+    // Only a tile is worth a copy of its loop for the tail of a vector.
+    if (std::ranges::none_of(stage.axes, &Axis::whole)) level.origins.clear();
+    level.origins.insert(level.name);
+  }
+}
+
+// Leaves `loop` as the stage's only reduction, over a new stage that has it as an axis.
+Stage& factor_out(Nest& nest, const Place& loop, const char* suffix) {
+  require_serial(nest, loop);
+  Stage& stage = nest.stage(loop.stage);
+  if (!nest.level(loop).reduces) fail("{} is not a reduction", loop.text());
+  if (stage.kind == Stage::Kind::fold) fail("{} is a fold, whose steps are in order", stage.name);
+  if (nest.group(stage).size() > 1)
+    fail("{} shares its loops: split the reduction before compute_with", stage.name);
+  if (stage.levels.back().reduces && stage.levels.back().kind == Level::Kind::vectorized) {
+    fail("the reduction of {} is vectorized already", stage.name);
+  }
+  absorb_transforms(stage);
+
+  Stage partial = stage;
+  partial.name += suffix;
+  partial.prepacked = false;
+  const auto kept = partial.reductions.begin() + index_of(partial.reductions, loop.loop);
+  // An innermost loop is also innermost in memory, and any other is outermost.
+  const bool innermost = stage.levels.back().name == loop.loop;
+  partial.axes.insert(innermost ? partial.axes.end() : partial.axes.begin(), *kept);
+  stage.reductions = {*kept};
+  partial.reductions.erase(kept);
+  partial.levels[nest.depth(loop)].reduces = false;
+  partial.writes[0].index = partial.axis_variables();
+
+  std::erase_if(stage.levels,
+                [&](const Level& level) { return level.reduces && level.name != loop.loop; });
+  stage.condition = {};
+  stage.prefetches.clear();
+  Stage& added = insert_stage(nest, std::move(partial), loop.stage);
+  nest.stage(loop.stage).writes[0].value =
+      make_read(added.type, {added.name, added.axis_variables()});
+  return added;
+}
+
+}  // namespace
+
+std::string rfactor(Nest& nest, const Place& loop) {
+  const Stage& partial = factor_out(nest, loop, "_partial");
+  for (const Level& level : partial.levels) {
+    move_attachments(nest, {loop.stage, level.name}, {partial.name, level.name});
+  }
+  return partial.name;
+}
+
+std::string accumulate_in_lanes(Nest& nest, const Place& loop) {
+  Stage& lanes = factor_out(nest, loop, "_lanes");
+  const Stage& stage = nest.stage(loop.stage);
+  // One set of accumulators at a time, so that they stay in registers.
+  if (stage.levels.size() > 1)
+    lanes.at = Place{stage.name, stage.levels[stage.levels.size() - 2].name};
+  const std::vector<Level> before = lanes.levels;
+  lanes.reset_levels();
+  lanes.levels.resize(lanes.axes.size() - 1);
+  for (const Level& level : before) {
+    if (!level.reduces && level.name != loop.loop) continue;
+    lanes.levels.push_back(level);
+    move_attachments(nest, {loop.stage, level.name}, {lanes.name, level.name});
+  }
+  return lanes.name;
+}
+
+const Declare kRfactorDirective("rfactor", "loop", rfactor);
+
+}  // namespace halyard::internal
