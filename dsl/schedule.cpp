@@ -121,9 +121,11 @@ DType Schedule::dtype(const std::string& tensor) const {
 
 int Schedule::registers() const { return log_->target().vector_registers(); }
 
-bool Schedule::has_matrix_unit() const { return log_->target().has_matrix_unit(); }
-
-int Schedule::matrix_rows() const { return log_->target().matrix_rows(); }
+std::optional<Microkernel> Schedule::microkernel(DType operands) const {
+  const internal::Intrinsic* row = find_intrinsic(log_->target(), operands);
+  if (row == nullptr) return {};
+  return Microkernel{row->name, row->rows, row->cols, row->interleave};
+}
 
 Size Schedule::knob(const std::string& name, const std::vector<int>& values) {
   return log_->knob(name, values, scope_);

@@ -6,6 +6,7 @@
 #include <iosfwd>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -90,6 +91,13 @@ class Loops {
 // Where a stage inside a GPU's block keeps its values.
 enum class Memory : uint8_t { registers, shared };
 
+// The tile of a product that tensorize() hands to a matrix instruction. The left operand lies as
+// [row][k], and the right as [k / interleave][col][k % interleave].
+struct Microkernel {
+  std::string instruction;
+  int rows = 8, cols = 32, interleave = 2;
+};
+
 // A log of directives for one kernel. A directive that throws changes nothing. Copies of a Schedule
 // refer to the same one.
 class Schedule {
@@ -109,9 +117,12 @@ class Schedule {
   DType dtype(const std::string& tensor) const;
   // How many vector registers the CPU has.
   int registers() const;
-  // Whether it has instructions for tensorize(), and how many rows they take at once.
-  bool has_matrix_unit() const;
-  int matrix_rows() const;
+  // What tensorize() would use for operands of this type, if the target has an instruction for
+  // them.
+  std::optional<Microkernel> microkernel(DType operands) const;
+  // Whether there is one for bf16, and how many rows it takes at once.
+  bool has_matrix_unit() const { return microkernel(bf16).has_value(); }
+  int matrix_rows() const { return microkernel(bf16).value_or(Microkernel{}).rows; }
   // A size for the tuner to choose. The first value is the default.
   Size knob(const std::string& name, const std::vector<int>& values);
 
@@ -251,8 +262,8 @@ class Schedule {
 struct CustomizeOptions {
   DType dtype = f32;
   std::string target = "cpu";  // or "cuda" or "opencl"
-  // For the CPU: "baseline", "avx2", "avx512", "avx512_bf16" or "amx"; by default the best that
-  // this machine has.
+  // For the CPU: "baseline", "avx2", "avx512", "avx512_bf16" or "amx", or on AArch64 "neon_bf16".
+  // By default it is the best that this machine has.
   std::string isa = {};
   // The operator's other type variables and its `variant` parameters: {{"interleaved", "true"}}.
   std::map<std::string, std::string> variant = {};

@@ -55,8 +55,9 @@ void add_show(CLI::App& app, internal::ShowCommand& c) {
                   "f32 (default), f16, bf16 or f64; or a mixture: bf16:Table=f32");
   add_list(show, "--variant", c.variant, "NAME=VALUE", "Which loop structure: interleaved=true");
   show.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
-  show.add_option("--isa", c.isa,
-                  "baseline, avx2, avx512, avx512_bf16 or amx (default: this machine's best)");
+  show.add_option(
+      "--isa", c.isa,
+      "baseline, avx2, avx512, avx512_bf16, amx or neon_bf16 (default: this machine's best)");
   add_schedule_flags(show, c.schedule);
   show.add_flag("--unscheduled", c.unscheduled, "As it is before any schedule")
       ->excludes("--schedule");
@@ -71,7 +72,7 @@ void add_archive_flags(CLI::App& app, internal::ArchiveOptions& c) {
                  "The library's name, and its functions' prefix (default: " + c.name + ")");
   app.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
   add_list(app, "--isa", c.isas, "LIST",
-           "Of baseline, avx2, avx512, avx512_bf16, amx (default: all)")
+           "Of baseline, avx2, avx512, avx512_bf16, amx, neon_bf16 (default: all)")
       ->delimiter(',');
   app.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
   CLI::Option* records =
@@ -110,6 +111,7 @@ void add_generate(CLI::App& app, internal::GenerateCommand& c) {
   add_schedule_flags(generate, c.schedule);
   // For the tests of an instruction set that the machine lacks. Not listed, and not to be relied
   // on.
+  generate.add_option("--internal-emulation", c.emulation)->group("");
   generate.add_option("--internal-schedule-as", c.scheduled_as)->group("");
   generate.callback([&] {
     if (c.ops.empty() && !c.own) throw CLI::RequiredError("operators");

@@ -12,6 +12,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 namespace halyard::runtime {
@@ -34,7 +36,8 @@ Isa detect_isa() {
   if (a < 1 || __get_cpuid_count(7, 1, &a, &b, &c, &d) == 0 || !has(a, 1U << 5)) return Isa::avx512;
   return tiles ? Isa::amx : Isa::avx512_bf16;
 #else
-  return Isa::baseline;
+  constexpr unsigned long kBf16 = 1 << 14;  // HWCAP2_BF16, which older headers lack
+  return (getauxval(AT_HWCAP2) & kBf16) != 0 ? Isa::neon_bf16 : Isa::baseline;
 #endif
 }
 
@@ -48,7 +51,8 @@ void detect() {
   cpu.isa = detect_isa();
   const char* cap = getenv("HALYARD_ISA");
   for (size_t i = 0; cap != nullptr && i < kIsaNames.size(); ++i) {
-    if (strcasecmp(cap, kIsaNames[i]) == 0) cpu.isa = std::min(cpu.isa, static_cast<Isa>(i));
+    const auto named = static_cast<Isa>(i);
+    if (strcasecmp(cap, kIsaNames[i]) == 0 && includes(cpu.isa, named)) cpu.isa = named;
   }
 
   // Linux keeps a mask for each thread, and either this one or the main one may be pinned.

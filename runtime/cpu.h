@@ -8,11 +8,20 @@
 
 namespace halyard::runtime {
 
-// Each includes the one before. AArch64 has only the baseline.
-// The last two add only products of bf16, so few kernels are built for them.
-enum class Isa : uint8_t { baseline, avx2, avx512, avx512_bf16, amx };
-[[maybe_unused]] constexpr std::array kIsaNames = {"baseline", "avx2", "avx512", "avx512_bf16",
-                                                   "amx"};
+enum class Isa : uint8_t { baseline, avx2, avx512, avx512_bf16, amx, neon_bf16 };
+[[maybe_unused]] constexpr std::array kIsaNames = {"baseline",    "avx2", "avx512",
+                                                   "avx512_bf16", "amx",  "neon_bf16"};
+
+// The best instruction set that this one extends.
+constexpr Isa below(Isa isa) {
+  return isa == Isa::baseline || isa == Isa::neon_bf16
+             ? Isa::baseline
+             : static_cast<Isa>(static_cast<int>(isa) - 1);
+}
+
+constexpr bool includes(Isa isa, Isa other) {
+  return isa == other || (isa != Isa::baseline && includes(below(isa), other));
+}
 
 struct Cpu {
   Isa isa;              // the best that CPU and system support, capped by $HALYARD_ISA

@@ -40,6 +40,11 @@ void* halyard_packed(const Frame* frame, int64_t offset) {
 
 #ifdef __x86_64__
 
+// One lane of the instruction. Halide looks for it by this name.
+[[gnu::target("avx512f,avx512vl,avx512bf16")]] uint16_t vcvtne2ps2bf16(float value) {
+  return _mm_extract_epi16(reinterpret_cast<__m128i>(_mm_cvtneps_pbh(_mm_set_ss(value))), 0);
+}
+
 // Copies to memory without reading the destination into the cache first. Halide cannot emit these
 // stores, so kernels gather a few cache lines on the stack and pass them here.
 int32_t halyard_stream_16(char* to, const char* from, int64_t bytes) {

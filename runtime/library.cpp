@@ -54,14 +54,15 @@ halyard_status find_variant(const Operator& op, const Call& call, Backend backen
 }
 
 halyard_status pick_isa(const Call& call, const Variant& variant, Kernel& kernel) {
-  const int best = static_cast<int>(this_cpu().isa);
-  for (int i = best; i >= 0; --i) {
-    kernel = variant.kernels[i];
-    if (kernel != nullptr && (static_cast<Isa>(i) != Isa::amx || may_use_amx())) return HALYARD_OK;
+  const Isa best = this_cpu().isa;
+  for (Isa isa = best;; isa = below(isa)) {
+    kernel = variant.kernels[static_cast<int>(isa)];
+    if (kernel != nullptr && (isa != Isa::amx || may_use_amx())) return HALYARD_OK;
+    if (isa == Isa::baseline) break;
   }
   return call.error()
       .add("this library has no kernel for this CPU, whose best instruction set is %s",
-           kIsaNames[best])
+           kIsaNames[static_cast<int>(best)])
       .unsupported();
 }
 

@@ -84,7 +84,7 @@ void schedule_on_unit(Schedule& s, const Tile& tile, const std::string& left) {
 void schedule_one_row(Schedule& s, const TileSide& panel, bool pairs) {
   const Size panels = s.knob("panels", {4, 2, 8});
   widen_rows(s);
-  if (pairs) s.split("sum.k", 2);
+  if (pairs) s.split("sum.k", s.microkernel(bf16).value_or(Microkernel{}).interleave);
   for (const char* stage : {"sum", "y"}) {
     block_tiles(s, stage, {panel});
     s.split(s.get_loops()[stage]["col_outer"], panels);

@@ -53,13 +53,13 @@ void unroll_depth(Schedule& s, const Name& loop, int steps) {
 }
 
 Tile matrix_tile(const Schedule& s, const std::string& rows, const std::string& cols) {
-  return {{rows, s.matrix_rows()}, {cols, 32}};
+  return {{rows, s.matrix_rows()}, {cols, s.microkernel(bf16).value_or(Microkernel{}).cols}};
 }
 
 void block_pairs(Schedule& s, const Name& stage, const TileSide& side, const std::string& depth) {
   s.keep_narrow(stage);
   move_inside(s, stage, {depth});
-  block_tiles(s, stage, {side, {depth, 2}});
+  block_tiles(s, stage, {side, {depth, s.microkernel(bf16).value_or(Microkernel{}).interleave}});
   const StageLoops own = s.get_loops()[stage];
   s.unroll(own[depth + "_inner"]);
   s.vectorize(own[side.loop + "_inner"]);

@@ -172,7 +172,7 @@ TEST(Tensorize, HandsATileToEachUnitAndRefusesWhatNoneTakes) {
   for (const std::string unit : {"amx", "avx512_bf16"}) {
     Schedule s = customize("matmul", {.dtype = bf16, .isa = unit});
     s.compose("matmul");
-    EXPECT_THAT(s.assembly(), HasSubstr("halyard_tile_" + unit));
+    EXPECT_THAT(s.assembly(), HasSubstr(unit == "amx" ? "halyard_tdpbf16ps" : "halyard_vdpbf16ps"));
     EXPECT_THAT(
         testing::PrintToString(s.get_loops()),
         HasSubstr(unit == "amx" ? "row_inner in tensorized(32)" : "row_inner in tensorized(8)"));
@@ -197,8 +197,8 @@ TEST(Tensorize, OneCallSumsAllTapsAndAmxIsSetUpForEachTask) {
   const std::string code = s.lowered();
   EXPECT_THAT(code, testing::Not(HasSubstr("for (stage_sum.")));
   size_t at = 0;
-  for (const char* next : {"parallel (out_y", "halyard_configure_amx", "for (out_y",
-                           "halyard_tile_amx(", "halyard_release_amx"})
+  for (const char* next : {"parallel (out_y", "halyard_tdpbf16ps_begin", "for (out_y",
+                           "halyard_tdpbf16ps(", "halyard_tdpbf16ps_end"})
     ASSERT_NE(at = code.find(next, at), std::string::npos) << next;
 }
 #endif

@@ -213,6 +213,18 @@ TEST_F(Generate, CrossCompilesForAArch64) {
       "aarch64-linux-gnu-gcc -O2 -static -I. \"$source/examples/llama_ops.c\" -L. -lllm -lm "
       "-pthread && qemu-aarch64 ./a.out 40");
 }
+
+TEST_F(Generate, AnArmCpuGetsBfmmlaOnlyIfItHasThat) {
+  if (!has_program("aarch64-linux-gnu-g++") || !has_program("qemu-aarch64"))
+    GTEST_SKIP() << "needs aarch64-linux-gnu-g++ and qemu-aarch64";
+  generate("matmul --dtype bf16 --arch aarch64 --name t -o .");
+  succeed(
+      "aarch64-linux-gnu-gcc -O2 -static -I. \"$source/tests/support/bf16_product.c\" -L. -lt -lm "
+      "-pthread");
+  EXPECT_EQ(succeed("qemu-aarch64 -cpu max ./a.out"), "flushed\n");
+  EXPECT_EQ(succeed("qemu-aarch64 -cpu cortex-a72 ./a.out"), "kept\n");
+  EXPECT_EQ(succeed("HALYARD_ISA=baseline qemu-aarch64 -cpu max ./a.out"), "kept\n");
+}
 #endif
 
 #ifdef __x86_64__

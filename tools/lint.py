@@ -67,7 +67,7 @@ def flags_by_file() -> dict[Path, list[str]]:
             w.replace("\\", "").replace("-isystem ", "-isystem") for w in words
         ]
     # Scripts compile these: the examples against a generated header, and one for the benchmark.
-    for path in (ROOT / "examples").rglob("*.c"):
+    for path in sources(".c"):
         flags[path] = ["-std=c99", f"-isystem{LINT}"]
     flags[LLAMA_EXAMPLE] = ["-std=c++20", f"-isystem{LINT}"]
     if ptxas := shutil.which("ptxas"):
@@ -114,6 +114,7 @@ def example_headers() -> list[bool]:
     llm += " rope_table silu_mul --own --name llm --target cuda"
     return [
         passes(program, "generate", *llm.split(), *quick),
+        passes(program, "generate", "matmul", "--name", "t", *quick),
         passes(program, "generate", "copy", "rope_table", "--name", "host", *quick),
         passes(program, "compile", "tests/fuzz/seeds/onnx/conv", "--name", "resnet", *quick),
     ]

@@ -48,6 +48,7 @@ class Archive {
   // Writes all of the files or none, and leaves alone those that are up to date.
   void write(const LibraryText& text, const Extras& extras) const;
 
+  std::string emulation;     // for tests, as in microkernel_source()
   std::vector<Target> cpus;  // the instruction sets of one architecture
 
  private:

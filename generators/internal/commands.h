@@ -65,7 +65,7 @@ struct GenerateCommand {
   std::vector<std::string> ops, dtypes = {"f32"}, variant;
   ArchiveOptions archive = {"ops", ""};
   bool own = false;
-  std::string scheduled_as;
+  std::string scheduled_as, emulation;
   ScheduleFlags schedule;
 };
 

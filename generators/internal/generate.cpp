@@ -82,6 +82,7 @@ void execute(const GenerateCommand& command) {
   std::vector<Variant> variants;
   for (const std::string& dtype : command.dtypes)
     variants.push_back(parse_variant(dtype, command.variant));
+  if (!command.emulation.empty()) archive.emulation = read_file(command.emulation);
   for (Target& target : archive.cpus) {
     if (!command.scheduled_as.empty())
       target.scheduled_as = parse_isa(command.scheduled_as, target.arch);

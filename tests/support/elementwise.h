@@ -23,7 +23,8 @@ inline CustomizeOptions options_for(const std::string& machine) {
 inline std::string missing(const std::string& machine) {
   const auto* isa = std::ranges::find(runtime::kIsaNames, machine);
   if (isa != runtime::kIsaNames.end() &&
-      isa - runtime::kIsaNames.begin() > static_cast<int>(runtime::this_cpu().isa))
+      !includes(runtime::this_cpu().isa,
+                static_cast<runtime::Isa>(isa - runtime::kIsaNames.begin())))
     return "this CPU lacks " + machine;
   return missing(backend_of(machine));
 }

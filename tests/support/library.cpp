@@ -14,16 +14,22 @@ namespace {
 
 using runtime::Isa;
 
-Isa best_vectors() { return std::min(runtime::this_cpu().isa, Isa::avx512); }
+Isa best_vectors() {
+  Isa isa = runtime::this_cpu().isa;
+  while (!includes(Isa::avx512, isa)) isa = below(isa);
+  return isa;
+}
 
 Config config_of(Isa isa, DType dtype) {
   const auto name = [](Isa i) { return runtime::kIsaNames[static_cast<int>(i)]; };
   const Isa best = runtime::this_cpu().isa;
-  if (isa <= best)
+  if (includes(best, isa))
     return {dtype, fmt::format("{}_{}", name(isa), info(dtype).name),
             fmt::format("--isa {}", name(isa))};
   return {dtype, fmt::format("{}_schedule_on_{}_{}", name(isa), name(best), info(dtype).name),
-          fmt::format("--isa {} --internal-schedule-as {}", name(best), name(isa))};
+          fmt::format("--isa {} --internal-schedule-as {} --internal-emulation "
+                      "\"$source\"/tests/support/emulated_instructions.h",
+                      name(best), name(isa))};
 }
 
 void* generate(const std::string& op, const Config& config) {
@@ -49,11 +55,12 @@ Config best_config(DType dtype) { return config_of(best_vectors(), dtype); }
 std::vector<Config> matrix_configs() {
 #ifdef __x86_64__
   std::vector all = {config_of(Isa::avx512_bf16, bf16), config_of(Isa::amx, bf16)};
+#else
+  std::vector<Config> all;
+  if (runtime::this_cpu().isa == Isa::neon_bf16) all.push_back(config_of(Isa::neon_bf16, bf16));
+#endif
   for (Config& config : all) config.matrix_unit = true;
   return all;
-#else
-  return {};
-#endif
 }
 
 Config gpu_config(Backend gpu, DType dtype) {

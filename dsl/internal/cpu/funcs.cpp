@@ -116,7 +116,7 @@ class Funcs {
       if (const int t = definition_.readable(read->name); t >= 0)
         return buffers_.load(t, read->index);
       const Stage& stage = nest_.stage(read->name);
-      if (const auto dtype = stage.storage())
+      if (const auto dtype = stage.stored_type())
         return cast(node.type(), widen(*dtype, stored(*read), target_));
       return fuses_products(stage) ? mark_opaque(stored(*read)) : stored(*read);
     });
@@ -143,7 +143,7 @@ class Funcs {
       if (t >= 0 && definition_.operands[t].dtype == dtype) {
         return buffers_.load_stored(t, translate(read->index));
       }
-      if (t < 0 && nest_.stage(read->name).storage() == dtype) {
+      if (t < 0 && nest_.stage(read->name).stored_type() == dtype) {
         return stored({read->name, translate(read->index)});
       }
     }
@@ -192,7 +192,7 @@ class Funcs {
     } else if (stage.reduces()) {
       define_reduction(f, stage);
     } else {
-      const auto dtype = stage.storage();
+      const auto dtype = stage.stored_type();
       const Expr value =
           with_prefetches(stage, dtype ? encode(*dtype, stage.value()) : translate(stage.value()));
       f(vars) = stage.condition.defined() ? Halide::undef(value.type()) : value;

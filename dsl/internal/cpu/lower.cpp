@@ -31,8 +31,7 @@ class RunPasses : public ir::IRMutator {
 Halide::Module lower(const Log& log, const std::string& name) {
   Halide::Target target(log.target().halide_target());
   // AMX takes subnormals as zero, so beside it, the CPU's rounding may too.
-  const auto on_unit = [](const Stage& stage) { return stage.tensorized.has_value(); };
-  if (log.target().isa == Isa::amx && std::ranges::any_of(log.nest().stages, on_unit))
+  if (log.target().isa == Isa::amx && !log.nest().intrinsics().empty())
     target.set_feature(kRoundsToBf16);
   const Buffers buffers(log.definition(), target);
   const Nest nest = to_ieee(log.nest());

@@ -158,8 +158,8 @@ std::shared_ptr<Log> CatalogEntry::scheduled(const Variant& variant, const Targe
 std::shared_ptr<Log> CatalogEntry::scheduled_in_library(const Variant& variant,
                                                         const Target& target) const {
   auto own = scheduled(variant, target);
-  if (target.isa <= Isa::avx512) return own;
-  auto plain = scheduled(variant, {target.arch, Isa::avx512});
+  if (target.isa == vector_isa(target.isa)) return own;
+  auto plain = scheduled(variant, {target.arch, vector_isa(target.isa)});
   return own->text() == plain->text() ? plain : own;
 }
 

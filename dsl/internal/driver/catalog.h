@@ -31,8 +31,8 @@ struct CatalogEntry {
   std::shared_ptr<Log> unscheduled(const Variant& variant, const Target& target) const;
   // Checked as a whole.
   std::shared_ptr<Log> scheduled(const Variant& variant, const Target& target) const;
-  // The same, but a matrix unit that gets AVX-512's schedule gets its kernel too. It may get
-  // another without tensorizing: to read weights that were packed for it.
+  // The same, but a CPU with a matrix unit shares the kernel of one without, if they have the same
+  // schedule. It may get another without tensorizing: to read weights that were packed for it.
   std::shared_ptr<Log> scheduled_in_library(const Variant& variant, const Target& target) const;
 };
 

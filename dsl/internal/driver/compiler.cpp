@@ -189,7 +189,11 @@ Path KernelObject::compile() const {
 }
 
 KernelFile KernelObject::link() const {
-  return {Toolchain(log_.target().arch).link_kernel(compile()), function_};
+  const Toolchain toolchain(log_.target().arch);
+  std::vector<Path> objects = {compile()};
+  for (const Intrinsic* intrinsic : log_.nest().intrinsics())
+    objects.push_back(toolchain.compile_microkernel(*intrinsic));
+  return {toolchain.link_kernel(objects), function_};
 }
 
 std::string listing(const Log& log, Listing kind) {

@@ -69,10 +69,10 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   const std::scoped_lock lock(compiling_);
   if (const Loaded* loaded = find(key)) return loaded->kernel;
   const std::shared_ptr<Log> log = scheduler_(variant_of(op_, key));
-  if (log->target().isa > host_target().isa)
+  if (!host_target().has(log->target().isa))
     fail("{}: this CPU cannot run {}", op_.name, name_of(log->target().isa));
 
-  if (log->target().isa == Isa::amx && log->nest().is_tensorized() && !runtime::may_use_amx())
+  if (log->target().isa == Isa::amx && !log->nest().intrinsics().empty() && !runtime::may_use_amx())
     fail("{}: the system refuses the use of AMX: set HALYARD_ISA=avx512_bf16", op_.name);
 
   loaded_.push_back({key, KernelObject(*log).link().load(backend_), newest_});

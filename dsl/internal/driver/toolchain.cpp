@@ -4,6 +4,7 @@
 #include "base/embedded.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "dsl/internal/cpu/microkernel.h"
 
 namespace halyard::internal {
 namespace {
@@ -43,8 +44,8 @@ void Toolchain::assemble(const std::string& text, const Path& object) const {
   run_program({prefix_ + "as", "kernel.s", "-o", object}, object.parent_path());
 }
 
-Path Toolchain::compile(const std::string& source) const {
-  const std::string name = key(source) + ".o";
+Path Toolchain::compile(const std::string& source, const std::string& flag) const {
+  const std::string name = key(flag + source) + ".o";
   return cached(name, [&](const Path& directory) {
     for (const EmbeddedFile& file : embedded_files()) {
       create_directories((directory / file.name).parent_path());
@@ -66,8 +67,14 @@ Path Toolchain::compile(const std::string& source) const {
                                         "-o",
                                         name};
     if (arch_ == Arch::aarch64) command.emplace_back("-mno-outline-atomics");
+    if (!flag.empty()) command.push_back(flag);
     run_program(command, directory);
   });
+}
+
+Path Toolchain::compile_microkernel(const Intrinsic& intrinsic,
+                                    const std::string& emulation) const {
+  return compile(microkernel_source(intrinsic, emulation), emulation.empty() ? intrinsic.flag : "");
 }
 
 Path Toolchain::compile_runtime(const std::set<Backend>& backends) const {
@@ -86,13 +93,18 @@ Path Toolchain::adopt(std::string_view object) const {
   return cached(name, [&](const Path& directory) { write_file(directory / name, {object}); });
 }
 
-Path Toolchain::link_kernel(const Path& object) const {
-  const std::string name = key("kernel", {object}) + ".so";
+Path Toolchain::link_kernel(const std::vector<Path>& objects) const {
+  const std::string name = key("kernel", objects) + ".so";
   return cached(name, [&](const Path& directory) {
-    const Path hooks = compile("#include \"runtime/hooks.cpp\"\n#include \"runtime/matrix.cpp\"\n");
-    run_program({compiler_, "-shared", "-Wl,--no-undefined", "-Wl,-z,noexecstack", object, hooks,
-                 "-o", name},
-                directory);
+    std::vector<std::string> link = {compiler_,
+                                     "-shared",
+                                     "-Wl,--no-undefined",
+                                     "-Wl,-z,noexecstack",
+                                     "-o",
+                                     name,
+                                     compile("#include \"runtime/hooks.cpp\"\n")};
+    link.insert(link.end(), objects.begin(), objects.end());
+    run_program(link, directory);
   });
 }
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/files.h"
-#include "dsl/internal/ir/target.h"
+#include "dsl/internal/ir/intrinsic.h"
 
 namespace halyard::internal {
 
@@ -16,7 +16,9 @@ class Toolchain {
   void assemble(const std::string& text, const Path& object) const;
 
   // A source that may include the runtime's headers.
-  Path compile(const std::string& source) const;
+  Path compile(const std::string& source, const std::string& flag = "") const;
+  // `emulation` is as for microkernel_source().
+  Path compile_microkernel(const Intrinsic& intrinsic, const std::string& emulation = "") const;
   // With the drivers of these back ends, and no others.
   Path compile_runtime(const std::set<Backend>& backends) const;
   // What a model needs beside that.
@@ -25,7 +27,7 @@ class Toolchain {
   Path adopt(std::string_view object) const;
 
   // A kernel as a shared object, for this process to load.
-  Path link_kernel(const Path& object) const;
+  Path link_kernel(const std::vector<Path>& objects) const;
   // One object, in which only `exports` are visible: in an archive, or as a shared library.
   Path link_static(const std::vector<Path>& objects, const std::vector<std::string>& exports,
                    const std::string& name) const;

@@ -113,8 +113,11 @@ std::vector<const Stage*> Nest::producers_at(const Place& loop) const {
   return found;
 }
 
-bool Nest::is_tensorized() const {
-  return std::ranges::any_of(stages, [](const Stage& s) { return s.tensorized.has_value(); });
+std::set<const Intrinsic*> Nest::intrinsics() const {
+  std::set<const Intrinsic*> used;
+  for (const Stage& stage : stages) used.insert(stage.intrinsic);
+  used.erase(nullptr);
+  return used;
 }
 
 std::vector<Precondition> Nest::preconditions() const {

@@ -49,7 +49,7 @@ struct Nest {
   // Those that are computed at a loop, in order.
   std::vector<const Stage*> producers_at(const Place& loop) const;
 
-  bool is_tensorized() const;
+  std::set<const Intrinsic*> intrinsics() const;
 
   // The definition's, and those that the schedule adds.
   std::vector<Precondition> preconditions() const;

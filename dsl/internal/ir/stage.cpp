@@ -41,7 +41,7 @@ Expr Stage::step(const Index& state, const Expr& value) const {
   return combine(state[0], value);
 }
 
-std::optional<DType> Stage::storage() const {
+std::optional<DType> Stage::stored_type() const {
   const auto rounding = kind == Kind::pure ? as_rounding(value()) : std::nullopt;
   return rounding ? std::optional(rounding->dtype) : std::nullopt;
 }

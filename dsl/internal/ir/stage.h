@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dsl/internal/ir/expressions.h"
+#include "dsl/internal/ir/intrinsic.h"
 #include "dsl/schedule.h"
 
 namespace halyard::internal {
@@ -97,7 +98,8 @@ struct Stage {
   bool streams = false;
   std::optional<Memory> memory;  // on a GPU, if the schedule says
   bool prepacked = false;
-  std::optional<std::string> tensorized;  // the outermost of the loops that a matrix unit runs
+  const Intrinsic* intrinsic = nullptr;   // that runs its last three loops,
+  std::optional<std::string> tensorized;  // of which this is the first
   std::vector<Prefetch> prefetches;
 
   bool reduces() const {
@@ -116,7 +118,7 @@ struct Stage {
   // Unless it is a fold: the result of two terms.
   Expr combine(const Expr& a, const Expr& b) const;
   // A pure stage whose value is rounded is kept in that type, on a CPU.
-  std::optional<DType> storage() const;
+  std::optional<DType> stored_type() const;
   // How many values it computes, in floating point, which cannot overflow.
   Expr iterations() const;
   Index axis_variables() const;

@@ -4,14 +4,15 @@
 
 namespace halyard::internal {
 
+Isa vector_isa(Isa isa) { return includes(Isa::avx512, isa) ? isa : vector_isa(below(isa)); }
+
 std::string Target::halide_target() const {
   constexpr std::array kFeatures = {"", "-sse41-avx-avx2-fma-f16c",
                                     "-sse41-avx-avx2-fma-f16c-avx512-avx512_skylake"};
   // The runtime has made every check, and strict floats make the bits independent of the schedule.
   return fmt::format(
       "{}-64-linux{}-no_runtime-no_asserts-no_bounds_query-user_context-large_buffers-strict_float",
-      arch == Arch::x86_64 ? "x86" : "arm",
-      kFeatures[static_cast<int>(std::min(isa, Isa::avx512))]);
+      arch == Arch::x86_64 ? "x86" : "arm", kFeatures[static_cast<int>(vector_isa(isa))]);
 }
 
 Arch host_arch() {
@@ -31,12 +32,15 @@ Target host_target(Backend backend) {
   // A library has no way to complain of a misspelt cap, but we have.
   const char* cap = getenv("HALYARD_ISA");
   if (cap != nullptr && *cap != '\0')
-    within("$HALYARD_ISA", [&] { return parse_isa(cap, Arch::x86_64); });
+    within("$HALYARD_ISA", [&] {
+      return parse_choice("instruction set", cap,
+                          {runtime::kIsaNames.begin(), runtime::kIsaNames.end()});
+    });
   return {host_arch(), runtime::this_cpu().isa};
 }
 
 std::vector<Isa> isas_of(Arch arch) {
-  if (arch == Arch::aarch64) return {Isa::baseline};
+  if (arch == Arch::aarch64) return {Isa::baseline, Isa::neon_bf16};
   return {Isa::baseline, Isa::avx2, Isa::avx512, Isa::avx512_bf16, Isa::amx};
 }
 
@@ -54,7 +58,7 @@ Arch parse_arch(const std::string& text) {
 Isa parse_isa(const std::string& text, Arch arch) {
   std::vector<std::string> names;
   for (const Isa isa : isas_of(arch)) names.push_back(name_of(isa));
-  return static_cast<Isa>(parse_choice(name_of(arch) + " instruction set", text, names));
+  return isas_of(arch)[parse_choice(name_of(arch) + " instruction set", text, names)];
 }
 
 Backend parse_backend(const std::string& text) {

@@ -9,7 +9,6 @@
 
 #include "runtime/backend.h"
 #include "runtime/cpu.h"
-#include "runtime/matrix.h"
 
 namespace halyard::internal {
 
@@ -17,6 +16,9 @@ using runtime::Backend;
 using runtime::Isa;
 
 enum class Arch : uint8_t { x86_64, aarch64 };
+
+// The instruction set without those extensions that only intrinsics use.
+Isa vector_isa(Isa isa);
 
 struct Target {
   Arch arch;
@@ -35,17 +37,14 @@ struct Target {
 
   // As schedules see it.
   Isa scheduled_isa() const { return scheduled_as.value_or(isa); }
-  int vector_bytes() const {
-    return 16 << static_cast<int>(std::min(scheduled_isa(), Isa::avx512));
-  }
+  int vector_bytes() const { return 16 << static_cast<int>(vector_isa(scheduled_isa())); }
   int vector_registers() const {
-    return arch == Arch::aarch64 || scheduled_isa() >= Isa::avx512 ? 32 : 16;
+    return arch == Arch::aarch64 || includes(scheduled_isa(), Isa::avx512) ? 32 : 16;
   }
-  bool has_matrix_unit() const { return scheduled_isa() > Isa::avx512; }
-  int matrix_rows() const {
-    return scheduled_isa() == Isa::amx ? runtime::kMatrixTile : runtime::kDotRows;
-  }
-  bool has_multiply_add() const { return arch == Arch::aarch64 || isa >= Isa::avx2; }
+
+  // As generated code may use it.
+  bool has(Isa other) const { return includes(isa, other); }
+  bool has_multiply_add() const { return arch == Arch::aarch64 || has(Isa::avx2); }
   // In Halide's spelling.
   std::string halide_target() const;
 };

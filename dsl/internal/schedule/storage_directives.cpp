@@ -134,7 +134,8 @@ void find_copied_types(const Nest& nest, const Expr& value, std::set<std::option
     find_copied_types(nest, choice->false_value, types);
   } else if (const auto read = as_read(value); read && value.type().is_float()) {
     const int t = nest.definition->readable(read->name);
-    types.insert(t >= 0 ? nest.definition->operands[t].dtype : nest.stage(read->name).storage());
+    types.insert(t >= 0 ? nest.definition->operands[t].dtype
+                        : nest.stage(read->name).stored_type());
   } else if (!ir::is_const_zero(value)) {
     types.insert(std::nullopt);
   }

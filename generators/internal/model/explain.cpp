@@ -69,7 +69,7 @@ std::string dot_text(std::string text) {
 Footprint::Footprint(const ModelTables& model, const Archive& archive)
     : scratch(model.cut.groups.size() + 1, 0), target(archive.cpus[0]) {
   for (const Target& cpu : archive.cpus) {
-    if (cpu.isa > target.isa && cpu.isa <= host_target().isa) target = cpu;
+    if (cpu.has(target.isa) && host_target().has(cpu.isa)) target = cpu;
   }
   if (model.backend != Backend::cpu) target = gpu_target(target.arch, model.backend);
   const bool can_ask = archive.cpus[0].arch == host_arch();

@@ -52,7 +52,8 @@ void tune(std::vector<Subject> subjects, const TuneOptions& options, double star
   std::map<runtime::Backend, std::string> devices;
   std::set<RecordKey> keys;
   for (Subject& s : subjects) {
-    if (s.machine.isa > runtime::this_cpu().isa) fail("this CPU cannot run {}", s.key.target);
+    if (!includes(runtime::this_cpu().isa, s.machine.isa))
+      fail("this CPU cannot run {}", s.key.target);
     s.machine.threads = options.threads;
     if (!devices.contains(s.machine.backend)) devices[s.machine.backend] = identify(s.machine).name;
     s.key.device = devices[s.machine.backend];

@@ -1,26 +1,21 @@
-// Puts calls of a matrix unit in place of tensorized loops.
+// Replaces the tensorized loops of a sum with a call of its intrinsic's microkernel. Where it can,
+// the call also takes in the loops around those, and the clearing of the sums.
 #include <span>
 
 #include "base/text.h"
+#include "dsl/internal/cpu/microkernel.h"
 #include "dsl/internal/cpu/passes.h"
 #include "dsl/internal/ir/sizes.h"
-#include "runtime/matrix.h"
 
 namespace halyard::internal {
 namespace {
 
 using Halide::cast;
 using ir::Stmt;
-using runtime::kMatrixTile;
 
 Stmt call(const std::string& function, const Index& arguments = {}) {
   return ir::Evaluate::make(ir::Call::make(Halide::Int(32), function, arguments, ir::Call::Extern));
 }
-
-struct TileLoops {
-  std::string func, row;
-  int rows;
-};
 
 struct TileAccess {
   std::string buffer;
@@ -76,17 +71,20 @@ struct PlainNest {
   Expr value;
 };
 
-// A tile's three loops, inside any that the matrix unit's function can run as well.
+// A tile's three loops, inside any that the microkernel can run as well.
 class TileCall {
  public:
-  TileCall(PlainNest nest, int rows) : nest_(std::move(nest)), rows_(rows) {
+  TileCall(PlainNest nest, const Intrinsic& intrinsic)
+      : nest_(std::move(nest)), intrinsic_(intrinsic) {
     std::vector<TileAccess> operands;
     for_each_node(nest_.value, [&](const Expr& node) {
       const auto* load = node.as<ir::Load>();
-      if (load != nullptr && load->type.bits() == 16) operands.push_back({load->name, load->index});
+      if (load != nullptr && load->name != nest_.stored.buffer &&
+          load->type.bytes() == bytes_of(intrinsic.operand))
+        operands.push_back({load->name, load->index});
     });
-    if (operands.size() != 2 || !ir::is_const(nest_.extents.end()[-3], rows) ||
-        !ir::is_const(nest_.extents.end()[-2], kMatrixTile))
+    if (operands.size() != 2 || !ir::is_const(nest_.extents.end()[-3], intrinsic.rows) ||
+        !ir::is_const(nest_.extents.end()[-2], intrinsic_.cols))
       fail("less than a whole tile is computed: block the stage by the tile first");
     if (ir::expr_uses_var(nest_.extents.back(), row_) ||
         ir::expr_uses_var(nest_.extents.back(), col_))
@@ -116,28 +114,33 @@ class TileCall {
   // Whether a nest does nothing but set these sums to zero.
   bool is_cleared_by(const PlainNest& other) const {
     if (!other.value.defined() || !ir::is_const_zero(other.value) || other.variables.size() != 2 ||
-        other.stored.buffer != nest_.stored.buffer || !ir::is_const(other.extents[0], rows_) ||
-        !ir::is_const(other.extents[1], kMatrixTile))
+        other.stored.buffer != nest_.stored.buffer ||
+        !ir::is_const(other.extents[0], intrinsic_.rows) ||
+        !ir::is_const(other.extents[1], intrinsic_.cols))
       return false;
     const Expr cleared = other.at(other.stored, {{other.variables[0], loop_variable(row_)},
                                                  {other.variables[1], loop_variable(col_)}});
     return ir::is_const_zero(difference(narrowed(cleared), narrowed(nest_.stored.index)));
   }
 
-  Stmt make(const std::string& function, bool from_zero) const {
+  Stmt make(bool from_zero) const {
     check_layouts();
     // The fields of a runtime::TileProduct.
-    Index words = {address(nest_.stored, 4), address(a_, 2),
-                   address(b_, 2),           wide_step(nest_.stored, row_),
-                   wide_step(a_, row_),      max(nest_.extents.back(), 0),
+    Index words = {address(nest_.stored, intrinsic_.sum),
+                   address(a_, intrinsic_.operand),
+                   address(b_, intrinsic_.operand),
+                   wide_step(nest_.stored, row_),
+                   wide_step(a_, row_),
+                   max(nest_.extents.back(), 0),
                    from_zero ? 1 : 0};
     for (size_t i = outer().size(); i < kRepeats; ++i) words.insert(words.end(), {1, 0, 0});
     for (size_t i = 0; i < outer().size(); ++i)
       words.insert(words.end(),
                    {nest_.extents[i], wide_step(a_, outer()[i]), wide_step(b_, outer()[i])});
     for (Expr& word : words) word = cast<int64_t>(word);
-    return call(function, {ir::Call::make(Halide::Handle(), ir::Call::make_struct, words,
-                                          ir::Call::Intrinsic)});
+    return call(
+        microkernel_name(intrinsic_),
+        {ir::Call::make(Halide::Handle(), ir::Call::make_struct, words, ir::Call::Intrinsic)});
   }
 
  private:
@@ -157,41 +160,42 @@ class TileCall {
   }
 
   void check_layouts() const {
-    const Expr i = loop_variable(row_), j = loop_variable(col_), pair = loop_variable(k_);
+    const Expr i = loop_variable(row_), j = loop_variable(col_), depth = loop_variable(k_);
     const auto expect = [&](const TileAccess& access, const Expr& k, const Expr& offset,
-                            const char* layout) {
+                            const std::string& layout) {
       ir::Scope<ir::Interval> ranges;
-      ranges.push(row_, {0, rows_ - 1});
-      ranges.push(col_, {0, kMatrixTile - 1});
+      ranges.push(row_, {0, intrinsic_.rows - 1});
+      ranges.push(col_, {0, intrinsic_.cols - 1});
       const Expr actual = narrowed(nest_.at(access, {{row_, i}, {col_, j}, {k_, k}}));
       if (!ir::is_const_zero(
               difference(ir::simplify(actual, true, ranges), narrowed(nest_.at(access)) + offset)))
         fail("{} must lie in memory as {}", access.buffer, layout);
     };
-    expect(nest_.stored, pair, (i * step(nest_.stored, row_)) + j, "[row][col]");
-    expect(a_, pair, (i * step(a_, row_)) + pair, "[row][k]");
-    for (const int half : {0, 1})
-      expect(b_, (2 * pair) + half, (pair * (2 * kMatrixTile)) + (2 * j) + half,
-             "[k / 2][col][k % 2]");
+    expect(nest_.stored, depth, (i * step(nest_.stored, row_)) + j, "[row][col]");
+    expect(a_, depth, (i * step(a_, row_)) + depth, "[row][k]");
+    const int group = intrinsic_.interleave;
+    for (int member = 0; member < group; ++member)
+      expect(b_, (group * depth) + member,
+             (depth * (group * intrinsic_.cols)) + (group * j) + member,
+             fmt::format("[k / {0}][col][k % {0}]", group));
   }
 
-  Expr address(const TileAccess& access, int bytes) const {
+  Expr address(const TileAccess& access, DType dtype) const {
     const Expr base =
         Halide::reinterpret<int64_t>(ir::Variable::make(Halide::Handle(), access.buffer));
-    return base + (cast<int64_t>(nest_.at(access)) * bytes);
+    return base + (cast<int64_t>(nest_.at(access)) * bytes_of(dtype));
   }
 
   PlainNest nest_;
-  int rows_;
+  const Intrinsic& intrinsic_;
   std::string row_ = nest_.variables.end()[-3], col_ = nest_.variables.end()[-2],
               k_ = nest_.variables.back();
   TileAccess a_, b_;
 };
 
-class CallMatrixUnit : public ir::IRMutator {
+class CallMicrokernel : public ir::IRMutator {
  public:
-  CallMatrixUnit(const TileLoops& loops, const std::string& function)
-      : loops_(loops), function_(function) {}
+  explicit CallMicrokernel(const Stage& sum) : sum_(sum) {}
 
   int calls = 0;
 
@@ -199,14 +203,15 @@ class CallMatrixUnit : public ir::IRMutator {
   using IRMutator::visit;
 
   bool is_row(const std::string& loop) const {
-    return loop.starts_with(loops_.func + ".s1.") && loop.ends_with("." + loops_.row);
+    return loop.starts_with(func_name(sum_) + ".s1.") &&
+           loop.ends_with("." + sum_.tensorized.value_or(""));
   }
 
   std::optional<TileCall> as_tile(const Stmt& s) const {
     PlainNest nest(s);
     if (!nest.value.defined() || nest.variables.size() < 3 || !is_row(nest.variables.end()[-3]))
       return {};
-    TileCall tile(std::move(nest), loops_.rows);
+    TileCall tile(std::move(nest), *sum_.intrinsic);
     return tile.takes_outer_loops() ? std::optional(tile) : std::nullopt;
   }
 
@@ -214,7 +219,7 @@ class CallMatrixUnit : public ir::IRMutator {
     const auto tile = as_tile(op->rest);
     if (!tile || !tile->is_cleared_by(PlainNest(op->first))) return IRMutator::visit(op);
     ++calls;
-    return tile->make(function_, true);
+    return tile->make(true);
   }
 
   Stmt visit(const ir::For* op) override {
@@ -223,23 +228,27 @@ class CallMatrixUnit : public ir::IRMutator {
       fail("the tile has a test in it: block the stage by the tile first");
     if (!tile) return IRMutator::visit(op);
     ++calls;
-    return tile->make(function_, false);
+    return tile->make(false);
   }
 
-  const TileLoops& loops_;
-  const std::string& function_;
+  const Stage& sum_;
 };
 
-class ConfigureAmx : public ir::IRMutator {
+// Sets the tile registers up once for each task that uses them, or else for each call.
+class ConfigureTiles : public ir::IRMutator {
+ public:
+  explicit ConfigureTiles(const Intrinsic& intrinsic) : function_(microkernel_name(intrinsic)) {}
+
+ private:
   using IRMutator::visit;
 
-  static Stmt configured(const Stmt& s) {
-    return ir::Block::make({call("halyard_configure_amx"), s, call("halyard_release_amx")});
+  Stmt configured(const Stmt& s) const {
+    return ir::Block::make({call(function_ + "_begin"), s, call(function_ + "_end")});
   }
 
   Stmt visit(const ir::Evaluate* op) override {
     const auto* called = op->value.as<ir::Call>();
-    if (called == nullptr || called->name != "halyard_tile_amx") return op;
+    if (called == nullptr || called->name != function_) return op;
     ++calls_;
     return in_task_ ? op : configured(op);
   }
@@ -254,6 +263,7 @@ class ConfigureAmx : public ir::IRMutator {
                          op->device_api, configured(body));
   }
 
+  std::string function_;
   bool in_task_ = false;
   int calls_ = 0;
 };
@@ -261,20 +271,20 @@ class ConfigureAmx : public ir::IRMutator {
 }  // namespace
 
 ir::Stmt call_intrinsics(const ir::Stmt& s, const PassInput& kernel) {
-  const Target& target = kernel.nest.target;
   Stmt result = s;
   for (const Stage& stage : kernel.nest.stages) {
-    if (!stage.tensorized) continue;
-    const std::string function = "halyard_tile_" + name_of(target.scheduled_isa()) +
-                                 (target.isa < target.scheduled_isa() ? "_stand_in" : "");
-    const TileLoops loops{func_name(stage), *stage.tensorized, target.matrix_rows()};
-    CallMatrixUnit pass(loops, function);
+    if (stage.intrinsic == nullptr) continue;
+    CallMicrokernel pass(stage);
     within("tensorize " + stage.name, [&] {
       result = pass.mutate(result);
       if (pass.calls == 0) fail("its loops were not found");
     });
   }
-  return ConfigureAmx().mutate(result);
+  for (const Intrinsic* intrinsic : kernel.nest.intrinsics()) {
+    if (intrinsic->registers == Intrinsic::Registers::tiles)
+      result = ConfigureTiles(*intrinsic).mutate(result);
+  }
+  return result;
 }
 
 }  // namespace halyard::internal

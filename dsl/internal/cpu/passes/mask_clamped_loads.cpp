@@ -98,8 +98,8 @@ class MaskClampedLoads : public ir::IRMutator {
 }  // namespace
 
 ir::Stmt mask_clamped_loads(const ir::Stmt& s, const PassInput& kernel) {
-  const Isa isa = kernel.nest.target.isa;
-  return isa < Isa::avx2 ? s : MaskClampedLoads(isa == Isa::avx2 ? 32 : 16).mutate(s);
+  const Target& target = kernel.nest.target;
+  return target.has(Isa::avx2) ? MaskClampedLoads(target.has(Isa::avx512) ? 16 : 32).mutate(s) : s;
 }
 
 }  // namespace halyard::internal

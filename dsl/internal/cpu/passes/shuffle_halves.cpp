@@ -46,7 +46,7 @@ class ShuffleHalves : public ir::IRMutator {
 }  // namespace
 
 ir::Stmt shuffle_halves(const ir::Stmt& s, const PassInput& kernel) {
-  return kernel.nest.target.isa < Isa::avx512 ? s : ShuffleHalves().mutate(s);
+  return kernel.nest.target.has(Isa::avx512) ? ShuffleHalves().mutate(s) : s;
 }
 
 }  // namespace halyard::internal
