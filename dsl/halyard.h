@@ -8,6 +8,8 @@
 #include "dsl/graph/partition.h"
 #include "dsl/math.h"
 #include "dsl/op.h"
+#include "dsl/paths.h"
+#include "dsl/reducer.h"
 #include "dsl/registry.h"
 #include "dsl/roofline.h"
 #include "dsl/schedule.h"

@@ -85,6 +85,11 @@ std::array<Expr, 2> unflatten(const Expr& index, const Expr& outer, const Expr& 
           promise_clamped(index - (quotient * inner), 0, inner - 1)};
 }
 
+Expr finite_or_sum(const Expr& estimate, const std::vector<Expr>& extents,
+                   const std::function<Expr(const std::vector<Expr>&)>& term) {
+  return internal::make_fallback_sum(estimate, extents, term);
+}
+
 Expr exp2_nonpositive(const Expr& x, Underflow underflow) {
   // The polynomials here are minimax fits of the relative error.
   return exp2_from(x, underflow,

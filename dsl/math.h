@@ -20,6 +20,13 @@ Halide::Expr branch(const Halide::Expr& condition, const Halide::Expr& then,
 std::array<Halide::Expr, 2> unflatten(const Halide::Expr& index, const Halide::Expr& outer,
                                       const Halide::Expr& inner);
 
+// `estimate` where that is finite, and otherwise the sum of `term` over loops of these extents. It
+// is for a fast algorithm that mixes up NaN and infinity, so the sum is slow and has no schedule.
+// Use it in a store that keeps a NaN. A GPU always takes the estimate.
+Halide::Expr finite_or_sum(
+    const Halide::Expr& estimate, const std::vector<Halide::Expr>& extents,
+    const std::function<Halide::Expr(const std::vector<Halide::Expr>&)>& term);
+
 // What becomes of a result below 2^-126. On many CPUs, arithmetic on a subnormal is slow.
 enum class Underflow : uint8_t { gradual, to_zero };
 

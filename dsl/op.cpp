@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "dsl/internal/frontend/builder.h"
+#include "dsl/internal/frontend/steps.h"
 
 namespace halyard {
 
@@ -23,12 +24,6 @@ runtime::TensorSpec new_spec(Role role) {
   return spec;
 }
 
-void check_words(const std::string& name, const std::vector<std::string>& words) {
-  if (words.empty() || words.size() > runtime::kMaxChoices)
-    fail("{} must have from 1 to {} choices", name, runtime::kMaxChoices);
-  for (const std::string& word : words) internal::check_name("choice", word);
-}
-
 Stage new_stage(const std::string& name, Stage::Kind kind, const Expr& condition = {}) {
   Stage stage;
   stage.name = name;
@@ -45,7 +40,7 @@ Expr Param::is(const std::string& choice) const {
 
 Element::Element(std::shared_ptr<internal::Builder> builder, std::string name, std::string stage,
                  Index index)
-    : Expr(builder->read(name, index)),
+    : Expr(builder->read(name, index, 0)),
       builder_(std::move(builder)),
       name_(std::move(name)),
       stage_(std::move(stage)),
@@ -70,21 +65,43 @@ void Element::minimize(const Expr& value) const {
   builder_->add_stage(new_stage(stage_, Stage::Kind::minimum, condition_), name_, index_, value);
 }
 
-void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step) const {
-  Stage stage = new_stage(stage_, Stage::Kind::fold, condition_);
+void Element::add_fold(Stage stage, const Index& next) const {
+  stage.name = stage_;
+  stage.kind = Stage::Kind::fold;
+  stage.condition = condition_;
   stage.needed = needed_;
-  Index state;
-  for (const Expr& value : initial) {
-    stage.initial.push_back(cast(builder_->definition.real, value));
-    state.push_back(internal::state_variable(builder_->definition.real, std::ssize(state)));
-  }
-  const Index next = step(state);
-  if (initial.empty() || next.size() != initial.size())
-    fail("in {}: the state has {} values, and the step gives {}", stage_, initial.size(),
-         next.size());
-  Index values;
-  for (const Expr& value : next) values.push_back(cast(builder_->definition.real, value));
-  builder_->add_stage(stage, name_, index_, values.size() > 1 ? Halide::gather(values) : values[0]);
+  stage.scanned = scanned_;
+  builder_->add_stage(std::move(stage), name_, index_,
+                      next.size() > 1 ? Halide::gather(next) : next[0]);
+}
+
+void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step) const {
+  Stage stage;
+  const Index next = internal::within("in " + stage_, [&] {
+    return define_steps(stage, builder_->definition.real, initial, step);
+  });
+  add_fold(std::move(stage), next);
+}
+
+void Element::reduce(const Reducer& reducer, const Index& term) const {
+  Stage stage;
+  const Index next = internal::within("in " + stage_, [&] {
+    return define_steps(stage, builder_->definition.real, reducer, term);
+  });
+  add_fold(std::move(stage), next);
+}
+
+void Element::scan(const Loop& loop, const Reducer& reducer, const Index& term) const {
+  Element scanning = *this;
+  scanning.scanned_ = internal::as_loop(loop);
+  scanning.reduce(reducer, term);
+}
+
+void Element::scan(const Loop& loop, const Index& initial,
+                   const std::function<Index(const Index&)>& step) const {
+  Element scanning = *this;
+  scanning.scanned_ = internal::as_loop(loop);
+  scanning.fold(initial, step);
 }
 
 Expr Element::operator[](int component) const {
@@ -92,8 +109,14 @@ Expr Element::operator[](int component) const {
   const size_t count = s < 0 ? 1 : builder_->definition.stages[s].components();
   if (component < 0 || component >= static_cast<int>(count))
     fail("{} has {} values, and no value {}", name_, count, component);
-  if (component == 0) return *this;
-  return internal::make_read(type(), {name_, index_, component});
+  return builder_->read(name_, index_, component);
+}
+
+Expr Element::result() const {
+  const int s = internal::index_of(builder_->definition.stages, name_);
+  if (s < 0 || !builder_->definition.stages[s].reducer) fail("{} has no reducer", name_);
+  const Stage& stage = builder_->definition.stages[s];
+  return internal::substitute_state(stage.state_at(index_), stage.reducer->finish);
 }
 
 Expr Element::in_range() const {
@@ -111,6 +134,10 @@ Element Element::where(const Expr& condition) const {
   if (!condition.defined()) return result;
   result.condition_ = condition_.defined() ? condition_ && condition : condition;
   return result;
+}
+
+Element Element::between(const Loop& loop, const Expr& first, const Expr& end) const {
+  return where(first <= loop && loop < end);
 }
 
 Element Element::until(const Loop& loop, const Expr& end) const {
@@ -278,7 +305,7 @@ Param Op::param(const std::string& name, bool fallback, const std::string& doc) 
 
 Param Op::choice(const std::string& name, const std::vector<std::string>& words,
                  const std::string& doc) {
-  check_words(name, words);
+  internal::check_words(name, words);
   const Expr value = builder_->add_param({name, doc, words}, ParamKind::choice, 0);
   return {value, Halide::cast<double>(value), words};
 }
@@ -289,7 +316,7 @@ bool Op::variant(const std::string& name, bool fallback, const std::string& doc)
 
 std::string Op::variant(const std::string& name, const std::vector<std::string>& words,
                         const std::string& doc) {
-  check_words(name, words);
+  internal::check_words(name, words);
   return words[builder_->add_variant({name, doc, words}, ParamKind::choice, 0)];
 }
 
@@ -306,18 +333,7 @@ Index Op::list_of(const std::string& name, const std::vector<std::optional<int>>
   return values;
 }
 
-std::string Op::path(const std::vector<Path>& paths) {
-  const std::vector<std::string> names = internal::names_of(paths);
-  check_words(internal::kPathName, names);
-  Expr number;
-  for (int i = static_cast<int>(paths.size()); i-- > 0;) {
-    if (paths[i].condition.defined() != number.defined())
-      fail("the last path has no condition, and each of the others has one");
-    number = number.defined() ? select(paths[i].condition, i, number) : i;
-  }
-  const int chosen = builder_->add_path(names, number);
-  return builder_->definition.variant.falls_back ? names.back() : names[chosen];
-}
+std::string Op::path(const std::vector<Path>& paths) { return builder_->add_paths(*this, paths); }
 
 int Op::size(const std::string& name, int fallback) { return builder_->add_size(name, fallback); }
 

@@ -11,12 +11,14 @@
 #include <vector>
 
 #include "dsl/dtype.h"
+#include "dsl/reducer.h"
 
 namespace halyard {
 
 namespace internal {
 class Builder;
-}
+struct Stage;
+}  // namespace internal
 
 // Expressions are Halide's, and so are select, clamp, sqrt, exp and the rest.
 using Expr = Halide::Expr;
@@ -79,13 +81,24 @@ class Element : public Expr {
   // Reduces in order, with a state of several values. `step` is given the state so far, and gives
   // the next in terms of the reduction loops. Read the result as `stage(i, j)[n]`.
   void fold(const Index& initial, const std::function<Index(const Index&)>& step) const;
+  // Reduces in whatever order the schedule likes.
+  void reduce(const Reducer& reducer, const Index& term) const;
+  // Each keeps the state at every index of a loop on the left: that of the terms up to there.
+  void scan(const Loop& loop, const Reducer& reducer, const Index& term) const;
+  void scan(const Loop& loop, const Index& initial,
+            const std::function<Index(const Index&)>& step) const;
   Expr operator[](int component) const;
+  // What the reducer makes of the state.
+  Expr result() const;
 
   // Of an index tensor: whether this element is in its range. Only on a GPU can that be false.
   Expr in_range() const;
 
   // Leaves out the stores, or the terms of a reduction, for which the condition is false.
   Element where(const Expr& condition) const;
+  // Takes only the terms from `first` up to, but not including, `end`. Both may depend on the loops
+  // on the left and on tensors. A schedule that blocks the reduction skips the blocks outside.
+  Element between(const Loop& loop, const Expr& first, const Expr& end) const;
   // A promise that no value of an intermediate stage matters once a loop has reached `end`, so that
   // those need not be computed. `end` may depend on its other loops and on tensors.
   Element until(const Loop& loop, const Expr& end) const;
@@ -94,9 +107,10 @@ class Element : public Expr {
   friend class Tensor;
   Element(std::shared_ptr<internal::Builder> builder, std::string name, std::string stage,
           Index index);
+  void add_fold(internal::Stage stage, const Index& next) const;
 
   std::shared_ptr<internal::Builder> builder_;
-  std::string name_, stage_;
+  std::string name_, stage_, scanned_;
   Index index_;
   Expr condition_, needed_;
 };
@@ -288,6 +302,7 @@ class Op {
   Op scope(const std::string& name) const;
 
  private:
+  friend class internal::Builder;
   Tensor declare(const std::string& name, const std::string& shape, runtime::Role, TensorOptions);
   Index list_of(const std::string& name, const std::vector<std::optional<int>>& fallback,
                 const std::string& doc);

@@ -137,6 +137,32 @@ class Schedule {
   void fall_back() { apply("fall_back", {}); }
   void resize(const std::string& name, const Size& size) { apply("resize", {name}, {size}); }
 
+  // These change which stages there are, so they come before the loops of those are arranged.
+  // Splits a loop of a store, and of the stages that it reads along that loop, into `tile` and
+  // itself.
+  std::array<Name, 2> split_stages(const Name& loop, const Size& size) {
+    return as_array<2>(apply("split_stages", {loop}, {size}));
+  }
+  // Reduces or scans each block of terms by itself. Returns the loop over blocks.
+  Name block_reduction(const Name& loop, const Size& size, const Size& step = 1) {
+    return apply("block_reduction", {loop}, {size, step})[0];
+  }
+  Name block_reduction(const Name& loop, const Size& size, const Size& step, const Size& rows) {
+    return apply("block_reduction", {loop}, {size, step, rows})[0];
+  }
+  // Split-K: gives the stage a loop `part`. Returns the stage that merges the parts.
+  StageLoops split_reduction(const Name& loop, const Size& least, const Size& most) {
+    return as_stage(apply("split_reduction", {loop}, {least, most}));
+  }
+  // Makes one padded loop of the last two that a product sums over, and returns it.
+  Name flatten(const Name& outer, const Name& inner, const Size& pitch, const Size& multiple) {
+    return apply("flatten", {outer, inner}, {pitch, multiple})[0];
+  }
+  // Makes a stage of each part of a value that varies `along` one loop but not `across` another.
+  std::vector<Name> hoist(const Name& across, const Name& along) {
+    return apply("hoist", {across, along});
+  }
+
   // Each returns the new loops, outermost first.
   std::array<Name, 2> split(const Name& loop, const Size& factor) {
     return as_array<2>(apply("split", {loop}, {factor}));

@@ -1,4 +1,3 @@
-#include "dsl/internal/ir/expressions.h"
 #include "dsl/math.h"
 #include "dsl/registry.h"
 #include "ops/activation.h"
@@ -7,8 +6,6 @@
 
 namespace halyard {
 namespace {
-
-constexpr int kFewChannels = 4;
 
 // What the ways to convolve have in common. Each tensor is indexed as if it were NHWC or OHWI.
 struct Convolution {
@@ -67,33 +64,6 @@ void direct(const Convolution& c, bool pointwise) {
   c.store({row, col}, filter, sum(c.batch, group, pixel, feature));
 }
 
-// A network's first layer has too few channels to fill a matrix unit. So it has four for each
-// pixel, some of them zero, and a line of a filter is summed as one.
-void by_lines(const Convolution& c) {
-  Op& op = c.op;
-  const Expr length = kFewChannels * op.dim("KW"), depth = (length + 31) / 32 * 32;
-  auto pixel = op.loop("pixel", "pixels"), feature = op.loop("feature", "O"),
-       k = op.loop("k", depth);
-  auto [line, place, down] = op.loops("row", "place", "down");
-  const Index each = {op.reduce("down", "KH"), op.reduce("k", depth)};
-  const auto channel = [&](const Expr& i) { return min(i % kFewChannels, op.dim("C") - 1); };
-  const auto exists = [&](const Expr& i) { return i % kFewChannels < op.dim("C"); };
-  const auto [row, col] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
-  const Index first = c.window.at({row, col}, {down, 0});
-
-  auto lines = op.stage("lines"), patches = op.stage("patches"), filters = op.stage("filters");
-  auto sum = op.stage("sum");
-  lines(c.batch, line, place) =
-      select(exists(place), c.padded(c.batch, line, place / kFewChannels, channel(place)), 0);
-  patches(c.batch, pixel, down, k) =
-      select(k < length, lines(c.batch, first[0], kFewChannels * first[1] + k), 0);
-  filters(feature, down, k) =
-      select(k < length && exists(k),
-             c.tap(feature, {down, min(k, length - 1) / kFewChannels}, channel(k)), 0);
-  sum(c.batch, pixel, feature) += product(patches(c.batch, pixel, each), filters(feature, each));
-  c.store({row, col}, feature, sum(c.batch, pixel, feature));
-}
-
 // A patch of m + 2 by m + 2 gives m by m pixels, with a product for each of its elements in place
 // of nine for each pixel.
 void winograd(const Convolution& c, int m) {
@@ -128,7 +98,7 @@ void winograd(const Convolution& c, int m) {
     return c.read_pixel({pixel[0] + t[0], pixel[1] + t[1]}, t[2]) *
            branch(c.weight.present(), c.tap(feature, {t[0], t[1]}, t[2]), unpacked);
   };
-  c.store(pixel, feature, internal::finite_or_sum(fast, {3, 3, op.dim("C")}, term),
+  c.store(pixel, feature, finite_or_sum(fast, {3, 3, op.dim("C")}, term),
           at[0] <= last[0] && at[1] <= last[1]);
 }
 
@@ -171,14 +141,11 @@ void conv2d(Op& op) {
   const Expr unpadded = max(padding[0], padding[1], padding[2], padding[3]) == 0;
   const Expr dense = max(groups, stride[0], stride[1], dilation[0], dilation[1]) == 1;
   const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
-  const std::string path =
-      op.path({{"depthwise", groups > 1 && in == groups && out == groups},
-               {"pointwise", op.dim("KH * KW") == 1 && unpadded},
-               {"winograd_2", in_patches && side == 2},
-               {"winograd_4", in_patches && side == 4},
-               {"few_channels", in > 0 && in <= kFewChannels && max(groups, dilation[1]) == 1},
-               {"shallow", op.dim("group_C") < 16},
-               {"general"}});
+  const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
+                                    {"pointwise", op.dim("KH * KW") == 1 && unpadded},
+                                    {"winograd_2", in_patches && side == 2},
+                                    {"winograd_4", in_patches && side == 4},
+                                    {"general"}});
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
   const auto read_pixel = [&, batch = batch](const Index& at, const Expr& c) {
@@ -191,7 +158,6 @@ void conv2d(Op& op) {
   const Convolution convolution{op,   layout, window,     padded, weight,
                                 bias, y,      activation, batch,  read_pixel};
   if (path == "depthwise") return depthwise(convolution);
-  if (path == "few_channels") return by_lines(convolution);
   if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_2" ? 2 : 4);
   direct(convolution, path == "pointwise");
 }

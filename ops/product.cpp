@@ -19,8 +19,6 @@ void linear(Op& op) {
   auto y = op.output("y", "[..., N]");
   auto [row, col] = op.loops("row", "col");
   auto k = op.reduce("k", "K");
-  const Expr rows = op.dim("rows");
-  op.path({{"one_row", rows <= 1}, {"few_rows", rows <= 48}, {"many_rows"}});
 
   auto sum = op.stage("sum");
   sum(row, col) += product(x(row, k), weight(col, k));

@@ -1,3 +1,4 @@
+#include "dsl/paths.h"
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
@@ -26,8 +27,9 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   const Tile by_key = register_tile(s, "key", "row", vectors),
              by_col = register_tile(s, "col", "row", vectors);
   const TileSide& panel = by_key.cols;
-  s.resize("rows", s.knob("rows", {96, 48, 192, 384}));
-  s.resize("keys", s.knob("keys", {240, 24, 60, 120, 480}));
+  s.split_stages("y.row", s.knob("rows", {96, 48, 192, 384}));
+  const std::vector<Name> invariants = s.hoist("logits.key", "logits.row");
+  s.block_reduction("state.key", s.knob("keys", {240, 24, 60, 120, 480}));
 
   // A token's head is a few cache lines, far from the next token's, which the CPU cannot foresee.
   const Size ahead = s.knob("keys_ahead", {8, 2, 32});
@@ -62,6 +64,8 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
   for (const char* stage : {"keys", "values"}) s.compute_at(stage, "state.block");
   for (const char* stage : {"logits", "peak", "top", "weights", "mass"})
     s.compute_at(stage, "state.row_outer");
+  for (const Name& stage : invariants)
+    block_tiles(s, stage, {panel}), vectorize_side(s, stage, panel), s.compute_at(stage, task);
   s.compute_at("scores", "logits.key_outer");
   s.compute_at("weighted", "state.col_outer");
 }
@@ -71,11 +75,10 @@ void schedule_prefill(Schedule& s, const Inputs& in) {
 void schedule_prefill_on_unit(Schedule& s, const Inputs& in) {
   const Tile by_key = matrix_tile(s, "row", "key"), by_col = matrix_tile(s, "row", "col");
   const TileSide& panel = by_key.rows;
-  s.resize("rows", s.knob("unit_rows", {256, 128, 512}));
-  s.resize("keys", s.knob("unit_keys", {512, 128, 256, 1024}));
-  s.resize("panel", panel.size);
-  s.resize("run", by_key.cols.size);
-  s.resize("weight_bits", 16);
+  s.split_stages("y.row", s.knob("unit_rows", {256, 128, 512}));
+  s.block_reduction("state.key", s.knob("unit_keys", {512, 128, 256, 1024}), by_key.cols.size,
+                    panel.size);
+  s.keep_narrow("weights");
 
   const Size ahead = s.knob("keys_ahead", {8, 2, 32});
   s.prefetch(in.q, "queries.row", 4);
@@ -123,10 +126,9 @@ void schedule_decode(Schedule& s, const Inputs& in) {
   const int vectors = std::min((s.dtype(in.v) == f32 ? 32 : 64) / s.lanes().value(), 4);
   const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}},
       by_col{{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}};
-  s.resize("rows", rows);
+  s.split_stages("y.row", rows);
   const Size keys = s.knob("decode_keys", {64, 16, 32, 128});
-  s.resize("keys", keys);
-  s.resize("run", s.lanes());
+  s.split_reduction(s.block_reduction("state.key", keys, s.lanes()), 256 / keys, 64);
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
@@ -182,8 +184,9 @@ void schedule_attention_gpu(Schedule& s) {
                                                   : 4,
             threads = prefill ? 256 : 128;
   const int keys = prefill ? 32 : 128;
-  s.resize("rows", rows);
-  s.resize("keys", keys);
+  s.split_stages("y.row", rows);
+  const Name blocks = s.block_reduction("state.key", keys);
+  if (!prefill) s.split_reduction(blocks, 256 / keys, 64);
   const GpuSide row{"row", prefill ? 16 : 1, prefill ? 2 : rows};
   const GpuSide col{"col", prefill ? 16 : 128, prefill ? 8 : 1},
       key{"key", prefill ? 16 : 128, prefill ? 2 : 1};
@@ -224,6 +227,13 @@ void schedule_attention_gpu(Schedule& s) {
   gpu_accumulate_tile(s, "weighted", row, col, {"key", 16}, {{"values", "col", "col"}});
 }
 
+std::vector<Op::Path> attention_paths(const Op& op) {
+  const Expr rows = op.dim("head_rows");
+  return {{"one_row", rows <= 1}, {"few_rows", rows <= 16}, {"many_rows"}};
+}
+
+HALYARD_PATHS(attention, attention_paths);
+HALYARD_PATHS(attention_stacked, attention_paths);
 HALYARD_CPU_SCHEDULE(attention, schedule_attention_cpu);
 HALYARD_GPU_SCHEDULE(attention, schedule_attention_gpu);
 HALYARD_CPU_SCHEDULE(attention_stacked, schedule_attention_stacked_cpu);

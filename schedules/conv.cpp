@@ -1,3 +1,4 @@
+#include "dsl/paths.h"
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
@@ -112,6 +113,7 @@ void schedule_pointwise_filters(Schedule& s) {
 
 // A task copies its pixels' patches, so that a tile's rows are evenly spaced.
 void schedule_on_unit(Schedule& s) {
+  if (s.variant("path", "few_channels")) s.flatten("sum.across", "sum.k", 4, 32);
   const Tile tile = matrix_tile(s, "pixel", "feature");
   block_pairs(s, "filters", tile.cols, "k");
   s.prepack("filters");
@@ -259,6 +261,15 @@ void schedule_conv2d_gpu(Schedule& s) {
   schedule_product_gpu(s, "y", "sum", a, b);
 }
 
+std::vector<Op::Path> conv2d_paths(const Op& op) {
+  const Expr channels = op.dim("group_C"),
+             dense = op.dim("groups") == 1 && op.dim("dilation[1]") == 1;
+  return {{"few_channels", channels > 0 && channels <= 4 && dense},
+          {"shallow", channels < 16},
+          {"general"}};
+}
+
+HALYARD_PATHS(conv2d, conv2d_paths);
 HALYARD_CPU_SCHEDULE(conv2d, schedule_conv2d_cpu);
 HALYARD_GPU_SCHEDULE(conv2d, schedule_conv2d_gpu);
 

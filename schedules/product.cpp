@@ -1,3 +1,4 @@
+#include "dsl/paths.h"
 #include "dsl/registry.h"
 #include "schedules/gpu_tiles.h"
 #include "schedules/recipes.h"
@@ -169,6 +170,12 @@ void schedule_matmul_gpu(Schedule& s) {
   schedule_product_gpu(s, "y", "sum", {s.buffer("a"), "row", "k"}, {s.buffer("b"), "col", "col"});
 }
 
+std::vector<Op::Path> linear_paths(const Op& op) {
+  const Expr rows = op.dim("rows");
+  return {{"one_row", rows <= 1}, {"few_rows", rows <= 48}, {"many_rows"}};
+}
+
+HALYARD_PATHS(linear, linear_paths);
 HALYARD_CPU_SCHEDULE(linear, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(linear, schedule_linear_gpu);
 HALYARD_CPU_SCHEDULE(matmul, schedule_matmul_cpu);

@@ -136,7 +136,7 @@ TEST(GpuDirectives, EachKindOfTargetRefusesTheOthers) {
   EXPECT_THAT([] { customize("gate_add").load("schedule('gate_add', target='GPU', version=1)"); },
               refuses("is for GPUs, not the CPU"));
   EXPECT_THAT([] { customize("gate_add").load("schedule('gate_add', target='gpu')"); },
-              refuses("needs version=1"));
+              refuses("needs version=2"));
   const internal::CatalogEntry bare{"matmul", matmul, nullptr};
   EXPECT_THAT([&] { bare.scheduled({}, internal::host_target(Backend::cuda)); },
               refuses("matmul has no GPU schedule"));

@@ -11,7 +11,7 @@
 namespace halyard::test::schedule_text_test {
 namespace {
 
-const std::string kClean = R"(schedule("rmsnorm", version=1)
+const std::string kClean = R"(schedule("rmsnorm", version=2)
 rows = knob("rows", [4, 1, 2])
 split("y.row", rows)
 split("y.col", (rows + 4) * lanes // 4)
@@ -89,7 +89,7 @@ TEST(ScheduleText, FaultsAreNamedWithTheirLine) {
   const std::string start = "schedule(\"rmsnorm\", version=1)\n";
   const std::vector<std::pair<std::string, std::string>> faults = {
       {"", "mine.py:1: a schedule starts with"},
-      {"schedule('rmsnorm', version=2)", "has version 2, and this release reads version 1"},
+      {"schedule('rmsnorm', version=3)", "has version 3, and this release reads versions 1 to 2"},
       {"schedule('rope', version=1)", "is for 'rope', not rmsnorm"},
       {start + "\r\n\r\nspilt('y.row', 2)",
        "mine.py:4: no directive 'spilt'; did you mean 'split'?"},

@@ -178,7 +178,7 @@ nb::object apply(Schedule& s, const Declaration& directive, const nb::args& args
   const std::vector<Name> made = s.apply(directive.name, names, sizes);
   switch (directive.result) {
     case Declaration::Result::loop: return nb::cast(made[0]);
-    case Declaration::Result::loops: return nb::cast(made);
+    case Declaration::Result::names: return nb::cast(made);
     case Declaration::Result::stage: return nb::cast(s.get_loops()[made[0]]);
     default: return nb::none();
   }

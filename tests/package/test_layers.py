@@ -44,3 +44,8 @@ def test_no_directory_includes_a_later_one_or_its_sibling():
         and RANKS[directory_of(header)] >= RANKS[directory]
     ]
     assert wrong == []
+
+
+def test_algorithms_use_only_the_public_dsl():
+    assert [(file, header) for file, header in includes("ops") if "dsl/internal" in header] == []
+    assert [path for path in (ROOT / "ops").rglob("*.cpp") if "Internal" in path.read_text()] == []

@@ -85,6 +85,7 @@ class Funcs {
       : nest_(nest), definition_(*nest.definition), buffers_(buffers), target_(target) {
     std::vector<Stage> stages;
     for (const Stage& stage : nest.stages) define(stages.emplace_back(ends.hide(nest, stage)));
+    ends.translate_searches([&](const Expr& e) { return translate(e); });
     for (const Stage& stage : stages) schedule(stage);
     for (const Stage& stage : nest.stages) {
       if (stage.with) share_loops(stage, *stage.with);
@@ -234,20 +235,32 @@ class Funcs {
       placeholders.push_back(state_variable(stage.type, i));
     }
     const bool several = components.size() > 1;
-    if (several) vars.push_back(kComponent);
-    f(vars) = several ? Halide::mux(kComponent, initial) : initial[0];
-    if (several) index.emplace_back();
-    for (const Expr& component : components) {
-      if (several) index.back() = component;
-      state.push_back(f(index));
+    // A scan steps along one of its axes, and finds its state one element back.
+    std::vector<Axis> loops = stage.reductions;
+    Index previous = index;
+    if (const int axis = index_of(stage.axes, stage.scanned); axis >= 0) {
+      loops = {stage.axes[axis]};
+      vars.rbegin()[axis] = Halide::Var(stage.scanned + "$");
+      previous.rbegin()[axis] = max(loop_variable(stage.scanned) - 1, 0);
     }
-    if (several) index.back() = bundle(components);
+    if (several) vars.push_back(kComponent);
+    f(vars) = stage.is_scan() ? Halide::undef(stage.type)
+              : several       ? Halide::mux(kComponent, initial)
+                              : initial[0];
+    for (const Expr& component : components) {
+      Index at = previous;
+      if (several) at.push_back(component);
+      state.push_back(stage.is_scan() ? select(likely(loop_variable(stage.scanned) > 0), f(at),
+                                               initial[state.size()])
+                                      : f(at));
+    }
+    if (several) index.push_back(bundle(components));
     for (const Write& write : stage.writes) {
       const Expr value = substitute_state(state, translate(stage.step(placeholders, write.value)));
       next.push_back(fuses_products(stage) ? without_opaque(value) : value);
     }
     next[0] = with_prefetches(stage, next[0]);
-    define_update(f, stage, stage.reductions, index, bundle(next));
+    define_update(f, stage, loops, index, bundle(next));
   }
 
   // An update of an undefined Func, which may have any indices and leaves other elements alone.

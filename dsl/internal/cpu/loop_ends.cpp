@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "base/text.h"
+#include "dsl/internal/cpu/marks.h"
 
 namespace halyard::internal {
 namespace {
@@ -87,6 +88,7 @@ class Reveal : public ir::IRMutator {
                                    ir::const_true(), {}),
                     0);
     }
+    if (op->name.starts_with(kLargestMark)) return loop_variable(op->name);
     if (!LoopEnds::is_end(op)) return e;
     const Expr& end = ends_[std::stoi(op->name.substr(kMark.size()))];
     return ir::common_subexpression_elimination(substitute_state(e.as<ir::Call>()->args, end));
@@ -108,31 +110,58 @@ class Reveal : public ir::IRMutator {
   Index ends_;
 };
 
+bool has_lanes(const Stage& stage, const Expr& e) {
+  return std::ranges::any_of(stage.levels, [&](const Level& level) {
+    const auto is_used = [&](const std::string& loop) { return ir::expr_uses_var(e, loop); };
+    return level.kind == Level::Kind::vectorized && std::ranges::any_of(level.origins, is_used);
+  });
+}
+
+bool reads_only_indices(const Nest& nest, const Expr& e) {
+  return std::ranges::all_of(reads_in(e), [&](const Read& read) {
+    const int t = nest.definition->readable(read.name);
+    return t >= 0 && nest.definition->spec(t).type == runtime::kNone;
+  });
+}
+
 }  // namespace
 
-Expr LoopEnds::hide(const Nest& nest, const Stage& stage, const Expr& term) {
-  const auto* less = term.as<ir::LT>();
-  if (less == nullptr || less->b.type() != Halide::Int(32)) return {};
+Expr LoopEnds::hide_value(const Nest& nest, const Stage& stage, const Expr& value) {
   // Halide needs an end before the stages that give it have been computed.
-  const Expr end = without_hints(without_stages(nest, less->b));
-  const auto has_lanes = [&](const std::string& loop) {
-    return std::ranges::any_of(stage.levels, [&](const Level& level) {
-      return level.kind == Level::Kind::vectorized && level.origins.contains(loop);
-    });
-  };
-  const auto varies = [&](const std::string& loop) {
-    return ir::expr_uses_var(less->a, loop) || has_lanes(loop);
-  };
-  if (!reads_in(less->a).empty() || std::ranges::any_of(loops_in(end), varies)) return {};
+  const Expr end = without_hints(without_stages(nest, value));
+  if (has_lanes(stage, end)) return {};
   Arguments arguments;
   const Expr general = arguments.mutate(end);
   const auto known =
       std::ranges::find_if(ends_, [&](const Expr& e) { return ir::graph_equal(e, general); });
   const std::string name = kMark + std::to_string(known - ends_.begin());
   if (known == ends_.end()) ends_.push_back(general);
-  const Expr hidden =
-      less->a < ir::Call::make(end.type(), name, arguments.found, ir::Call::PureExtern);
-  return std::ranges::any_of(loops_in(less->a), has_lanes) ? likely(hidden) : hidden;
+  return ir::Call::make(end.type(), name, arguments.found, ir::Call::PureExtern);
+}
+
+Expr LoopEnds::hide_test(const Nest& nest, const Stage& stage, const Expr& term) {
+  const auto* less = term.as<ir::LT>();
+  if (less == nullptr || less->b.type() != Halide::Int(32) || !reads_in(less->a).empty()) return {};
+  const auto on_left = [&](const std::string& loop) { return ir::expr_uses_var(less->a, loop); };
+  if (std::ranges::any_of(loops_in(without_stages(nest, less->b)), on_left)) return {};
+  const Expr end = hide_value(nest, stage, less->b);
+  return !end.defined() ? end : has_lanes(stage, less->a) ? likely(less->a < end) : less->a < end;
+}
+
+// A reduction over the parts of another has a bound. If its extent is cut to the most parts that
+// any element has, Halide computes no others.
+void LoopEnds::trim(Stage& stage, const Expr& hidden_test) {
+  const auto* less = hidden_test.as<ir::LT>();
+  const int loop = less != nullptr ? index_of(stage.reductions, as_loop(less->a)) : -1;
+  if (loop < 0 || !stage.reductions[loop].bound.defined()) return;
+  Search search{kLargestMark + std::to_string(searches_.size()), less->b, {}};
+  for (const std::string& name : loops_in(search.end)) {
+    if (index_of(stage.axes, name) < 0) return;
+    search.loops.push_back(stage.axes[index_of(stage.axes, name)]);
+  }
+  Expr& extent = stage.reductions[loop].extent;
+  extent = min(extent, ir::Call::make(Halide::Int(32), search.name, {}, ir::Call::PureExtern));
+  searches_.push_back(std::move(search));
 }
 
 Stage LoopEnds::hide(const Nest& nest, Stage stage) {
@@ -140,30 +169,44 @@ Stage LoopEnds::hide(const Nest& nest, Stage stage) {
   for (const Expr& term : terms_of(stage.condition)) {
     const auto* less = term.as<ir::LT>();
     const bool loads = less != nullptr && !reads_in(less->b).empty();
-    const Expr hidden = stage.reduces() && loads ? hide(nest, stage, term) : Expr();
+    const Expr hidden = stage.reduces() && loads ? hide_test(nest, stage, term) : Expr();
     terms.push_back(hidden.defined() ? hidden : term);
+    if (hidden.defined() && reads_only_indices(nest, hidden)) trim(stage, hidden);
   }
-  if (stage.needed.defined()) {
-    // A block is computed whole if any of it is needed, and so is a loop that is split further.
-    std::map<std::string, Expr> starts;
-    for (const Axis& axis : stage.axes) {
-      if (axis.whole) starts[axis.name] = 0;
-    }
-    const auto* less = stage.needed.as<ir::LT>();
+  // A block is computed whole if any of it is needed, and so is a loop that is split further.
+  std::map<std::string, Expr> starts;
+  for (const Axis& axis : stage.axes) {
+    if (axis.whole) starts[axis.name] = 0;
+  }
+  const auto is_serial = [&](const std::string& loop) {
+    const int depth = index_of(stage.levels, loop);
+    return depth >= 0 && stage.levels[depth].kind == Level::Kind::serial;
+  };
+  for (const Expr& term : terms_of(std::exchange(stage.needed, {}))) {
+    const auto* less = term.as<ir::LT>();
     const Expr first = ir::simplify(substitute_loops(starts, less->a));
-    const auto is_serial = [&](const std::string& loop) {
-      const int depth = index_of(stage.levels, loop);
-      return depth >= 0 && stage.levels[depth].kind == Level::Kind::serial;
-    };
-    const Expr hidden = std::ranges::all_of(loops_in(first), is_serial)
-                            ? hide(nest, stage, ir::LT::make(first, less->b))
-                            : Expr();
-    if (hidden.defined() && !stage.slides && nest.group(nest.stage(stage.name)).size() == 1)
-      terms.push_back(hidden);
+    if (stage.slides || nest.group(nest.stage(stage.name)).size() > 1 ||
+        !std::ranges::all_of(loops_in(first), is_serial))
+      continue;
+    const Expr hidden = hide_test(nest, stage, ir::LT::make(first, less->b));
+    if (hidden.defined()) terms.push_back(hidden);
   }
   stage.condition = {};
-  for (const Expr& term : terms)
-    stage.condition = stage.condition.defined() ? stage.condition && term : term;
+  for (const Expr& term : terms) stage.condition = conjunction(stage.condition, term);
+
+  const auto hide_invariants = [&](const Expr& e) {
+    return rewrite(e, [&](const Expr& node) {
+      const ir::Call* call = as_invariant(node);
+      if (call == nullptr) return node;
+      const Expr value = call->args[0];
+      const Expr hidden = reads_only_indices(nest, without_stages(nest, value))
+                              ? hide_value(nest, stage, value)
+                              : Expr();
+      return hidden.defined() ? hidden : value;
+    });
+  };
+  stage.rewrite_expressions(hide_invariants);
+  stage.rewrite_prefetches(hide_invariants);
   return stage;
 }
 
@@ -193,11 +236,36 @@ Expr LoopEnds::with_steady_loads(const Definition& definition, const Buffers& bu
   });
 }
 
-ir::Stmt LoopEnds::reveal(const ir::Stmt& s, const std::function<Expr(const Expr&)>& bind) const {
+void LoopEnds::translate_searches(const Translate& translate) {
+  for (Search& search : searches_) {
+    search.end = translate(search.end);
+    for (Axis& loop : search.loops)
+      loop.min = translate(loop.min), loop.extent = translate(loop.extent);
+  }
+}
+
+ir::Stmt LoopEnds::reveal(const ir::Stmt& s, const Translate& bind) const {
   if (ends_.empty()) return s;
   Index ends;
   std::ranges::transform(ends_, std::back_inserter(ends), bind);
-  return Reveal(ends).mutate(Hoist().mutate(s));
+  Reveal reveal(ends);
+  ir::Stmt result = reveal.mutate(Hoist().mutate(s));
+  for (const auto& [name, end, loops] : searches_) {
+    const std::string slot = name + ".slot";
+    const Expr largest = ir::Load::make(Halide::Int(32), slot, 0, {}, {}, ir::const_true(), {});
+    const auto set = [&](const Expr& value) {
+      return ir::Store::make(slot, value, 0, {}, ir::const_true(), {});
+    };
+    ir::Stmt search = set(max(largest, reveal.mutate(end)));
+    for (const Axis& loop : loops)
+      search = ir::For::make(loop.name, loop.min, loop.extent, ir::ForType::Serial,
+                             Halide::Partition::Never, Halide::DeviceAPI::None, search);
+    result = ir::Block::make({set(1), ir::strip_asserts(ir::unpack_buffers(search)),
+                              ir::LetStmt::make(name, largest, result), ir::Free::make(slot)});
+    result = ir::Allocate::make(slot, Halide::Int(32), Halide::MemoryType::Stack, {1},
+                                ir::const_true(), result);
+  }
+  return result;
 }
 
 }  // namespace halyard::internal

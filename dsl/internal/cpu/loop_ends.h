@@ -1,5 +1,6 @@
-// `where(k < end)` ends a reduction early. Halide shortens the loop only if `end` is simple
-// and has no load in it. So it is shown a bare call, until it has finished.
+// `where(k < end)` ends a reduction early. Halide shortens the loop only if `end` is simple and has
+// no load in it, and it never moves a load out of a loop. So each such value is hidden in a pure
+// call, until Halide has finished.
 #pragma once
 
 #include "dsl/internal/codegen/buffers.h"
@@ -9,21 +10,36 @@ namespace halyard::internal {
 
 class LoopEnds {
  public:
-  // The stage, with a call for each end that is read from tensors and is the same for a whole
-  // vector. A pure stage gets a condition, if that lets it skip what is not needed.
+  using Translate = std::function<Expr(const Expr&)>;
+
+  // The stage, with a call for each invariant, and for each end that is read from tensors and is
+  // the same for a whole vector. A pure stage gets a condition, if that lets it skip what is not
+  // needed.
   Stage hide(const Nest& nest, Stage stage);
   static bool is_end(const Expr& e);
   // Makes each load of an index tensor in such a call one that Halide may move out of loops. That
   // is safe because nothing ever stores to an index tensor.
   static Expr with_steady_loads(const Definition& definition, const Buffers& buffers,
                                 const Expr& e);
+  // Once all the stages are hidden, for the expressions that Halide will not see.
+  void translate_searches(const Translate& translate);
   // `bind` replaces the symbols.
-  ir::Stmt reveal(const ir::Stmt& s, const std::function<Expr(const Expr&)>& bind) const;
+  ir::Stmt reveal(const ir::Stmt& s, const Translate& bind) const;
 
  private:
-  Expr hide(const Nest& nest, const Stage& stage, const Expr& term);
+  // The largest value that an end takes over some loops, which the kernel finds before all else.
+  struct Search {
+    std::string name;
+    Expr end;
+    std::vector<Axis> loops;
+  };
+
+  Expr hide_value(const Nest& nest, const Stage& stage, const Expr& value);
+  Expr hide_test(const Nest& nest, const Stage& stage, const Expr& term);
+  void trim(Stage& stage, const Expr& hidden_test);
 
   Index ends_;  // in terms of their arguments, which are state variables
+  std::vector<Search> searches_;
 };
 
 }  // namespace halyard::internal

@@ -19,6 +19,10 @@ bool fuses_multiply_adds(const Nest& nest);
 // The Funcs that hold the sums of finite_or_sum() have names that start with this.
 constexpr const char* kFallbackPrefix = "fallback_";
 
+// A variable whose name starts with this is positive and comes from the data. It only shortens a
+// loop.
+constexpr const char* kLargestMark = "halyard_largest_";
+
 // Inside add_plan(): whether the runtime asked for streaming stores, and a 0 that LLVM cannot know.
 Expr is_streaming();
 Expr unknown_zero();

@@ -8,8 +8,11 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/frontend/builder.h"
 #include "dsl/internal/frontend/define.h"
 #include "dsl/internal/schedule/log.h"
+#include "dsl/internal/schedule/migration.h"
+#include "dsl/paths.h"
 #include "dsl/registry.h"
 
 namespace halyard::internal {
@@ -58,6 +61,7 @@ class Registry {
 struct Catalog {
   Registry<void (*)(Op&)> operators;
   Registry<void (*)(Schedule&)> cpu_schedules, gpu_schedules;
+  Registry<std::vector<Op::Path> (*)(const Op&)> paths;
   Registry<Roofline> rooflines;
 };
 
@@ -79,6 +83,11 @@ bool register_operator(const char* name, Origin origin, void (*algorithm)(Op&)) 
 bool register_schedule(const char* name, Origin origin, bool gpu,
                        void (*schedule)(Schedule&)) noexcept {
   return (gpu ? catalog().gpu_schedules : catalog().cpu_schedules).add(name, origin, schedule);
+}
+
+bool register_paths(const char* name, Origin origin,
+                    std::vector<Op::Path> (*paths)(const Op&)) noexcept {
+  return catalog().paths.add(name, origin, paths);
 }
 
 Roofline find_roofline(const std::string& name) {
@@ -106,8 +115,14 @@ CatalogEntry with_schedules(const std::string& name, std::function<void(Op&)> al
   // A built-in schedule knows nothing of a user's loops.
   const auto cpu = catalog().cpu_schedules.find(name, "CPU schedule", !is_users(name)),
              gpu = catalog().gpu_schedules.find(name, "GPU schedule", !is_users(name));
-  return {name, std::move(algorithm), cpu.value_or(nullptr), gpu.value_or(nullptr),
-          gpu && *gpu == nullptr};
+  const auto paths = catalog().paths.find(name, "list of paths", !is_users(name));
+  const Migration* migration = is_users(name) ? nullptr : Migration::find(name);
+  const auto with_paths = [=, algorithm = std::move(algorithm)](Op& op) {
+    Builder::of(op).schedule_paths = paths.value_or(nullptr);
+    Builder::of(op).definition.migration = migration;
+    algorithm(op);
+  };
+  return {name, with_paths, cpu.value_or(nullptr), gpu.value_or(nullptr), gpu && *gpu == nullptr};
 }
 
 Interface CatalogEntry::interface() const {

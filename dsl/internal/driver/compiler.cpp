@@ -117,7 +117,11 @@ std::string algorithm_text(const Log& log) {
       for (const Axis& axis : *axes) out << ' ' << axis.name << ' ' << axis.extent;
     }
     for (const Expr& e : stage.initial) out << ' ' << e;
-    for (const Expr& e : stage.expressions()) {
+    out << stage.scanned;
+    Index expressions = stage.expressions();
+    if (stage.reducer)
+      std::ranges::copy(stage.reducer->expressions(), std::back_inserter(expressions));
+    for (const Expr& e : expressions) {
       out << ' ' << e;
       for_each_node(e, [&](const Expr& node) {
         // Halide prints six digits of a constant.

@@ -80,7 +80,7 @@ void Builder::claim_stage_name(const std::string& name) {
   }
 }
 
-Expr Builder::read(const std::string& name, const Index& index) const {
+Expr Builder::read(const std::string& name, const Index& index, int component) const {
   for (const Expr& e : index) {
     if (!e.defined() || e.type() != Halide::Int(32)) fail("an index of {} is not an int32", name);
   }
@@ -90,7 +90,12 @@ Expr Builder::read(const std::string& name, const Index& index) const {
                       : s >= 0 ? definition.stages[s].axes.size()
                                : index.size();
   if (index.size() != rank) fail("{} takes {} indices, and was given {}", name, rank, index.size());
-  if (t < 0) return make_read(s >= 0 ? definition.stages[s].type : definition.real, {name, index});
+  if (t < 0 && s < 0) return make_read(definition.real, {name, index});
+  if (t < 0) {
+    const Stage& stage = definition.stages[s];
+    const Expr stored = make_read(stage.type, {name, index, component});
+    return stage.reducer ? from_bits(stage.reducer->types[component], stored) : stored;
+  }
 
   const Operand& operand = definition.operands[t];
   if (operand.dtype != DType::i64) return make_read(definition.real, {name, index});
@@ -127,6 +132,12 @@ void Builder::collect_loops(Stage& stage) const {
     for (const std::string& variable : loops_in(e)) add(variable, false);
   }
   stage.rewrite_expressions([&](const Expr& e) { return substitute_loops(renamed, e); });
+  if (!stage.is_scan()) return;
+  stage.scanned = renamed.contains(stage.scanned) ? as_loop(renamed[stage.scanned]) : "";
+  if (index_of(stage.axes, stage.scanned) < 0 || !stage.reductions.empty())
+    fail("a scan steps along one of the loops on the left, and has no other reduction loop");
+  if (stage.condition.defined() || stage.needed.defined())
+    fail("a scan takes every term: use select()");
 }
 
 // A loop with no extent of its own takes that of the first axis that it indexes by itself.
@@ -199,7 +210,7 @@ void Builder::add_stage(Stage stage, const std::string& target, const Index& ind
     }
     stage.rewrite_expressions([](const Expr& e) { return ir::substitute_in_all_lets(e); });
     collect_loops(stage);
-    if (stage.reduces() && stage.reductions.empty())
+    if (stage.reduces() && stage.reductions.empty() && !stage.is_scan())
       fail("there is no loop from op.reduce() to reduce over");
     check_reads(stage);
     infer_extents(stage);

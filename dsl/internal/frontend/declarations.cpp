@@ -17,6 +17,12 @@ constexpr int kMaxSize = 1 << 16;
 
 }  // namespace
 
+void check_words(const std::string& name, const std::vector<std::string>& words) {
+  if (words.empty() || words.size() > runtime::kMaxChoices)
+    fail("{} must have from 1 to {} choices", name, runtime::kMaxChoices);
+  for (const std::string& word : words) check_name("choice", word);
+}
+
 Builder::Builder(const std::string& name, const Variant& wanted)
     : writer(signature, name), wanted_(wanted), types_{wanted.dtype} {
   definition.interface.name = name;
@@ -156,16 +162,6 @@ Expr Builder::add_derived(const std::string& name, const Expr& value) {
   return definition.symbol(symbol);
 }
 
-int Builder::add_path(const std::vector<std::string>& names, const Expr& number) {
-  add_derived(kPathName, number);
-  runtime::Derived& derived = signature.derived[signature.derived.count - 1];
-  derived.words = signature.texts.count;
-  for (const std::string& name : names) writer.text(name);
-  const auto [place, value] = add_selector({kPathName, names}, static_cast<int>(names.size()) - 1);
-  derived.selector = place;
-  return value;
-}
-
 int Builder::add_size(const std::string& name, int fallback) {
   check_name("size", name);
   const auto set = wanted_.sizes.find(name);
@@ -177,7 +173,10 @@ int Builder::add_size(const std::string& name, int fallback) {
   return value;
 }
 
-Definition Builder::finish() {
+Definition Builder::finish(const Op& op) {
+  if (schedule_paths && !definition.variant.settings.contains(kPathName)) {
+    if (const auto paths = schedule_paths(op); !paths.empty()) add_paths(op, {paths.back()});
+  }
   for (const auto& [name, value] : wanted_.settings) {
     if (definition.variant.settings.contains(name)) continue;
     std::vector<std::string> known;
@@ -202,6 +201,7 @@ Definition Builder::finish() {
   }
   infer_regions(definition);
   signature.rows_independent = rows_are_independent(definition);
+  if (on_schedule_path_) apply_path_condition();
   return definition;
 }
 
@@ -217,7 +217,7 @@ Definition define(const std::string& name, const std::function<void(Op&)>& algor
     } catch (const Halide::Error& e) {
       fail("an expression is malformed: {}", e.what());
     }
-    return builder->finish();
+    return builder->finish(op);
   });
 }
 

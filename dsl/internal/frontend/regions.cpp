@@ -19,7 +19,8 @@ class Regions {
       return true;
     }
     for (size_t i = 0; stage.kind != Stage::Kind::store && i < stage.axes.size(); ++i) {
-      const ir::Interval& interval = needed_[stage.name][i];
+      ir::Interval& interval = needed_[stage.name][i];
+      if (stage.axes[i].name == stage.scanned) start_from_zero(stage, interval);
       stage.axes[i].min = interval.min;
       stage.axes[i].extent = ir::simplify(interval.max - interval.min + 1);
     }
@@ -53,6 +54,17 @@ class Regions {
       region.push_back(ir::bounds_of_expr_in_scope(opaque, inner));
     }
     return region;
+  }
+
+  void start_from_zero(const Stage& scan, ir::Interval& read) {
+    const Expr inside = ir::simplify(read.min >= 0 || read.max < read.min);
+    if (ir::can_prove(read.min < 0))
+      fail("the scan {} is read before its start: clamp the index", scan.name);
+    if (!ir::is_const_one(inside))
+      definition_.preconditions.push_back(
+          {inside,
+           fmt::format("at these sizes, the scan {} would be read before its start", scan.name)});
+    read.min = 0;
   }
 
   Region whole(const std::string& name) const {
@@ -131,6 +143,7 @@ bool rows_are_independent(const Definition& definition) {
     if (std::ranges::count_if(stage.axes, over_rows) > 1) return false;
     const auto row = std::ranges::find_if(stage.axes, over_rows);
     if (row != stage.axes.end() && !same_value(row->extent, rows)) return false;
+    if (row != stage.axes.end() && row->name == stage.scanned) return false;
     const std::string name = row != stage.axes.end() ? row->name : "#";
 
     // The row must be the first index of the tensors that have rows, and be used for nothing else.

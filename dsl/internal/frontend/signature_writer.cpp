@@ -140,6 +140,8 @@ Expr SignatureWriter::lookup(const std::string& name) const {
 }
 
 Expr SignatureWriter::parse_size(const std::string& text) const {
+  // An element of a list has brackets in its name.
+  if (find_symbol(text) != kNone) return lookup(text);
   Scanner scanner(text);
   Expr size = scanner.arithmetic<Expr>([&](const std::string& name) { return lookup(name); });
   if (!scanner.at_end()) scanner.expected("an operator");

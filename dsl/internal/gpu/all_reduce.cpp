@@ -5,61 +5,104 @@
 namespace halyard::internal::gpu {
 namespace {
 
-// Across `count` lanes, which are at most `most`.
-Expr across_lanes(Code& code, const Stage& stage, Expr value, const Expr& count, int64_t most) {
-  for (int mask = 1; mask < most; mask *= 2) {
-    const Expr both = stage.combine(value, code.bind(shuffle(value, mask)));
-    value = code.bind(as_constant(count) ? both : select(mask < count, both, value));
+class AllReduce {
+ public:
+  AllReduce(Code& code, const Stage& stage, const StageLayout& own)
+      : code_(code),
+        stage_(stage),
+        offset_(own.exchange_offset),
+        count_(own.reduced_across()->extent) {}
+
+  // Each warp reduces its own states, and then all of them reduce the warps' results.
+  Index by_shuffles(Index state) {
+    const Expr warp = thread_ / kWarp;
+    const int64_t most = constant_bound(count_).value_or(1);
+    state = across_lanes(bound(state), count_, std::min<int64_t>(most, kWarp));
+    if (most <= kWarp) return state;
+
+    publish(thread_ % kWarp == 0, warp, state);
+    const Expr warps = ir::simplify(max(count_ / kWarp, 1));
+    const Index other = published((warp & -warps) + (thread_ & (warps - 1)));
+    return across_lanes(bound(choose(warps > 1, other, state)), warps, most / kWarp);
   }
-  return value;
-}
 
-// Each warp reduces its own values, and then all of them reduce the warps' results.
-Expr by_shuffles(Code& code, const Stage& stage, const StageLayout& own, Expr value) {
-  const Expr count = own.reduced_across()->extent, thread = thread_index(), warp = thread / kWarp;
-  const int64_t most = constant_bound(count).value_or(1);
-  value = across_lanes(code, stage, value, count, std::min<int64_t>(most, kWarp));
-  if (most <= kWarp) return value;
+  // The first of each few threads reduces their states, and then every thread reduces those
+  // results.
+  Index in_local_memory(const Index& state) {
+    const Expr few = ir::simplify(min(count_, 16)), leads = (thread_ & (few - 1)) == 0;
+    publish(ir::const_true(), thread_, state);
+    publish(leads, thread_, gather(thread_, select(leads, few, 1), 1));
+    return bound(gather(thread_ & -count_, ir::simplify(count_ / few), few));
+  }
 
-  code.add({{thread % kWarp == 0, store_shared(own.exchange_offset, warp, value)}});
-  code.barrier();
-  const Expr warps = ir::simplify(max(count / kWarp, 1));
-  const Expr other =
-      load_shared(value.type(), own.exchange_offset, (warp & -warps) + (thread & (warps - 1)));
-  return across_lanes(code, stage, code.bind(select(warps > 1, other, value)), warps, most / kWarp);
-}
+ private:
+  static Index choose(const Expr& condition, Index then, const Index& otherwise) {
+    for (size_t c = 0; c < then.size(); ++c) then[c] = select(condition, then[c], otherwise[c]);
+    return then;
+  }
 
-// The first of each few threads reduces their values, and then every thread reduces those results.
-Expr in_local_memory(Code& code, const Stage& stage, const StageLayout& own, const Expr& value) {
-  const Expr count = own.reduced_across()->extent, thread = thread_index(),
-             few = ir::simplify(min(count, 16));
-  const auto gather = [&](const Expr& first, const Expr& terms, const Expr& stride) {
-    const std::string array = code.allocate(value.type(), 1);
-    Expr result = load(value.type(), array, 0);
-    code.add(store(array, 0, stage.identity()));
-    code.loop(terms, [&](const Expr& i) {
-      code.add(store(array, 0,
-                     stage.combine(result, load_shared(value.type(), own.exchange_offset,
-                                                       first + (i * stride)))));
+  Index bound(Index state) {
+    for (Expr& value : state) value = code_.bind(value);
+    return state;
+  }
+
+  // Across `count` lanes, which are at most `most`.
+  Index across_lanes(Index state, const Expr& count, int64_t most) {
+    for (int mask = 1; mask < most; mask *= 2) {
+      Index other;
+      for (const Expr& value : state) other.push_back(code_.bind(shuffle(value, mask)));
+      // A reducer may round differently with its arguments exchanged, so both lanes use one order.
+      const Expr lower = (thread_ & mask) == 0;
+      const Index both =
+          stage_.reducer ? stage_.merge(choose(lower, state, other), choose(lower, other, state))
+                         : stage_.merge(state, other);
+      state = bound(as_constant(count) ? both : choose(mask < count, both, state));
+    }
+    return state;
+  }
+
+  void publish(const Expr& predicate, const Expr& slot, const Index& state) {
+    std::vector<Guarded> stores;
+    for (int c = 0; c < values_; ++c)
+      stores.push_back({predicate, store_shared(offset_, (slot * values_) + c, state[c])});
+    code_.add(stores);
+    code_.barrier();
+  }
+
+  Index published(const Expr& slot) const {
+    Index state;
+    for (int c = 0; c < values_; ++c)
+      state.push_back(load_shared(stage_.type, offset_, (slot * values_) + c));
+    return state;
+  }
+
+  Index gather(const Expr& first, const Expr& terms, const Expr& stride) {
+    const std::string array = code_.allocate(stage_.type, values_);
+    Index result;
+    for (int c = 0; c < values_; ++c) {
+      result.push_back(load(stage_.type, array, c));
+      code_.add(store(array, c, stage_.identity(c)));
+    }
+    code_.loop(terms, [&](const Expr& i) {
+      for (int c = 0;
+           const Expr& next : bound(stage_.merge(result, published(first + (i * stride)))))
+        code_.add(store(array, c++, next));
     });
     return result;
-  };
-  code.add(store_shared(own.exchange_offset, thread, value));
-  code.barrier();
-  const Expr leads = (thread & (few - 1)) == 0;
-  code.add({{leads,
-             store_shared(own.exchange_offset, thread, gather(thread, select(leads, few, 1), 1))}});
-  code.barrier();
-  return code.bind(gather(thread & -count, ir::simplify(count / few), few));
-}
+  }
+
+  Code& code_;
+  const Stage& stage_;
+  const Expr offset_, count_, thread_ = thread_index();
+  const int values_ = static_cast<int>(stage_.components());
+};
 
 }  // namespace
 
-Expr all_reduce(Code& code, const Layout& layout, const Stage& stage, const Expr& value) {
-  const StageLayout& own = layout.of(stage);
-  return layout.nest.target.backend == Backend::cuda
-             ? by_shuffles(code, stage, own, code.bind(value))
-             : in_local_memory(code, stage, own, value);
+Index all_reduce(Code& code, const Layout& layout, const Stage& stage, const Index& state) {
+  AllReduce reduction(code, stage, layout.of(stage));
+  return layout.nest.target.backend == Backend::cuda ? reduction.by_shuffles(state)
+                                                     : reduction.in_local_memory(state);
 }
 
 }  // namespace halyard::internal::gpu

@@ -6,8 +6,8 @@
 
 namespace halyard::internal::gpu {
 
-// Combines the values of the adjacent threads that share the stage's reduction loop, and gives each
+// Merges the states of the adjacent threads that share the stage's reduction loop, and gives each
 // of them the result. The order of the terms depends only on how many threads those are.
-Expr all_reduce(Code& code, const Layout& layout, const Stage& stage, const Expr& value);
+Index all_reduce(Code& code, const Layout& layout, const Stage& stage, const Index& state);
 
 }  // namespace halyard::internal::gpu

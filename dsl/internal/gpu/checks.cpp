@@ -173,14 +173,20 @@ void check_all_reduce(const Layout& layout, const LaunchLayout& launch, const St
            own.reduced_across()->variable, loop.variable, size_text(loop.extent));
     }
   }
-  double accumulators = 1;
+}
+
+// These reductions keep their states in registers.
+void check_accumulators(const Stage& stage, const StageLayout& own) {
+  auto accumulators = static_cast<double>(stage.components());
   for (size_t depth = own.first_reduction(); depth < own.loops.size(); ++depth) {
     const LoopLayout& loop = own.loops[depth];
     if (loop.reduces || loop.is_threads()) continue;
     accumulators *= as_constant(loop.extent).value_or(INT32_MAX);
     if (accumulators <= kMaxRegisters) continue;
-    fail("{} reduces across threads, so {} must be outside the reduction, or short and constant",
-         own.reduced_across()->variable, loop.variable);
+    fail("{}, so {} must be outside the reduction, or short and constant",
+         stage.is_scan() ? stage.name + " is a scan"
+                         : own.reduced_across()->variable + " reduces across threads",
+         loop.variable);
   }
 }
 
@@ -201,6 +207,7 @@ void check_launch(const Layout& layout, const LaunchLayout& launch) {
   for (const Stage* stage : launch.stages) {
     const StageLayout& own = layout.of(*stage);
     if (own.reduced_across() != nullptr) check_all_reduce(layout, launch, *stage);
+    if (own.reduced_across() != nullptr || stage->is_scan()) check_accumulators(*stage, own);
     if (!stage->at) continue;
     const std::string size =
         fmt::format("{} has {} values at {}", stage->name, own.size, stage->at->text());

@@ -132,7 +132,8 @@ void Layout::find_region(const Stage& stage) {
     layout.min.push_back(axis.min);
     layout.extent.push_back(axis.extent);
     bounds.push_back(max(axis.bound.defined() ? axis.bound : axis.extent, 0));
-    const ir::Interval read = stage.at ? bounds_read(stage, i) : ir::Interval::everything();
+    const ir::Interval read =
+        stage.at && axis.name != stage.scanned ? bounds_read(stage, i) : ir::Interval::everything();
     const bool others_cover = std::exchange(layout.covers_reads, false);
     if (!read.is_bounded()) continue;
     layout.covers_reads =
@@ -344,9 +345,10 @@ void Layout::add_launch(const Stage& leader) {
     if (layout.home == Home::shared) layout.offset = reserve(*stage, layout.size);
     if (layout.reduced_across() == nullptr) continue;
     if (nest.target.backend != Backend::cuda) {
-      layout.exchange_offset = reserve(*stage, launch.most_threads);
+      layout.exchange_offset = reserve(*stage, launch.most_threads * std::ssize(stage->writes));
     } else if (constant_bound(layout.reduced_across()->extent) > kWarp) {
-      layout.exchange_offset = reserve(*stage, launch.most_threads / kWarp);
+      layout.exchange_offset =
+          reserve(*stage, launch.most_threads / kWarp * std::ssize(stage->writes));
     }
   }
   launches.push_back(std::move(launch));

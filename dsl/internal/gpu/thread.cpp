@@ -183,7 +183,7 @@ class Thread {
 
   void compute(const Stage& stage, const Cursor& at) {
     const std::vector<Point> points =
-        values_.points(stage, at, true, accumulators_.contains(stage.name));
+        values_.points(stage, at, true, accumulators_.contains(stage.name) && !stage.is_scan());
     if (stage.kind == Stage::Kind::store) return values_.store_output(stage, points);
     const Index terms = values_.compute(stage, points);
     if (!stage.reduces()) return values_.write(stage, points, terms);
@@ -201,13 +201,18 @@ class Thread {
     };
     if (const auto array = accumulators_.find(stage.name); array != accumulators_.end()) {
       std::vector<Guarded> updates;
+      Index states;
       for (size_t i = 0; i < points.size(); ++i) {
         const Index state = load_sums(stage, array->second, points[i]);
+        states.insert(states.end(), state.begin(), state.end());
         for (int c = 0; const Expr& next : advance(i, state.begin()))
           updates.push_back(
               {points[i].predicate, store(array->second, slot(stage, points[i], c++), next)});
       }
-      return code_.add(updates);
+      code_.add(updates);
+      // These load the accumulators, and so give the new state.
+      if (stage.is_scan()) values_.write(stage, points, states);
+      return;
     }
     // The lanes of a vector that reduces must take turns.
     const ptrdiff_t together = layout_.of(stage).loops.back().reduces ? 1 : std::ssize(points);
@@ -319,17 +324,19 @@ class Thread {
 
   void end_reduction(const Stage& stage, const Cursor& at) {
     const auto array = accumulators_.extract(stage.name);
-    if (array.empty()) return;
+    if (array.empty() || stage.is_scan()) return;
     end_long_sum(stage, array.mapped());
     const StageLayout& own = layout_.of(stage);
     for_each_sum(stage, own.first_reduction(), at, [&](const std::vector<Point>& points) {
       Index sums;
       for (const Point& point : points) {
-        std::ranges::copy(load_sums(stage, array.mapped(), point), std::back_inserter(sums));
-        if (own.reduced_across() == nullptr) continue;
-        if (own.exchange_offset.defined() && sums.size() > 1) code_.barrier();
-        sums.back() = all_reduce(code_, layout_, stage, sums.back());
-        if (own.exchange_offset.defined()) ++shared_writes_;
+        Index state = load_sums(stage, array.mapped(), point);
+        if (own.reduced_across() != nullptr) {
+          if (own.exchange_offset.defined() && !sums.empty()) code_.barrier();
+          state = all_reduce(code_, layout_, stage, state);
+          if (own.exchange_offset.defined()) ++shared_writes_;
+        }
+        sums.insert(sums.end(), state.begin(), state.end());
       }
       values_.write(stage, points, sums);
     });

@@ -31,6 +31,8 @@ struct Precondition {
 // The refusal of one that does not hold, or an empty string.
 Expr refusal(const std::vector<Precondition>& preconditions);
 
+struct Migration;
+
 struct Definition {
   Interface interface;
   std::function<void(Op&)> algorithm;
@@ -40,6 +42,8 @@ struct Definition {
   std::vector<Operand> operands;
   std::vector<Stage> stages;  // each after those that it reads
   std::vector<Precondition> preconditions;
+  Expr path_condition;                   // that every call of this kernel meets, if any
+  const Migration* migration = nullptr;  // for schedule files from before its stages changed
 
   const runtime::TensorSpec& spec(int t) const { return interface.signature.tensors[t]; }
   // The input or inout that a read of this name refers to, or -1.

@@ -12,7 +12,7 @@ constexpr char kReadMark = '@';
 constexpr char kRoundingMark = '~';
 constexpr char kStateMark = '^';
 constexpr char kComponentMark = '#';
-const std::string kMultiplyAdd = "halyard_multiply_add";
+const std::string kMultiplyAdd = "halyard_multiply_add", kInvariant = "halyard_invariant";
 const std::string kFallbackSum = "halyard_finite_or_sum", kFallbackLoop = "halyard_term";
 
 const ir::Call* as_marked_call(const Expr& e, char mark) {
@@ -100,8 +100,8 @@ const ir::Call* as_multiply_add(const Expr& e) {
   return call != nullptr && call->name == kMultiplyAdd ? call : nullptr;
 }
 
-Expr finite_or_sum(const Expr& estimate, const Index& extents,
-                   const std::function<Expr(const Index&)>& term) {
+Expr make_fallback_sum(const Expr& estimate, const Index& extents,
+                       const std::function<Expr(const Index&)>& term) {
   // Halide takes an impure call to have any value, so each of these has its loop's bounds.
   Index loops;
   for (const Expr& extent : extents) {
@@ -153,6 +153,10 @@ std::vector<Expr> terms_of(const Expr& condition) {
   std::vector<Expr> terms = terms_of(both->a);
   std::ranges::copy(terms_of(both->b), std::back_inserter(terms));
   return terms;
+}
+
+Expr conjunction(const Expr& a, const Expr& b) {
+  return !a.defined() ? b : !b.defined() ? a : a && b;
 }
 
 bool has_node(const Expr& e, const std::function<bool(const Expr&)>& test) {
@@ -220,8 +224,34 @@ Expr divide_by_size(const Expr& number, const Expr& size) {
   return cast<int>((cast<uint64_t>(cast<uint32_t>(number)) * cast<uint64_t>(multiplier)) >> shift);
 }
 
+Expr dividend_of(const Expr& e) {
+  const auto inside_cast = [](const Expr& node) {
+    return node.as<ir::Cast>() != nullptr ? node.as<ir::Cast>()->value : Expr();
+  };
+  const ir::Call* shift = ir::Call::as_intrinsic(inside_cast(e), {ir::Call::shift_right});
+  const auto* scaled = shift != nullptr ? shift->args[0].as<ir::Mul>() : nullptr;
+  const auto is_exponent = [](const Expr& node) {
+    return ir::Call::as_intrinsic(node, {ir::Call::count_leading_zeros}) != nullptr;
+  };
+  if (scaled == nullptr || !has_node(shift->args[1], is_exponent) || !loops_in(scaled->b).empty())
+    return {};
+  return inside_cast(inside_cast(scaled->a));
+}
+
+Expr make_invariant(const Expr& e) {
+  return reads_in(e).empty()
+             ? e
+             : ir::Call::make(e.type(), kInvariant, {without_hints(e)}, ir::Call::PureExtern);
+}
+
+const ir::Call* as_invariant(const Expr& e) {
+  const auto* call = e.as<ir::Call>();
+  return call != nullptr && call->name == kInvariant ? call : nullptr;
+}
+
 Expr without_hints(const Expr& e) {
   return rewrite(e, [](const Expr& node) {
+    if (const ir::Call* call = as_invariant(node)) return call->args[0];
     const ir::Call* hint =
         ir::Call::as_intrinsic(node, {ir::Call::likely, ir::Call::likely_if_innermost,
                                       ir::Call::promise_clamped, ir::Call::unsafe_promise_clamped});
@@ -240,6 +270,8 @@ Expr in_int64(const Expr& e) {
     return select(op->condition, in_int64(op->true_value), in_int64(op->false_value));
   return Halide::cast<int64_t>(e);
 }
+
+Expr divide_up(const Expr& n, const Expr& size) { return (n + (size - 1)) / size; }
 
 bool same_value(const Expr& a, const Expr& b) {
   return ir::graph_equal(a, b) || ir::is_const_zero(ir::simplify(a - b));

@@ -51,11 +51,9 @@ Expr substitute_state(const Index& state, const Expr& e);
 Expr make_multiply_add(const Expr& a, const Expr& b, const Expr& c);
 const ir::Call* as_multiply_add(const Expr& e);
 
-// `estimate` where that is finite, and otherwise the sum of `term` over loops of these extents. It
-// is for a fast algorithm that mixes up NaN and infinity, so the sum is slow and has no schedule.
-// It is for a store that keeps a NaN. A GPU always takes the estimate.
-Expr finite_or_sum(const Expr& estimate, const Index& extents,
-                   const std::function<Expr(const Index&)>& term);
+// What finite_or_sum() in dsl/math.h gives.
+Expr make_fallback_sum(const Expr& estimate, const Index& extents,
+                       const std::function<Expr(const Index&)>& term);
 struct FallbackSum {
   Expr estimate;
   Index extents;
@@ -71,6 +69,8 @@ bool is_branch(const Expr& e);
 bool has_effect(const Expr& e);
 // The operands of &&.
 std::vector<Expr> terms_of(const Expr& condition);
+// a && b, where either may be undefined.
+Expr conjunction(const Expr& a, const Expr& b);
 
 // Calls f on each distinct node, children first.
 void for_each_node(const Expr& e, const std::function<void(const Expr&)>& f);
@@ -91,11 +91,20 @@ std::set<std::string> symbols_in(const Expr& e);
 Expr exponent_above(const Expr& n);
 // Of a number that is not negative, by a multiplication. A size of 0 divides as 1.
 Expr divide_by_size(const Expr& number, const Expr& size);
-// Without likely() and promise_clamped(), which are for Halide's own lowering.
+// The number, if this is what divide_by_size() gave.
+Expr dividend_of(const Expr& e);
+// A hint that a value, which reads index tensors, is to be computed outside the loops that it does
+// not depend on.
+Expr make_invariant(const Expr& e);
+const ir::Call* as_invariant(const Expr& e);
+// Without that hint, and without likely() and promise_clamped(), which are for Halide's own
+// lowering.
 Expr without_hints(const Expr& e);
 
 // An int32 expression with its arithmetic done in int64.
 Expr in_int64(const Expr& e);
+
+Expr divide_up(const Expr& n, const Expr& size);
 
 bool same_value(const Expr& a, const Expr& b);
 std::optional<int> as_constant(const Expr& e);

@@ -75,7 +75,7 @@ bool Nest::is_fixed(const Stage& stage, const std::string& axis, const Place& lo
                         [&](const Level& level) { return level.origins.contains(axis); });
   }
   const int a = index_of(stage.axes, axis);
-  bool fixed = a >= 0;
+  bool fixed = a >= 0 && axis != stage.scanned;
   for (const Stage* consumer : consumers(stage)) {
     for (const Read& read : consumer->reads()) {
       if (!fixed || read.name != stage.name) continue;

@@ -61,6 +61,30 @@ Expr Stage::iterations() const {
   return count;
 }
 
+Index Stage::merge(const Index& a, const Index& b) const {
+  if (!reducer) return {combine(a[0], b[0])};
+  Index both = a, merged;
+  both.insert(both.end(), b.begin(), b.end());
+  for (const Expr& e : reducer->merge) merged.push_back(substitute_state(both, e));
+  return merged;
+}
+
+void Stage::reduce_states(const Index& state) {
+  term.clear();
+  Index so_far;
+  for (size_t c = 0; c < components(); ++c)
+    so_far.push_back(state_variable(type, static_cast<int64_t>(c)));
+  for (size_t c = 0; const Expr& value : reducer ? merge(so_far, state) : state)
+    writes[c++].value = value;
+}
+
+Index Stage::state_at(const Index& index) const {
+  Index state;
+  for (int c = 0; c < static_cast<int>(components()); ++c)
+    state.push_back(make_read(type, {name, index, c}));
+  return state;
+}
+
 Index Stage::axis_variables() const {
   Index index;
   for (const Axis& axis : axes) index.push_back(loop_variable(axis.name));
@@ -81,6 +105,7 @@ std::vector<Expr> Stage::expressions() const {
   }
   if (condition.defined()) all.push_back(condition);
   if (needed.defined()) all.push_back(needed);
+  all.insert(all.end(), term.begin(), term.end());
   return all;
 }
 
@@ -91,10 +116,24 @@ void Stage::rewrite_expressions(const std::function<Expr(const Expr&)>& f) {
   }
   if (condition.defined()) condition = f(condition);
   if (needed.defined()) needed = f(needed);
+  if (rough.defined()) rough = f(rough);
+  for (Expr& e : term) e = f(e);
 }
 
 void Stage::rewrite_prefetches(const std::function<Expr(const Expr&)>& f) {
   for (auto& [read, ahead] : prefetches) std::ranges::transform(read.index, read.index.begin(), f);
+}
+
+void Stage::replace_reads(const std::string& producer,
+                          const std::function<Expr(Halide::Type, const Read&)>& f) {
+  const auto replace = [&](const Expr& e) {
+    return rewrite(e, [&](const Expr& node) {
+      const auto read = as_read(node);
+      return read && read->name == producer ? f(node.type(), *read) : node;
+    });
+  };
+  rewrite_expressions(replace);
+  rewrite_prefetches(replace);
 }
 
 std::vector<Read> Stage::reads() const {
@@ -129,8 +168,18 @@ Expr Stage::clamped_condition() const {
 void Stage::reset_levels() {
   levels.clear();
   transforms.clear();
-  for (const Axis& axis : axes) levels.push_back({axis.name, axis.extent, false, {axis.name}});
-  for (const Axis& axis : reductions) levels.push_back({axis.name, axis.extent, true, {axis.name}});
+  for (Write& write : writes) {
+    if (kind != Kind::store) write.index = axis_variables();
+  }
+  for (const Axis& axis : axes)
+    levels.push_back({axis.name,
+                      axis.extent,
+                      axis.name == scanned,
+                      {axis.name},
+                      Level::Kind::serial,
+                      axis.bound});
+  for (const Axis& axis : reductions)
+    levels.push_back({axis.name, axis.extent, true, {axis.name}, Level::Kind::serial, axis.bound});
 }
 
 }  // namespace halyard::internal

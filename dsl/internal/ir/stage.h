@@ -8,6 +8,7 @@
 
 #include "dsl/internal/ir/expressions.h"
 #include "dsl/internal/ir/intrinsic.h"
+#include "dsl/internal/ir/reduction.h"
 #include "dsl/schedule.h"
 
 namespace halyard::internal {
@@ -22,6 +23,9 @@ struct Axis {
   Expr min = 0;        // not 0 only where an intermediate stage is read at an offset
   Expr bound = {};     // for storage: at least the extent, and never smaller for larger shapes
   bool whole = false;  // computed in full, even where less of it is read
+  // One of the two axes that split_stages() makes of a loop.
+  enum class Tiling : uint8_t { none, tile, in_tile };
+  Tiling tiling = Tiling::none;
 };
 
 // A loop as it is scheduled.
@@ -82,10 +86,15 @@ struct Stage {
   // One, whose index is the axes. A fold has one for each value of its state, and a store may have
   // any indices, and several at once.
   std::vector<Write> writes;
-  Index initial;    // a fold's state
-  Expr condition;   // where it writes, or which terms it reduces
-  Expr needed;      // of a pure stage: where its values matter
-  int tensor = -1;  // of a store
+  Index initial;  // a fold's state
+  // Of a fold that is associative, and the term that its writes merge into the state.
+  std::shared_ptr<const Reduction> reducer;
+  Index term;
+  std::string scanned;  // of a fold that keeps each state: the axis that it steps along
+  Expr rough;           // of a pure stage: a cheaper value, which will do once it is rounded to T
+  Expr condition;       // where it writes, or which terms it reduces
+  Expr needed;          // where its values matter, as a < end
+  int tensor = -1;      // of a store
   // Of a stage in plain Halide.
   std::vector<std::string> inputs;
   std::function<Halide::Func(const std::vector<Halide::Func>&)> define;
@@ -106,6 +115,9 @@ struct Stage {
     return kind == Kind::sum || kind == Kind::maximum || kind == Kind::minimum ||
            kind == Kind::fold;
   }
+  bool is_scan() const { return !scanned.empty(); }
+  // Whether it must take its terms one after another.
+  bool is_ordered() const { return kind == Kind::fold && (!reducer || is_scan()); }
   // Whether it is a sum of f32 that may have more terms than a block. A product() is left as fast
   // as it can be.
   bool is_long_sum() const;
@@ -117,6 +129,12 @@ struct Stage {
   Expr step(const Index& state, const Expr& value) const;
   // Unless it is a fold: the result of two terms.
   Expr combine(const Expr& a, const Expr& b) const;
+  // Of any associative reduction: the state of the terms of two others.
+  Index merge(const Index& a, const Index& b) const;
+  // Makes each of its terms a whole state.
+  void reduce_states(const Index& state);
+  // A read of each of its values.
+  Index state_at(const Index& index) const;
   // A pure stage whose value is rounded is kept in that type, on a CPU.
   std::optional<DType> stored_type() const;
   // How many values it computes, in floating point, which cannot overflow.
@@ -128,6 +146,8 @@ struct Stage {
   std::vector<Expr> expressions() const;
   void rewrite_expressions(const std::function<Expr(const Expr&)>& f);
   void rewrite_prefetches(const std::function<Expr(const Expr&)>& f);
+  void replace_reads(const std::string& producer,
+                     const std::function<Expr(Halide::Type, const Read&)>& f);
   std::vector<Read> reads() const;
   bool consumes(const std::string& producer) const;
 
@@ -135,7 +155,7 @@ struct Stage {
   // reads safe even so.
   Expr clamped_condition() const;
 
-  // One level for each axis and then each reduction.
+  // One level for each axis and then each reduction. An intermediate stage writes at those axes.
   void reset_levels();
 };
 

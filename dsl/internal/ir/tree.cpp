@@ -40,6 +40,8 @@ class Tree {
     const char* sign = stage.kind == Stage::Kind::sum       ? "+="
                        : stage.kind == Stage::Kind::maximum ? "max="
                        : stage.kind == Stage::Kind::minimum ? "min="
+                       : stage.is_scan()                    ? "scan="
+                       : stage.reducer                      ? "reduce="
                        : stage.kind == Stage::Kind::fold    ? "fold="
                                                             : "=";
     if (stage.tensor < 0) targets.resize(1);

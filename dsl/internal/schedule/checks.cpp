@@ -90,6 +90,8 @@ void check_prepacked(const Nest& nest, const Stage& packed) {
 }
 
 void check_steps(const Nest& nest, const Stage& stage) {
+  if (stage.is_scan() && (nest.group(stage).size() > 1 || stage.prepacked))
+    fail("{} is a scan, so it can neither share loops nor be packed", stage.name);
   for (const Level& level : stage.levels) {
     const Level::Kind kind = nest.level(nest.canonical({stage.name, level.name})).kind;
     if (level.reduces && kind != Level::Kind::serial && kind != Level::Kind::unrolled)
@@ -148,7 +150,7 @@ void check_nest(const Nest& nest) {
     check_prefetches(nest, stage);
     if (stage.tensorized) check_tensorized(nest, stage);
     if (stage.prepacked) check_prepacked(nest, stage);
-    if (stage.kind == Stage::Kind::fold) check_steps(nest, stage);
+    if (stage.is_ordered()) check_steps(nest, stage);
     if (stage.at) check_placement(nest, stage, *stage.at);
     if (stage.with && !nest.target.is_gpu()) check_sharing(nest, stage, *stage.with);
   }

@@ -24,7 +24,7 @@ enum class For : uint8_t { any, cpu, gpu };
 
 struct Declaration {
   enum class Kind : uint8_t { name, loops, size, optional_size };
-  enum class Result : uint8_t { nothing, loop, loops, stage };
+  enum class Result : uint8_t { nothing, loop, names, stage };
   struct Parameter {
     std::string name;
     Kind kind;
@@ -47,7 +47,7 @@ const std::vector<Declaration>& declarations();
 
 // Adds a function to the table. Its parameters after the Nest are any of Place, Places and
 // std::string, and then any of int and std::optional<int>. It returns nothing, a Place, Places or
-// the name of a stage.
+// the names of one or several stages.
 class Declare {
  public:
   template <class Result, class... Parameters>
@@ -97,15 +97,16 @@ class Declare {
   template <class T>
   static Declaration::Result result_of() {
     using enum Declaration::Result;
-    return std::is_void_v<T>           ? nothing
-           : std::is_same_v<T, Place>  ? loop
-           : std::is_same_v<T, Places> ? loops
-                                       : stage;
+    return std::is_void_v<T>                ? nothing
+           : std::is_same_v<T, Place>       ? loop
+           : std::is_same_v<T, std::string> ? stage
+                                            : names;
   }
 
   static std::vector<std::string> texts(const std::string& stage) { return {stage}; }
   static std::vector<std::string> texts(const Place& loop) { return {loop.text()}; }
   static std::vector<std::string> texts(const Places& loops);
+  static std::vector<std::string> texts(const std::vector<std::string>& stages) { return stages; }
   static void add(Declaration declaration, std::string_view parameters);
 };
 

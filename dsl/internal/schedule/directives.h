@@ -17,6 +17,7 @@ Place unroll(Nest& nest, const Place& loop, std::optional<int> count);
 // Gives each iteration of a reduction loop an accumulator, in a new stage inside this one.
 std::string accumulate_in_lanes(Nest& nest, const Place& loop);
 
+constexpr int kMaxFactor = 1 << 16;
 void check_factor(const char* what, int value, int most);
 Places split_by(Nest& nest, const Place& loop, const Expr& factor, const Expr& outer_bound = {});
 // The loop around, and the loop of a constant extent: `count`, or else the loop's own.
@@ -26,13 +27,15 @@ Places constant_part(Nest& nest, const Place& loop, std::optional<int> count, co
 Place rename(Nest& nest, const Place& loop, const std::string& name);
 // A stage that directives may move.
 Stage& intermediate(Nest& nest, const std::string& name);
+// For the directives that change what the stages are, which come before those that arrange loops.
+bool is_unscheduled(const Nest& nest, const Stage& stage);
+void require_unscheduled(const Nest& nest, const Stage& stage);
+// A name for a new stage, in the scope of this one.
+std::string sibling_name(const Stage& stage, const std::string& name);
 void require_serial(const Nest& nest, const Place& loop);
 void require_unshared(const Nest& nest, const Place& loop);
 // Adds a producer, under a name that is free, just before a stage. References to stages are lost.
 Stage& insert_stage(Nest& nest, Stage stage, const std::string& before);
-// Replaces each read of one name in a stage.
-void replace_reads(Stage& stage, const std::string& name,
-                   const std::function<Expr(Halide::Type, const Read&)>& f);
 // Moves the stages that are computed at one loop to another.
 void move_attachments(Nest& nest, const Place& from, const Place& to);
 

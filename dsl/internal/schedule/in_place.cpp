@@ -66,6 +66,7 @@ class InPlace {
     if (&stage != &top) {
       for (const Axis& axis : stage.reductions)
         loops[axis.name] = loop_variable(stage.name + "." + axis.name);
+      if (stage.is_scan()) loops[stage.scanned] = loop_variable(stage.name + "." + stage.scanned);
     }
     for (Read read : stage.reads()) {
       for (Expr& e : read.index) e = substitute_loops(loops, e);

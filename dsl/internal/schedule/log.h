@@ -66,6 +66,7 @@ std::string to_text(const Directive& directive);
 struct ScheduleHeader {
   std::string op;
   bool gpu = false;
+  int version = 0;
 };
 ScheduleHeader read_header(const std::string& text, const std::string& source);
 

@@ -5,7 +5,6 @@
 namespace halyard::internal {
 namespace {
 
-constexpr int kMaxFactor = 1 << 16;
 // Of all of a stage's factors. Rounding an extent up to it must not overflow.
 constexpr int64_t kMaxProduct = INT32_MAX - runtime::kMaxExtent;
 constexpr size_t kMaxLoops = 16;
@@ -184,7 +183,7 @@ void reorder(Nest& nest, const Places& loops) {
   };
   const std::vector<std::string> before = steps();
   for (size_t i = 0; const int depth : depths) stage.levels[depth] = levels[i++];
-  if (stage.kind == Stage::Kind::fold && steps() != before)
+  if (stage.is_ordered() && steps() != before)
     fail("{} is a fold, whose steps are in order", stage.name);
   for (size_t i = 0; i + 1 < stage.levels.size(); ++i) {
     if (stage.levels[i].kind == Level::Kind::vectorized) {
@@ -225,6 +224,8 @@ Place vectorize(Nest& nest, const Place& loop, std::optional<int> lanes) {
   if (nest.level(parts[1]).reduces && !nest.target.is_gpu()) {
     parts[0].stage = accumulate_in_lanes(nest, parts[1]);
     mark(nest, {parts[0].stage, parts[1].loop}, Level::Kind::vectorized);
+    // A reducer merges its lanes one by one.
+    if (nest.stage(loop.stage).reducer) return parts[0];
   }
   mark(nest, parts[1], Level::Kind::vectorized);
   return parts[0];

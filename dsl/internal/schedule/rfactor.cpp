@@ -43,7 +43,8 @@ Stage& factor_out(Nest& nest, const Place& loop, const char* suffix) {
   require_serial(nest, loop);
   Stage& stage = nest.stage(loop.stage);
   if (!nest.level(loop).reduces) fail("{} is not a reduction", loop.text());
-  if (stage.kind == Stage::Kind::fold) fail("{} is a fold, whose steps are in order", stage.name);
+  if (stage.is_ordered())
+    fail("{} is a {}, whose steps are in order", stage.name, stage.is_scan() ? "scan" : "fold");
   if (nest.group(stage).size() > 1)
     fail("{} shares its loops: split the reduction before compute_with", stage.name);
   if (stage.levels.back().reduces && stage.levels.back().kind == Level::Kind::vectorized) {
@@ -61,15 +62,14 @@ Stage& factor_out(Nest& nest, const Place& loop, const char* suffix) {
   stage.reductions = {*kept};
   partial.reductions.erase(kept);
   partial.levels[nest.depth(loop)].reduces = false;
-  partial.writes[0].index = partial.axis_variables();
+  for (Write& write : partial.writes) write.index = partial.axis_variables();
 
   std::erase_if(stage.levels,
                 [&](const Level& level) { return level.reduces && level.name != loop.loop; });
   stage.condition = {};
   stage.prefetches.clear();
   Stage& added = insert_stage(nest, std::move(partial), loop.stage);
-  nest.stage(loop.stage).writes[0].value =
-      make_read(added.type, {added.name, added.axis_variables()});
+  nest.stage(loop.stage).reduce_states(added.state_at(added.axis_variables()));
   return added;
 }
 

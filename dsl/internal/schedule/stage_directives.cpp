@@ -107,7 +107,7 @@ std::string buffer_reads(Nest& nest, const std::string& name, const std::optiona
   buffer.reset_levels();
   const std::string added = insert_stage(nest, buffer, readers[0]).name;
   for (const std::string& reader : readers) {
-    replace_reads(nest.stage(reader), name, [&](Halide::Type type, const Read& read) {
+    nest.stage(reader).replace_reads(name, [&](Halide::Type type, const Read& read) {
       return make_read(type, {added, read.index});
     });
   }
@@ -143,6 +143,25 @@ Stage& intermediate(Nest& nest, const std::string& name) {
   return stage;
 }
 
+bool is_unscheduled(const Nest& nest, const Stage& stage) {
+  const auto is_plain = [&](const Level& level) {
+    return level.kind == Level::Kind::serial && nest.producers_at({stage.name, level.name}).empty();
+  };
+  return stage.kind != Stage::Kind::halide && !stage.at && nest.group(stage).size() == 1 &&
+         stage.transforms.empty() && stage.prefetches.empty() && !stage.prepacked &&
+         std::ranges::all_of(stage.levels, is_plain) &&
+         std::ranges::none_of(stage.axes, &Axis::whole);
+}
+
+void require_unscheduled(const Nest& nest, const Stage& stage) {
+  if (!is_unscheduled(nest, stage))
+    fail("{} has a schedule already: this directive must come before that", stage.name);
+}
+
+std::string sibling_name(const Stage& stage, const std::string& name) {
+  return stage.name.substr(0, stage.name.rfind('.') + 1) + name;
+}
+
 Stage& insert_stage(Nest& nest, Stage stage, const std::string& before) {
   if (nest.stages.size() >= kMaxStages) fail("there are {} stages, which is the limit", kMaxStages);
   const std::string wanted = stage.name;
@@ -152,18 +171,6 @@ Stage& insert_stage(Nest& nest, Stage stage, const std::string& before) {
     stage.name = fmt::format("{}{}", wanted, n);
   }
   return *nest.stages.insert(nest.stages.begin() + index_of(nest.stages, before), std::move(stage));
-}
-
-void replace_reads(Stage& stage, const std::string& name,
-                   const std::function<Expr(Halide::Type, const Read&)>& f) {
-  const auto replace = [&](const Expr& e) {
-    return rewrite(e, [&](const Expr& node) {
-      const auto read = as_read(node);
-      return read && read->name == name ? f(node.type(), *read) : node;
-    });
-  };
-  stage.rewrite_expressions(replace);
-  stage.rewrite_prefetches(replace);
 }
 
 void move_attachments(Nest& nest, const Place& from, const Place& to) {
@@ -236,7 +243,7 @@ void compute_inline(Nest& nest, const std::string& name) {
   }
   nest.stages.erase(nest.stages.begin() + index_of(nest.stages, name));
   for (Stage& other : nest.stages) {
-    replace_reads(other, name, [&](Halide::Type, const Read& read) {
+    other.replace_reads(name, [&](Halide::Type, const Read& read) {
       return substitute_loops(stage.axes_at(read.index), stage.value());
     });
   }

@@ -14,6 +14,7 @@ void check_blockable(const Nest& nest, const Stage& stage) {
   if (stage.kind == Stage::Kind::halide)
     fail("{} is plain Halide, and has its own schedule", stage.name);
   if (nest.group(stage).size() > 1) fail("{} shares its loops, by compute_with", stage.name);
+  if (stage.is_scan()) fail("{} is a scan: use block_reduction", stage.name);
   if (stage.slides) fail("{} slides, by reuse_at", stage.name);
 
   if (!stage.levels.empty() && stage.levels.back().reduces &&
@@ -148,7 +149,7 @@ void block(Nest& nest, const std::string& name) {
   check_blockable(nest, stage);
   for (Stage& consumer : nest.stages) {
     if (stage.tensor >= 0) break;
-    replace_reads(consumer, name, [&](Halide::Type type, const Read& read) {
+    consumer.replace_reads(name, [&](Halide::Type type, const Read& read) {
       return make_read(type, {name, blocked_index(stage, read.index), read.component});
     });
   }
@@ -156,6 +157,8 @@ void block(Nest& nest, const std::string& name) {
   const Blocks blocks(nest, stage);
   if (stage.condition.defined()) stage.condition = blocks.convert(stage.condition);
   if (stage.needed.defined()) stage.needed = blocks.convert(stage.needed);
+  if (stage.rough.defined()) stage.rough = blocks.convert(stage.rough);
+  stage.term.clear();
   if (blocks.guard.defined())
     stage.condition = stage.condition.defined() ? blocks.guard && stage.condition : blocks.guard;
   for (auto& [read, ahead] : stage.prefetches) {
@@ -185,6 +188,11 @@ void block(Nest& nest, const std::string& name) {
 
 void keep_narrow(Nest& nest, const std::string& name) {
   Stage& stage = intermediate(nest, name);
+  if (stage.rough.defined()) {
+    stage.writes[0].value =
+        make_rounding({nest.definition->variant.dtype, std::exchange(stage.rough, {})});
+    return;
+  }
   std::set<std::optional<DType>> types;
   if (stage.kind == Stage::Kind::pure) find_copied_types(nest, stage.value(), types);
   const std::optional<DType> type = types.size() == 1 ? *types.begin() : std::nullopt;

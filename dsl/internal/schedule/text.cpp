@@ -1,16 +1,17 @@
 // Schedules as Python-like text. Nothing in it is executed:
 //
-//   schedule("rope", version=1)
+//   schedule("rope", version=2)
 //   heads = knob("heads", [4, 1, 2])
 //   split("rotate.head", heads)
 //   vectorize("rotate.pair", 2 * lanes)
 #include "base/scanner.h"
 #include "dsl/internal/schedule/log.h"
+#include "dsl/internal/schedule/migration.h"
 
 namespace halyard::internal {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr size_t kMaxItems = 64;
 
 std::string decoded(const std::string& text) {
@@ -51,9 +52,11 @@ ScheduleHeader read_header(Scanner& scanner) {
     if (is_target) {
       const std::string target = needed(scanner.string(), scanner, "\"cpu\" or \"gpu\"");
       header.gpu = parse_choice("schedule target", target, {"cpu", "gpu"}) == 1;
-    } else if (const int version = needed(scanner.number(), scanner, "a version");
-               version != kVersion) {
-      fail("the schedule has version {}, and this release reads version {}", version, kVersion);
+    } else {
+      header.version = needed(scanner.number(), scanner, "a version");
+      if (header.version < 1 || header.version > kVersion)
+        fail("the schedule has version {}, and this release reads versions 1 to {}", header.version,
+             kVersion);
     }
   });
   if (!given.contains("version")) fail("the schedule needs version={}", kVersion);
@@ -62,12 +65,12 @@ ScheduleHeader read_header(Scanner& scanner) {
 
 class Reader {
  public:
-  Reader(Log& log, Scanner& scanner, const std::string& scope)
-      : log_(log), scanner_(scanner), scope_(scope) {
+  Reader(Log& log, Scanner& scanner, const std::string& scope, const Migration* migration)
+      : log_(log), scanner_(scanner), scope_(scope), migration_(migration) {
     sizes_.emplace("lanes", log.lanes());
   }
 
-  void statement() {
+  void statement(const std::string& place) {
     scanner_.accept("s.");  // as in C++
     const std::string word = needed(scanner_.name(), scanner_, "a directive");
     if (scanner_.accept("=")) return knob(word);
@@ -81,10 +84,33 @@ class Reader {
             scanner_.arithmetic<Size>([&](const std::string& n) { return size(n); }));
       }
     });
+    if (migration_ != nullptr && directive.name == "resize" && directive.names.size() == 1 &&
+        directive.sizes.size() == 1)
+      return hold_size(directive, place);
+    directive.name == "fall_back" ? old_sizes_.clear() : migrate();
     log_.apply(std::move(directive), scope_);
   }
 
+  // Once the directives that define the stages have been read.
+  void migrate() {
+    if (migration_ == nullptr) return;
+    // This Schedule does not own the log.
+    Schedule s(std::shared_ptr<Log>(std::shared_ptr<Log>(), &log_), scope_);
+    std::exchange(migration_, nullptr)->function(s, old_sizes_);
+    for (const auto& [name, size] : old_sizes_)
+      fmt::print(stderr, "{}: warning: resize(\"{}\", {}) has nothing left to act on\n",
+                 places_[name], name, size.text());
+  }
+
  private:
+  void hold_size(const Directive& resize, const std::string& place) {
+    const std::string& name = resize.names[0];
+    if (std::ranges::count(migration_->old_sizes, name) == 0)
+      fail("resize: {}", unknown("size", name, migration_->old_sizes));
+    old_sizes_.insert_or_assign(name, resize.sizes[0]);
+    places_[name] = place;
+  }
+
   void knob(const std::string& variable) {
     if (lower_case(scanner_.name().value_or("")) != "knob")
       fail("only a knob can be assigned to {}", variable);
@@ -110,7 +136,9 @@ class Reader {
   Log& log_;
   Scanner& scanner_;
   const std::string& scope_;
-  std::map<std::string, Size> sizes_;
+  const Migration* migration_;
+  std::map<std::string, Size> sizes_, old_sizes_;
+  std::map<std::string, std::string> places_;  // of the lines that set old_sizes_
 };
 
 template <class F>
@@ -145,8 +173,10 @@ void Log::load(const std::string& text, const std::string& source, const std::st
                bool any_operator) {
   const std::string clean = within(source, [&] { return decoded(text); });
   Scanner scanner(clean);
+  const Migration* migration = nullptr;
   at_line(scanner, source, [&] {
-    const auto [op, gpu] = read_header(scanner);
+    const auto [op, gpu, version] = read_header(scanner);
+    if (version == 1 && op == definition().interface.name) migration = definition().migration;
     if (gpu != target().is_gpu()) {
       fail("the schedule is for {}, not {}{}", gpu ? "GPUs" : "the CPU",
            info(target().backend).title,
@@ -157,10 +187,12 @@ void Log::load(const std::string& text, const std::string& source, const std::st
     }
   });
   Log changed = *this;
-  Reader reader(changed, scanner, scope);
+  Reader reader(changed, scanner, scope, migration);
   for (scanner.accept(";"); !scanner.at_end(); scanner.accept(";")) {
-    at_line(scanner, source, [&] { reader.statement(); });
+    at_line(scanner, source,
+            [&] { reader.statement(fmt::format("{}:{}", source, scanner.line())); });
   }
+  within(source, [&] { reader.migrate(); });
   *this = std::move(changed);
 }
 

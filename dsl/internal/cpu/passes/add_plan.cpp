@@ -143,7 +143,8 @@ class PlaceAllocations : public ir::IRMutator {
   using IRMutator::visit;
 
   Stmt visit(const ir::LetStmt* op) override {
-    bindings_.push_back({op->name, op->value, {}});
+    bindings_.push_back(op->name.starts_with(kLargestMark) ? Binding{op->name, 1, INT32_MAX}
+                                                           : Binding{op->name, op->value, {}});
     const Stmt body = mutate(op->body);
     bindings_.pop_back();
     return ir::LetStmt::make(op->name, op->value, body);
@@ -154,6 +155,7 @@ class PlaceAllocations : public ir::IRMutator {
     const bool forks = op->for_type == ir::ForType::Parallel && !in_task_;
     const ir::ScopedValue task(in_task_, in_task_ || forks);
     const ir::ScopedValue offset(offset_, forks ? cast<int64_t>(0) : offset_);
+    const ir::ScopedValue inside(loops_, loops_ + 1);
     bindings_.push_back({op->name, op->min, op->min + op->extent - 1});
     const Stmt body = mutate(op->body);
     bindings_.pop_back();
@@ -216,8 +218,9 @@ class PlaceAllocations : public ir::IRMutator {
   std::optional<Expr> upper_bound(Expr e) const {
     for (const Binding& binding : std::views::reverse(bindings_)) {
       if (!ir::expr_uses_var(e, binding.name)) continue;
-      if (!binding.last.defined()) {
-        e = ir::substitute(binding.name, binding.value, e);
+      // Outside all loops, a stage is largest when no loop is shortened.
+      if (!binding.last.defined() || loops_ == 0) {
+        e = ir::substitute(binding.name, binding.last.defined() ? binding.last : binding.value, e);
         continue;
       }
       ir::Scope<ir::Interval> scope;
@@ -235,6 +238,7 @@ class PlaceAllocations : public ir::IRMutator {
   std::vector<Binding> bindings_;
   ir::Scope<> placed_;
   Expr offset_ = cast<int64_t>(0);
+  int loops_ = 0;
   bool in_task_ = false;
 };
 

@@ -1,0 +1,17 @@
+// Lets an operator's schedules tell shapes apart, where its algorithm has no need to.
+#pragma once
+
+#include "dsl/op.h"
+#include "dsl/origin.h"
+
+namespace halyard::internal {
+
+bool register_paths(const char* name, Origin, std::vector<Op::Path> (*paths)(const Op&)) noexcept;
+
+}  // namespace halyard::internal
+
+// `paths` returns a list as for Op::path, which takes the place of the algorithm's last path, if it
+// has any. In a condition, `size <= n` and `size == n` are also made known to the kernel's loops.
+#define HALYARD_PATHS(name, paths)                          \
+  [[maybe_unused]] static const bool halyard_paths_##name = \
+      ::halyard::internal::register_paths(#name, HALYARD_INTERNAL_ORIGIN, paths)
