@@ -15,43 +15,19 @@ from typing import Any
 import onnxruntime
 import torch
 
-from bench import (
-    chart,
-    ggml_build,
-    isa,
-    llama,
-    native,
-    peer_ggml,
-    peer_onnx,
-    peer_torch,
-    python_call,
-    report,
-    sweeps,
-    timing,
-)
-from bench.cases import Case, Contender, Workload, all_cases
-from bench.compute import cases as compute_cases
-from bench.compute import peer_ggml as compute_ggml
-from bench.compute import peer_onednn
-from bench.compute import peer_onnx as compute_onnx
-from bench.compute import peer_torch as compute_torch
-from bench.compute import report as compute_report
-from bench.compute.cases import ComputeCase
+from bench import chart, ggml_build, isa, llama, native, python_call, report, sweeps, timing
+from bench.cases import Case, Workload, all_cases
 from bench.ggml_build import ROOT, WORK
 from bench.models import rows as model_rows
 from bench.models.networks import NETWORKS
+from bench.peers import ggml, onednn, onnx_runtime, pytorch
 
-PEERS: dict[str, Callable[[Case, int], Iterable[Contender]]] = {
-    "eager": peer_torch.eager,
-    "compile": peer_torch.compiled,
-    "onnxruntime": peer_onnx.contenders,
-    "ggml": peer_ggml.contenders,
-}
-COMPUTE_PEERS: dict[str, Callable[[ComputeCase, int], Iterable[Contender]]] = {
-    "eager": compute_torch.contenders,
-    "onnxruntime": compute_onnx.contenders,
-    "ggml": compute_ggml.contenders,
-    "onednn": peer_onednn.contenders,
+PEERS: dict[str, Callable[[Case, int], Iterable[timing.Contender]]] = {
+    "eager": pytorch.eager,
+    "compile": pytorch.compiled,
+    "onnxruntime": onnx_runtime.contenders,
+    "ggml": ggml.contenders,
+    "onednn": onednn.contenders,
 }
 # Each prints a table of its own.
 APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
@@ -73,8 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         "'model vit-block', 'threads', 'scaling', 'python call' or 'llama.cpp'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
-    peers = list(PEERS | COMPUTE_PEERS)
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument(
         "--avx2",
         action="store_true",
@@ -98,7 +73,7 @@ def parse_arguments() -> argparse.Namespace:
     if listed.returncode != 0:
         sys.exit(listed.returncode)
     workloads = json.loads(listed.stdout)["rows"]
-    arguments.everything = [*all_cases(workloads), *compute_cases.all_cases(workloads)]
+    arguments.everything = all_cases(workloads)
     # Copies, whose data goes when they do.
     copies = (type(case)(case.workload) for case in arguments.everything)
     arguments.cases = [case for case in copies if case.matches(arguments.rows)]
@@ -124,61 +99,27 @@ def call_overhead(workload: Workload) -> list[int]:
     return [*map(int, printed.split())]
 
 
-def memory_row(
-    case: Case, contenders: list[Contender], arguments: argparse.Namespace
-) -> report.Row:
-    contenders += native.copies(case, arguments.threads)
-    for peer in filter(PEERS.__contains__, arguments.peers):
-        contenders += PEERS[peer](case, arguments.threads)
-    timing.check(case, contenders, lambda d: peer_torch.formula(case.op, d))
-    timing.measure(contenders, arguments.rounds)
-    return report.Row.of(case, contenders)
-
-
-def compute_row(
-    case: ComputeCase, contenders: list[Contender], arguments: argparse.Namespace
-) -> compute_report.Row:
-    if case.shape[0] == 1:
-        contenders.append(native.read(case, arguments.threads))
-    for peer in filter(COMPUTE_PEERS.__contains__, arguments.peers):
-        contenders += COMPUTE_PEERS[peer](case, arguments.threads)
-    timing.check(case, contenders, lambda d: (case.compute(d),))
-    timing.measure(contenders, arguments.rounds)
-    return compute_report.Row.of_compute(case, contenders)
-
-
 def operator_rows(arguments: argparse.Namespace) -> dict[str, Any]:
     cases: list[Case] = arguments.cases
     ops = list(dict.fromkeys(case.op for case in cases))
     dtypes = list(dict.fromkeys(case.dtype for case in cases))
     halyard = native.Halyard(ops, dtypes, shlex.split(arguments.generate), "bench")
 
-    print(f"The ggml of llama-cpp-python {ggml_build.VERSION}, oneDNN {peer_onednn.version()}.")
-    memory_rows: list[report.Row] = []
-    compute_rows: list[compute_report.Row] = []
+    print(f"The ggml of llama-cpp-python {ggml_build.VERSION}, oneDNN {onednn.version()}.")
+    print(f"\n## Operators\n\n{report.HEADER}")
+    rows: list[report.Row] = []
+    sources = [halyard.contenders, native.ceilings, *(PEERS[peer] for peer in arguments.peers)]
     while cases:
         case = cases.pop(0)  # and let go of the last one's data
-        ours = list(halyard.contenders(case, arguments.threads))
-        if isinstance(case, ComputeCase):
-            print(
-                ""
-                if compute_rows
-                else f"\n## Attention, linear and conv2d\n\n{compute_report.HEADER}\n",
-                end="",
-            )
-            compute_rows.append(compute_row(case, ours, arguments))
-        else:
-            print("" if memory_rows else f"\n## Rows bound by memory\n\n{report.HEADER}\n", end="")
-            memory_rows.append(memory_row(case, ours, arguments))
-        rows = [*memory_rows, *compute_rows]
+        contenders = [c for source in sources for c in source(case, arguments.threads)]
+        timing.check(case, contenders)
+        timing.measure(contenders, arguments.rounds)
+        rows.append(report.Row.of(case, contenders))
         print(rows[-1].line(), flush=True)
 
-    timed = dict.fromkeys(row.op for row in memory_rows)
+    timed = dict.fromkeys(row.op for row in rows if row.memory_bound)
     overheads = {op: call_overhead(arguments.smallest[op]) for op in timed}
-    print("\n## Summary")
-    if memory_rows:
-        print(f"\n{report.summary(memory_rows, overheads)}")
-    print(f"\n{compute_report.summary(compute_rows)}")
+    print(f"\n## Summary\n\n{report.summary(rows, overheads)}")
     return {"rows": [dataclasses.asdict(row) for row in rows], "calls": overheads}
 
 

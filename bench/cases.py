@@ -1,50 +1,20 @@
-"""The manifest's rows that memory bounds and that have peers, with their data."""
+"""The manifest's rows that have peers: their data, and what each should compute."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from re import Pattern
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d, linear, scaled_dot_product_attention
 
-Tensors = dict[str, Tensor]
+from bench.formulas import ROPE_THETA, Tensors, formula
+
 # A row of `halyard bench --list --json`.
 Workload = dict[str, Any]
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-EPS = 1e-6
-ROPE_THETA = 500000.0
-ROPE_2D_BASE = 100.0
-# Of relative_error. It shows that two libraries compute the same thing, not how well.
-TOLERANCE = 0.01
-
-# The outputs of the operators that have peers here.
-OUTPUTS = {
-    "rmsnorm": ["y"],
-    "add_rmsnorm": ["y", "sum"],
-    "layernorm": ["y"],
-    "rmsnorm_bwd": ["dx", "dweight"],
-    "rope": ["y"],
-    "rope_qk": ["q", "k"],
-    "rope_2d": ["y"],
-    "modulate_fused": ["y"],
-    "gate_add": ["y"],
-    "layernorm_modulate": ["y"],
-}
-
-
-@dataclass
-class Contender:
-    """One way for a library to compute a row."""
-
-    library: str
-    repeat: Callable[[int], object]
-    # Its outputs after the last call, by name; None for a copy.
-    results: Callable[[], Tensors] | None
-    dtype: str
-    seconds: list[float] = field(default_factory=list)
-    faults: float = 0.0  # page faults for each timed call
+OUTPUTS = {"add_rmsnorm": ["y", "sum"], "rmsnorm_bwd": ["dx", "dweight"], "rope_qk": ["q", "k"]}
 
 
 @dataclass
@@ -59,26 +29,37 @@ class Case:
         self.shapes: dict[str, tuple[int, ...]] = {
             name: tuple(t["shape"]) for name, t in self.workload["tensors"].items()
         }
+        self.outputs = OUTPUTS.get(self.op, ["y"])
+        # The least that must be read and written, and computed.
+        self.bytes, self.flops = int(self.workload["bytes"]), int(self.workload["flops"])
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.shapes["q" if self.op == "rope_qk" else "x"]
 
     @property
+    def group(self) -> str:
+        """The summary has a line for each group and type."""
+        return self.op
+
+    @property
+    def title(self) -> str:
+        return str(list(self.shape))
+
+    @property
     def label(self) -> str:
-        return f"{self.op} {list(self.shape)} {self.dtype}"
+        return f"{self.group} {self.title} {self.dtype}"
 
     def matches(self, pattern: Pattern[str]) -> bool:
         return any(map(pattern.search, (self.label, f"{self.workload['label']} {self.dtype}")))
 
-    @property
-    def outputs(self) -> list[str]:
-        return OUTPUTS[self.op]
+    def compute(self, d: Tensors) -> tuple[Tensor, ...]:
+        """The outputs, in PyTorch."""
+        raise NotImplementedError
 
-    @property
-    def bytes(self) -> int:
-        """The least that must be read and written."""
-        return int(self.workload["bytes"])
+    def exact(self, dtype: str) -> Tensors:
+        """The data of that type, in float64."""
+        return {k: t.double() if t.is_floating_point() else t for k, t in self.data(dtype).items()}
 
     def data(self, dtype: str) -> Tensors:
         """Inputs and preallocated outputs, which every library that has this type shares."""
@@ -92,7 +73,17 @@ class Case:
         return self._data[dtype]
 
     def _inputs(self) -> Tensors:
-        data = {name: torch.randn(shape) for name, shape in self.shapes.items()}
+        return {name: torch.randn(shape) for name, shape in self.shapes.items()}
+
+
+class MemoryBound(Case):
+    """A norm, a rotation or a modulation. Its ceiling is a copy of as many bytes."""
+
+    def compute(self, d: Tensors) -> tuple[Tensor, ...]:
+        return formula(self.op, d)
+
+    def _inputs(self) -> Tensors:
+        data = super()._inputs()
         if self.op == "rope_2d":
             batch, tokens, _ = self.shapes["positions"]
             grid = torch.stack([torch.arange(tokens) // 32, torch.arange(tokens) % 32], -1)
@@ -106,9 +97,111 @@ class Case:
         return data
 
 
-def relative_error(result: Tensor, expected: Tensor) -> float:
-    return float(torch.dist(result.double().flatten(), expected.flatten()) / expected.norm())
+class Attention(Case):
+    """The shape is the queries, keys, heads, key heads, and the size of one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        (_, queries, heads, size), (_, keys, key_heads, _) = self.shapes["q"], self.shapes["k"]
+        return queries, keys, heads, key_heads, size
+
+    @property
+    def group(self) -> str:
+        return "decode" if self.shape[0] == 1 else "prefill"
+
+    @property
+    def causal(self) -> bool:
+        return bool(self.params["causal"] != "none")
+
+    @property
+    def title(self) -> str:
+        queries, keys, heads, key_heads, size = self.shape
+        return f"{queries}x{keys}, {heads}/{key_heads} heads of {size}" + ", causal" * self.causal
+
+    def compute(self, d: Tensors) -> tuple[Tensor, ...]:
+        q, k, v = (d[name].transpose(1, 2) for name in "qkv")
+        y = scaled_dot_product_attention(q, k, v, is_causal=self.causal, enable_gqa=True)
+        return (y.transpose(1, 2),)
 
 
-def all_cases(workloads: list[Workload]) -> Iterator[Case]:
-    return (Case(w) for w in workloads if w["op"] in OUTPUTS)
+class Convolution(Case):
+    """The shape is the image's side and channels, the filters, their side, and the stride.
+
+    The peers add a bias and ReLU.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        x, weight = self.shapes["x"], self.shapes["weight"]
+        return x[2], x[3 if self.group == "NHWC" else 1], weight[0], weight[2], self.stride
+
+    @property
+    def group(self) -> str:
+        return str(self.params["layout"])
+
+    @property
+    def groups(self) -> int:
+        return int(self.params["groups"])
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups > 1
+
+    @property
+    def stride(self) -> int:
+        return int(self.params["stride"][0])
+
+    @property
+    def padding(self) -> int:
+        return int(self.params["padding"][0])
+
+    @property
+    def title(self) -> str:
+        side, channels, filters, kernel, stride = self.shape
+        kind = f"{kernel}x{kernel}" + f"/{stride}" * (stride > 1) + " depthwise" * self.depthwise
+        return f"{side}x{side}x{channels} to {filters}, {kind}"
+
+    def planar(self, t: Tensor) -> Tensor:
+        """A view in the order NCHW."""
+        return t.permute(0, 3, 1, 2) if self.group == "NHWC" else t
+
+    def stored(self, t: Tensor) -> Tensor:
+        """And back."""
+        return t.permute(0, 2, 3, 1) if self.group == "NHWC" else t
+
+    def compute(self, d: Tensors) -> tuple[Tensor, ...]:
+        x, weight = self.planar(d["x"]), self.planar(d["weight"])
+        y = conv2d(x, weight, d["bias"], self.stride, self.padding, 1, self.groups).relu_()
+        return (self.stored(y),)
+
+
+class Linear(Case):
+    """The shape is the rows, inputs and outputs."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.shapes["x"], self.shapes["weight"][0]
+
+    @property
+    def title(self) -> str:
+        return "{} by {}x{}".format(*self.shape)
+
+    def compute(self, d: Tensors) -> tuple[Tensor, ...]:
+        return (linear(d["x"], d["weight"]),)
+
+
+KINDS: dict[str, type[Case]] = {
+    **dict.fromkeys(("rmsnorm", "add_rmsnorm", "layernorm", "rmsnorm_bwd"), MemoryBound),
+    **dict.fromkeys(("rope", "rope_qk", "rope_2d"), MemoryBound),
+    **dict.fromkeys(("modulate_fused", "gate_add", "layernorm_modulate"), MemoryBound),
+    "attention": Attention,
+    "conv2d": Convolution,
+    "linear": Linear,
+}
+
+
+def all_cases(workloads: list[Workload]) -> list[Case]:
+    """Those that memory bounds come first, and the rows of a group stay together."""
+    cases = [KINDS[w["op"]](w) for w in workloads if w["op"] in KINDS]
+    groups = [case.group for case in cases]
+    return sorted(cases, key=lambda c: (not isinstance(c, MemoryBound), groups.index(c.group)))

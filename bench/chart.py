@@ -24,9 +24,9 @@ Gains = dict[str, dict[str, list[float]]]
 def gains_of(results: dict[str, Any]) -> Gains:
     gains: Gains = {}
     for fields in results.get("rows", []):
-        row = Row(**{name: fields[name] for name in Row.__dataclass_fields__})
+        row = Row(**fields)
         size = "one token" if row.shape[0] == 1 else "many tokens"
-        group = fields.get("group", f"norms, RoPE, modulation: {size}")
+        group = f"norms, RoPE, modulation: {size}" if row.memory_bound else row.group
         if row.dtype in COLOURS and row.has_peer():
             by_type = gains.setdefault(GROUPS.get(group, group), {})
             by_type.setdefault(row.dtype, []).append(row.gain_on_fastest())

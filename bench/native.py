@@ -11,8 +11,9 @@ import torch
 
 from bench import ggml_build, isa
 from bench.binding import Call, Context, DLTensor, Library
-from bench.cases import Case, Contender
+from bench.cases import Case, MemoryBound
 from bench.ggml_build import ROOT, WORK, run
+from bench.timing import Contender
 
 
 @cache
@@ -88,6 +89,14 @@ def copies(case: Case, threads: int) -> Iterator[Contender]:
                 loops().repeat_copy(n, target.data_ptr(), source.data_ptr(), size, count, streaming)
 
             yield Contender(name, repeat, None, case.dtype)
+
+
+def ceilings(case: Case, threads: int) -> Iterator[Contender]:
+    """What memory alone allows. A product of one row must read its weights."""
+    if isinstance(case, MemoryBound):
+        yield from copies(case, threads)
+    elif case.shape[0] == 1:
+        yield read(case, threads)
 
 
 def thread_counts(case: Case, threads: int) -> list[int]:

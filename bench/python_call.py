@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import rms_norm
 
 from bench import timing
-from bench.cases import Contender
+from bench.timing import Contender
 
 
 def contender(name: str, call: Callable[[], object]) -> Contender:

@@ -1,26 +1,37 @@
 """The benchmark's results, as Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
-from bench.cases import Case, Contender
+from bench.cases import Case, MemoryBound
+from bench.timing import Contender
 
-PEERS = ["eager", "compile", "onnxruntime", "ggml"]
-LARGE, CACHED = 128 * 10**6, 32 * 10**6
+PEERS = {
+    "eager": "PyTorch",
+    "compile": "torch.compile",
+    "onnxruntime": "ONNX Runtime",
+    "ggml": "ggml",
+    "onednn": "oneDNN",
+}
 COPIES = {"memcpy": "memcpy", "stream": "the streaming copy"}
-HEADER = (
-    "| operator | shape | type | MB | Halyard µs | GB/s | eager | compile | ONNX Runtime | ggml "
-    "| of memcpy | of streaming |\n|---|---|---|" + "--:|" * 9
-)
+CEILINGS = COPIES | {"read": "reading"}
+LARGE, CACHED = 128 * 10**6, 32 * 10**6
+COLUMNS = ["Halyard µs", "GFLOP/s", "GB/s", *PEERS.values(), "unpacked"]
+COLUMNS += [f"of {name}" for name in CEILINGS.values()]
+HEADER = f"| group | shape | type | {' | '.join(COLUMNS)} |\n|---|---|---|" + "--:|" * len(COLUMNS)
 
 
 @dataclass
 class Row:
     op: str
+    group: str
+    title: str
     shape: list[int]
     dtype: str
+    memory_bound: bool
     bytes: int
+    flops: int
     # For each library's fastest form: its median, the type that it ran in, its page faults a call.
     seconds: dict[str, float]
     dtypes: dict[str, str]
@@ -31,9 +42,13 @@ class Row:
         best = {c.library: c for c in sorted(contenders, key=lambda c: -median(c.seconds))}
         return Row(
             case.op,
+            case.group,
+            case.title,
             list(case.shape),
             case.dtype,
+            isinstance(case, MemoryBound),
             case.bytes,
+            case.flops,
             {name: median(c.seconds) for name, c in best.items()},
             {name: c.dtype for name, c in best.items()},
             {name: c.faults for name, c in best.items()},
@@ -41,37 +56,31 @@ class Row:
 
     @property
     def label(self) -> str:
-        return f"{self.op} {self.shape} {self.dtype}"
+        return f"{self.group} {self.title} {self.dtype}"
 
     def gain(self, library: str) -> float:
         return self.seconds[library] / self.seconds["halyard"]
 
     def has_peer(self) -> bool:
-        return any(peer in self.seconds for peer in [*PEERS, "onednn"])
+        return any(peer in self.seconds for peer in PEERS)
 
     def gain_on_fastest(self) -> float:
-        return min(self.gain(peer) for peer in [*PEERS, "onednn"] if peer in self.seconds)
+        return min(self.gain(peer) for peer in PEERS if peer in self.seconds)
 
-    def cell(self, peer: str) -> str:
-        if peer not in self.seconds:
+    def cell(self, library: str) -> str:
+        if library not in self.seconds:
             return "-"
-        other = f" ({self.dtypes[peer]})" if self.dtypes[peer] != self.dtype else ""
-        return f"{self.gain(peer):.{2 if self.gain(peer) < 10 else 0}f}x{other}"
+        gain = self.gain(library)
+        if library in CEILINGS:
+            return f"{gain:.0%}"
+        other = f" ({self.dtypes[library]})" if self.dtypes[library] != self.dtype else ""
+        return f"{gain:.{2 if gain < 10 else 0}f}x{other}"
 
     def line(self) -> str:
         ours = self.seconds["halyard"]
-        cells = [
-            self.op,
-            str(self.shape),
-            self.dtype,
-            f"{self.bytes / 1e6:.{2 if self.bytes < 1e6 else 0}f}",
-        ]
-        cells += [f"{ours * 1e6:.{2 if ours < 1e-4 else 0}f}", f"{self.bytes / ours / 1e9:.0f}"]
-        cells += [
-            *map(self.cell, PEERS),
-            f"{self.gain('memcpy'):.0%}",
-            f"{self.gain('stream'):.0%}",
-        ]
+        cells = [self.group, self.title, self.dtype, f"{ours * 1e6:.{2 if ours < 1e-4 else 0}f}"]
+        cells += [f"{self.flops / ours / 1e9:.0f}", f"{self.bytes / ours / 1e9:.0f}"]
+        cells += map(self.cell, [*PEERS, "unpacked", *CEILINGS])
         return f"| {' | '.join(cells)} |"
 
 
@@ -81,18 +90,26 @@ def spread(rows: Sequence[Row], values: list[float], spec: str) -> str:
     return f"geometric mean {mean:{spec}}, least {values[least]:{spec}} ({label})"
 
 
-def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
-    lines = []
-    raced = [r for r in rows if r.has_peer()]
-    single = [r for r in raced if r.shape[0] == 1]
+def against_peers(rows: list[Row]) -> Iterator[str]:
+    groups: dict[str, list[Row]] = {}
+    for row in filter(Row.has_peer, rows):
+        names = ["Bound by memory"] if row.memory_bound else [f"{row.group} in {row.dtype}"]
+        names += ["Bound by memory, one token"] * (row.memory_bound and row.shape[0] == 1)
+        for name in names:
+            groups.setdefault(name, []).append(row)
+    for name, raced in groups.items():
+        gains = [row.gain_on_fastest() for row in raced]
+        yield (
+            f"{name}, against the fastest peer: {spread(raced, gains, '.2f')}; "
+            f"of {len(raced)} rows, {sum(g < 1 for g in gains)} are slower "
+            f"and {sum(g < 0.9 for g in gains)} under 0.9x."
+        )
+
+
+def summary(every: list[Row], overheads: dict[str, list[int]]) -> str:
+    lines = list(against_peers(every))
+    rows = [r for r in every if r.memory_bound]
     large = [r for r in rows if r.bytes >= LARGE]
-    if raced:
-        slower = ", ".join(r.label for r in raced if r.gain_on_fastest() < 1) or "none"
-        gains = spread(raced, [r.gain_on_fastest() for r in raced], ".2f")
-        lines += [f"Against the fastest peer, {len(raced)} rows: {gains}. Slower: {slower}."]
-    if single:
-        gains = spread(single, [r.gain_on_fastest() for r in single], ".2f")
-        lines += [f"The {len(single)} single-token rows: {gains}."]
     cached = [r for r in rows if r.bytes < CACHED]
     for some, size, goal in ((large, "from 128 MB", 0.95), (cached, "under 32 MB", 0.6)):
         for copy, name in COPIES.items() if some else ():
@@ -102,12 +119,12 @@ def summary(rows: list[Row], overheads: dict[str, list[int]]) -> str:
                 f"{spread(some, shares, '.0%')}; "
                 f"{sum(share >= goal for share in shares)} reach {goal:.0%}."
             ]
-    calls = ", ".join(f"{op} {repeated} ({new})" for op, (repeated, new) in overheads.items())
-    lines += [
-        f"A call beyond its kernel in ns, and in brackets for a shape not seen lately: {calls}."
-    ]
+    if calls := ", ".join(f"{op} {again} ({new})" for op, (again, new) in overheads.items()):
+        lines += [
+            f"A call beyond its kernel in ns, and in brackets for a shape not seen lately: {calls}."
+        ]
     worst = max(
-        (r.faults[k] * 4096 / max(r.bytes, 1 << 20) for r in rows for k in r.faults), default=0
+        (r.faults[k] * 4096 / max(r.bytes, 1 << 20) for r in every for k in r.faults), default=0
     )
     lines += [f"Page faults while timing touched at most {worst:.1%} of any row's bytes."]
     return "\n".join(f"- {line}" for line in lines)

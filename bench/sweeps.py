@@ -7,7 +7,8 @@ from statistics import median
 
 from bench import native, timing
 from bench.binding import Call, Context, DLTensor
-from bench.cases import Case, Contender
+from bench.cases import Case
+from bench.timing import Contender
 
 # A row of the manifest, and the extents to replace in its shapes.
 Resized = tuple[str, dict[int, int]]

@@ -6,14 +6,36 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
-from bench.cases import TOLERANCE, Case, Contender, Tensors, relative_error
+from bench.cases import Case
+from bench.formulas import Tensors
 
 SAMPLE_SECONDS = 0.01
 SLOW_SECONDS, FAR_BEHIND = 0.5, 3
+# Of relative_error. It shows that two libraries compute the same thing, not how well.
+TOLERANCE = 0.01
+
+
+@dataclass
+class Contender:
+    """One way for a library to compute a row."""
+
+    library: str
+    repeat: Callable[[int], object]
+    # Its outputs after the last call, by name; None for a copy.
+    results: Callable[[], Tensors] | None
+    dtype: str
+    seconds: list[float] = field(default_factory=list)
+    faults: float = 0.0  # page faults for each timed call
+
+
+def relative_error(result: Tensor, expected: Tensor) -> float:
+    return float(torch.dist(result.double().flatten(), expected.flatten()) / expected.norm())
 
 
 def keep_freed_memory() -> None:
@@ -24,14 +46,11 @@ def keep_freed_memory() -> None:
     libc.mallopt(trim_threshold, 2**31 - 1)
 
 
-def check(
-    case: Case, contenders: list[Contender], formula: Callable[[Tensors], tuple[Tensor, ...]]
-) -> None:
+def check(case: Case, contenders: list[Contender]) -> None:
     """Stops the run unless all compute the same thing. The tests say how accurately we do."""
     for dtype in {c.dtype for c in contenders}:
-        data = case.data(dtype)
-        exact = {k: t.double() if t.is_floating_point() else t for k, t in data.items()}
-        expected = dict(zip(case.outputs, formula(exact), strict=True))
+        data, exact = case.data(dtype), case.exact(dtype)
+        expected = dict(zip(case.outputs, case.compute(exact), strict=True))
         for c in contenders:
             if c.dtype != dtype or c.results is None:
                 continue

@@ -21,9 +21,7 @@ if [[ -x $python ]]; then
   PYTHONPATH=$source HALYARD_BUILD=$(dirname "$halyard") "$python" -m tests.models.test_cudnn "$kit/cudnn"
 fi
 "$halyard" bench --list --json - >"$kit/rows.json"
-mkdir -p "$kit/bench/gpu"
-cp "$source"/bench/{__init__,binding,cases,peer_torch}.py "$kit/bench"
-cp "$source"/bench/gpu/*.py "$kit/bench/gpu"
+(cd "$source" && cp --parents bench/*.py bench/{gpu,peers}/*.py "$kit")
 cat >"$kit/run" <<'END'
 #!/usr/bin/env python3
 import runpy

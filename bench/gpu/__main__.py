@@ -79,14 +79,14 @@ def run_benchmark(
     import torch
 
     from bench.binding import Library
-    from bench.cases import all_cases
+    from bench.cases import MemoryBound, all_cases
     from bench.gpu.measure import measure
 
     torch.set_grad_enabled(False)
     results["pytorch"] = {"version": torch.__version__, "has_cuda": torch.cuda.is_available()}
     library = Library(KIT, "t")
     for case in all_cases(json.loads((KIT / "rows.json").read_text())["rows"]):
-        if case.matches(arguments.rows):
+        if isinstance(case, MemoryBound) and case.matches(arguments.rows):
             yield measure(
                 cuda, library, case, arguments.rounds, arguments.rotate or 3 * cuda.l2_bytes
             )

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from bench.binding import Call, Context, DLTensor, Library
-from bench.cases import EPS, OUTPUTS, Case, Tensors
+from bench.cases import Case
+from bench.formulas import EPS, Tensors, formula
 from bench.gpu.driver import Cuda
-from bench.peer_torch import formula, with_outputs
+from bench.peers.pytorch import with_outputs
 
 # A model has one of each for all its layers, so the sets share them.
 TABLES = ("cos", "sin")
@@ -71,7 +72,7 @@ def halyard(library: Library, cuda: Cuda, case: Case, sets: int) -> Iterator[Gra
         context.workspace_size = calls[0].workspace()
         context.workspace = stack.enter_context(cuda.memory(context.workspace_size))
         calls[0].run()
-        outputs = {name: torch.empty_like(data[name]) for name in OUTPUTS[case.op]}
+        outputs = {name: torch.empty_like(data[name]) for name in case.outputs}
         for name, t in outputs.items():
             cuda.copy(t.data_ptr(), places[name][0], t.nbytes)
         cuda.wait()

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from bench.binding import Library
-from bench.cases import TOLERANCE, Case, relative_error
+from bench.cases import Case
 from bench.gpu import contenders
 from bench.gpu.contenders import Graph
 from bench.gpu.driver import Cuda
-from bench.peer_torch import formula
+from bench.timing import TOLERANCE, relative_error
 
 Maker = Callable[[Cuda, Case, int], AbstractContextManager[Graph]]
 
@@ -37,10 +37,7 @@ def measure(cuda: Cuda, library: Library, case: Case, rounds: int, rotate: int) 
     # Some contenders do these in place, in half the memory.
     footprint = case.bytes // 2 if case.op in ("rope_qk", "add_rmsnorm") else case.bytes
     sets = max(-(-rotate // footprint), 2)
-    exact = {
-        k: t.double() if t.is_floating_point() else t for k, t in case.data(case.dtype).items()
-    }
-    expected = formula(case.op, exact)
+    expected = case.compute(case.exact(case.dtype))
     makers: dict[str, Maker] = {
         "halyard": partial(contenders.halyard, library),
         "copy": contenders.copy,

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from bench import timing
 from bench.binding import Context, DLTensor
-from bench.cases import Contender
 from bench.ggml_build import ROOT, WORK
 from bench.models.networks import NETWORKS
+from bench.timing import Contender
 
 TOLERANCE = 1e-4
 HEADER = (

@@ -9,9 +9,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from bench.cases import Contender, Tensors
-from bench.compute.cases import Attention, ComputeCase, Convolution
+from bench.cases import Case, Convolution
+from bench.formulas import Tensors
 from bench.native import loops
+from bench.timing import Contender
 
 # From dnnl_types.h and dnnl_common_types.h.
 TYPES = {torch.bfloat16: 2, torch.float32: 3}
@@ -172,9 +173,9 @@ def contender(
     return Contender("onednn", repeat, lambda: {"y": y}, dtype)
 
 
-def contenders(case: ComputeCase, threads: int) -> list[Contender]:
+def contenders(case: Case, threads: int) -> list[Contender]:
     """In the row's type if it has kernels for that on this CPU, and otherwise in f32."""
-    if library() is None or isinstance(case, Attention):
+    if library() is None or case.op not in ("linear", "conv2d"):
         return []
     torch.set_num_threads(threads)  # they share OpenMP
     for dtype in dict.fromkeys([case.dtype, "f32"]):

@@ -6,8 +6,10 @@ from ctypes import c_bool, c_float, c_int, c_int64, c_size_t, c_void_p
 
 import torch
 
-from bench.cases import EPS, OUTPUTS, ROPE_2D_BASE, ROPE_THETA, Case, Contender, Tensors
+from bench.cases import Attention, Case, Convolution, MemoryBound
+from bench.formulas import EPS, ROPE_2D_BASE, ROPE_THETA, Tensors
 from bench.native import loops, thread_counts
+from bench.timing import Contender
 
 TYPES = {torch.float32: 0, torch.float16: 1, torch.int32: 26, torch.bfloat16: 30}
 NEOX = 2
@@ -66,9 +68,30 @@ class Builder:
             yield self.op("view_3d", self[t], *map(c_int64, (size // 2, heads, tokens)), *strides)
 
 
+def attention(case: Attention, g: Builder) -> None:
+    queries, keys, _, _, size = case.shape
+    q, k, v = (g.op("permute", g[name], 0, 2, 1, 3) for name in "qkv")
+    hidden = torch.full((queries, keys), -torch.inf, dtype=torch.float16).triu(1)
+    mask = g[hidden] if case.causal else None
+    g.op("flash_attn_ext", q, k, v, mask, *map(c_float, (size**-0.5, 0, 0)), into="y")
+
+
+def convolution(case: Convolution, g: Builder) -> None:
+    name = "conv_2d_dw_direct" if case.depthwise else "conv_2d_direct"
+    settings = [case.stride] * 2 + [case.padding] * 2 + [1, 1]
+    y = g.op(name, g["weight"], g["x"], *settings, into="y")
+    g.op("relu", g.op("add", y, g[g.data["bias"].view(-1, 1, 1)], into="y"), into="y")
+
+
 def build(case: Case, g: Builder) -> None:
     eps, n = c_float(EPS), case.shape[-1]
-    if case.op in ("rmsnorm", "add_rmsnorm"):
+    if isinstance(case, Attention):
+        attention(case, g)
+    elif isinstance(case, Convolution):
+        convolution(case, g)
+    elif case.op == "linear":
+        g.op("mul_mat", g["weight"], g["x"], into="y")
+    elif case.op in ("rmsnorm", "add_rmsnorm"):
         # As llama.cpp writes it, which is the form that ggml fuses.
         x = g["x"] if case.op == "rmsnorm" else g.op("add", g["x"], g["residual"], into="sum")
         g.op("mul", g.op("rms_norm", x, eps, into="y"), g["weight"], into="y")
@@ -103,12 +126,26 @@ def planned(builder: Builder, outputs: list[str], dtype: str, threads: int) -> C
     )
 
 
+def typed_data(case: Case) -> Iterator[tuple[str, Tensors]]:
+    """The row's data in each type that ggml has kernels for and that is near the row's."""
+    if isinstance(case, MemoryBound):
+        # Its norms take only f32, and its rotations no bf16.
+        dtype = "f32" if "norm" in case.op else case.dtype
+        dtype = "f16" if "rope" in case.op and dtype == "bf16" else dtype
+        yield dtype, dict(case.data(dtype))
+        return
+    # Its activations are always f32. Only weights and the cache are narrower.
+    for dtype in ["f32"] if case.dtype == "f32" or case.op == "conv2d" else ["bf16", "f16"]:
+        narrow = {name: t for name, t in case.data(dtype).items() if name in ("weight", "k", "v")}
+        yield dtype, case.data("f32") | narrow
+
+
 def contenders(case: Case, threads: int) -> Iterator[Contender]:
-    """Its norms take only f32, and its rotations no bf16."""
-    dtype = "f32" if "norm" in case.op else case.dtype
-    dtype = "f16" if "rope" in case.op and dtype == "bf16" else dtype
-    builder = Builder(dict(case.data(dtype)))
-    build(case, builder)
-    names = [name for name in OUTPUTS[case.op] if name != "dweight"]
-    for count in thread_counts(case, threads):
-        yield planned(builder, names, dtype, count)
+    if case.group == "NHWC":
+        return
+    for dtype, data in typed_data(case):
+        builder = Builder(data)
+        build(case, builder)
+        names = [name for name in case.outputs if name != "dweight"]
+        for count in thread_counts(case, threads):
+            yield planned(builder, names, dtype, count)

@@ -1,15 +1,16 @@
 """ONNX Runtime's CPU provider, with its inputs and outputs bound in advance."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import onnxruntime as ort
 import torch
 from onnx import TensorProto, helper
 
-from bench.cases import EPS, Case, Contender, Tensors
+from bench.cases import Attention, Case, Convolution, MemoryBound
+from bench.formulas import EPS, Tensors, angles_2d
 from bench.native import thread_counts
-from bench.peer_torch import angles_2d
+from bench.timing import Contender
 
 TYPES = {
     torch.float32: TensorProto.FLOAT,
@@ -56,10 +57,60 @@ def rotations(case: Case, d: Tensors) -> Iterator[Graph]:
     ]
 
 
+def attentions(case: Attention, d: Tensors) -> Iterator[Graph]:
+    queries, keys, heads, key_heads, _ = case.shape
+    for name in "kv":
+        d[f"{name}_by_head"] = d[name].transpose(1, 2).contiguous()
+        d[f"{name}_new"] = d[name][:, keys - queries :].flatten(2)
+    d.update({name: d[name].flatten(2) for name in "qkvy"})
+    counts = {"q_num_heads": heads, "kv_num_heads": key_heads}
+    yield [node("Attention", "q,k,v", "y", is_causal=int(case.causal), **counts)]
+    if heads == key_heads:
+        yield [node("MultiHeadAttention", "q,k,v", "y", domain=MICROSOFT, num_heads=heads)]
+        return
+    # Its cache is updated in place, as ONNX Runtime's own generator does it.
+    d.update(
+        last=torch.tensor([keys - 1], dtype=torch.int32),
+        total=torch.tensor(keys, dtype=torch.int32),
+    )
+    d.update(k_present=d["k_by_head"], v_present=d["v_by_head"])
+    inputs = "q,k_new,v_new,k_by_head,v_by_head,last,total"
+    yield [
+        node(
+            "GroupQueryAttention",
+            inputs,
+            "y,k_present,v_present",
+            domain=MICROSOFT,
+            num_heads=heads,
+            kv_num_heads=key_heads,
+        )
+    ]
+
+
+def convolution(case: Convolution, d: Tensors) -> Graph:
+    d["weight"] = case.planar(d["weight"]).contiguous()
+    settings = {"strides": [case.stride] * 2, "pads": [case.padding] * 4, "group": case.groups}
+    if case.group == "NCHW":
+        return [node("Conv", "x,weight,bias", "sum", **settings), node("Relu", "sum", "y")]
+    # It folds these into its changes to and from a blocked layout.
+    return [
+        node("Transpose", "x", "planes", perm=[0, 3, 1, 2]),
+        node("Conv", "planes,weight,bias", "sum", **settings),
+        node("Relu", "sum", "result"),
+        node("Transpose", "result", "y", perm=[0, 2, 3, 1]),
+    ]
+
+
 def graphs(case: Case, d: Tensors) -> Iterator[Graph]:
     """Each way to say the operator. It may add to `d`."""
     d["one"] = torch.ones(1, dtype=d[next(iter(d))].dtype)
-    if case.op.startswith("rope"):
+    if isinstance(case, Attention):
+        yield from attentions(case, d)
+    elif isinstance(case, Convolution):
+        yield convolution(case, d)
+    elif case.op == "linear":
+        yield [node("Gemm", "x,weight", "y", transB=1)]
+    elif case.op.startswith("rope"):
         yield from rotations(case, d)
     elif case.op == "rmsnorm":
         yield [node("RMSNormalization", "x,weight", "y", epsilon=EPS)]
@@ -127,15 +178,13 @@ def contender(case: Case, dtype: str, nodes: Graph, d: Tensors, threads: int) ->
     return Contender("onnxruntime", repeat, lambda: {k: d[v] for k, v in outputs.items()}, dtype)
 
 
-def in_some_type(
-    case: Case, threads: int, ways: Callable[[Tensors], Iterator[Graph]], fallback: str
-) -> list[Contender]:
+def contenders(case: Case, threads: int) -> list[Contender]:
     """In the row's type if it has kernels for that, and otherwise in another."""
     errors = ort.capi.onnxruntime_pybind11_state
     found: list[Contender] = []
-    for dtype in dict.fromkeys([case.dtype, fallback]):
+    for dtype in dict.fromkeys([case.dtype, "f16" if isinstance(case, MemoryBound) else "f32"]):
         d = dict(case.data(dtype))
-        for nodes in ways(d):
+        for nodes in graphs(case, d):
             try:
                 found += [contender(case, dtype, nodes, d, n) for n in thread_counts(case, threads)]
             except (errors.NotImplemented, errors.InvalidGraph):
@@ -143,7 +192,3 @@ def in_some_type(
         if found:
             break
     return found
-
-
-def contenders(case: Case, threads: int) -> list[Contender]:
-    return in_some_type(case, threads, lambda d: graphs(case, d), "f16")

@@ -1,1 +1,0 @@
-"""The rows for attention, conv2d and linear."""
