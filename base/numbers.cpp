@@ -48,6 +48,9 @@ double load_number(DType dtype, const char* at) {
     case DType::f64: return load<double>(at);
     case DType::i32: return load<int32_t>(at);
     case DType::i64: return static_cast<double>(load<int64_t>(at));
+    case DType::i8: return load<int8_t>(at);
+    case DType::u8:
+    case DType::boolean: return load<uint8_t>(at);
     default: break;
   }
   const uint32_t bits = load<uint16_t>(at);
@@ -63,6 +66,9 @@ void store_number(DType dtype, double value, char* at) {
     case DType::f64: return store(value, at);
     case DType::i32: return store(saturated<int32_t>(value), at);
     case DType::i64: return store(saturated<int64_t>(value), at);
+    case DType::i8: return store(saturated<int8_t>(value), at);
+    case DType::u8: return store(saturated<uint8_t>(value), at);
+    case DType::boolean: return store(value != 0, at);
     default: return store(to_16_bits(value, dtype == f16 ? 10 : 7), at);
   }
 }

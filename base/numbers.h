@@ -5,7 +5,7 @@
 
 namespace halyard::internal {
 
-inline bool is_integer(DType dtype) { return dtype == DType::i32 || dtype == i64; }
+using runtime::is_integer;
 
 double load_number(DType dtype, const char* at);
 // A real is rounded to nearest even. A whole number is cut towards zero and to its range, and NaN

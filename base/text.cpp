@@ -178,13 +178,19 @@ int parse_choice(std::string_view kind, std::string_view text,
 
 DType parse_dtype(std::string_view text) {
   static const std::map<std::string, DType> kSpellings = {
-      {"f32", f32},  {"fp32", f32},    {"float32", f32}, {"float", f32}, {"f16", f16},
-      {"fp16", f16}, {"float16", f16}, {"half", f16},    {"bf16", bf16}, {"bfloat16", bf16},
-      {"f64", f64},  {"fp64", f64},    {"float64", f64}, {"double", f64}};
+      {"f32", f32},   {"fp32", f32},    {"float32", f32}, {"float", f32},  {"f16", f16},
+      {"fp16", f16},  {"float16", f16}, {"half", f16},    {"bf16", bf16},  {"bfloat16", bf16},
+      {"f64", f64},   {"fp64", f64},    {"float64", f64}, {"double", f64}, {"i32", i32},
+      {"int32", i32}, {"i64", i64},     {"int64", i64},   {"i8", i8},      {"int8", i8},
+      {"u8", u8},     {"uint8", u8},    {"bool", boolean}};
   std::string word = lower_case(trimmed(text));
   if (word.starts_with("torch.")) word.erase(0, 6);
   const auto it = kSpellings.find(word);
-  if (it == kSpellings.end()) fail("no type {}; expected f32, f16, bf16 or f64", quote(text));
+  if (it == kSpellings.end())
+    fail(
+        "no type {}; expected f32, f16, bf16 or f64, or for a tensor of integers i8, u8, i32, i64 "
+        "or bool",
+        quote(text));
   return it->second;
 }
 

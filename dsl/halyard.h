@@ -4,6 +4,7 @@
 
 #include "dsl/callable.h"
 #include "dsl/dtype.h"
+#include "dsl/encoding.h"
 #include "dsl/error.h"
 #include "dsl/graph/partition.h"
 #include "dsl/math.h"

@@ -149,7 +149,7 @@ Element Element::until(const Loop& loop, const Expr& end) const {
 Expr Tensor::present() const {
   const internal::Definition& definition = builder_->definition;
   const int t = definition.readable(name_);
-  if (t >= 0 && t == builder_->signature.constant)
+  if (t >= 0 && builder_->signature.is_constant(t))
     return internal::make_symbol(internal::kPackedName) == 0;
   if (t < 0 || definition.spec(t).present == kNone) fail("{} is not an optional input", name_);
   return definition.symbol(definition.spec(t).present) != 0;
@@ -158,7 +158,8 @@ Expr Tensor::present() const {
 Expr Tensor::rounded(const Expr& value) const {
   const internal::Definition& definition = builder_->definition;
   const int t = internal::index_of(definition.operands, name_);
-  if (t < 0 || definition.spec(t).type == kNone) fail("{} has no storage type to round to", name_);
+  if (t < 0 || is_integer(definition.operands[t].dtype))
+    fail("{} has no storage type to round to", name_);
   return internal::make_rounding({definition.operands[t].dtype, cast(definition.real, value)});
 }
 
@@ -168,7 +169,11 @@ void Op::relax_order() { builder_->definition.interface.relaxes_order = true; }
 
 void Op::types(const std::vector<DType>& allowed) {
   int bits = 0;
-  for (const DType dtype : allowed) bits |= bit(dtype);
+  for (const DType dtype : allowed) {
+    if (is_integer(dtype))
+      fail("T is a real type: give a tensor of {} a type of its own", internal::name_of(dtype));
+    bits |= bit(dtype);
+  }
   builder_->signature.types[0].allowed = static_cast<int16_t>(bits);
 }
 
@@ -179,6 +184,8 @@ Type Op::type(const std::string& name, const std::vector<Type>& allowed,
   bool or_t = false;
   for (const Type& type : allowed) {
     if (type.variable_ != 0) fail("the type {} may list only fixed types and T", name);
+    if (type.fixed_ == i64)
+      fail("the type {} cannot be i64: use indices() for an input, or a fixed type", name);
     if (type.fixed_) bits |= bit(*type.fixed_);
     or_t |= !type.fixed_;
   }
@@ -200,6 +207,7 @@ Tensor Op::declare(const std::string& name, const std::string& shape, Role role,
   if (role != Role::input && (options.absent || options.broadcast || options.broadcast_rows)) {
     fail("{} is written, so it can neither be absent nor broadcast", name);
   }
+  if (options.encoding) fail("{} is written, so it cannot have an encoding", name);
   runtime::TensorSpec spec = new_spec(role);
   const Type& type = options.type;
   spec.type = static_cast<runtime::Id>(
@@ -239,18 +247,19 @@ Tensor Op::declare(const std::string& name, const std::string& shape, Role role,
     fail("{} cannot be in place of {}: their shapes differ", name, options.in_place->name_);
   }
   if (options.constant) {
-    if (role != Role::input || options.absent || definition.spec(t).has_rows != 0 ||
-        builder_->signature.constant != kNone)
-      fail("{}: one input can be constant, and it must be required and have no `...`", name);
-    builder_->signature.constant = static_cast<runtime::Id>(t);
-    builder_->add_variant(
-        {internal::kPackedName, name + " from the pack function, which then needs no data", {}},
-        ParamKind::packed, 0);
+    if (role != Role::input || options.absent || definition.spec(t).has_rows != 0)
+      fail("{}: a constant must be a required input with no `...`", name);
+    if (builder_->signature.packable == 0)
+      builder_->add_variant(
+          {internal::kPackedName, name + " from the pack function, which then needs no data", {}},
+          ParamKind::packed, 0);
+    builder_->signature.packable |= 1 << t;
   }
   return {builder_, name, name};
 }
 
 Tensor Op::input(const std::string& name, const std::string& shape, const TensorOptions& options) {
+  if (options.encoding) return encoded_input(name, shape, options, *options.encoding);
   return declare(name, shape, Role::input, options);
 }
 

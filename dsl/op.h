@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "dsl/dtype.h"
+#include "dsl/encoding.h"
 #include "dsl/reducer.h"
 
 namespace halyard {
@@ -115,7 +116,8 @@ class Element : public Expr {
   Expr condition_, needed_;
 };
 
-// An input, an output or a stage. Loads widen and stores round, so values are always f32 or f64.
+// An input, an output or a stage. Loads widen and stores round, so values are f32, f64, int32 or
+// bool.
 class Tensor {
  public:
   // Each argument is an expression or an Index. All of `...` is one index.
@@ -188,6 +190,8 @@ struct TensorOptions {
   std::optional<Tensor> in_place = {};
   // An optional input that Python takes after the parameters, so that adding it moves none of them.
   bool after_params = false;
+  // An input whose last axis the caller gives as encoded bytes. It reads as the stage NAME_decoded.
+  std::optional<Encoding> encoding = {};
 };
 
 struct IndexOptions {
@@ -304,6 +308,8 @@ class Op {
  private:
   friend class internal::Builder;
   Tensor declare(const std::string& name, const std::string& shape, runtime::Role, TensorOptions);
+  Tensor encoded_input(const std::string& name, const std::string& shape, const TensorOptions&,
+                       const Encoding&);
   Index list_of(const std::string& name, const std::vector<std::optional<int>>& fallback,
                 const std::string& doc);
   Expr resolve(const Extent& extent) const;

@@ -11,7 +11,8 @@ bool register_paths(const char* name, Origin, std::vector<Op::Path> (*paths)(con
 }  // namespace halyard::internal
 
 // `paths` returns a list as for Op::path, which takes the place of the algorithm's last path, if it
-// has any. In a condition, `size <= n` and `size == n` are also made known to the kernel's loops.
+// has any. In a condition, `size == n` makes that size a constant in the kernel, and `size <= n`
+// bounds it for split_stages() and flatten().
 #define HALYARD_PATHS(name, paths)                          \
   [[maybe_unused]] static const bool halyard_paths_##name = \
       ::halyard::internal::register_paths(#name, HALYARD_INTERNAL_ORIGIN, paths)

@@ -8,6 +8,7 @@
 #include "dsl/internal/driver/jit.h"
 #include "dsl/internal/frontend/define.h"
 #include "dsl/internal/schedule/log.h"
+#include "dsl/internal/schedule/notes.h"
 
 namespace halyard {
 namespace {
@@ -54,6 +55,8 @@ Name StageLoops::operator[](const std::string& loop) const {
   return place.text();
 }
 
+Name StageLoops::like(const Name& loop) const { return (*this)[loop.own_name()]; }
+
 std::vector<Name> StageLoops::loops() const {
   std::vector<Name> names;
   for (const internal::Level& level : log_->nest().stage(text()).levels)
@@ -63,6 +66,10 @@ std::vector<Name> StageLoops::loops() const {
 
 StageLoops Loops::operator[](const Name& stage) const {
   return {log_, log_->nest().stage(log_->resolve(stage.text(), scope_)).name};
+}
+
+StageLoops Loops::owner(const Name& loop) const {
+  return (*this)[loop.text().substr(0, loop.text().rfind('.'))];
 }
 
 std::vector<StageLoops> Loops::stages() const {
@@ -131,6 +138,46 @@ Size Schedule::knob(const std::string& name, const std::vector<int>& values) {
   return log_->knob(name, values, scope_);
 }
 
+std::vector<Split> Schedule::store(const Name& stage, const Storage& storage) {
+  // As for one directive, a refusal leaves the schedule as it was.
+  Schedule s(std::make_shared<internal::Log>(*log_), scope_);
+  const StageLoops own = s.get_loops()[stage];
+  const auto move_last = [&](const std::vector<Name>& last) {
+    std::vector<Name> order = own.loops();
+    std::erase_if(order, [&](const Name& loop) {
+      return std::ranges::count(last, loop.text(), &Name::text) > 0;
+    });
+    order.insert(order.end(), last.begin(), last.end());
+    if (!last.empty() && order.size() > 1) s.reorder(order);
+  };
+  if (storage.narrow) s.keep_narrow(own);
+  std::vector<Name> ordered, inner;
+  for (const std::string& loop : storage.order) ordered.push_back(own[loop]);
+  move_last(ordered);
+  std::vector<Split> blocks;
+  for (const auto& [loop, size] : storage.blocks) {
+    const std::array<Name, 2> parts = s.split(own[loop], size);
+    blocks.push_back({parts[0], parts[1]});
+    inner.push_back(parts[1]);
+  }
+  move_last(inner);
+  if (!ordered.empty() || !inner.empty()) s.block(own);
+  if (storage.space) s.store_in(own, *storage.space);
+  if (storage.packed) s.prepack(own);
+  if (storage.swizzle != 0) s.swizzle(own, storage.swizzle);
+  if (storage.buffers != 1) s.multi_buffer(own, storage.buffers);
+  *log_ = *s.log_;
+  return blocks;
+}
+
+StageLoops Schedule::buffer_at(const Name& tensor, const Name& loop, const Storage& storage) {
+  Schedule s(std::make_shared<internal::Log>(*log_), scope_);
+  const StageLoops stage = s.buffer_at(tensor, loop);
+  s.store(stage, storage);
+  *log_ = *s.log_;
+  return {log_, stage.text()};
+}
+
 void Schedule::compose(const std::function<void(Schedule&)>& callee, const std::string& scope) {
   Schedule scoped(log_, scope.empty() ? scope_ : scope_ + scope + ".");
   callee(scoped);
@@ -138,10 +185,8 @@ void Schedule::compose(const std::function<void(Schedule&)>& callee, const std::
 
 void Schedule::compose(const std::string& op, const std::string& scope) {
   const internal::CatalogEntry entry = internal::find_operator(op);
-  const bool gpu = log_->target().is_gpu();
-  const auto& schedule = gpu ? entry.gpu_schedule : entry.cpu_schedule;
-  if (!schedule) fail("compose: {} has no {} schedule", op, gpu ? "GPU" : "CPU");
-  compose(schedule, scope);
+  if (entry.host_only && log_->target().is_gpu()) fail("compose: {} has no GPU schedule", op);
+  compose(entry.schedule_for(log_->target()), scope);
 }
 
 void Schedule::compose(const Schedule& callee, const std::string& scope) {
@@ -156,6 +201,8 @@ void Schedule::load(const std::string& text, const std::string& source) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Schedule& s) { return out << s.text(); }
+
+std::vector<std::string> Schedule::notes() const { return internal::notes_on(log_->nest()); }
 
 Callable Schedule::build() const { return Callable(internal::Jit::of_schedule(*log_)); }
 

@@ -13,50 +13,20 @@
 
 #include "dsl/callable.h"
 #include "dsl/dtype.h"
+#include "dsl/names.h"
+#include "dsl/storage.h"
 
 namespace halyard {
 
 class Op;
 
-namespace internal {
-class Log;
-}
-
-// A factor or a width. It remembers how it was made, so that a schedule prints as `4 * lanes`.
-class Size {
- public:
-  Size(int value) : value_(value), text_(std::to_string(value)) {}
-  int value() const { return value_; }
-  const std::string& text() const { return text_; }
-
-  friend Size operator+(const Size& a, const Size& b);
-  friend Size operator-(const Size& a, const Size& b);
-  friend Size operator*(const Size& a, const Size& b);
-  friend Size operator/(const Size& a, const Size& b);
-
- private:
-  friend class internal::Log;
-  Size(int64_t value, std::string text);
-
-  int value_;
-  std::string text_;
-};
-
-// A loop ("rotate.head"), a stage or a tensor, by name.
-class Name {
- public:
-  Name(std::string text) : text_(std::move(text)) {}
-  Name(const char* text) : text_(text) {}
-  const std::string& text() const { return text_; }
-
- private:
-  std::string text_;
-};
-
 // One stage's loops. It follows the schedule, so loops made later are found too.
 class StageLoops : public Name {
  public:
   Name operator[](const std::string& loop) const;
+  // The loop that has the same name as one of another stage, such as the one that this was made
+  // from.
+  Name like(const Name& loop) const;
   // Outermost first.
   std::vector<Name> loops() const;
 
@@ -73,6 +43,8 @@ class StageLoops : public Name {
 class Loops {
  public:
   StageLoops operator[](const Name& stage) const;
+  // The stage that a loop belongs to.
+  StageLoops owner(const Name& loop) const;
   // Producers first.
   std::vector<StageLoops> stages() const;
   // Those of them that a stage reads, directly or not.
@@ -87,9 +59,6 @@ class Loops {
   std::shared_ptr<internal::Log> log_;
   std::string scope_;
 };
-
-// Where a stage inside a GPU's block keeps its values.
-enum class Memory : uint8_t { registers, shared };
 
 // The tile of a product that tensorize() hands to a matrix instruction. The left operand lies as
 // [row][k], and the right as [k / interleave][col][k % interleave].
@@ -211,10 +180,18 @@ class Schedule {
   }
   StageLoops rfactor(const Name& loop) { return as_stage(apply("rfactor", {loop})); }
 
+  // Applies the directives below that give a stage this storage. Returns the loops of its `blocks`.
+  std::vector<Split> store(const Name& stage, const Storage& storage);
+  StageLoops buffer_at(const Name& tensor, const Name& loop, const Storage& storage);
   // Makes a stage's loops, as they are now, its axes.
   void block(const Name& stage) { apply("block", {stage}); }
   void keep_narrow(const Name& stage) { apply("keep_narrow", {stage}); }
   void prepack(const Name& stage) { apply("prepack", {stage}); }
+  void swizzle(const Name& stage, const Size& bytes) { apply("swizzle", {stage}, {bytes}); }
+  void multi_buffer(const Name& stage, const Size& count) {
+    apply("multi_buffer", {stage}, {count});
+  }
+
   void tensorize(const Name& loop) { apply("tensorize", {loop}); }
 
   void prefetch(const Name& tensor, const Name& loop, const Size& distance = 1) {
@@ -267,12 +244,17 @@ class Schedule {
   void load(const std::string& text, const std::string& source = "schedule");
   friend std::ostream& operator<<(std::ostream& out, const Schedule& s);
 
+  // What is likely to be slow: recomputation, gathers, and large loops on one thread or one lane.
+  std::vector<std::string> notes() const;
+
   // Each checks the schedule as a whole first.
   Callable build() const;
   std::string lowered() const;
   std::string assembly() const;  // for a GPU, the PTX or the OpenCL C
 
  private:
+  friend class internal::Log;
+
   template <size_t N>
   static std::array<Name, N> as_array(const std::vector<Name>& names) {
     return [&]<size_t... kEach>(std::index_sequence<kEach...>) {

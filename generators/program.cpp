@@ -25,6 +25,9 @@ void add_schedule_flags(CLI::App& app, ScheduleFlags& flags) {
   add_list(app, "--schedule", flags.files, "FILE",
            "Use this schedule for the operator that it names");
   add_list(app, "--knob", flags.knobs, "NAME=VALUE", "Set a knob of the schedule");
+  app.add_flag("--auto", flags.automatic,
+               "Use the automatic schedule, even for an operator that has its own")
+      ->excludes("--schedule");
 }
 
 void add_jobs_flag(CLI::App& app, int& jobs) {
@@ -62,7 +65,8 @@ void add_show(CLI::App& app, internal::ShowCommand& c) {
   show.add_flag("--unscheduled", c.unscheduled, "As it is before any schedule")
       ->excludes("--schedule");
   show.add_option("--print", c.print, "Print just this")
-      ->transform(CLI::IsMember({"loops", "schedule", "lowered", "assembly"}, CLI::ignore_case));
+      ->transform(
+          CLI::IsMember({"loops", "schedule", "notes", "lowered", "assembly"}, CLI::ignore_case));
   show.callback([&] { execute(c); });
 }
 

@@ -34,8 +34,8 @@ int32_t halyard_launch(Frame* frame, int32_t entry, int32_t blocks, int32_t thre
 
 void* halyard_scratch(const Frame* frame, int64_t offset) { return frame->scratch + offset; }
 
-void* halyard_packed(const Frame* frame, int64_t offset) {
-  return frame->packed != nullptr ? frame->packed : frame->scratch + offset;
+void* halyard_packed(const Frame* frame, int64_t offset, int64_t packed_offset) {
+  return frame->packed != nullptr ? frame->packed + packed_offset : frame->scratch + offset;
 }
 
 #ifdef __x86_64__

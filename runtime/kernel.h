@@ -36,8 +36,8 @@ struct Plan {
   int64_t task_bytes;    // scratch for each thread inside one
   int64_t work;          // how many values it computes
   int64_t stored_bytes;  // to its outputs
-  int64_t packed_bytes;  // of the stage that can be computed ahead of time; negative if none can
-  uint64_t packed_tag;   // a hash of that stage's definition, layout and sizes
+  int64_t packed_bytes;  // of the stages that can be computed ahead of time; negative if none can
+  uint64_t packed_tag;   // a hash of their definitions, layouts and sizes
 };
 
 // The runtime's answer.

@@ -115,7 +115,7 @@ halyard_status workspace_of(const Operator& op, const Call& call, const Variant&
 // is tuned reads the same layout.
 halyard_status find_packer(const Operator& op, Call& call, const DLTensor* const* tensors,
                            const void* params, Kernel& kernel) {
-  if (call.signature.constant == kNone)
+  if (call.signature.packable == 0)
     return call.error().add("there is no constant to pack").unsupported();
   HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
   Backend backend{};
@@ -259,7 +259,9 @@ halyard_status pack(const Operator& op, const halyard_context* given,
   HALYARD_TRY(read_context(call.subject(), given, context));
   Kernel kernel = nullptr;
   HALYARD_TRY(find_packer(op, call, tensors, params, kernel));
-  HALYARD_TRY(check_memory_of(call, call.signature.constant));
+  for (int t = 0; t < call.signature.tensors.count; ++t) {
+    if (call.signature.is_constant(t)) HALYARD_TRY(check_memory_of(call, t));
+  }
   return pack(call, kernel, context, memory, bytes);
 }
 

@@ -151,8 +151,9 @@ halyard_status check_memory(Call& call, Gpu* gpu) {
   const auto& specs = call.signature.tensors;
   std::array<Span, kMaxTensors> spans;
   call.in_place = false;
-  const int replaced = call.packed != nullptr ? call.signature.constant : kNone;
-  for (int t = 0; t < specs.count; ++t) HALYARD_TRY(locate(call, t, t != replaced, gpu, spans[t]));
+  for (int t = 0; t < specs.count; ++t)
+    HALYARD_TRY(
+        locate(call, t, call.packed == nullptr || !call.signature.is_constant(t), gpu, spans[t]));
   for (int t = 0; t < specs.count; ++t) {
     if (call.views[t].data == nullptr) continue;
     if (specs[t].role != Role::input) HALYARD_TRY(check_overlaps(call, t, spans));

@@ -1,5 +1,6 @@
 #include "runtime/packed.h"
 
+#include <bit>
 #include <cstring>
 
 #include "runtime/resources.h"
@@ -21,7 +22,10 @@ int64_t offset_of_values(const void* memory) {
   return kLabel + static_cast<int64_t>(-after % kScratchAlignment);
 }
 
-const char* constant_name(const Call& call) { return call.name(call.signature.constant); }
+const char* constant_name(const Call& call) {
+  const uint16_t constants = call.signature.packable;
+  return std::has_single_bit(constants) ? call.name(std::countr_zero(constants)) : "the constants";
+}
 
 // Stops a kernel at its plan.
 class Survey final : public Host {
@@ -64,11 +68,14 @@ halyard_status pack(const Call& call, Kernel kernel, const halyard_context& cont
         .invalid();
   }
   char* const start = static_cast<char*>(memory);
-  const View& view = call.views[call.signature.constant];
-  const int size = bytes_of(view.element);
-  if (view.data != nullptr && view.data + (view.lowest * size) < start + needed &&
-      start < view.data + ((view.lowest + view.count) * size))
-    return call.error().add("the memory to pack into overlaps %s", constant_name(call)).invalid();
+  for (int t = 0; t < call.signature.tensors.count; ++t) {
+    const View& view = call.views[t];
+    if (!call.signature.is_constant(t) || view.data == nullptr) continue;
+    const int size = bytes_of(view.element);
+    if (view.data + (view.lowest * size) < start + needed &&
+        start < view.data + ((view.lowest + view.count) * size))
+      return call.error().add("the memory to pack into overlaps %s", call.name(t)).invalid();
+  }
 
   const Label label{kMagic, plan.packed_tag, offset_of_values(memory)};
   HALYARD_TRY(pack_on_cpu(call, kernel, context, start + label.offset));

@@ -37,7 +37,10 @@ struct List {
   const T* end() const { return items.data() + count; }
 };
 
-enum class Element : int16_t { f32, f16, bf16, f64, i32, i64 };
+enum class Element : int16_t { f32, f16, bf16, f64, i32, i64, i8, u8, boolean };
+
+// kDLBool, which DLPack has had since 0.8.
+constexpr uint8_t kBoolCode = 6;
 
 struct ElementInfo {
   const char* name;
@@ -45,15 +48,19 @@ struct ElementInfo {
 };
 
 // No variable of the runtime is `inline`: GCC would make it a symbol that cannot be localised.
-[[maybe_unused]] constexpr std::array<ElementInfo, 6> kElements = {{{"f32", {kDLFloat, 32, 1}},
+[[maybe_unused]] constexpr std::array<ElementInfo, 9> kElements = {{{"f32", {kDLFloat, 32, 1}},
                                                                     {"f16", {kDLFloat, 16, 1}},
                                                                     {"bf16", {kDLBfloat, 16, 1}},
                                                                     {"f64", {kDLFloat, 64, 1}},
                                                                     {"i32", {kDLInt, 32, 1}},
-                                                                    {"i64", {kDLInt, 64, 1}}}};
+                                                                    {"i64", {kDLInt, 64, 1}},
+                                                                    {"i8", {kDLInt, 8, 1}},
+                                                                    {"u8", {kDLUInt, 8, 1}},
+                                                                    {"bool", {kBoolCode, 8, 1}}}};
 
 constexpr const ElementInfo& info(Element e) { return kElements[static_cast<int>(e)]; }
 constexpr int bytes_of(Element e) { return info(e).dtype.bits / 8; }
+constexpr bool is_integer(Element e) { return e >= Element::i32; }
 constexpr int16_t bit(Element e) { return static_cast<int16_t>(1 << static_cast<int>(e)); }
 
 // A symbol is a number known at the call: a size, a parameter, or a fact about a tensor. Every
@@ -178,8 +185,8 @@ struct Derived {
 
 struct Signature {
   Id name;
-  Id form;      // a parameter: the operator has a signature for each of its values
-  Id constant;  // the tensor that can be packed
+  Id form;            // a parameter: the operator has a signature for each of its values
+  uint16_t packable;  // a bit for each tensor that can be packed
   int16_t arguments, fields;
   int16_t rows_independent;  // the kernel may be called on any subset of the rows
   List<TensorSpec, kMaxTensors> tensors;
@@ -193,6 +200,7 @@ struct Signature {
   List<Constant, 64> constants;
   List<char, 2048> texts;
 
+  bool is_constant(int tensor) const { return (packable >> tensor & 1) != 0; }
   const char* text(Id id) const { return &texts[id]; }
 };
 static_assert(std::has_unique_object_representations_v<Signature>);

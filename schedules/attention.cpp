@@ -1,221 +1,249 @@
+// Attention in tiles of rows and blocks of keys, as FlashAttention has it (arXiv:2205.14135).
+#include "schedules/attention.h"
+
 #include "dsl/paths.h"
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
+#include "schedules/internal/analysis.h"
+#include "schedules/matmul.h"
 #include "schedules/recipes.h"
-#include "schedules/tiles.h"
 
 namespace halyard {
 namespace {
 
-struct Inputs {
-  const char *q, *k, *v;
-};
+// When decoding, threads share the keys, in parts.
+constexpr int kMostParts = 64, kLeastKeysInPart = 256;
+
+bool decodes(const Schedule& s) {
+  return internal::is_path(s, "one_row") || internal::is_path(s, "few_rows");
+}
+
+// The input that a stage is an exact copy of, if it is one.
+std::optional<std::string> input_of(const Schedule& s, const Name& stage) {
+  const auto read = internal::as_read(internal::stage_of(s, stage).value());
+  return read && internal::nest_of(s).definition->readable(read->name) >= 0
+             ? std::optional(read->name)
+             : std::nullopt;
+}
+
+DType type_of(const Schedule& s, const Name& stage) {
+  const auto input = input_of(s, stage);
+  return input ? s.dtype(*input) : f32;
+}
+
+// A token's head is a few cache lines, far from the next token's, which the CPU cannot foresee.
+void prefetch_input(Schedule& s, const std::optional<std::string>& input, const Name& loop,
+                    const Size& distance) {
+  if (input) s.prefetch(*input, loop, distance);
+}
 
 // Returns the loop over tasks. Halide would allocate the state for all the heads, were theirs the
 // middle one of the fused loops.
-Name share_row_tiles(Schedule& s) {
-  s.split("y.head", 1);
-  move_inside(s, "y", {"head_outer", "tile", "head_inner", "row", "col"});
-  return parallel_through(s, "y", "y.tile");
+Name share_row_tiles(Schedule& s, const StageLoops& y) {
+  const auto [heads, head] = s.split(y["head"], 1);
+  move_inside(s, {heads, y["tile"], head, y["row"], y["col"]});
+  return parallel_through(s, y, y["tile"]);
 }
 
 // The vectors lie along the rows, so the softmax needs no sum across lanes, and keys and values are
 // only ever broadcast. A panel of rows goes through a whole block in the nearest cache.
-void schedule_prefill(Schedule& s, const Inputs& in) {
+void schedule_prefill(Schedule& s, const StageLoops& y) {
   const Size vectors = s.knob("vectors", {3, 2, 1});
-  const Tile by_key = register_tile(s, "key", "row", vectors),
-             by_col = register_tile(s, "col", "row", vectors);
-  const TileSide& panel = by_key.cols;
-  s.split_stages("y.row", s.knob("rows", {96, 48, 192, 384}));
-  const std::vector<Name> invariants = s.hoist("logits.key", "logits.row");
-  s.block_reduction("state.key", s.knob("keys", {240, 24, 60, 120, 480}));
+  const Matmul by_key(s, register_tile(s, "key", "row", vectors), {"k"}),
+      by_col(s, register_tile(s, "col", "row", vectors), {"key"});
+  const TileSide& panel = by_key.tile().cols;
+  s.split_stages(y["row"], s.knob("rows", {96, 48, 192, 384}));
+  std::vector<Name> of_rows = s.hoist("logits.key", "logits.row");
+  of_rows.insert(of_rows.end(), {"first", "last"});
+  const Name blocks = s.block_reduction("state.key", s.knob("keys", {240, 24, 60, 120, 480}));
 
-  // A token's head is a few cache lines, far from the next token's, which the CPU cannot foresee.
   const Size ahead = s.knob("keys_ahead", {8, 2, 32});
-  s.prefetch(in.k, "keys.key", ahead);
-  s.prefetch(in.v, "values.key", ahead);
-  transpose_panels(s, "queries", panel, {"k"});
+  prefetch_input(s, input_of(s, "keys"), "keys.key", ahead);
+  prefetch_input(s, input_of(s, "values"), "values.key", ahead);
+  by_key.store_panels("queries", Matmul::Source::along_depth);
   s.vectorize("keys.k", 16);
-  block_panels(s, "values", {"col", 16}, {"key"});
-  move_inside(s, "values", {"key", "col_outer", "col_inner"});
-  s.vectorize("values.col_inner");
-  for (const char* stage : {"first", "last"}) block_tiles(s, stage, {panel});
+  const Split values = block_panels(s, "values", {"col", 16}, {"key"});
+  move_inside(s, {"values.key", values.outer, values.inner});
+  s.vectorize(values.inner);
+  for (const Name& stage : of_rows) block_tiles(s, stage, {panel});
   move_inside(s, "scores", {"key"});
-  block_tiles(s, "scores", {by_key.rows, panel});
-  accumulate_tile(s, "scores", by_key, {"k"});
+  by_key.block("scores");
+  by_key.accumulate("scores");
   unroll_depth(s, "scores.k");
   move_inside(s, "logits", {"key"});
-  block_tiles(s, "logits", {by_key.rows, panel});
+  const Matmul::Tiles logits = by_key.block("logits");
   for (const char* stage : {"peak", "weights", "mass"}) block_panels(s, stage, panel, {"key"});
   block_tiles(s, "top", {panel});
   move_inside(s, "weighted", {"col"});
-  block_tiles(s, "weighted", {by_col.rows, panel});
-  accumulate_tile(s, "weighted", by_col, {"key"});
+  by_col.block("weighted");
+  by_col.accumulate("weighted");
   unroll_depth(s, "weighted.key");
-  move_inside(s, "state", {"block", "row", "col"});
-  block_tiles(s, "state", {by_col.rows, panel});
-  for (const char* stage : {"first", "last", "logits", "peak", "top", "weights", "mass", "state"})
-    vectorize_side(s, stage, panel);
+  move_inside(s, {blocks, "state.row", "state.col"});
+  const Matmul::Tiles state = by_col.block("state");
 
-  const Name task = share_row_tiles(s);
-  s.reorder(s.vectorize("y.col", s.lanes()), "y.row");
-  for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
-  for (const char* stage : {"keys", "values"}) s.compute_at(stage, "state.block");
-  for (const char* stage : {"logits", "peak", "top", "weights", "mass"})
-    s.compute_at(stage, "state.row_outer");
-  for (const Name& stage : invariants)
-    block_tiles(s, stage, {panel}), vectorize_side(s, stage, panel), s.compute_at(stage, task);
-  s.compute_at("scores", "logits.key_outer");
-  s.compute_at("weighted", "state.col_outer");
+  const Name task = share_row_tiles(s, y);
+  s.reorder(s.vectorize(y["col"], s.lanes()), y["row"]);
+  of_rows.emplace_back("state");
+  for (const Name& stage : of_rows) {
+    vectorize_side(s, stage, panel);
+    s.compute_at(stage, task);
+  }
+  s.compute_at("queries", task);
+  for (const char* stage : {"keys", "values"}) s.compute_at(stage, blocks);
+  for (const char* stage : {"logits", "peak", "top", "weights", "mass"}) {
+    vectorize_side(s, stage, panel);
+    s.compute_at(stage, state.cols.outer);
+  }
+  s.compute_at("scores", logits.rows.outer);
+  s.compute_at("weighted", state.rows.outer);
 }
 
 // The vectors lie along the keys, as a matrix unit gives its scores and takes its weights. Only the
 // keys need transposing, and a task has many rows to repay that.
-void schedule_prefill_on_unit(Schedule& s, const Inputs& in) {
-  const Tile by_key = matrix_tile(s, "row", "key"), by_col = matrix_tile(s, "row", "col");
-  const TileSide& panel = by_key.rows;
-  s.split_stages("y.row", s.knob("unit_rows", {256, 128, 512}));
-  s.block_reduction("state.key", s.knob("unit_keys", {512, 128, 256, 1024}), by_key.cols.size,
-                    panel.size);
+void schedule_prefill_on_unit(Schedule& s, const StageLoops& y, DType type) {
+  const Matmul by_key = Matmul::best(s, type, "row", "key", {"k"}),
+               by_col = Matmul::best(s, type, "row", "col", {"key"});
+  const auto& [panel, step] = by_key.tile();
+  s.split_stages(y["row"], s.knob("unit_rows", {256, 128, 512}));
+  const Name blocks = s.block_reduction("state.key", s.knob("unit_keys", {512, 128, 256, 1024}),
+                                        step.size, panel.size);
   s.keep_narrow("weights");
 
   const Size ahead = s.knob("keys_ahead", {8, 2, 32});
-  s.prefetch(in.q, "queries.row", 4);
-  s.prefetch(in.k, "keys.key", ahead);
-  s.prefetch(in.v, "values.key", ahead);
+  prefetch_input(s, input_of(s, "queries"), "queries.row", 4);
+  prefetch_input(s, input_of(s, "keys"), "keys.key", ahead);
+  prefetch_input(s, input_of(s, "values"), "values.key", ahead);
   s.keep_narrow("queries");
   s.vectorize("queries.k", 32);
   s.keep_narrow("keys");
-  const StageLoops pairs = s.buffer("keys");
+  const StageLoops transposed = s.buffer("keys");
   s.vectorize("keys.k", 32);
-  block_pairs(s, pairs, by_key.cols, "k");
-  s.compute_at("keys", pairs["key_outer"]);
-  block_pairs(s, "values", by_col.cols, "key");
-  move_inside(s, "values", {"col_outer", "key_inner", "col_inner"});
+  s.compute_at("keys", by_key.store_panels(transposed, Matmul::Source::along_depth).outer);
+  const Split values = by_col.store_panels("values", Matmul::Source::along_cols);
+  const std::vector<Name> loops = s.get_loops()["values"].loops();
+  move_inside(s, {values.outer, loops.end()[-2], values.inner});
 
   move_inside(s, "scores", {"row", "key"});
-  block_tiles(s, "scores", {panel, by_key.cols});
-  accumulate_on_unit(s, "scores", by_key, "k");
+  by_key.block("scores");
+  by_key.accumulate("scores");
   move_inside(s, "logits", {"row", "key"});
-  block_tiles(s, "logits", {panel, by_key.cols});
-  s.vectorize("logits.key_inner");
-  move_inside(s, "weights", {"key"});
-  block_tiles(s, "weights", {by_key.cols});
-  s.vectorize("weights.key_inner");
+  const Matmul::Tiles logits = by_key.block("logits");
+  s.vectorize(logits.cols.inner);
+  s.vectorize(block_panels(s, "weights", step, {"key"}).inner);
   move_inside(s, "weighted", {"row", "col"});
-  block_tiles(s, "weighted", {panel, by_col.cols});
-  accumulate_on_unit(s, "weighted", by_col, "key");
-  move_inside(s, "state", {"block", "row", "col"});
-  s.split("state.row", panel.size);
+  by_col.block("weighted");
+  by_col.accumulate("weighted");
+  move_inside(s, {blocks, "state.row", "state.col"});
+  const Name panels = s.split("state.row", panel.size)[0];
   s.block("state");
 
-  const Name task = share_row_tiles(s);
+  const Name task = share_row_tiles(s, y);
   for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
-  for (const Name& stage : {Name(pairs), Name("values")}) s.compute_at(stage, "state.block");
+  for (const Name& stage : {Name(transposed), Name("values")}) s.compute_at(stage, blocks);
   for (const char* stage : {"logits", "peak", "top", "weights", "mass", "weighted"})
-    s.compute_at(stage, "state.row_outer");
-  s.compute_at("scores", "logits.key_outer");
-  for (const char* loop : {"peak.key", "mass.key", "state.col", "y.col"}) s.vectorize(loop, 32);
+    s.compute_at(stage, panels);
+  s.compute_at("scores", logits.cols.outer);
+  for (const char* loop : {"peak.key", "mass.key", "state.col"}) s.vectorize(loop, step.size);
+  s.vectorize(y["col"], step.size);
 }
 
 // Each key and value is used just a few times, so the vectors lie along them as they are in memory.
-void schedule_decode(Schedule& s, const Inputs& in) {
-  const int rows = s.variant("path", "one_row") ? 1 : 4;
+void schedule_decode(Schedule& s, const StageLoops& y) {
+  const int rows = internal::is_path(s, "one_row") ? 1 : 4;
   // Two cache lines of a value.
-  const int vectors = std::min((s.dtype(in.v) == f32 ? 32 : 64) / s.lanes().value(), 4);
-  const Tile by_key{{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}},
-      by_col{{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}};
-  s.split_stages("y.row", rows);
+  const int vectors = std::min((type_of(s, "values") == f32 ? 32 : 64) / s.lanes().value(), 4);
+  const Matmul by_key(
+      s, {{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}}, {"k"});
+  const Matmul by_col(
+      s, {{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}},
+      {"key"});
+  const auto k = input_of(s, "keys"), v = input_of(s, "values");
+  s.split_stages(y["row"], rows);
   const Size keys = s.knob("decode_keys", {64, 16, 32, 128});
-  s.split_reduction(s.block_reduction("state.key", keys, s.lanes()), 256 / keys, 64);
+  const Name blocks = s.block_reduction("state.key", keys, s.lanes());
+  const StageLoops merged = s.split_reduction(blocks, kLeastKeysInPart / keys, kMostParts);
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
   s.compute_inline("values");
   // While one key is used, a later one is on its way.
   const Size ahead = s.knob("decode_ahead", {16, 4, 8, 32, 64});
-  s.prefetch(in.k, "scores.key", ahead);
-  s.prefetch(in.v, "weighted.key", ahead);
-  block_tiles(s, "scores", {by_key.rows, by_key.cols});
-  accumulate_dots(s, "scores", by_key, "k");
-  for (const char* stage : {"logits", "weights"}) {
-    move_inside(s, stage, {"key"});
-    s.block(stage);
-  }
-  block_tiles(s, "weighted", {by_col.rows, by_col.cols});
-  const StageLoops sums = s.buffer_at("weighted", "weighted.row_outer");
-  accumulate_tile(s, sums, by_col, {"key"});
-  accumulate_tile(s, "weighted", by_col, {});
-  move_inside(s, "state", {"block", "row", "col"});
-  s.block("state");
-  move_inside(s, "merged", {"part", "row", "col"});
-  s.block("merged");
+  prefetch_input(s, k, "scores.key", ahead);
+  prefetch_input(s, v, "weighted.key", ahead);
+  by_key.block("scores");
+  by_key.accumulate_dots("scores");
+  for (const char* stage : {"logits", "weights"}) s.store(stage, {.order = {"key"}});
+  by_col.accumulate_at("weighted", by_col.block("weighted").rows.outer);
+  s.store("state", {.order = {"block", "row", "col"}});
+  s.store(merged, {.order = {"part", "row", "col"}});
 
   // The heads of a part lie in the same pages.
   s.reorder("state.part", "state.head", "state.tile");
-  const Name task = parallel_through(s, "state", "state.tile");
-  s.compute_at("queries", task);
+  s.compute_at("queries", parallel_through(s, "state", "state.tile"));
   for (const char* stage : {"scores", "logits", "peak", "top", "weights", "mass", "weighted"})
-    s.compute_at(stage, "state.block");
-  for (const char* loop :
-       {"logits.key", "peak.key", "weights.key", "mass.key", "state.col", "merged.col", "y.col"})
+    s.compute_at(stage, blocks);
+  for (const char* loop : {"logits.key", "peak.key", "weights.key", "mass.key", "state.col"})
     s.vectorize(loop, s.lanes());
-  move_inside(s, "y", {"head", "tile", "row", "col_outer", "col_inner"});
-  s.compute_at("merged", parallel_through(s, "y", "y.tile"));
+  s.vectorize(merged["col"], s.lanes());
+  move_inside(s, y, {"head", "tile", "row", "col"});
+  s.vectorize(y["col"], s.lanes());
+  s.compute_at(merged, parallel_through(s, y, y["tile"]));
 }
 
-void schedule_cpu(Schedule& s, const Inputs& in) {
-  if (!s.variant("path", "many_rows")) return schedule_decode(s, in);
-  const bool on_unit = s.has_matrix_unit() && s.dtype(in.q) == bf16;
-  on_unit ? schedule_prefill_on_unit(s, in) : schedule_prefill(s, in);
+}  // namespace
+
+std::vector<Op::Path> attention_paths(const Op& op) {
+  const Expr rows = op.dim("head_rows");
+  return {{"one_row", rows <= 1}, {"few_rows", rows <= 16}, {"many_rows"}};
 }
 
-void schedule_attention_cpu(Schedule& s) { schedule_cpu(s, {"q", "k", "v"}); }
+void schedule_attention(Schedule& s, const Name& output) {
+  const StageLoops y = s.get_loops()[output];
+  if (decodes(s)) return schedule_decode(s, y);
+  // The weights are rounded to T, so that is what the other operands must have.
+  const DType type = internal::nest_of(s).definition->variant.dtype;
+  const auto has_type = [&](const char* stage) { return type_of(s, stage) == type; };
+  const bool on_unit =
+      s.microkernel(type) && std::ranges::all_of(std::array{"queries", "keys", "values"}, has_type);
+  on_unit ? schedule_prefill_on_unit(s, y, type) : schedule_prefill(s, y);
+}
 
-void schedule_attention_stacked_cpu(Schedule& s) { schedule_cpu(s, {"qkv", "qkv", "qkv"}); }
-
-// A block of threads has a tile of rows and up to 128 columns, whose state is in registers. Wider
+// A thread block has a tile of rows and up to 128 columns, whose state is in registers. Wider
 // values take more blocks, each of which computes the scores again.
-void schedule_attention_gpu(Schedule& s) {
-  const bool prefill = s.variant("path", "many_rows");
-  const int rows = prefill                        ? 32
-                   : s.variant("path", "one_row") ? 1
-                                                  : 4,
-            threads = prefill ? 256 : 128;
-  const int keys = prefill ? 32 : 128;
-  s.split_stages("y.row", rows);
-  const Name blocks = s.block_reduction("state.key", keys);
-  if (!prefill) s.split_reduction(blocks, 256 / keys, 64);
+void schedule_attention_gpu(Schedule& s, const Name& output) {
+  const StageLoops y = s.get_loops()[output];
+  const bool prefill = !decodes(s);
+  const int rows = prefill ? 32 : internal::is_path(s, "one_row") ? 1 : 4;
+  const int threads = prefill ? 256 : 128, keys = prefill ? 32 : 128;
   const GpuSide row{"row", prefill ? 16 : 1, prefill ? 2 : rows};
   const GpuSide col{"col", prefill ? 16 : 128, prefill ? 8 : 1},
       key{"key", prefill ? 16 : 128, prefill ? 2 : 1};
-  const auto over_blocks = [&](const Name& stage) {
-    for (const Name& loop : s.get_loops()[stage].loops()) {
-      if (loop.text().ends_with(".row_outer_inner")) return;
-      s.gpu_blocks(loop);
-    }
-  };
+  s.split_stages(y["row"], rows);
+  const Name blocks = s.block_reduction("state.key", keys);
 
-  move_inside(s, "y", {"head", "tile", "row", "col"});
+  move_inside(s, y, {"head", "tile", "row", "col"});
   if (prefill) {
-    s.compute_at("state", gpu_share_tile(s, "y", row, col));
-    over_blocks("y");
+    s.compute_at("state", gpu_share_tile(s, y, row, col));
+    gpu_blocks_of_tiles(s, y);
     move_inside(s, "state", {"row", "col"});
     s.unroll("state.row", row.each);
     s.unroll("state.col", col.each);
   } else {
-    s.compute_at("merged", gpu_flatten(s, "y", 1));
+    const StageLoops merged = s.split_reduction(blocks, kLeastKeysInPart / keys, kMostParts);
+    s.compute_at(merged, gpu_flatten(s, y, 1));
     move_inside(s, "state", {"row", "col"});
     gpu_share_tile(s, "state", row, col);
-    move_inside(s, "state",
-                {"row_outer_inner", "col_outer_inner", "block", "row_inner", "col_inner"});
-    over_blocks("state");
+    const std::vector<Name> loops = s.get_loops()["state"].loops();
+    const auto tile = loops.end() - 4;
+    move_inside(s, {tile[0], tile[1], blocks, tile[2], tile[3]});
+    for (auto loop = loops.begin(); loop != tile; ++loop) {
+      if (loop->text() != blocks.text()) s.gpu_blocks(*loop);
+    }
   }
-  for (const char* stage : {"first", "last"}) s.compute_inline(stage);
-  s.compute_inline("top");
+  for (const char* stage : {"first", "last", "top"}) s.compute_inline(stage);
   for (const char* stage : {"logits", "peak", "weights", "mass", "weighted"})
-    s.compute_at(stage, "state.block");
+    s.compute_at(stage, blocks);
   s.compute_at("scores", gpu_share_tile(s, "logits", row, key));
   gpu_accumulate_tile(s, "scores", row, key, {"k", 16},
                       {{"queries", "row", "k"}, {"keys", "key", "k"}});
@@ -227,17 +255,19 @@ void schedule_attention_gpu(Schedule& s) {
   gpu_accumulate_tile(s, "weighted", row, col, {"key", 16}, {{"values", "col", "col"}});
 }
 
-std::vector<Op::Path> attention_paths(const Op& op) {
-  const Expr rows = op.dim("head_rows");
-  return {{"one_row", rows <= 1}, {"few_rows", rows <= 16}, {"many_rows"}};
-}
+namespace {
+
+void schedule_y_cpu(Schedule& s) { schedule_attention(s); }
+
+void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
 HALYARD_PATHS(attention, attention_paths);
+HALYARD_CPU_SCHEDULE(attention, schedule_y_cpu);
+HALYARD_GPU_SCHEDULE(attention, schedule_y_gpu);
 HALYARD_PATHS(attention_stacked, attention_paths);
-HALYARD_CPU_SCHEDULE(attention, schedule_attention_cpu);
-HALYARD_GPU_SCHEDULE(attention, schedule_attention_gpu);
-HALYARD_CPU_SCHEDULE(attention_stacked, schedule_attention_stacked_cpu);
-HALYARD_GPU_SCHEDULE(attention_stacked, schedule_attention_gpu);
+HALYARD_CPU_SCHEDULE(attention_stacked, schedule_y_cpu);
+HALYARD_GPU_SCHEDULE(attention_stacked, schedule_y_gpu);
 
 }  // namespace
+
 }  // namespace halyard

@@ -1,5 +1,7 @@
 #include "schedules/gpu_recipes.h"
 
+#include "dsl/internal/schedule/directives.h"
+#include "schedules/internal/analysis.h"
 #include "schedules/recipes.h"
 
 namespace halyard {
@@ -49,15 +51,34 @@ void schedule_pointwise_gpu(Schedule& s, const Name& output) {
 
 void schedule_rows_gpu(Schedule& s, const Name& output, const RowShare& share) {
   const Loops all = s.get_loops();
-  const size_t rank = all[output].loops().size() - 1;
+  // A reduction whose values serve several rows is a launch of its own.
+  for (const Name& name : internal::rows_of(s, output).outside) {
+    const internal::Stage stage = internal::stage_of(s, name);
+    if (!is_unscheduled(internal::nest_of(s), stage) || stage.is_ordered()) continue;
+    if (!stage.reduces()) {
+      s.compute_inline(name);
+      continue;
+    }
+    std::vector<Name> axes = all[name].loops();
+    axes.erase(axes.begin() + std::ssize(stage.axes), axes.end());
+    gpu_share_row(s, name, share);
+    if (!axes.empty()) s.gpu_pack(s.fuse(axes), block_threads(s));
+  }
+
+  const std::vector<Name> loops = all[output].loops();
+  const auto [rank, inside, outside] = internal::rows_of(s, output);
+  if (inside.empty() && !outside.empty() && !loops.empty())
+    return void(gpu_flatten(s, output, s.lanes()));
   // A producer's row may be longer than the output's, and then decides how many fit in a block.
-  for (const Name& stage : all.producers(output)) {
+  for (const Name& stage : inside) {
     if (all[stage].loops().size() > rank) gpu_share_row(s, stage, share);
   }
+  if (loops.empty()) return;
   // One row: each stage is a launch of one block.
   if (rank == 0) return void(gpu_share_row(s, output, share));
-  const Name row = gpu_rows(s, output, share)[1];
-  for (const Name& stage : all.producers(output)) s.compute_at(stage, row);
+  const Name row = rank == loops.size() ? s.gpu_pack(s.fuse(loops), block_threads(s))[1]
+                                        : gpu_rows(s, output, share)[1];
+  for (const Name& stage : inside) s.compute_at(stage, row);
 }
 
 }  // namespace halyard

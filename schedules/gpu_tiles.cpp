@@ -6,15 +6,21 @@ namespace halyard {
 
 Name gpu_share_tile(Schedule& s, const Name& stage, const GpuSide& rows, const GpuSide& cols) {
   const StageLoops own = s.get_loops()[stage];
+  std::vector<Name> threads, iterations;
   for (const GpuSide& side : {rows, cols}) {
-    const auto [threads, each] = s.split(own[side.loop], side.each);
-    s.gpu_threads(threads, side.threads);
+    const auto [shares, each] = s.split(own[side.loop], side.each);
+    threads.push_back(s.split(shares, side.threads)[1]);
+    iterations.push_back(each);
+    s.gpu_threads(threads.back());
     s.unroll(each);
   }
-  move_inside(s, stage,
-              {rows.loop + "_outer_inner", cols.loop + "_outer_inner", rows.loop + "_inner",
-               cols.loop + "_inner"});
-  return own[cols.loop + "_outer_inner"];
+  move_inside(s, {threads[0], threads[1], iterations[0], iterations[1]});
+  return threads[1];
+}
+
+void gpu_blocks_of_tiles(Schedule& s, const Name& stage) {
+  const std::vector<Name> loops = s.get_loops()[stage].loops();
+  for (size_t i = 0; i + 4 < loops.size(); ++i) s.gpu_blocks(loops[i]);
 }
 
 void gpu_share_all(Schedule& s, const Name& stage, const std::string& last, int threads) {
@@ -32,21 +38,24 @@ void gpu_accumulate_tile(Schedule& s, const Name& sum, const GpuSide& rows, cons
   s.unroll(own[cols.loop], cols.each);
   for (const GpuOperand& operand : operands) {
     // Adjacent threads then read adjacent banks.
-    move_inside(s, operand.stage, {operand.side});
-    s.block(operand.stage);
+    s.store(operand.stage, {.order = {operand.side}});
     s.compute_at(operand.stage, slice);
     gpu_share_all(s, operand.stage, operand.along, rows.threads * cols.threads);
   }
 }
 
+void schedule_product_gpu(Schedule& s, const GpuProduct& p) {
+  const Size rows = s.knob("thread_rows", {4, 2, 8}), cols = s.knob("thread_cols", {4, 2, 8});
+  s.compute_at(p.sum, gpu_share_tile(s, p.output, {p.output_sides[0], 16, rows},
+                                     {p.output_sides[1], 16, cols}));
+  gpu_blocks_of_tiles(s, p.output);
+  gpu_accumulate_tile(s, p.sum, {p.sum_sides[0], 16, rows}, {p.sum_sides[1], 16, cols},
+                      {p.depth, s.knob("slice", {16, 8, 32})}, p.operands);
+}
+
 void schedule_product_gpu(Schedule& s, const Name& output, const Name& sum, const GpuOperand& a,
                           const GpuOperand& b) {
-  const GpuSide rows{a.side, 16, s.knob("thread_rows", {4, 2, 8})},
-      cols{b.side, 16, s.knob("thread_cols", {4, 2, 8})};
-  s.compute_at(sum, gpu_share_tile(s, output, rows, cols));
-  const std::vector<Name> loops = s.get_loops()[output].loops();
-  for (size_t i = 0; i + 4 < loops.size(); ++i) s.gpu_blocks(loops[i]);
-  gpu_accumulate_tile(s, sum, rows, cols, {"k", s.knob("slice", {16, 8, 32})}, {a, b});
+  schedule_product_gpu(s, {output, sum, {a.side, b.side}, {a.side, b.side}, "k", {a, b}});
 }
 
 }  // namespace halyard

@@ -29,6 +29,19 @@ struct GpuOperand {
 void gpu_accumulate_tile(Schedule& s, const Name& sum, const GpuSide& rows, const GpuSide& cols,
                          const TileSide& depth, const std::vector<GpuOperand>& operands);
 
+// The names that an output and a sum have for the two sides of a tile, which are the output's last
+// two loops.
+struct GpuProduct {
+  Name output, sum;
+  std::array<std::string, 2> output_sides, sum_sides;
+  std::string depth;
+  std::vector<GpuOperand> operands;
+};
+void schedule_product_gpu(Schedule& s, const GpuProduct& product);
+
+// Gives a block to each iteration of the loops that gpu_share_tile() has left outside a tile.
+void gpu_blocks_of_tiles(Schedule& s, const Name& stage);
+
 // The whole schedule of an output whose two last loops are the sides of such a sum, over `k`.
 void schedule_product_gpu(Schedule& s, const Name& output, const Name& sum, const GpuOperand& a,
                           const GpuOperand& b);

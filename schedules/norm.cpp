@@ -77,7 +77,8 @@ void schedule_rmsnorm_bwd_gpu(Schedule& s) {
   constexpr RowShare kShare = {.threads = 512};
   const auto [block, row] = s.split_into("dx.row", kBlocks);
   s.reorder("gradient.row", "gradient.col");
-  const auto partial = s.rfactor(s.split_into("gradient.row", kBlocks)[0]);
+  const Name parts = s.split_into("gradient.row", kBlocks)[0];
+  const auto partial = s.rfactor(parts);
   gpu_share_row(s, "dx", kShare);
   gpu_share_row(s, partial, kShare);
   s.compute_with(partial, row);
@@ -86,15 +87,15 @@ void schedule_rmsnorm_bwd_gpu(Schedule& s) {
 
   // In the second launch, a block has 32 columns, and 32 groups of threads share their sums.
   const auto [columns, column] = s.gpu_tile("dweight.col", 32);
-  const auto [turn, group] = s.split("gradient.row_outer", 32);
+  const auto [turn, group] = s.split(parts, 32);
   s.reorder(group, turn);
   const auto sums = s.rfactor(group);
   s.compute_at("gradient", column);
   s.compute_at(sums, columns);
-  s.gpu_threads(sums["row_outer_inner"]);
-  s.unroll(sums["row_outer_outer"], 4);
+  s.gpu_threads(sums.like(group));
+  s.unroll(sums.like(turn), 4);
   s.gpu_threads(s.vectorize(sums["col"], 4), 8);
-  s.unroll("gradient.row_outer_inner");
+  s.unroll(group);
 }
 
 HALYARD_CPU_SCHEDULE(rmsnorm, schedule_rmsnorm_cpu);

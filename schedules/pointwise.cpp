@@ -22,7 +22,8 @@ void schedule_elementwise_gpu(Schedule& s) { schedule_pointwise_gpu(s, "y"); }
 void schedule_formula_cpu(Schedule& s) {
   const bool dense = s.variant("path", "dense");
   if (dense) vectorize_store(s, "y");
-  parallel_through(s, "y", s.split(dense ? "y.col_outer" : "y.col", dense ? 256 : 4096)[0]);
+  parallel_through(
+      s, "y", s.split(s.get_loops()["y"].loops().end()[dense ? -2 : -1], dense ? 256 : 4096)[0]);
 }
 
 void schedule_repeat_cpu(Schedule& s) {

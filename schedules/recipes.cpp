@@ -2,6 +2,9 @@
 
 #include <optional>
 
+#include "dsl/internal/schedule/directives.h"
+#include "schedules/internal/analysis.h"
+
 namespace halyard {
 namespace {
 
@@ -12,14 +15,33 @@ std::optional<Name> parallel_rows(Schedule& s, const Name& output) {
   return parallel_through(s, output, loops[loops.size() - 2]);
 }
 
+// A stage outside the rows has threads of its own.
+void schedule_beforehand(Schedule& s, const Name& name) {
+  const internal::Stage stage = internal::stage_of(s, name);
+  const std::vector<Name> loops = s.get_loops()[name].loops();
+  if (loops.empty() || !is_unscheduled(internal::nest_of(s), stage) || stage.is_ordered()) return;
+  if (stage.reduces() && !stage.axes.empty())
+    parallel_through(s, name, loops[stage.axes.size() - 1]);
+  s.vectorize(loops.back(), 4 * s.lanes());
+}
+
 }  // namespace
 
 void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>& loops) {
   const StageLoops own = s.get_loops()[stage];
+  std::vector<Name> inner;
+  for (const std::string& loop : loops) inner.push_back(own[loop]);
+  move_inside(s, inner);
+}
+
+void move_inside(Schedule& s, const std::vector<Name>& loops) {
+  if (loops.empty()) return;
+  const StageLoops own = s.get_loops().owner(loops[0]);
   std::vector<Name> order = own.loops();
-  for (const std::string& loop : loops) {
-    std::erase_if(order, [&](const Name& name) { return name.text() == own[loop].text(); });
-    order.push_back(own[loop]);
+  for (const Name& loop : loops) {
+    const Name full = own.like(loop);
+    std::erase_if(order, [&](const Name& name) { return name.text() == full.text(); });
+    order.push_back(full);
   }
   if (order.size() > 1) s.reorder(order);
 }
@@ -51,7 +73,8 @@ void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& r
     // An addition takes up to four cycles, so a sum needs four vectors in flight. This is no knob:
     // it decides the order of the terms, and tuning must not change a result.
     const std::vector<Name> loops = s.get_loops()[stage].loops();
-    if (std::ssize(loops) > rank) s.vectorize(loops.back(), 4 * s.lanes());
+    if (std::ssize(loops) > rank && !internal::stage_of(s, stage).is_ordered())
+      s.vectorize(loops.back(), 4 * s.lanes());
   }
 }
 
@@ -63,11 +86,18 @@ void schedule_pointwise(Schedule& s, const Name& output) {
 
 void schedule_rows(Schedule& s, const Name& output, const Name& input) {
   const std::vector<Name> loops = s.get_loops()[output].loops();
-  const int rank = static_cast<int>(loops.size()) - 1;
-  if (rank > 0) s.prefetch(input, loops[rank - 1]);
-  if (const auto row = parallel_rows(s, output))
-    compute_per_row(s, s.get_loops().producers(output), *row, rank);
-  vectorize_store(s, output);
+  const internal::Rows rows = internal::rows_of(s, output);
+  for (const Name& stage : rows.outside) schedule_beforehand(s, stage);
+  if (rows.rank == 0) {
+    for (const Name& stage : rows.inside) schedule_beforehand(s, stage);
+    if (!loops.empty()) vectorize_store(s, output);
+    return;
+  }
+  const bool one_value = rows.rank == loops.size();
+  if (!one_value) s.prefetch(input, loops[rows.rank - 1]);
+  const Name row = parallel_through(s, output, loops[rows.rank - 1]);
+  compute_per_row(s, rows.inside, row, static_cast<int>(rows.rank));
+  if (!one_value) vectorize_store(s, output);
 }
 
 }  // namespace halyard

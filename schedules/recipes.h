@@ -9,6 +9,9 @@ namespace halyard {
 // Puts these loops of a stage, in this order, inside all of its others.
 void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>& loops);
 
+// The same, given the loops themselves.
+void move_inside(Schedule& s, const std::vector<Name>& loops);
+
 // For a stage over [..., A, I] whose loops end in `col` and `inner`: on the path `last`, where I is
 // 1, puts `col` innermost.
 void follow_last_axis(Schedule& s, const Name& stage);
@@ -28,7 +31,8 @@ void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& r
 void schedule_pointwise(Schedule& s, const Name& output);
 
 // The whole schedule, for an operator with one output whose other stages each work along a row.
-// Each row of `input` comes from memory once, while the row before is being stored.
+// Each row of `input` comes from memory once, while the row before is being stored. A stage whose
+// values serve several rows is computed beforehand, once.
 void schedule_rows(Schedule& s, const Name& output, const Name& input);
 
 }  // namespace halyard

@@ -3,6 +3,16 @@
 #include "schedules/recipes.h"
 
 namespace halyard {
+namespace {
+
+// These functions are given a side of a tile, and not the loops that blocking it has made.
+Name inner_part(const Schedule& s, const Name& stage, const TileSide& side) {
+  return s.get_loops()[stage][side.loop + "_inner"];
+}
+
+Microkernel for_bf16(const Schedule& s) { return s.microkernel(bf16).value_or(Microkernel{}); }
+
+}  // namespace
 
 Tile register_tile(const Schedule& s, const std::string& rows, const std::string& cols,
                    const Size& vectors) {
@@ -11,39 +21,35 @@ Tile register_tile(const Schedule& s, const std::string& rows, const std::string
   return {{rows, s.registers() * 3 / 4 / vectors}, {cols, vectors * s.lanes()}};
 }
 
-void block_tiles(Schedule& s, const Name& stage, const std::vector<TileSide>& sides) {
-  std::vector<std::string> inner;
-  for (const TileSide& side : sides) {
-    s.split(s.get_loops()[stage][side.loop], side.size);
-    inner.push_back(side.loop + "_inner");
-  }
-  move_inside(s, stage, inner);
-  s.block(stage);
+std::vector<Split> block_tiles(Schedule& s, const Name& stage, const std::vector<TileSide>& sides) {
+  if (sides.empty()) s.block(stage);
+  return s.store(stage, {.blocks = sides});
 }
 
-void block_panels(Schedule& s, const Name& stage, const TileSide& side,
-                  const std::vector<std::string>& depth) {
-  move_inside(s, stage, depth);
-  block_tiles(s, stage, {side});
+Split block_panels(Schedule& s, const Name& stage, const TileSide& side,
+                   const std::vector<std::string>& depth) {
+  return s.store(stage, {.order = depth, .blocks = {side}})[0];
 }
 
-void transpose_panels(Schedule& s, const Name& stage, const TileSide& side,
-                      const std::vector<std::string>& depth) {
-  block_panels(s, stage, side, depth);
-  const StageLoops own = s.get_loops()[stage];
-  s.reorder(s.vectorize(own[side.loop + "_inner"], s.lanes()), own[depth.back()]);
+Split transpose_panels(Schedule& s, const Name& stage, const TileSide& side,
+                       const std::vector<std::string>& depth) {
+  Split panels = block_panels(s, stage, side, depth);
+  s.reorder(s.vectorize(panels.inner, s.lanes()), s.get_loops()[stage][depth.back()]);
+  return panels;
 }
 
 void vectorize_side(Schedule& s, const Name& stage, const TileSide& side) {
-  s.unroll(s.vectorize(s.get_loops()[stage][side.loop + "_inner"], s.lanes()));
+  s.unroll(s.vectorize(inner_part(s, stage, side), s.lanes()));
 }
 
 void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
                      const std::vector<std::string>& depth) {
-  std::vector<std::string> order = depth;
-  order.insert(order.end(), {tile.rows.loop + "_inner", tile.cols.loop + "_inner"});
-  move_inside(s, sum, order);
-  s.unroll(s.get_loops()[sum][tile.rows.loop + "_inner"]);
+  std::vector<Name> order;
+  for (const std::string& loop : depth) order.push_back(s.get_loops()[sum][loop]);
+  const Name row = inner_part(s, sum, tile.rows);
+  order.insert(order.end(), {row, inner_part(s, sum, tile.cols)});
+  move_inside(s, order);
+  s.unroll(row);
   vectorize_side(s, sum, tile.cols);
 }
 
@@ -53,35 +59,34 @@ void unroll_depth(Schedule& s, const Name& loop, int steps) {
 }
 
 Tile matrix_tile(const Schedule& s, const std::string& rows, const std::string& cols) {
-  return {{rows, s.matrix_rows()}, {cols, s.microkernel(bf16).value_or(Microkernel{}).cols}};
+  return {{rows, for_bf16(s).rows}, {cols, for_bf16(s).cols}};
 }
 
-void block_pairs(Schedule& s, const Name& stage, const TileSide& side, const std::string& depth) {
-  s.keep_narrow(stage);
-  move_inside(s, stage, {depth});
-  block_tiles(s, stage, {side, {depth, s.microkernel(bf16).value_or(Microkernel{}).interleave}});
-  const StageLoops own = s.get_loops()[stage];
-  s.unroll(own[depth + "_inner"]);
-  s.vectorize(own[side.loop + "_inner"]);
+Split block_pairs(Schedule& s, const Name& stage, const TileSide& side, const std::string& depth) {
+  const std::vector<Split> blocks = s.store(
+      stage, {.narrow = true, .order = {depth}, .blocks = {side, {depth, for_bf16(s).interleave}}});
+  s.unroll(blocks[1].inner);
+  s.vectorize(blocks[0].inner);
+  return blocks[0];
 }
 
 void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth) {
-  move_inside(s, sum, {tile.rows.loop + "_inner", tile.cols.loop + "_inner", depth});
-  s.tensorize(s.get_loops()[sum][tile.rows.loop + "_inner"]);
+  const Name row = inner_part(s, sum, tile.rows);
+  move_inside(s, {row, inner_part(s, sum, tile.cols), s.get_loops()[sum][depth]});
+  s.tensorize(row);
 }
 
 void accumulate_dots(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth) {
-  const std::string rows = tile.rows.loop + "_inner", cols = tile.cols.loop + "_inner";
-  move_inside(s, sum, {rows, cols, depth});
   const StageLoops own = s.get_loops()[sum];
-  const std::vector<Name> loops = own.loops();
-  s.vectorize(own[depth], s.lanes());
-  const StageLoops lanes = s.get_loops()[sum.text() + "_lanes"];
-  s.compute_at(lanes, loops[loops.size() - 4]);
-  move_inside(s, lanes, {rows, cols, depth + "_inner"});
+  const Name row = inner_part(s, sum, tile.rows), col = inner_part(s, sum, tile.cols);
+  move_inside(s, {row, col, own[depth]});
+  const Name around = own.loops().end()[-4];
+  const StageLoops lanes = s.get_loops().owner(s.vectorize(own[depth], s.lanes()));
+  s.compute_at(lanes, around);
+  move_inside(s, {lanes.like(row), lanes.like(col), lanes.loops().back()});
   for (const StageLoops& stage : {own, lanes}) {
-    s.unroll(stage[cols]);
-    s.unroll(stage[rows]);
+    s.unroll(stage.like(col));
+    s.unroll(stage.like(row));
   }
 }
 

@@ -1,4 +1,4 @@
-// The register-tiled product, which linear, matmul, conv2d and attention share on the CPU. A tile
+// The steps of a register-tiled product on the CPU; schedules/matmul.h puts them together. A tile
 // of sums stays in registers. At each step it loads a few vectors of one operand, which lies in
 // panels as wide as the tile, and multiplies them by single values of the other.
 #pragma once
@@ -6,12 +6,6 @@
 #include "dsl/schedule.h"
 
 namespace halyard {
-
-// Along which loop a tile lies, and how far.
-struct TileSide {
-  std::string loop;
-  Size size;
-};
 
 struct Tile {
   TileSide rows, cols;  // the vectors lie along `cols`
@@ -23,15 +17,15 @@ Tile register_tile(const Schedule& s, const std::string& rows, const std::string
 
 // Splits these loops of a stage, puts the inner parts innermost, and stores the stage in that
 // order.
-void block_tiles(Schedule& s, const Name& stage, const std::vector<TileSide>& sides);
+std::vector<Split> block_tiles(Schedule& s, const Name& stage, const std::vector<TileSide>& sides);
 
 // Stores an operand in panels, each with all of the loops `depth` before its next.
-void block_panels(Schedule& s, const Name& stage, const TileSide& side,
-                  const std::vector<std::string>& depth);
+Split block_panels(Schedule& s, const Name& stage, const TileSide& side,
+                   const std::vector<std::string>& depth);
 
 // The same, from a source that lies along the last of `depth`.
-void transpose_panels(Schedule& s, const Name& stage, const TileSide& side,
-                      const std::vector<std::string>& depth);
+Split transpose_panels(Schedule& s, const Name& stage, const TileSide& side,
+                       const std::vector<std::string>& depth);
 
 // Makes unrolled vectors of the inner part of a loop that has been blocked.
 void vectorize_side(Schedule& s, const Name& stage, const TileSide& side);
@@ -44,9 +38,9 @@ void accumulate_tile(Schedule& s, const Name& sum, const Tile& tile,
 void unroll_depth(Schedule& s, const Name& loop, int steps = 1);
 
 // On a matrix unit, both operands are stages that are kept in bf16. One ends in the rows and `k`,
-// and the other is stored in panels in which each two values of `k` are adjacent.
+// and the other is stored in panels in which the values of `k` are interleaved as the unit wants.
 Tile matrix_tile(const Schedule& s, const std::string& rows, const std::string& cols);
-void block_pairs(Schedule& s, const Name& stage, const TileSide& side, const std::string& depth);
+Split block_pairs(Schedule& s, const Name& stage, const TileSide& side, const std::string& depth);
 void accumulate_on_unit(Schedule& s, const Name& sum, const Tile& tile, const std::string& depth);
 
 // The same for a sum whose operands both lie along its last loop, `depth`: the vectors do too, and

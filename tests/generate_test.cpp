@@ -140,7 +140,7 @@ TEST_F(Generate, RefusesWrongRequestsAndWritesNothing) {
   const std::vector<std::pair<std::string, std::string>> faults = {
       {"rope --name 'a;b' -o out", "must be a letter followed by"},
       {"rope --name m -o out", "would hide the system's library"},
-      {"rope --dtype int8 -o out", "no type 'int8'"},
+      {"rope --dtype int8 -o out", "rope takes none of these types"},
       {"rmsnorm --dtype f64 -o out", "rmsnorm takes none of these types"},
       {"rmsnorm --dtype f32,f64 -o out", "none of these operators takes f64"},
       {"rope --variant interleave=true -o out", "did you mean 'interleaved'?"},

@@ -137,9 +137,6 @@ TEST(GpuDirectives, EachKindOfTargetRefusesTheOthers) {
               refuses("is for GPUs, not the CPU"));
   EXPECT_THAT([] { customize("gate_add").load("schedule('gate_add', target='gpu')"); },
               refuses("needs version=2"));
-  const internal::CatalogEntry bare{"matmul", matmul, nullptr};
-  EXPECT_THAT([&] { bare.scheduled({}, internal::host_target(Backend::cuda)); },
-              refuses("matmul has no GPU schedule"));
   EXPECT_THAT([] { fault_in(loaded("gate_add", "").build(), problems_for("gate_add", f32)[0]); },
               refuses("gate_add was built for CUDA, and the tensors are on the CPU"));
 }

@@ -143,14 +143,14 @@ class Writer : public CWriter {
     add_function("halyard_status", op.name + "_workspace",
                  joined({context, inputs, {"size_t* bytes"}, params}),
                  body(read, "query_workspace", "context, tensors, bytes, params"));
-    if (op.signature.constant == kNone) return;
+    if (op.signature.packable == 0) return;
     text_.header +=
         "\n/*\n" +
         paragraph(fmt::format(
             "Lays out {} once for this CPU, in memory that params.packed can then name. No other "
             "input "
             "needs data. The result serves this library in this process: never store it.",
-            op.tensors[op.signature.constant].name)) +
+            fmt::join(op.constants(), " and "))) +
         " */\n";
     add_function("halyard_status", op.name + "_packed_size",
                  joined({inputs, {"size_t* bytes"}, params}),

@@ -15,6 +15,7 @@ struct ScheduleFlags {
   std::vector<std::string> targets = {"cpu"};
   std::vector<std::string> files;  // each replaces the schedule of the operator that it names
   std::vector<std::string> knobs;  // NAME=VALUE
+  bool automatic = false;
 };
 
 // Each once, in order.

@@ -73,6 +73,9 @@ std::vector<CatalogEntry> find_entries(const std::vector<std::string>& ops,
   for (const std::string& op : ops) {
     if (index_of(entries, op) < 0) entries.push_back(find_operator(op));
   }
+  for (CatalogEntry& entry : entries) {
+    if (flags.automatic) entry.cpu_schedule = entry.gpu_schedule = {};
+  }
 
   std::set<std::pair<std::string, bool>> replaced;
   for (const std::string& file : flags.files) {

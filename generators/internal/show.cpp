@@ -91,10 +91,13 @@ void execute(const ShowCommand& command) {
       command.unscheduled ? entry.unscheduled(variant, target) : entry.scheduled(variant, target);
 
   const std::string loops = print_tree(log->nest()) + "\n";
+  const Schedule s(log);
+  std::string notes;
+  for (const std::string& note : s.notes()) notes += note + "\n";
   if (!command.print.empty()) {
-    const Schedule s(log);
     fmt::print("{}", command.print == "loops"      ? loops
                      : command.print == "schedule" ? s.text()
+                     : command.print == "notes"    ? notes
                      : command.print == "lowered"  ? s.lowered()
                                                    : s.assembly());
     return;
@@ -105,6 +108,7 @@ void execute(const ShowCommand& command) {
   const std::string kernel = to_text(definition.interface, definition.variant);
   fmt::print("\nLoops on {}{}:\n{}\nSchedule, with lanes = {}:\n{}", target.name(),
              kernel.empty() ? "" : " for " + kernel, loops, log->lanes().value(), log->text());
+  if (!notes.empty()) fmt::print("\nWhat may be slow:\n{}", notes);
 }
 
 }  // namespace halyard::internal

@@ -229,6 +229,7 @@ void bind_schedules(nb::module_& module) {
       .def("text", &Schedule::text)
       .def("__repr__", &Schedule::text)
       .def("load", &Schedule::load, "text"_a, "source"_a = "schedule")
+      .def("notes", &Schedule::notes, "What is likely to be slow.")
       .def("lowered", &Schedule::lowered)
       .def("assembly", &Schedule::assembly)
       .def(

@@ -76,7 +76,7 @@ class StepArguments {
 
   // Whether this operand is the constant that the step packs.
   bool packs(const Operand& operand) const {
-    return packed != nullptr && operand.tensor == signature.constant;
+    return packed != nullptr && signature.is_constant(operand.tensor);
   }
 
   const Signature& signature;

@@ -28,7 +28,9 @@ void expression(const std::string& text) {
 // What loads must print as text that loads as the same.
 void schedule(const std::string& text) {
   static std::map<std::pair<std::string, bool>, std::shared_ptr<Log>> empty;
-  const auto [op, gpu] = read_header(text, "fuzz");
+  const auto header = read_header(text, "fuzz");
+  const std::string& op = header.op;
+  const bool gpu = header.gpu;
   if (!empty.contains({op, gpu}))
     empty.emplace(std::pair(op, gpu), find_operator(op).unscheduled(
                                           {}, host_target(gpu ? Backend::cuda : Backend::cpu)));

@@ -108,7 +108,7 @@ Expr Buffers::load_stored(int t, const Index& index) const {
 Expr Buffers::load(int t, const Index& index) const {
   const DType dtype = definition_.operands[t].dtype;
   const Expr stored = load_stored(t, index);
-  return dtype == DType::i64 ? stored : cast(definition_.real, widen(dtype, stored, target_));
+  return cast(definition_.value_type(t), widen(dtype, stored, target_));
 }
 
 std::map<std::string, OptionalBuffer> Buffers::guarded_inputs(

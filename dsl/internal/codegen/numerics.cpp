@@ -58,7 +58,9 @@ Expr narrow_bf16(const Expr& value) {
 
 Halide::Type storage_type(DType dtype) {
   const int bits = 8 * runtime::bytes_of(dtype);
-  return dtype == i64 ? Halide::Int(64) : bits == 16 ? Halide::UInt(16) : Halide::Float(bits);
+  if (is_integer(dtype))
+    return dtype == u8 || dtype == boolean ? Halide::UInt(bits) : Halide::Int(bits);
+  return bits == 16 ? Halide::UInt(16) : Halide::Float(bits);
 }
 
 Expr index_from_words(const Expr& low, const Expr& high, const Expr& wide) {
@@ -82,7 +84,7 @@ Expr widen(DType dtype, const Expr& stored, const Halide::Target& target) {
 }
 
 Expr narrow(DType dtype, const Expr& value, const Halide::Target& target) {
-  if (bytes_of(dtype) == 8) return cast(storage_type(dtype), value);
+  if (bytes_of(dtype) == 8 || is_integer(dtype)) return cast(storage_type(dtype), value);
   Expr single = cast<float>(value);
   // Halide never picks this instruction, but has a function of its name for long vectors.
   if (dtype == bf16 && target.has_feature(kRoundsToBf16))

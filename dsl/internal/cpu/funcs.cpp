@@ -87,8 +87,15 @@ class Funcs {
     for (const Stage& stage : nest.stages) define(stages.emplace_back(ends.hide(nest, stage)));
     ends.translate_searches([&](const Expr& e) { return translate(e); });
     for (const Stage& stage : stages) schedule(stage);
+    // A stage that only gives a loop its end is evaluated there, and its Func is never called.
+    std::map<std::string, ir::Function> used;
+    for (const Func& f : outputs) used.merge(ir::find_transitive_calls(f.function()));
+    const auto is_used = [&](const std::string& name) {
+      return used.contains(funcs_.at(name).name());
+    };
     for (const Stage& stage : nest.stages) {
-      if (stage.with) share_loops(stage, *stage.with);
+      if (stage.with && is_used(stage.name) && is_used(stage.with->stage))
+        share_loops(stage, *stage.with);
     }
   }
 
@@ -347,8 +354,8 @@ class Funcs {
             t >= 0 ? definition_.operands[t].extents[i] : nest_.stage(name).axes[i].extent;
         index.push_back(clamp(likely(vars[rank - 1 - i]), 0, max(extent - 1, 0)));
       }
-      inputs.emplace_back()(vars) =
-          translate(make_read(t >= 0 ? definition_.real : nest_.stage(name).type, {name, index}));
+      inputs.emplace_back()(vars) = translate(
+          make_read(t >= 0 ? definition_.value_type(t) : nest_.stage(name).type, {name, index}));
     }
     Func f = stage.define(inputs);
     if (!f.defined() || f.outputs() != 1 || f.type() != stage.type ||
@@ -423,13 +430,13 @@ class Funcs {
     arrange(f, stage, false);
     for (const Axis& axis : stage.axes) {
       if (axis.bound.defined()) f.bound_storage(Halide::Var(axis.name), translate(axis.bound));
-      if (axis.whole || stage.prepacked)
+      if (axis.whole || stage.storage.packed)
         f.bound(Halide::Var(axis.name), translate(axis.min), translate(axis.extent));
     }
     if (stage.components() > 1)
       f.bound(kComponent, 0, static_cast<int>(stage.components())).unroll(kComponent);
     f.compute_at(stage.at ? loop_level(*stage.at) : Halide::LoopLevel::root());
-    if (stage.slides && stage.at) {
+    if (stage.storage.slides && stage.at) {
       const std::vector<Place> loops = nest_.loops_around(stage);
       const auto here = std::ranges::find(loops, *stage.at);
       f.store_at(here == loops.begin() ? Halide::LoopLevel::root() : loop_level(*(here - 1)));

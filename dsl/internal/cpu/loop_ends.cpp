@@ -185,7 +185,7 @@ Stage LoopEnds::hide(const Nest& nest, Stage stage) {
   for (const Expr& term : terms_of(std::exchange(stage.needed, {}))) {
     const auto* less = term.as<ir::LT>();
     const Expr first = ir::simplify(substitute_loops(starts, less->a));
-    if (stage.slides || nest.group(nest.stage(stage.name)).size() > 1 ||
+    if (stage.storage.slides || nest.group(nest.stage(stage.name)).size() > 1 ||
         !std::ranges::all_of(loops_in(first), is_serial))
       continue;
     const Expr hidden = hide_test(nest, stage, ir::LT::make(first, less->b));

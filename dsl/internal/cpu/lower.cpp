@@ -26,6 +26,28 @@ class RunPasses : public ir::IRMutator {
   const PassInput& kernel_;
 };
 
+// A fused loop that stays serial only costs a division in each iteration, so this undoes the
+// fusion.
+Nest without_serial_fusions(Nest nest) {
+  for (Stage& stage : nest.stages) {
+    if (stage.levels.empty() || stage.levels.back().kind != Level::Kind::vectorized ||
+        nest.group(stage).size() > 1)
+      continue;
+    for (size_t i = stage.transforms.size(); i-- > 0;) {
+      const Transform t = stage.transforms[i];
+      const int depth = index_of(stage.levels, t.whole);
+      if (t.is_split || depth < 0 || stage.levels[depth].kind != Level::Kind::serial ||
+          !nest.producers_at({stage.name, t.whole}).empty())
+        continue;
+      stage.levels[depth] = {t.inner, t.factor, t.reduces, stage.origins_of(t.inner)};
+      stage.levels.insert(stage.levels.begin() + depth,
+                          {t.outer, t.extent, t.reduces, stage.origins_of(t.outer)});
+      stage.transforms.erase(stage.transforms.begin() + static_cast<ptrdiff_t>(i));
+    }
+  }
+  return nest;
+}
+
 }  // namespace
 
 Halide::Module lower(const Log& log, const std::string& name) {
@@ -34,11 +56,11 @@ Halide::Module lower(const Log& log, const std::string& name) {
   if (log.target().isa == Isa::amx && !log.nest().intrinsics().empty())
     target.set_feature(kRoundsToBf16);
   const Buffers buffers(log.definition(), target);
-  const Nest nest = to_ieee(log.nest());
+  const Nest arranged = without_serial_fusions(log.nest()), nest = to_ieee(arranged);
   LoopEnds ends;
   const std::vector<Halide::Func> outputs = make_funcs(nest, buffers, target, ends);
-  PassInput kernel{log.nest(), buffers, ends, {}};
-  for (const Stage& stage : log.nest().stages) {
+  PassInput kernel{arranged, buffers, ends, {}};
+  for (const Stage& stage : arranged.stages) {
     if (stage.kind == Stage::Kind::store)
       kernel.outputs.push_back({stage, outputs[kernel.outputs.size()].name()});
   }

@@ -58,11 +58,15 @@ class Registry {
   std::multimap<Key, Function> entries_;
 };
 
+using Paths = std::vector<Op::Path> (*)(const Op&);
+
 struct Catalog {
   Registry<void (*)(Op&)> operators;
   Registry<void (*)(Schedule&)> cpu_schedules, gpu_schedules;
-  Registry<std::vector<Op::Path> (*)(const Op&)> paths;
+  Registry<Paths> paths;
   Registry<Roofline> rooflines;
+  void (*automatic_schedule)(Schedule&) = nullptr;
+  Paths automatic_paths = nullptr;
 };
 
 Catalog& catalog() {
@@ -71,6 +75,12 @@ Catalog& catalog() {
 }
 
 }  // namespace
+
+bool register_automatic(void (*schedule)(Schedule&), Paths paths) noexcept {
+  catalog().automatic_schedule = schedule;
+  catalog().automatic_paths = paths;
+  return true;
+}
 
 bool register_roofline(const char* name, Origin origin, Roofline function) noexcept {
   return catalog().rooflines.add(name, origin, function);
@@ -115,14 +125,21 @@ CatalogEntry with_schedules(const std::string& name, std::function<void(Op&)> al
   // A built-in schedule knows nothing of a user's loops.
   const auto cpu = catalog().cpu_schedules.find(name, "CPU schedule", !is_users(name)),
              gpu = catalog().gpu_schedules.find(name, "GPU schedule", !is_users(name));
-  const auto paths = catalog().paths.find(name, "list of paths", !is_users(name));
+  const Paths paths = catalog()
+                          .paths.find(name, "list of paths", !is_users(name))
+                          .value_or(cpu ? nullptr : catalog().automatic_paths);
   const Migration* migration = is_users(name) ? nullptr : Migration::find(name);
   const auto with_paths = [=, algorithm = std::move(algorithm)](Op& op) {
-    Builder::of(op).schedule_paths = paths.value_or(nullptr);
+    Builder::of(op).schedule_paths = paths;
     Builder::of(op).definition.migration = migration;
     algorithm(op);
   };
   return {name, with_paths, cpu.value_or(nullptr), gpu.value_or(nullptr), gpu && *gpu == nullptr};
+}
+
+std::function<void(Schedule&)> CatalogEntry::schedule_for(const Target& target) const {
+  const auto& own = target.is_gpu() ? gpu_schedule : cpu_schedule;
+  return own ? own : catalog().automatic_schedule;
 }
 
 Interface CatalogEntry::interface() const {
@@ -160,11 +177,7 @@ std::shared_ptr<Log> CatalogEntry::unscheduled(const Variant& variant, const Tar
 std::shared_ptr<Log> CatalogEntry::scheduled(const Variant& variant, const Target& target) const {
   auto log = unscheduled(variant, target);
   Schedule s(log);
-  const auto& schedule = target.is_gpu() ? gpu_schedule : cpu_schedule;
-  // With none, it would run on one of the GPU's threads.
-  if (target.is_gpu() && !schedule)
-    fail("{} has no GPU schedule: give it one with HALYARD_GPU_SCHEDULE or --schedule", name);
-  if (schedule) within(name, [&] { schedule(s); });
+  within(name, [&] { schedule_for(target)(s); });
   log->drop_unused_knobs();
   check_schedule(*log);
   return log;

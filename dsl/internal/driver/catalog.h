@@ -6,10 +6,10 @@
 
 #include "dsl/internal/ir/interface.h"
 #include "dsl/internal/ir/target.h"
+#include "dsl/op.h"
 #include "dsl/roofline.h"
 
 namespace halyard {
-class Op;
 class Schedule;
 }  // namespace halyard
 
@@ -21,13 +21,15 @@ class Log;
 struct CatalogEntry {
   std::string name;
   std::function<void(Op&)> algorithm;
-  std::function<void(Schedule&)> cpu_schedule, gpu_schedule = {};  // either may be empty
+  std::function<void(Schedule&)> cpu_schedule,
+      gpu_schedule = {};  // where one is empty, it is automatic
   bool host_only = false;
   std::map<std::string, int> cpu_knobs = {}, gpu_knobs = {};
 
   Interface interface() const;
   // Where it runs, when this back end is asked for.
   Backend backend_for(Backend wanted) const { return host_only ? Backend::cpu : wanted; }
+  std::function<void(Schedule&)> schedule_for(const Target& target) const;
   std::shared_ptr<Log> unscheduled(const Variant& variant, const Target& target) const;
   // Checked as a whole.
   std::shared_ptr<Log> scheduled(const Variant& variant, const Target& target) const;
@@ -35,6 +37,10 @@ struct CatalogEntry {
   // schedule. It may get another without tensorizing: to read weights that were packed for it.
   std::shared_ptr<Log> scheduled_in_library(const Variant& variant, const Target& target) const;
 };
+
+// For the operators that have no schedule. It is made of recipes, so schedules/ registers it.
+bool register_automatic(void (*schedule)(Schedule&),
+                        std::vector<Op::Path> (*paths)(const Op&)) noexcept;
 
 // In alphabetical order.
 std::vector<std::string> operator_names();

@@ -155,13 +155,17 @@ std::string identity(const Log& log) {
 
 }  // namespace
 
+void check_loops(const Nest& nest) {
+  check_nest(nest);
+  if (nest.target.is_gpu()) gpu::check_layout(nest);
+  check_in_place(nest);
+}
+
 void check_schedule(const Log& log) {
   within(log.definition().interface.name, [&] {
     log.check_knobs();
     try {
-      check_nest(log.nest());
-      if (log.target().is_gpu()) gpu::check_layout(log.nest());
-      check_in_place(log.nest());
+      check_loops(log.nest());
     } catch (const Error& e) {
       fail("{}\n{}", e.what(), print_tree(log.nest()));
     }

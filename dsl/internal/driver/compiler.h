@@ -6,8 +6,11 @@
 namespace halyard::internal {
 
 class Log;
+struct Nest;
 
-// Throws if the schedule as a whole is wrong.
+// Each throws if the schedule as a whole is wrong. The second also checks the knobs, and shows the
+// loops.
+void check_loops(const Nest& nest);
 void check_schedule(const Log& log);
 
 class KernelObject {

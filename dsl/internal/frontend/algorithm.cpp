@@ -25,6 +25,15 @@ std::vector<Write> unpack_writes(const Index& index, const Expr& value) {
   return writes;
 }
 
+// Like a cast, a store saturates.
+Expr as_stored_integer(DType dtype, const Expr& value) {
+  if (value.type().is_bool()) return Halide::cast<int>(value);
+  if (dtype == boolean) return Halide::cast<int>(value != 0);
+  const Expr whole =
+      value.type().is_float() ? Halide::cast<int>(value) : Halide::saturating_cast<int>(value);
+  return dtype == i32 ? whole : dtype == i8 ? clamp(whole, -128, 127) : clamp(whole, 0, 255);
+}
+
 // The condition under which a size divides by 0, as far as its selects let it.
 Expr divides_by_zero(const Expr& size) {
   struct Visitor : ir::IRVisitor {
@@ -98,8 +107,8 @@ Expr Builder::read(const std::string& name, const Index& index, int component) c
   }
 
   const Operand& operand = definition.operands[t];
-  if (operand.dtype != DType::i64) return make_read(definition.real, {name, index});
-  Expr value = make_read(Halide::Int(64), {name, index});
+  Expr value = make_read(definition.value_type(t), {name, index});
+  if (operand.dtype == boolean) return value != 0;
   if (!operand.high.defined()) return value;
   // The runtime has checked the range. This tells Halide, and us, how far a read can go.
   return max(min(Halide::saturating_cast<int>(value), operand.high), operand.low);
@@ -202,6 +211,11 @@ void Builder::add_stage(Stage stage, const std::string& target, const Index& ind
       fail("where() takes a condition");
 
     stage.writes = unpack_writes(index, value);
+    if (const DType dtype = stage.tensor >= 0 ? definition.operands[stage.tensor].dtype : f32;
+        is_integer(dtype) && dtype != i64) {
+      stage.type = Halide::Int(32);
+      for (Write& write : stage.writes) write.value = as_stored_integer(dtype, write.value);
+    }
     if (stage.tensor < 0 && stage.writes.size() != std::max<size_t>(stage.initial.size(), 1))
       fail("only a store can scatter");
     for (const Expr& e : stage.initial) {

@@ -51,31 +51,17 @@ std::string Builder::add_paths(const Op& op, std::vector<Op::Path> paths) {
   return on_schedule_path_ ? last : names[chosen];
 }
 
-// With `size <= n`, the loops of that extent get a bound, and so does the scratch memory that they
-// need. With `size == n`, the size becomes a constant, and a loop that then runs once is dropped.
+// With `size == n`, the size becomes a constant, and a loop that then runs once is dropped.
 void Builder::apply_path_condition() {
-  std::vector<std::pair<Expr, Expr>> constants, bounds;
-  for (const Expr& term : terms_of(definition.path_condition)) {
-    if (const auto* op = term.as<ir::EQ>(); op != nullptr && ir::is_const(op->b))
-      constants.emplace_back(op->a, op->b);
-    if (const auto* op = term.as<ir::LE>(); op != nullptr && ir::is_const(op->b))
-      bounds.emplace_back(op->a, min(op->a, op->b));
-  }
-  const auto with = [](const auto& known, const Expr& e) {
-    return rewrite(e, [&](const Expr& node) {
-      const auto same =
-          std::ranges::find_if(known, [&](const auto& one) { return ir::equal(one.first, node); });
-      return same != known.end() ? same->second : node;
-    });
-  };
+  const auto known = [&](const Expr& e) { return definition.on_path(e); };
   // Plain Halide expects the axes that the algorithm gave.
   if (std::ranges::count(definition.stages, Stage::Kind::halide, &Stage::kind) > 0) return;
   for (Stage& stage : definition.stages) {
-    stage.rewrite_expressions([&](const Expr& e) { return with(constants, e); });
-    for (Axis& axis : stage.reductions) axis.extent = with(bounds, with(constants, axis.extent));
+    stage.rewrite_expressions(known);
+    for (Axis& axis : stage.reductions) axis.extent = known(axis.extent);
     for (size_t i = stage.axes.size(); i-- > 0;) {
       Axis& axis = stage.axes[i];
-      const Expr extent = with(bounds, with(constants, axis.extent));
+      const Expr extent = known(axis.extent);
       if (extent.same_as(axis.extent)) continue;
       axis.extent = ir::simplify(extent);
       if (ir::is_const_one(axis.extent) && ir::is_const_zero(axis.min) &&

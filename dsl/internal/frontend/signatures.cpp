@@ -16,7 +16,7 @@ std::vector<std::string> type_names(const Interface& op, int variable) {
   if (variable == kNone) return {"i32", "i64"};
   const runtime::TypeVariable& spec = op.signature.types[variable];
   std::vector<std::string> names;
-  for (const DType dtype : {f32, f16, bf16, f64, i64}) {
+  for (const DType dtype : {f32, f16, bf16, f64, i32, i64, i8, u8, boolean}) {
     if ((spec.allowed & bit(dtype)) != 0) names.push_back(name_of(dtype));
   }
   if (spec.or_t != 0) names.emplace_back("T");
@@ -44,7 +44,7 @@ Json tensor_json(const Interface& op, int t) {
   if (spec.moved_axis != kNone || spec.split_axis != kNone) tensor["viewed"] = true;
   if (spec.broadcast != runtime::Broadcast::none) tensor["broadcasts"] = true;
   if (op.tensors[t].after_params) tensor["after_params"] = true;
-  if (t == op.signature.constant) tensor["constant"] = true;
+  if (op.signature.is_constant(t)) tensor["constant"] = true;
   if (spec.like != kNone) tensor["in_place"] = op.tensors[spec.like].name;
   return tensor;
 }
@@ -108,7 +108,7 @@ std::string tensor_notes(const Interface& op, int t) {
     notes += fmt::format("; seen along the axis {}",
                          op.signature.text(op.signature.symbols[spec.moved_axis].name));
   }
-  if (t == op.signature.constant) notes += "; can be packed";
+  if (op.signature.is_constant(t)) notes += "; can be packed";
   if (spec.role == Role::output) notes += "; output";
   if (spec.role == Role::inout) notes += "; updated in place";
   if (spec.like != kNone) notes += ", which may be " + op.tensors[spec.like].name + " itself";

@@ -190,6 +190,21 @@ void check_accumulators(const Stage& stage, const StageLayout& own) {
   }
 }
 
+void check_storage(const Nest& nest, const Stage& stage, const StageLayout& own) {
+  const StageStorage& storage = stage.storage;
+  if ((storage.swizzle != 0 || storage.buffers > 1) && own.home != Home::shared)
+    fail("{} is swizzled or has several buffers, so it must be in shared memory", stage.name);
+  if (storage.swizzle != 0 &&
+      (own.extent.empty() ||
+       !std::has_single_bit<unsigned>(as_constant(own.extent.back()).value_or(0))))
+    fail("{} is swizzled, so the extent of its last axis must be a power of two", stage.name);
+  if (storage.buffers > 1 && stage.at) {
+    const Level::Kind kind = nest.level(nest.canonical(*stage.at)).kind;
+    if (kind != Level::Kind::serial && kind != Level::Kind::unrolled)
+      fail("{} has several buffers, so {} must be a serial loop", stage.name, stage.at->text());
+  }
+}
+
 void check_launch(const Layout& layout, const LaunchLayout& launch) {
   const Target& target = layout.nest.target;
   const char* machine = info(target.backend).title;
@@ -206,6 +221,7 @@ void check_launch(const Layout& layout, const LaunchLayout& launch) {
   std::vector<std::string> shared;
   for (const Stage* stage : launch.stages) {
     const StageLayout& own = layout.of(*stage);
+    check_storage(layout.nest, *stage, own);
     if (own.reduced_across() != nullptr) check_all_reduce(layout, launch, *stage);
     if (own.reduced_across() != nullptr || stage->is_scan()) check_accumulators(*stage, own);
     if (!stage->at) continue;
@@ -228,7 +244,7 @@ void check_layout(const Nest& nest) {
   for (const Stage& stage : nest.stages) {
     if (stage.kind == Stage::Kind::halide)
       fail("{} is plain Halide, which runs only on the CPU", stage.name);
-    if (stage.memory && !stage.at)
+    if (stage.storage.space && !stage.at)
       fail("{} is stored in a block's memory, so it must be computed at a loop", stage.name);
     check_blocks(nest, stage);
     check_threads(nest, stage);

@@ -41,7 +41,13 @@ const LoopLayout* StageLayout::reduced_across() const {
   return it != loops.end() ? &*it : nullptr;
 }
 
+std::optional<DType> Layout::narrow_type(const Stage& stage) {
+  const std::optional<DType> type = stage.stored_type();
+  return type && bytes_of(*type) == 2 && home_of(stage) != Home::registers ? type : std::nullopt;
+}
+
 Halide::Type Layout::storage_type(const Stage& stage) {
+  if (narrow_type(stage)) return Halide::UInt(16);
   return stage.type.is_bool() ? Halide::UInt(8) : stage.type;
 }
 
@@ -342,7 +348,8 @@ void Layout::add_launch(const Stage& leader) {
   };
   for (const Stage* stage : launch.stages) {
     StageLayout& layout = stages_[stage->name];
-    if (layout.home == Home::shared) layout.offset = reserve(*stage, layout.size);
+    if (layout.home == Home::shared)
+      layout.offset = reserve(*stage, layout.size * stage->storage.buffers);
     if (layout.reduced_across() == nullptr) continue;
     if (nest.target.backend != Backend::cuda) {
       layout.exchange_offset = reserve(*stage, launch.most_threads * std::ssize(stage->writes));

@@ -62,7 +62,8 @@ class Layout {
   explicit Layout(const Nest& nest);
 
   const StageLayout& of(const Stage& stage) const { return stages_.at(stage.name); }
-  // The 8-bit type for a boolean.
+  static std::optional<DType> narrow_type(const Stage& stage);
+  // The 8-bit type for a boolean, and outside registers the bits of a narrow stage.
   static Halide::Type storage_type(const Stage& stage);
 
   const Nest& nest;

@@ -147,6 +147,8 @@ class Thread {
             sum != long_sums_.end() && sum->second.depth == depth)
           carry(stage, sum->second);
       });
+      for (const Stage* producer : nest_.producers_at(here))
+        shared_writes_ += producer->storage.buffers > 1 ? 1 : 0;
     }
     for (const Stage* member : starting) end_reduction(*member, at);
   }
@@ -169,7 +171,8 @@ class Thread {
       } else {
         run(*stage, 0, whole_block(at.loops));
         unseen.insert(stage);
-        ++shared_writes_;
+        // With several buffers, the barrier of one iteration protects those of the others.
+        if (stage->storage.buffers == 1) ++shared_writes_;
       }
     }
     // In place, one thread of a team may be about to store what another has yet to load.

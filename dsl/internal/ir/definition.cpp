@@ -19,6 +19,30 @@ int Definition::aliased_input(int t) const {
   return spec(t).role == runtime::Role::inout ? t : spec(t).like;
 }
 
+Expr Definition::on_path(const Expr& e) const {
+  Expr known = e;
+  for (const Expr& term : terms_of(path_condition)) {
+    const auto* op = term.as<ir::EQ>();
+    if (op != nullptr && ir::is_const(op->b))
+      known = rewrite(
+          known, [&](const Expr& node) { return ir::graph_equal(node, op->a) ? op->b : node; });
+  }
+  return known;
+}
+
+Expr Definition::bounded_on_path(const Expr& size) const {
+  for (const Expr& term : terms_of(path_condition)) {
+    const auto* op = term.as<ir::LE>();
+    if (op != nullptr && ir::is_const(op->b) && same_value(op->a, size)) return min(size, op->b);
+  }
+  return size;
+}
+
+Halide::Type Definition::value_type(int t) const {
+  const DType dtype = operands[t].dtype;
+  return is_integer(dtype) ? Halide::Int(dtype == i64 ? 64 : 32) : real;
+}
+
 Expr Definition::symbol(runtime::Id id) const {
   const runtime::Symbol& symbol = interface.signature.symbols[id];
   return make_symbol(interface.signature.text(symbol.name),

@@ -50,6 +50,12 @@ struct Definition {
   int readable(const std::string& name) const;
   // The input that a stored tensor may share its memory with, or -1.
   int aliased_input(int t) const;
+  // With the constant for each `size == n` of the path's condition.
+  Expr on_path(const Expr& e) const;
+  // min(size, n), if that condition has `size <= n`.
+  Expr bounded_on_path(const Expr& size) const;
+  // What a read of an input gives.
+  Halide::Type value_type(int t) const;
   Expr symbol(runtime::Id id) const;
 };
 

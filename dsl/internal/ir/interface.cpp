@@ -36,6 +36,14 @@ std::vector<int> Interface::arguments() const {
   return order;
 }
 
+std::vector<std::string> Interface::constants() const {
+  std::vector<std::string> names;
+  for (int t = 0; t < std::ssize(tensors); ++t) {
+    if (signature.is_constant(t)) names.push_back(tensors[t].name);
+  }
+  return names;
+}
+
 bool Interface::uses_type(int variable) const {
   return std::ranges::any_of(signature.tensors, [&](const auto& t) { return t.type == variable; });
 }

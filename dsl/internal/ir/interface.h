@@ -41,6 +41,7 @@ struct Interface {
 
   // The required tensors, in the order of the C function: what is read, then what is only written.
   std::vector<int> arguments() const;
+  std::vector<std::string> constants() const;
   // Whether any tensor has this type variable.
   bool uses_type(int variable) const;
   // What a variable may be when T is `t`.

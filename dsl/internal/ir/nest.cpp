@@ -64,28 +64,6 @@ bool Nest::is_inside(const Stage& of, const Place& loop) const {
   return std::ranges::count(loops_around(of), canonical(loop)) > 0;
 }
 
-bool Nest::is_fixed(const Stage& stage, const std::string& axis, const Place& loop) const {
-  const std::vector<Place> loops = loops_around(stage);
-  const auto last = std::ranges::find(loops, canonical(loop));
-  if (last == loops.end()) return false;
-  const auto around = static_cast<int>(loops.size() - stage.levels.size());
-  const int outside = static_cast<int>(last - loops.begin()) + 1 - around;
-  if (outside > 0) {
-    return std::none_of(stage.levels.begin() + outside, stage.levels.end(),
-                        [&](const Level& level) { return level.origins.contains(axis); });
-  }
-  const int a = index_of(stage.axes, axis);
-  bool fixed = a >= 0 && axis != stage.scanned;
-  for (const Stage* consumer : consumers(stage)) {
-    for (const Read& read : consumer->reads()) {
-      if (!fixed || read.name != stage.name) continue;
-      const std::string index = as_loop(read.index[a]);
-      fixed = !index.empty() && is_fixed(*consumer, index, loop);
-    }
-  }
-  return fixed;
-}
-
 std::vector<const Stage*> Nest::consumers(const Stage& producer) const {
   std::vector<const Stage*> found;
   for (const Stage& other : stages) {
@@ -111,6 +89,19 @@ std::vector<const Stage*> Nest::producers_at(const Place& loop) const {
     if (other.at && canonical(*other.at) == canonical(loop)) found.push_back(&other);
   }
   return found;
+}
+
+bool Nest::runs_once(const Expr& extent) const {
+  return ir::can_prove(definition->on_path(extent) <= 1);
+}
+
+int Nest::fastest_axis(const std::string& name) const {
+  const int t = index_of(definition->operands, name);
+  Index extents = t >= 0 ? definition->operands[t].extents : Index{};
+  for (const Axis& axis : t < 0 ? stage(name).axes : std::vector<Axis>{})
+    extents.push_back(axis.extent);
+  while (!extents.empty() && runs_once(extents.back())) extents.pop_back();
+  return static_cast<int>(extents.size()) - 1;
 }
 
 std::set<const Intrinsic*> Nest::intrinsics() const {

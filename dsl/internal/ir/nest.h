@@ -38,8 +38,6 @@ struct Nest {
   // The loops around a stage's body, outermost first, each canonical.
   std::vector<Place> loops_around(const Stage& stage) const;
   bool is_inside(const Stage& stage, const Place& loop) const;
-  // Whether one iteration of a loop needs just one value of an axis of a stage inside it.
-  bool is_fixed(const Stage& stage, const std::string& axis, const Place& loop) const;
 
   std::vector<const Stage*> consumers(const Stage& producer) const;
   // Directly or not.
@@ -48,6 +46,11 @@ struct Nest {
   std::vector<const Stage*> group(const Stage& stage) const;
   // Those that are computed at a loop, in order.
   std::vector<const Stage*> producers_at(const Place& loop) const;
+
+  // Whether an extent is at most 1, perhaps by the condition of the path.
+  bool runs_once(const Expr& extent) const;
+  // The last axis of a tensor or a stage that has more than one element, or -1.
+  int fastest_axis(const std::string& name) const;
 
   std::set<const Intrinsic*> intrinsics() const;
 

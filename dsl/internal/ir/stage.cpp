@@ -165,6 +165,17 @@ Expr Stage::clamped_condition() const {
   });
 }
 
+std::set<std::string> Stage::origins_of(const std::string& loop) const {
+  for (const Transform& t : transforms) {
+    if (t.is_split && (t.outer == loop || t.inner == loop)) return origins_of(t.whole);
+    if (t.is_split || t.whole != loop) continue;
+    std::set<std::string> both = origins_of(t.outer);
+    both.merge(origins_of(t.inner));
+    return both;
+  }
+  return {loop};
+}
+
 void Stage::reset_levels() {
   levels.clear();
   transforms.clear();

@@ -9,7 +9,7 @@
 #include "dsl/internal/ir/expressions.h"
 #include "dsl/internal/ir/intrinsic.h"
 #include "dsl/internal/ir/reduction.h"
-#include "dsl/schedule.h"
+#include "dsl/internal/ir/storage.h"
 
 namespace halyard::internal {
 
@@ -103,10 +103,7 @@ struct Stage {
   std::vector<Transform> transforms;
   std::optional<Place> at;    // computed inside this loop; otherwise before its consumers
   std::optional<Place> with;  // shares the loops down to this one
-  bool slides = false;        // keeps its values from one iteration of `at` to the next
-  bool streams = false;
-  std::optional<Memory> memory;  // on a GPU, if the schedule says
-  bool prepacked = false;
+  StageStorage storage;
   const Intrinsic* intrinsic = nullptr;   // that runs its last three loops,
   std::optional<std::string> tensorized;  // of which this is the first
   std::vector<Prefetch> prefetches;
@@ -155,6 +152,8 @@ struct Stage {
   // reads safe even so.
   Expr clamped_condition() const;
 
+  // The axes and reductions that a loop is, or was, a piece of.
+  std::set<std::string> origins_of(const std::string& loop) const;
   // One level for each axis and then each reduction. An intermediate stage writes at those axes.
   void reset_levels();
 };

@@ -14,7 +14,8 @@ Home home_of(const Stage& stage) {
   if (!stage.at) return Home::scratch;
   const bool among_threads = std::ranges::any_of(
       stage.levels, [](const Level& level) { return level.is_threads() && !level.reduces; });
-  const Memory memory = stage.memory.value_or(among_threads ? Memory::shared : Memory::registers);
+  const Memory memory =
+      stage.storage.space.value_or(among_threads ? Memory::shared : Memory::registers);
   return memory == Memory::shared ? Home::shared : Home::registers;
 }
 

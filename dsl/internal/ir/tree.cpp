@@ -1,5 +1,6 @@
 // Prints a nest.
 #include "base/text.h"
+#include "dsl/internal/ir/extents.h"
 #include "dsl/internal/ir/nest.h"
 #include "dsl/internal/ir/sizes.h"
 
@@ -9,6 +10,8 @@ namespace {
 class Tree {
  public:
   explicit Tree(const Nest& nest) : nest_(nest) {
+    Extents extents(nest);
+    for (const Stage& stage : nest.stages) sizes_[stage.name] = extents.of_loops(stage);
     for (const Stage& stage : nest.stages) {
       if (!stage.at && !stage.with) print(stage, 0, 0);
     }
@@ -53,13 +56,11 @@ class Tree {
 
     const Level& level = stage.levels[depth];
     const Place here{stage.name, level.name};
-    const bool single = stage.at && level.origins.contains(level.name) &&
-                        nest_.is_fixed(stage, level.name, *stage.at);
     line(indent, fmt::format("for {} in {}({}):", here.text(),
                              stage.tensorized == level.name      ? "tensorized"
                              : level.kind == Level::Kind::serial ? "range"
                                                                  : name_of(level.kind),
-                             single ? "1" : size_text(level.extent)));
+                             size_text(simplified(sizes_[stage.name][level.name]))));
     for (const Stage* producer : nest_.producers_at(here)) print(*producer, 0, indent + 1);
     print(stage, depth + 1, indent + 1);
     for (const Stage& other : nest_.stages) {
@@ -68,6 +69,7 @@ class Tree {
   }
 
   const Nest& nest_;
+  std::map<std::string, std::map<std::string, Expr>> sizes_;
 };
 
 }  // namespace

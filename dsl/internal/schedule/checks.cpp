@@ -32,10 +32,10 @@ void check_placement(const Nest& nest, const Stage& stage, const Place& at) {
            consumer->name);
     }
   }
-  if (stage.slides && nest.level(nest.canonical(at)).kind != Level::Kind::serial) {
+  if (stage.storage.slides && nest.level(nest.canonical(at)).kind != Level::Kind::serial) {
     fail("{} slides along {}, which must then be serial", stage.name, at.text());
   }
-  if (stage.slides && nest.group(nest.stage(at.stage)).size() > 1) {
+  if (stage.storage.slides && nest.group(nest.stage(at.stage)).size() > 1) {
     fail("{} cannot slide along {}, whose stage shares its loops", stage.name, at.text());
   }
 }
@@ -68,7 +68,7 @@ void check_sharing(const Nest& nest, const Stage& stage, const Place& with) {
 // It is computed with no other tensor in sight.
 void check_prepacked(const Nest& nest, const Stage& packed) {
   const Definition& definition = *nest.definition;
-  const std::string& constant = definition.operands[definition.interface.signature.constant].name;
+  const std::vector<std::string> constants = definition.interface.constants();
   if (packed.at || nest.group(packed).size() > 1)
     fail("{} is packed ahead of time, so it has no loops in common with others", packed.name);
   for (const runtime::TensorSpec& spec : definition.interface.signature.tensors) {
@@ -80,8 +80,9 @@ void check_prepacked(const Nest& nest, const Stage& packed) {
     if (&stage != &packed && (!stage.at || nest.loops_around(stage)[0].stage != packed.name))
       fail("{} is packed ahead of time, so {} must be computed inside it", packed.name, stage.name);
     for (const Read& read : stage.reads()) {
-      if (definition.readable(read.name) >= 0 && read.name != constant)
-        fail("{} is packed ahead of time, so it can read no input but {}", packed.name, constant);
+      if (definition.readable(read.name) >= 0 && std::ranges::count(constants, read.name) == 0)
+        fail("{} is packed ahead of time, so it can read no input but {}", packed.name,
+             fmt::join(constants, " and "));
     }
     if (std::ranges::any_of(stage.axes,
                             [](const Axis& a) { return symbols_in(a.extent).contains(kRowsName); }))
@@ -89,8 +90,24 @@ void check_prepacked(const Nest& nest, const Stage& packed) {
   }
 }
 
+// A call with packed weights has no data for any constant.
+void check_all_packed(const Nest& nest) {
+  std::set<std::string> packed;
+  bool any = false;
+  for (const Stage& stage : nest.stages) {
+    any |= stage.storage.packed;
+    const Stage& outermost = stage.at ? nest.stage(nest.loops_around(stage)[0].stage) : stage;
+    for (const Read& read : outermost.storage.packed ? stage.reads() : std::vector<Read>{})
+      packed.insert(read.name);
+  }
+  for (const std::string& constant : nest.definition->interface.constants()) {
+    if (any && !packed.contains(constant))
+      fail("{} is constant too, so a stage that is packed must read it", constant);
+  }
+}
+
 void check_steps(const Nest& nest, const Stage& stage) {
-  if (stage.is_scan() && (nest.group(stage).size() > 1 || stage.prepacked))
+  if (stage.is_scan() && (nest.group(stage).size() > 1 || stage.storage.packed))
     fail("{} is a scan, so it can neither share loops nor be packed", stage.name);
   for (const Level& level : stage.levels) {
     const Level::Kind kind = nest.level(nest.canonical({stage.name, level.name})).kind;
@@ -149,11 +166,12 @@ void check_nest(const Nest& nest) {
     check_loops_around(nest, stage);
     check_prefetches(nest, stage);
     if (stage.tensorized) check_tensorized(nest, stage);
-    if (stage.prepacked) check_prepacked(nest, stage);
+    if (stage.storage.packed) check_prepacked(nest, stage);
     if (stage.is_ordered()) check_steps(nest, stage);
     if (stage.at) check_placement(nest, stage, *stage.at);
     if (stage.with && !nest.target.is_gpu()) check_sharing(nest, stage, *stage.with);
   }
+  check_all_packed(nest);
 }
 
 }  // namespace halyard::internal

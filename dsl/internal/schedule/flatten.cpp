@@ -99,7 +99,8 @@ Place flatten(Nest& nest, const Place& outer, const Place& inner, int pitch, int
       inner.stage != outer.stage || count < 2 || sum.reductions[count - 2].name != outer.loop ||
       sum.reductions[count - 1].name != inner.loop)
     fail("expected the last two loops of a sum of product()s, with no where()");
-  if (constant_bound(sum.reductions.back().extent).value_or(INT64_MAX) > pitch)
+  if (constant_bound(nest.definition->bounded_on_path(sum.reductions.back().extent))
+          .value_or(INT64_MAX) > pitch)
     fail("{} may run more than {} times: give the operator a path that bounds it", inner.text(),
          pitch);
 

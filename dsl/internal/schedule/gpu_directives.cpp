@@ -105,18 +105,12 @@ Places gpu_pack(Nest& nest, const Place& loop, int threads) {
   return parts;
 }
 
-void store_in(Nest& nest, const std::string& name, const std::string& memory) {
-  intermediate(nest, name).memory =
-      static_cast<Memory>(parse_choice("memory", memory, {"registers", "shared"}));
-}
-
 const Declare kGpuBlocksDirective("gpu_blocks", "loop", gpu_blocks, For::gpu);
 const Declare kGpuThreadsDirective("gpu_threads", "loop, count", gpu_threads, For::gpu);
 const Declare kGpuLanesDirective("gpu_lanes", "loop, count", gpu_lanes, For::gpu);
 const Declare kGpuTileDirective("gpu_tile", "loop, threads", gpu_tile, For::gpu);
 const Declare kGpuSpreadDirective("gpu_spread", "loop, threads, each", gpu_spread, For::gpu);
 const Declare kGpuPackDirective("gpu_pack", "loop, threads", gpu_pack, For::gpu);
-const Declare kStoreInDirective("store_in", "stage, memory", store_in, For::gpu);
 const Declare kGpuTile2DDirective("gpu_tile", "a, b, a_size, b_size", gpu_tile_2d, For::gpu);
 
 }  // namespace halyard::internal

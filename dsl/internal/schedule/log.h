@@ -23,6 +23,8 @@ class Log {
     nest_.definition = std::make_shared<const Definition>(std::move(definition));
   }
 
+  static Log& of(const Schedule& s) { return *s.log_; }
+
   // Returns the names of what it made. A name is looked for under `scope` first.
   std::vector<std::string> apply(Directive directive, const std::string& scope);
   std::string resolve(const std::string& name, const std::string& scope) const;

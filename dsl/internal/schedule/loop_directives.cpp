@@ -70,6 +70,48 @@ void move_innermost(Nest& nest, const Place& loop) {
   std::rotate(it, it + 1, levels.end());
 }
 
+// A vector of a fused loop could span two rows, so each lane would be a load of its own. This takes
+// the vectors from the fusion's inner loop instead, and fuses what is left. `parts` are the two
+// loops that vectorize() has just made, of the fused loop or of the inner part of one split of it.
+void keep_vectors_in_rows(Nest& nest, const Places& parts, int lanes) {
+  Stage& stage = nest.stage(parts[0].stage);
+  std::vector<Transform>& all = stage.transforms;
+  const Transform last = all.back();
+  const auto chunks = std::ranges::find_if(
+      all, [&](const Transform& t) { return t.is_split && t.inner == last.whole; });
+  const bool in_chunks = chunks != all.end();
+  if (in_chunks && (as_constant(chunks->factor).value_or(1) % lanes != 0 ||
+                    index_of(stage.levels, chunks->outer) < 0))
+    return;
+  const std::string fused = in_chunks ? chunks->whole : last.whole;
+  const auto fusion = std::ranges::find_if(
+      all, [&](const Transform& t) { return !t.is_split && t.whole == fused; });
+  // Halide handles a constant row by itself, and one that is shorter than a vector is meant to be
+  // joined.
+  if (fusion == all.end() || as_constant(fusion->factor)) return;
+
+  Transform row = last;
+  row.whole = fusion->inner;
+  row.extent = fusion->factor;
+  row.outer = free_loop_name(stage, row.whole + "_vectors");
+  nest.level(parts[1]).origins = stage.origins_of(row.whole);
+  fusion->inner = row.outer;
+  fusion->factor = ir::simplify(divide_up(row.extent, lanes));
+  const Expr vectors = ir::simplify(fusion->extent * fusion->factor);
+  if (in_chunks) {
+    *chunks = {true,    fused,       chunks->outer, last.outer, nest.level(parts[0]).extent,
+               vectors, last.reduces};
+    nest.level({stage.name, chunks->outer}).extent =
+        ir::simplify(divide_up(vectors, chunks->factor));
+  } else {
+    fusion->whole = last.outer;
+    nest.level(parts[0]).extent = vectors;
+  }
+  const auto position = fusion - all.begin();
+  all.pop_back();
+  all.insert(all.begin() + position, row);
+}
+
 }  // namespace
 
 void check_factor(const char* what, int value, int most) {
@@ -219,6 +261,7 @@ Place vectorize(Nest& nest, const Place& loop, std::optional<int> lanes) {
   const int least = nest.target.is_gpu() ? 1 : 2;
   if (width < least || (width & (width - 1)) != 0)
     fail("the number of lanes is {}, expected a power of two from {}", width, least);
+  if (lanes && !nest.target.is_gpu()) keep_vectors_in_rows(nest, parts, width);
   move_innermost(nest, parts[1]);
   // A GPU's vectors are only for loads and stores.
   if (nest.level(parts[1]).reduces && !nest.target.is_gpu()) {

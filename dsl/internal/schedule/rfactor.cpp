@@ -54,7 +54,7 @@ Stage& factor_out(Nest& nest, const Place& loop, const char* suffix) {
 
   Stage partial = stage;
   partial.name += suffix;
-  partial.prepacked = false;
+  partial.storage = {.space = stage.storage.space};
   const auto kept = partial.reductions.begin() + index_of(partial.reductions, loop.loop);
   // An innermost loop is also innermost in memory, and any other is outermost.
   const bool innermost = stage.levels.back().name == loop.loop;

@@ -16,7 +16,8 @@ Places split_stages(Nest& nest, const Place& loop, int size) {
     fail("{} may be in place, where padding would read what others store", store.name);
 
   const int position = index_of(store.axes, loop.loop);
-  const Expr extent = store.axes[position].extent;
+  // A bound on the tiles is also one on the scratch memory, whatever shape that is asked for.
+  const Expr extent = nest.definition->bounded_on_path(store.axes[position].extent);
   const Axis tile{.name = "tile", .extent = divide_up(extent, size), .tiling = Axis::Tiling::tile};
   const Axis inner{.name = loop.loop, .extent = size, .tiling = Axis::Tiling::in_tile};
   const Expr start = loop_variable(tile.name) * size, index = loop_variable(loop.loop);

@@ -91,9 +91,7 @@ std::string buffer_reads(Nest& nest, const std::string& name, const std::optiona
 
   Stage buffer;
   buffer.name = name + "_buffer";
-  buffer.type = t < 0                                        ? nest.stage(name).type
-                : definition.operands[t].dtype == DType::i64 ? Halide::Int(64)
-                                                             : definition.real;
+  buffer.type = t < 0 ? nest.stage(name).type : definition.value_type(t);
   for (size_t i = 0; i < sample.index.size(); ++i) {
     Axis axis = t >= 0 ? Axis{as_loop(sample.index[i]), definition.operands[t].extents[i]}
                        : nest.stage(name).axes[i];
@@ -148,7 +146,7 @@ bool is_unscheduled(const Nest& nest, const Stage& stage) {
     return level.kind == Level::Kind::serial && nest.producers_at({stage.name, level.name}).empty();
   };
   return stage.kind != Stage::Kind::halide && !stage.at && nest.group(stage).size() == 1 &&
-         stage.transforms.empty() && stage.prefetches.empty() && !stage.prepacked &&
+         stage.transforms.empty() && stage.prefetches.empty() && !stage.storage.packed &&
          std::ranges::all_of(stage.levels, is_plain) &&
          std::ranges::none_of(stage.axes, &Axis::whole);
 }
@@ -190,7 +188,7 @@ void compute_at(Nest& nest, const std::string& name, const Place& loop) {
     if (host->at->stage == name) fail("{} is inside {}", loop.text(), name);
   }
   stage.at = loop;
-  stage.slides = false;
+  stage.storage.slides = false;
 }
 
 void compute_with(Nest& nest, const std::string& name, const Place& loop) {
@@ -235,7 +233,7 @@ void compute_with(Nest& nest, const std::string& name, const Place& loop) {
 void compute_inline(Nest& nest, const std::string& name) {
   const Stage stage = intermediate(nest, name);
   if (stage.reduces()) fail("{} is a reduction, which needs loops: use compute_at", name);
-  if (stage.prepacked) fail("{} is packed ahead of time, so it must be stored", name);
+  if (stage.storage.packed) fail("{} is packed ahead of time, so it must be stored", name);
   for (const Stage& other : nest.stages) {
     if (other.at && other.at->stage == name)
       fail("{} is computed at {}", other.name, other.at->text());
@@ -279,7 +277,7 @@ std::string reuse_at(Nest& nest, const std::string& name, const Place& loop) {
   compute_at(nest, window, loop);
   if (nest.stage(window).reduces())
     fail("{} is a reduction; only a pointwise stage can slide", window);
-  nest.stage(window).slides = true;
+  nest.stage(window).storage.slides = true;
   return window;
 }
 
@@ -320,7 +318,7 @@ void prefetch(Nest& nest, const std::string& name, const Place& loop, std::optio
 void stream(Nest& nest, const std::string& name) {
   Stage& stage = nest.stage(name);
   if (stage.kind != Stage::Kind::store) fail("{} does not store an output", name);
-  stage.streams = true;
+  stage.storage.streams = true;
 }
 
 void specialize(Nest& nest, const std::string& symbol, int value) {

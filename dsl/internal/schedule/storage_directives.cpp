@@ -15,7 +15,7 @@ void check_blockable(const Nest& nest, const Stage& stage) {
     fail("{} is plain Halide, and has its own schedule", stage.name);
   if (nest.group(stage).size() > 1) fail("{} shares its loops, by compute_with", stage.name);
   if (stage.is_scan()) fail("{} is a scan: use block_reduction", stage.name);
-  if (stage.slides) fail("{} slides, by reuse_at", stage.name);
+  if (stage.storage.slides) fail("{} slides, by reuse_at", stage.name);
 
   if (!stage.levels.empty() && stage.levels.back().reduces &&
       stage.levels.back().kind == Level::Kind::vectorized)
@@ -201,16 +201,31 @@ void keep_narrow(Nest& nest, const std::string& name) {
 }
 
 void prepack(Nest& nest, const std::string& name) {
-  for (const Stage& stage : nest.stages) {
-    if (stage.prepacked) fail("{} is packed already, and only one stage can be", stage.name);
-  }
-  if (nest.definition->interface.signature.constant == runtime::kNone)
-    fail("no input is declared constant");
-  intermediate(nest, name).prepacked = true;
+  if (nest.definition->interface.signature.packable == 0) fail("no input is declared constant");
+  intermediate(nest, name).storage.packed = true;
 }
 
+void store_in(Nest& nest, const std::string& name, const std::string& memory) {
+  intermediate(nest, name).storage.space =
+      static_cast<Memory>(parse_choice("memory", memory, {"registers", "shared"}));
+}
+
+void swizzle(Nest& nest, const std::string& name, int bytes) {
+  if (bytes != 4 && bytes != 8 && bytes != 16)
+    fail("the size is {} bytes, expected 4, 8 or 16", bytes);
+  intermediate(nest, name).storage.swizzle = bytes;
+}
+
+void multi_buffer(Nest& nest, const std::string& name, int count) {
+  check_factor("number of buffers", count, 8);
+  intermediate(nest, name).storage.buffers = count;
+}
+
+const Declare kStoreInDirective("store_in", "stage, memory", store_in, For::gpu);
+const Declare kSwizzleDirective("swizzle", "stage, bytes", swizzle, For::gpu);
+const Declare kMultiBufferDirective("multi_buffer", "stage, count", multi_buffer, For::gpu);
 const Declare kBlockDirective("block", "stage", block);
-const Declare kKeepNarrowDirective("keep_narrow", "stage", keep_narrow, For::cpu);
+const Declare kKeepNarrowDirective("keep_narrow", "stage", keep_narrow);
 const Declare kPrepackDirective("prepack", "stage", prepack, For::cpu);
 
 }  // namespace halyard::internal

@@ -12,20 +12,12 @@ constexpr bool kOptional = false;
 
 bool read_bool(const Field& field) { return parse_bool("it", field.text()); }
 
-DType read_dtype(std::string_view text) {
-  std::string word = lower_case(trimmed(text));
-  if (word.starts_with("torch.")) word.erase(0, 6);
-  if (word == "int32" || word == "i32") return DType::i32;
-  if (word == "int64" || word == "i64") return DType::i64;
-  return parse_dtype(text);
-}
-
 // "float32", "{float16, bfloat16}", "float16 | bfloat16", or a list. Without quotes, YAML
 // takes the second for a mapping.
 std::vector<DType> read_dtypes(const Field& field) {
   std::vector<DType> all;
   const auto add = [&](std::string_view word) {
-    const DType dtype = read_dtype(word);
+    const DType dtype = parse_dtype(word);
     if (std::ranges::count(all, dtype) == 0) all.push_back(dtype);
   };
   if (field.is_list()) {
@@ -117,7 +109,7 @@ std::optional<Workload> read_workload(const Field& field) {
     if (key.ends_with("_shape")) {
       w.shapes[tensor] = read_shape(f);
     } else if (key.ends_with("_dtype")) {
-      w.tensor_dtypes[tensor] = read_dtype(f.text());
+      w.tensor_dtypes[tensor] = parse_dtype(f.text());
     } else {
       w.params[f.name] = read_setting(f);
     }

@@ -55,8 +55,7 @@ class Binding {
     if (failures_ > 0) return {};
     row.problem = make_problem(op_, given, workload_.params);
     row.problem.packed = workload_.packed;
-    if (workload_.packed && op_.signature.constant == runtime::kNone)
-      fail("it has nothing to pack");
+    if (workload_.packed && op_.signature.packable == 0) fail("it has nothing to pack");
     for (int t = 0; t < std::ssize(op_.tensors); ++t) {
       std::optional<Problem::Tensor>& tensor = row.problem.tensors[t];
       if (role(t) != Role::output) continue;

@@ -35,7 +35,10 @@ void fill(const runtime::Call& call, int tensor, std::span<char> memory) {
   std::mt19937_64 random(tensor);
   for (size_t i = 0; i < std::min(count, kPeriod); ++i) {
     const uint64_t bits = random();
-    const double magnitude = std::max(static_cast<double>(bits >> 11) * 0x1p-53, 0x1p-14);
+    // Integers are small, so that any two bytes of them are a finite f16 too.
+    const double magnitude = is_integer(dtype)
+                                 ? static_cast<double>((bits >> 1) % 32)
+                                 : std::max(static_cast<double>(bits >> 11) * 0x1p-53, 0x1p-14);
     store(i, bits % 2 == 0 ? magnitude : -magnitude);
   }
   for (size_t i = kPeriod; i < count; i += kPeriod)

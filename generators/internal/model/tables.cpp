@@ -19,15 +19,16 @@ runtime::Key key_of(const runtime::Signature& signature, const Lowered::Step& st
 
 bool has_constant_weight(const Lowered& lowered, const Lowered::Step& step,
                          const runtime::Signature& signature) {
-  const auto operand =
-      std::ranges::find(step.operands, signature.constant, &runtime::Operand::tensor);
-  return operand != step.operands.end() &&
-         lowered.buffers[operand->buffer].home == runtime::Buffer::Home::weights;
+  return signature.packable != 0 &&
+         std::ranges::all_of(step.operands, [&](const runtime::Operand& operand) {
+           return !signature.is_constant(operand.tensor) ||
+                  lowered.buffers[operand.buffer].home == runtime::Buffer::Home::weights;
+         });
 }
 
 bool schedule_packs(const ModelTables::Operator& op, runtime::Key key) {
   const auto log = op.entry.scheduled(variant_of(op.library.interface, key), host_target());
-  return std::ranges::any_of(log->nest().stages, &Stage::prepacked);
+  return std::ranges::any_of(log->nest().stages, [](const Stage& s) { return s.storage.packed; });
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ from halyard._operator import Operator
 from halyard._signature import Argument
 
 Inputs = list[tuple[Argument, torch.Tensor]]
+INTEGERS = {"i32": torch.int32, "i64": torch.int64, "i8": torch.int8, "u8": torch.uint8, "bool": torch.bool}
 
 
 def axes_of(tensor: Argument) -> list[str]:
@@ -44,7 +45,7 @@ def by_names(output: Argument, inputs: Inputs) -> torch.Tensor | None:
             return tensor.new_empty(tensor.shape)
     variable, sizes = entry.get("type_variable"), sizes_by_name(inputs)
     dtypes = [t.dtype for a, t in inputs if variable and a.entry.get("type_variable") == variable]
-    dtypes += [torch.int64] if entry["types"] == ["i64"] else []
+    dtypes += [INTEGERS[t] for t in entry["types"] if t in INTEGERS and len(entry["types"]) == 1]
     if not dtypes or not all(sizes.get(n) or (n == "..." and n in sizes) for n in axes_of(output)):
         return None
     shape = [size for name in axes_of(output) for size in sizes[name]]

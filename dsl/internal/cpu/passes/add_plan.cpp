@@ -20,17 +20,21 @@ constexpr int64_t kTooManyBytes = int64_t{1} << 48;
 
 struct PlanInputs {
   Expr refusal, work, stored_bytes;
-  // The Func that can be computed ahead of time, if any; whether it has been; and Plan::packed_tag.
-  std::string packed_func = {};
+  // The Funcs that can be computed ahead of time; whether they have been; and Plan::packed_tag.
+  std::set<std::string> packed_funcs = {};
   Expr is_packed = {}, packed_tag = {};
 };
 
-// A hash of what a stage computes and how it lies in memory, and of the sizes that those depend on.
-Expr tag_of(const Nest& nest, const Stage& packed) {
+// A hash of what the packed stages compute and how they lie in memory, and of the sizes that those
+// depend on.
+Expr tag_of(const Nest& nest) {
   std::string text = fmt::format("{} {}", build_fingerprint(), nest.definition->interface.name);
   std::map<std::string, Expr> symbols;
   for (const Stage& stage : nest.stages) {
-    if (&stage != &packed && !nest.depends_on(packed, stage)) continue;
+    const auto packs_it = [&](const Stage& other) {
+      return other.storage.packed && (&other == &stage || nest.depends_on(other, stage));
+    };
+    if (std::ranges::none_of(nest.stages, packs_it)) continue;
     Index parts = stage.expressions();
     for (const auto* axes : {&stage.axes, &stage.reductions}) {
       for (const Axis& axis : *axes) parts.insert(parts.end(), {axis.min, axis.extent});
@@ -42,7 +46,8 @@ Expr tag_of(const Nest& nest, const Stage& packed) {
       });
     }
   }
-  text += name_of(nest.definition->operands[nest.definition->interface.signature.constant].dtype);
+  for (const std::string& constant : nest.definition->interface.constants())
+    text += name_of(nest.definition->operands[nest.definition->readable(constant)].dtype);
   Expr tag = Expr(static_cast<uint64_t>(std::stoull(digest(text).substr(0, 16), nullptr, 16)));
   for (const auto& [name, symbol] : symbols) {
     const Expr bits = Halide::reinterpret(Halide::UInt(symbol.type().bits()), symbol);
@@ -65,12 +70,20 @@ PlanInputs plan_inputs(const Nest& nest, const Buffers& buffers) {
   PlanInputs inputs{buffers.bind_symbols(refusal(nest.preconditions())), count(work),
                     count(stored)};
   for (const Stage& stage : nest.stages) {
-    if (!stage.prepacked) continue;
-    inputs.packed_func = func_name(stage);
+    if (!stage.storage.packed) continue;
+    inputs.packed_funcs.insert(func_name(stage));
     inputs.is_packed = buffers.bind_symbols(make_symbol(kPackedName) != 0);
-    inputs.packed_tag = buffers.bind_symbols(tag_of(nest, stage));
+    inputs.packed_tag = buffers.bind_symbols(tag_of(nest));
   }
   return inputs;
+}
+
+Expr packed_offset(const std::string& func) {
+  return ir::Variable::make(Halide::Int(64), "halyard.packed." + func);
+}
+
+Expr aligned(const Expr& bytes) {
+  return divide_up(bytes, runtime::kScratchAlignment) * runtime::kScratchAlignment;
 }
 
 Expr verdict() { return ir::Variable::make(Halide::Int(32), "halyard.verdict"); }
@@ -107,7 +120,8 @@ class Cancelled {
   int budget_ = 512;
 };
 
-// To pack, a kernel computes one of its outermost stages; and once that is packed, all the others.
+// To pack, a kernel computes some of its outermost stages; and once those are packed, all the
+// others.
 class SelectStages : public ir::IRMutator {
  public:
   explicit SelectStages(const PlanInputs& inputs) : inputs_(inputs) {}
@@ -119,7 +133,7 @@ class SelectStages : public ir::IRMutator {
     if (!op->is_producer) return IRMutator::visit(op);
     const Expr packing = verdict() == static_cast<int>(runtime::Verdict::pack);
     return ir::IfThenElse::make(
-        op->name == inputs_.packed_func ? packing || !inputs_.is_packed : !packing, op);
+        inputs_.packed_funcs.contains(op->name) ? packing || !inputs_.is_packed : !packing, op);
   }
 
   const PlanInputs& inputs_;
@@ -131,7 +145,8 @@ class PlaceAllocations : public ir::IRMutator {
   // Each allocation lies after those around it. Its end is a let at the top of the kernel.
   std::vector<std::pair<std::string, Expr>> ends;
   Expr shared_bytes = cast<int64_t>(0), task_bytes = cast<int64_t>(0);
-  Expr packed_bytes = cast<int64_t>(-1), too_large = ir::const_false();
+  std::map<std::string, Expr> packed_bytes;  // by Func
+  Expr too_large = ir::const_false();
 
  private:
   // A let or a loop.
@@ -178,25 +193,24 @@ class PlaceAllocations : public ir::IRMutator {
       outer_stride = size / op->type.bytes();
       size *= cast<double>(clamp(bound.value_or(constant), 1, constant));
     }
-    const bool packed = op->name == inputs_.packed_func;
+    const bool packed = inputs_.packed_funcs.contains(op->name);
     if (most_bytes <= kMaxStackBytes && !packed) {
       return ir::Allocate::make(op->name, op->type, Halide::MemoryType::Stack, constants,
                                 op->condition, mutate(op->body), {}, {}, op->padding);
     }
     Expr bytes = cast<int64_t>(min(size, Expr(static_cast<double>(kTooManyBytes)))) +
                  (op->padding * op->type.bytes());
-    if (packed) bytes = select(inputs_.is_packed, 0, packed_bytes = bytes);
+    if (packed) bytes = select(inputs_.is_packed, 0, packed_bytes[op->name] = bytes);
     // Halide's strides have 32 bits.
     if (outer_stride.defined()) too_large = too_large || outer_stride > Expr(double{INT32_MAX});
-    const int align = runtime::kScratchAlignment;
-    ends.emplace_back(fmt::format("halyard.end.{}", ends.size()),
-                      offset_ + ((bytes + (align - 1)) / align * align));
+    ends.emplace_back(fmt::format("halyard.end.{}", ends.size()), offset_ + aligned(bytes));
     const Expr end = ir::Variable::make(Halide::Int(64), ends.back().first);
     Expr& most = in_task_ ? task_bytes : shared_bytes;
     most = max(most, end);
 
-    const Expr pointer =
-        call_runtime(Halide::Handle(), packed ? "halyard_packed" : "halyard_scratch", {offset_});
+    const Expr pointer = packed ? call_runtime(Halide::Handle(), "halyard_packed",
+                                               {offset_, packed_offset(op->name)})
+                                : call_runtime(Halide::Handle(), "halyard_scratch", {offset_});
     const ir::ScopedValue offset(offset_, end);
     const ir::ScopedBinding<> placed(placed_, op->name);
     return ir::LetStmt::make(op->name, pointer, mutate(op->body));
@@ -250,11 +264,17 @@ Expr unknown_zero() { return verdict() >> 8; }
 
 Stmt add_plan(const Stmt& s, const PassInput& kernel) {
   const PlanInputs inputs = plan_inputs(kernel.nest, kernel.buffers);
-  const bool packs = !inputs.packed_func.empty();
+  const bool packs = !inputs.packed_funcs.empty();
   PlaceAllocations allocations(inputs);
   Stmt result =
       ir::IfThenElse::make(verdict() != static_cast<int>(runtime::Verdict::stop),
                            allocations.mutate(packs ? SelectStages(inputs).mutate(s) : s));
+  Expr packed_bytes = cast<int64_t>(packs ? 0 : -1);
+  for (const auto& [func, bytes] : allocations.packed_bytes) {
+    allocations.ends.emplace_back(as_loop(packed_offset(func)),
+                                  ir::simplify(aligned(packed_bytes)));
+    packed_bytes = packed_offset(func) + bytes;
+  }
   const Expr refusal = select(
       allocations.too_large,
       Expr(std::string("at these sizes, a slice of its scratch memory would pass 2^31 elements")),
@@ -262,7 +282,7 @@ Stmt add_plan(const Stmt& s, const PassInput& kernel) {
   const Expr plan = call_runtime(
       Halide::Int(32), "halyard_plan",
       {refusal, allocations.shared_bytes, allocations.task_bytes, inputs.work, inputs.stored_bytes,
-       allocations.packed_bytes, packs ? inputs.packed_tag : cast<uint64_t>(0)});
+       packed_bytes, packs ? inputs.packed_tag : cast<uint64_t>(0)});
   result = ir::LetStmt::make(as_loop(verdict()), plan, result);
   for (const auto& [name, end] : std::views::reverse(allocations.ends))
     result = ir::LetStmt::make(name, end, result);

@@ -30,7 +30,7 @@ class GuardSlidingLoops : public ir::IRMutator {
 ir::Stmt guard_sliding_loops(const ir::Stmt& s, const PassInput& kernel) {
   std::map<std::string, Expr> conditions;
   for (const Stage& stage : kernel.nest.stages) {
-    if (!stage.slides || !stage.at) continue;
+    if (!stage.storage.slides || !stage.at) continue;
     const Stage& host = kernel.nest.stage(stage.at->stage);
     conditions[func_name(host)] = kernel.buffers.bind_symbols(host.iterations() > 0);
   }

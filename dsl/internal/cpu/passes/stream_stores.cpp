@@ -132,7 +132,7 @@ ir::Stmt stream_stores(const ir::Stmt& s, const PassInput& kernel) {
   std::set<std::string> buffers;
   for (const auto& [store, buffer] : kernel.outputs) {
     const bool in_place = kernel.nest.definition->spec(store.tensor).role == runtime::Role::inout;
-    if (store.streams && !in_place && target.arch == Arch::x86_64) buffers.insert(buffer);
+    if (store.storage.streams && !in_place && target.arch == Arch::x86_64) buffers.insert(buffer);
   }
   return StreamStores(buffers, Target{target.arch, target.isa}.vector_bytes()).mutate(s);
 }

@@ -1,0 +1,133 @@
+#include "base/text.h"
+#include "dsl/internal/ir/extents.h"
+#include "schedules/internal/automatic.h"
+#include "schedules/recipes.h"
+
+namespace halyard::internal {
+namespace {
+
+// An addition takes up to four cycles, so a sum needs four vectors in flight. A reducer has enough
+// to do with one.
+Size width_of(const Schedule& s, const Stage& stage) {
+  return stage.components() > 1 ? s.lanes() : 4 * s.lanes();
+}
+
+// Two vectors of f32 fill one of a 16-bit type. But a heavy stage gains nothing by that, and a
+// short row would be left to the scalar tail.
+Size narrow_width(const Schedule& s, const Stage& stage) {
+  const auto is_heavy = [](const Expr& e) { return e.type().is_float() && e.type().bits() > 32; };
+  return has_node(stage.value(), is_heavy) ? s.lanes() : 2 * s.lanes();
+}
+
+// A stride that is a parameter is usually 1, and then the vectors need no gather.
+void specialize_step(Schedule& s, const Stage& stage, const std::string& loop) {
+  for (const Read& read : stage.reduces() ? stage.reads() : std::vector<Read>{}) {
+    for (const Expr& index : read.index) {
+      const Expr step =
+          ir::simplify(substitute_loops({{loop, loop_variable(loop) + 1}}, without_hints(index)) -
+                       without_hints(index));
+      if (const auto symbols = symbols_in(step); symbols.size() == 1 && loops_in(step).empty())
+        return s.specialize(*symbols.begin(), 1);
+    }
+  }
+}
+
+// Along its reduction if that runs through memory, and otherwise along its last axis that has
+// several values.
+void vectorize_producer(Schedule& s, const std::string& name, const std::optional<Size>& width) {
+  const Stage stage = stage_of(s, name);
+  const StageLoops own = s.get_loops()[name];
+  if (const std::string along = contiguous_reduction(nest_of(s), stage); !along.empty()) {
+    if (stage.is_ordered()) return;
+    move_inside(s, {own[along]});
+    s.vectorize(own[along], width_of(s, stage));
+    return;
+  }
+  const auto extents = Extents(nest_of(s)).of_loops(stage);
+  const auto last = std::ranges::find_if(
+      stage.axes.rbegin(), stage.axes.rend(),
+      [&](const Axis& axis) { return !nest_of(s).runs_once(extents.at(axis.name)); });
+  if (last == stage.axes.rend() || last->name == stage.scanned || !stage.at) return;
+  if (!width) move_inside(s, {own[last->name]});
+  if (!width && !stage.reduces() && last != stage.axes.rbegin())
+    s.store(own, {.order = {last->name}});
+  s.vectorize(own[last->name],
+              width.value_or(stage.reduces() ? s.lanes() : narrow_width(s, stage)));
+  specialize_step(s, stage, last->name);
+}
+
+// Each row comes from memory while the one before it is being stored.
+void prefetch_rows(Schedule& s, const Top& top, const Name& row) {
+  const Nest& nest = nest_of(s);
+  for (const Placement& placed : top.inside) {
+    for (const Read& read : nest.stage(placed.stage).reduces() ? nest.stage(placed.stage).reads()
+                                                               : std::vector<Read>{}) {
+      const int t = nest.definition->readable(read.name);
+      const auto is_loop = [](const Expr& e) { return !as_loop(e).empty(); };
+      if (t >= 0 && nest.definition->spec(t).type != runtime::kNone &&
+          read.index.size() == top.axes.size() && std::ranges::all_of(read.index, is_loop) &&
+          nest.stage(top.name).consumes(read.name))
+        return s.prefetch(read.name, row);
+    }
+  }
+}
+
+}  // namespace
+
+void schedule_top_cpu(Schedule& s, const Top& top) {
+  const Stage stage = stage_of(s, top.name);
+  const StageLoops own = s.get_loops()[top.name];
+  std::vector<Name> loops = order_loops(s, top);
+
+  // The loops around the vectors are tasks, as far as the first that a producer is computed at.
+  const size_t all = loops.size();
+  const bool along_axis = !top.reduces_rows && all > 0;
+  size_t tasks = along_axis ? all - 1 : all;
+  bool sums_vectors = along_axis && stage.reduces();
+  for (const Placement& placed : top.inside) {
+    tasks = std::min(tasks, placed.depth);
+    sums_vectors |= along_axis && placed.depth == all && stage_of(s, placed.stage).reduces();
+  }
+  const Size width = (sums_vectors ? 4 : top.unrolled.empty() ? 2 : 1) * s.lanes();
+  if (along_axis) {
+    if (all > 1 && stage.tensor >= 0) prefetch_rows(s, top, loops[all - 2]);
+    loops.back() = s.vectorize(loops.back(), width);
+    std::vector<Name> unrolled;
+    for (const std::string& axis : top.unrolled) unrolled.push_back(own[axis]);
+    unroll_inside(s, unrolled);
+    // A transposition finishes with each line of its source before it goes on to the next.
+    if (all > 1 && top.inside.empty() && !stage.reduces() &&
+        reads_across(nest_of(s), stage, top.axes[all - 1], top.axes[all - 2])) {
+      s.reorder(loops[all - 1], loops[all - 2]);
+      std::swap(loops[all - 1], loops[all - 2]);
+    }
+    if (stage.tensor >= 0) s.stream(own);
+    const bool has_rows =
+        std::ranges::any_of(top.inside, [&](const Placement& p) { return p.depth < all; });
+    if (sums_vectors && !has_rows && all <= 2) tasks = all;
+    // Finding its place from a task's number takes a division for each loop.
+    if (tasks > 2 && tasks == all - 1 && sums_vectors) --tasks;
+  }
+  for (const std::string& name : top.siblings) {
+    const StageLoops sibling = s.get_loops()[name];
+    s.compute_with(sibling, loops[0]);
+    s.vectorize(sibling[top.axes.back()], width);
+    s.stream(sibling);
+  }
+  if (!top.siblings.empty()) {
+    s.parallel(loops[0]);
+  } else if (tasks > 0) {
+    std::fill_n(loops.begin(), tasks, parallel_through(s, own, loops[tasks - 1]));
+  } else if (along_axis) {
+    const auto [chunks, vectors] = s.split(loops.back(), 128);
+    s.parallel(chunks);
+    loops.back() = vectors;
+  }
+
+  for (const auto& [name, depth] : top.inside) s.compute_at(name, loops[depth - 1]);
+  for (const auto& [name, depth] : top.inside)
+    vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt);
+  if (!along_axis && stage.reduces()) vectorize_producer(s, top.name, {});
+}
+
+}  // namespace halyard::internal

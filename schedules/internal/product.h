@@ -1,0 +1,41 @@
+// A product and the output that is computed from it, as both forms of schedule_matmul() need them.
+#pragma once
+
+#include "schedules/internal/analysis.h"
+
+namespace halyard::internal {
+
+class Product {
+ public:
+  // An operand as a stage that only the sum reads, with that stage's names for the loops.
+  struct Operand {
+    StageLoops stage;
+    std::string side;
+    std::vector<std::string> depth;
+  };
+
+  // If the output is not simply indexed as the sum is, a copy of the sum takes its place.
+  Product(Schedule& s, const Name& output, const Name& sum);
+
+  Operand stage_left() { return staged(shape.left, shape.rows); }
+  Operand stage_right() { return staged(shape.right, shape.cols); }
+  // The type that an operand is an exact copy of, or f32.
+  DType type_of(const Read& operand) const;
+  bool is_input(const Read& operand) const {
+    return nest_of(s_).definition->readable(operand.name) >= 0;
+  }
+
+  StageLoops sum, output;
+  ProductShape shape;
+  std::string output_rows, output_cols;
+  std::vector<std::string> repeating;  // short loops of the output, which all read the same sums
+  bool stores_along_cols = true;
+
+ private:
+  Operand staged(const Read& read, const std::string& side);
+  bool find_output_loops();
+
+  Schedule& s_;
+};
+
+}  // namespace halyard::internal
