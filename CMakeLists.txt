@@ -108,6 +108,8 @@ target_link_libraries(halyard_generator PUBLIC halyard_dsl
 add_library(halyard_main STATIC generators/main.cpp)
 target_link_libraries(halyard_main PUBLIC halyard_generator)
 
+# This file keeps an entry of its own in compile_commands.json, where tools find the DSL's flags.
+set_source_files_properties(schedules/recipes.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 halyard_unity(halyard_base halyard_dsl halyard_generator halyard_tuner)
 foreach(name IN ITEMS dsl generator main)
   add_library(Halyard::${name} ALIAS halyard_${name})

@@ -82,8 +82,8 @@ class Gpu;
 // Checks pointers and overlaps; and, without a GPU, the values of index tensors.
 halyard_status check_memory(Call& call, Gpu* gpu = nullptr);
 
-// The same for one input alone.
-halyard_status check_memory_of(Call& call, int tensor);
+// The same for the inputs that can be packed, where the others need no data.
+halyard_status check_memory_of_constants(Call& call);
 
 halyard_status check_workspace_size(const Call& call, const halyard_context& context,
                                     size_t needed);

@@ -259,9 +259,7 @@ halyard_status pack(const Operator& op, const halyard_context* given,
   HALYARD_TRY(read_context(call.subject(), given, context));
   Kernel kernel = nullptr;
   HALYARD_TRY(find_packer(op, call, tensors, params, kernel));
-  for (int t = 0; t < call.signature.tensors.count; ++t) {
-    if (call.signature.is_constant(t)) HALYARD_TRY(check_memory_of(call, t));
-  }
+  HALYARD_TRY(check_memory_of_constants(call));
   return pack(call, kernel, context, memory, bytes);
 }
 

@@ -140,10 +140,10 @@ halyard_status check_workspace_apart(const Call& call, uintptr_t address, size_t
   return HALYARD_OK;
 }
 
-halyard_status check_memory_of(Call& call, int tensor) {
+halyard_status check_memory_of_constants(Call& call) {
   Span span{};
   for (int t = 0; t < call.signature.tensors.count; ++t)
-    HALYARD_TRY(locate(call, t, t == tensor, nullptr, span));
+    HALYARD_TRY(locate(call, t, call.signature.is_constant(t), nullptr, span));
   return HALYARD_OK;
 }
 

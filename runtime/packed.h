@@ -1,5 +1,5 @@
-// A constant that is laid out ahead of time, in the caller's memory. The kernel that reads it also
-// writes it, and says in its plan how large it is and what identifies its layout.
+// Constants that are laid out ahead of time, in the caller's memory. The kernel that reads them
+// also writes it, and says in its plan how large it is and what identifies its layout.
 #pragma once
 
 #include "runtime/call.h"

@@ -32,6 +32,10 @@ halyard_add_generator(qk_norm_generator SOURCES $<TARGET_OBJECTS:qk_norm>)
 add_library(qk_norm OBJECT support/qk_norm.cpp)
 target_link_libraries(qk_norm PRIVATE halyard_dsl)
 
+add_library(user_ops OBJECT support/gated.cpp ../examples/attention_variants.cpp)
+target_link_libraries(user_ops PRIVATE halyard_dsl)
+halyard_add_generator(user_ops_generator SOURCES $<TARGET_OBJECTS:user_ops>)
+
 # For the linter, which needs the examples' headers.
 halyard_add_generator(custom_op_generator SOURCES ../examples/custom_op/prepare_qkv.cpp)
 
@@ -39,13 +43,14 @@ add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp p
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
                          partition_test.cpp passes_test.cpp view_test.cpp files_test.cpp ieee_test.cpp released_test.cpp
-                         fuzz/parsers.cpp support/callable.cpp)
-target_link_libraries(dsl_tests PRIVATE halyard_generator qk_norm support)
+                         automatic_test.cpp reducer_test.cpp storage_test.cpp fuzz/parsers.cpp support/callable.cpp)
+target_link_libraries(dsl_tests PRIVATE halyard_generator qk_norm user_ops support)
 target_compile_options(dsl_tests PRIVATE ${unoptimised})
 # Each file of tests has a namespace of its own.
 halyard_unity(support library_cases dsl_tests)
-add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator)
+add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator user_ops_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
+                                             USER_OPS_GENERATOR="$<TARGET_FILE:user_ops_generator>"
                                              LIBRARY_TESTS="$<TARGET_FILE:library_tests>")
 
 add_executable(check_model models/check_model.cpp "${PROJECT_SOURCE_DIR}/generators/internal/safetensors.cpp")

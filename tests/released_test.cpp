@@ -64,13 +64,19 @@ class Released : public Commands {
   }
 };
 
-TEST_F(Released, EveryScheduleLoadsAsItself) {
+// A migration may add directives, and turns resize() into their sizes.
+TEST_F(Released, EveryScheduleKeepsItsKnobsAndDirectives) {
   size_t count = 0;
   for (const std::string& op : operators()) {
     for (const auto& [options, text] : schedules_of(op)) {
       Schedule s = customize(op, options);
       s.load(text);
-      EXPECT_EQ(s.text(), text) << op;
+      std::istringstream lines(text.substr(text.find('\n') + 1));
+      const std::string migrated = s.text();
+      for (std::string line; std::getline(lines, line);) {
+        if (line.starts_with("resize(")) continue;
+        EXPECT_THAT(migrated, HasSubstr("\n" + line + "\n")) << op;
+      }
       ++count;
     }
   }
@@ -90,6 +96,7 @@ TEST_F(Released, TheirKernelsAreRight) {
     EXPECT_EQ(fault_in(s.build(), problem), "");
   };
   check("attention", "many_rows", problems_for("attention", f32)[0]);
+  check("attention", "few_rows", problem_of_size("attention", f32, 1, 64));
   check("conv2d", "winograd_2", problems_for("conv2d", f32)[11]);
   check("mean", "last", problems_for("mean", f32)[0]);
   check("rmsnorm_bwd", "", problems_for("rmsnorm_bwd", f32)[0]);

@@ -4,7 +4,9 @@
 
 #include <cmath>
 
+#include "base/numbers.h"
 #include "dsl/internal/driver/catalog.h"
+#include "schedules/automatic.h"
 
 namespace halyard::test {
 namespace {
@@ -26,6 +28,20 @@ std::map<std::string, std::string> settings_of(const Problem& problem) {
 
 }  // namespace
 
+Schedule OnEachTarget::scheduled(void (*algorithm)(Op&),
+                                 const std::optional<std::string>& directives,
+                                 CustomizeOptions options) {
+  options.target = info(GetParam()).name;
+  Schedule s = customize("op", algorithm, options);
+  if (directives) {
+    s.load(fmt::format("schedule('op', version=2{})\n{}", on_cpu() ? "" : ", target='gpu'",
+                       *directives));
+  } else {
+    schedule_automatically(s);
+  }
+  return s;
+}
+
 std::string fault_in(const Callable& callable, const Problem& problem, const Tensors& expected,
                      const InPlace& in_place, Backend backend) {
   StoredTensors tensors;
@@ -35,7 +51,7 @@ std::string fault_in(const Callable& callable, const Problem& problem, const Ten
     tensors[name] = std::make_shared<Stored>(values, layout);
   for (const auto& [output, input] : in_place) tensors[output] = tensors.at(input);
   for (auto [name, blank] : expected) {
-    std::ranges::fill(blank.data, blank.dtype == i64 ? -1 : NAN);
+    std::ranges::fill(blank.data, internal::is_integer(blank.dtype) ? 77 : NAN);
     if (!tensors.contains(name)) tensors[name] = std::make_shared<Stored>(blank, layout);
   }
   std::vector<Argument> arguments;

@@ -14,6 +14,8 @@ struct Format {
   uint64_t infinity() const { return static_cast<uint64_t>((2 * bias) + 1) << mantissa; }
 };
 
+bool is_whole(DType dtype) { return dtype != f64 && dtype != f32 && dtype != f16 && dtype != bf16; }
+
 Format format_of(DType dtype) { return dtype == f16 ? Format{10, 15} : Format{7, 127}; }
 
 }  // namespace
@@ -29,6 +31,8 @@ double decode(DType dtype, uint64_t bits) {
   if (dtype == f32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
   if (dtype == DType::i64) return static_cast<double>(static_cast<int64_t>(bits));
   if (dtype == DType::i32) return static_cast<int32_t>(bits);
+  if (dtype == i8) return static_cast<int8_t>(bits);
+  if (dtype == u8 || dtype == boolean) return static_cast<uint8_t>(bits);
   const Format f = format_of(dtype);
   const uint64_t size = bits & ~f.sign(), one = uint64_t{1} << f.mantissa;
   const int exponent = static_cast<int>(size >> f.mantissa);
@@ -43,7 +47,7 @@ double decode(DType dtype, uint64_t bits) {
 uint64_t encode(DType dtype, double value) {
   if (dtype == f64) return std::bit_cast<uint64_t>(value);
   if (dtype == f32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  if (dtype == DType::i64 || dtype == DType::i32) return static_cast<int64_t>(value);
+  if (is_whole(dtype)) return static_cast<int64_t>(value);
   const Format f = format_of(dtype);
   const uint64_t sign = std::signbit(value) ? f.sign() : 0;
   if (!std::isfinite(value))
@@ -65,7 +69,7 @@ Values random_values(const Shape& shape, DType dtype, std::mt19937& rng, double 
 std::string mismatch(const Values& got, const Values& expected) {
   if (got.shape != expected.shape) return "the shapes differ";
   const double rounding = got.dtype == f16 ? 0x1p-11 : got.dtype == bf16 ? 0x1p-8 : 0;
-  const double arithmetic = got.dtype == f64 ? 1e-13 : 1e-6;
+  const double arithmetic = got.dtype == f64 ? 1e-13 : is_whole(got.dtype) ? 0 : 1e-6;
   // A subnormal is rounded to a fixed step, and a matrix unit flushes it.
   const double step = got.dtype == f16 ? 0x1p-25 : got.dtype == bf16 ? 0x1p-126 : 0x1p-149;
   for (int64_t i = 0; i < got.size(); ++i) {

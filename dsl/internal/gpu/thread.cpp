@@ -211,6 +211,9 @@ class Thread {
         for (int c = 0; const Expr& next : advance(i, state.begin()))
           updates.push_back(
               {points[i].predicate, store(array->second, slot(stage, points[i], c++), next)});
+        // The next lane of a vector that reduces starts from this state.
+        if (stage.components() > 1 && !stage.is_scan() && layout_.of(stage).loops.back().reduces)
+          code_.add(std::exchange(updates, {}));
       }
       code_.add(updates);
       // These load the accumulators, and so give the new state.

@@ -25,8 +25,10 @@ void check_blockable(const Nest& nest, const Stage& stage) {
       fail("{} may be in place, where padding would read what others store",
            nest.definition->operands[t].name);
   }
-  if (nest.target.is_gpu() && !stage.transforms.empty())
-    fail("a GPU takes no padding, so {} must not be split yet", stage.name);
+  if (nest.target.is_gpu() && !stage.transforms.empty() &&
+      (stage.at || stage.kind != Stage::Kind::pure))
+    fail("on a GPU, only an outermost pointwise stage is padded, so {} must not be split yet",
+         stage.name);
   for (const Transform& t : stage.transforms) {
     if (!t.is_split || !as_constant(t.factor))
       fail("{}.{} is fused, or split by no constant: block it before that", stage.name, t.whole);
