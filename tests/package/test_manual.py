@@ -16,6 +16,9 @@ CPP = {
     "../README.md": ["namespace readme {{\n{}}}"],
     "dsl.md": [
         "{}",
+        "{}",
+        "{}",
+        "{}",
         """void scan(Op& op) {{
   auto x = op.input("x", "[M, N]"), y = op.output("y", "[M, N]");
   {}
@@ -25,6 +28,7 @@ CPP = {
     ],
     "schedules.md": [
         "auto scheduled_rope() {{\n{}return rope;\n}}",
+        "void store_weights(Schedule& s) {{\n{}}}",
         "namespace schedules {{\n{}}}",
         "void schedule_product(Schedule& s) {{\n{}}}",
         "void call(const Callable& rope, DLTensor x, DLTensor cos, DLTensor sin, DLTensor y) {{\n{}}}",
@@ -44,7 +48,11 @@ int main(int argc, char** argv) {
   s = customize("linear");
   schedule_product(s);
   s.lowered();
+  s = customize("linear", {.dtype = bf16});
+  store_weights(s);
+  s.lowered();
   customize("scan", scan).lowered();
+  customize("statistics", statistics).lowered();
 
   uint16_t data[] = {0x3f80, 0x4000}, zero = 0, one = 0x3f80;
   int64_t ones[] = {1, 1, 2};
@@ -118,6 +126,7 @@ def test_the_cpp_and_c_samples_run(project):
     assert "turned 4000 bf80" in printed and (project.binary / "out" / "libnet.a").exists()
     for target in ("cpu", "cuda"):
         assert "peak" in run("./manual", "show", "my_softmax", "--target", target, **here)
+        assert "block_reduction" in run("./manual", "show", "alibi", "--target", target, **here)
 
     halyard("generate", "linear", ISA, "--name", "llm", "-o", "out", **here)
     parts = samples("embedding.md", "c") + samples("models.md", "c")
