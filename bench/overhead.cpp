@@ -53,20 +53,20 @@ void measure(const std::vector<std::string>& words) {
     const DType dtype = name == "positions" ? DType::i64 : f32;
     arguments.emplace_back(name, arrays.emplace_back(info(dtype).dtype, shape).tensor());
   }
-  Packed packed = pack(op, arguments);
+  FlatArguments flat = flatten(op, arguments);
   const runtime::Variant variant{0, {empty_kernel}, {}};
   const auto call = [&] {
-    return runtime::invoke({op.forms, {&variant, 1}}, nullptr, packed.tensors.data(),
-                           packed.params.data());
+    return runtime::invoke({op.forms, {&variant, 1}}, nullptr, flat.tensors.data(),
+                           flat.params.data());
   };
   const double repeated = median_nanoseconds(call);
 
   // The first tensor has one row, so that any stride will do for it.
-  DLTensor first = *packed.tensors[0];
+  DLTensor first = *flat.tensors[0];
   std::vector<int64_t> strides(first.ndim, 1);
   for (int i = first.ndim - 1; i > 0; --i) strides[i - 1] = strides[i] * first.shape[i];
   first.strides = strides.data();
-  packed.tensors[0] = &first;
+  flat.tensors[0] = &first;
   fmt::print("{:.0f} {:.0f}\n", repeated, median_nanoseconds([&] {
                ++strides[0];
                return call();

@@ -212,7 +212,7 @@ class Schedule {
   Name gpu_lanes(const Name& loop, const Size& count) {
     return apply("gpu_lanes", {loop}, {count})[0];
   }
-  // Each returns the loops over blocks, and then those over threads.
+  // Each returns the loops over thread blocks, and then those over threads.
   std::array<Name, 2> gpu_tile(const Name& loop, const Size& threads) {
     return as_array<2>(apply("gpu_tile", {loop}, {threads}));
   }
@@ -220,7 +220,7 @@ class Schedule {
                                const Size& b_size) {
     return as_array<4>(apply("gpu_tile", {a, b}, {a_size, b_size}));
   }
-  // As gpu_tile, with as many iterations in a block as give it this many threads in all.
+  // As gpu_tile, with as many iterations in a thread block as give it this many threads in all.
   std::array<Name, 2> gpu_pack(const Name& loop, const Size& threads) {
     return as_array<2>(apply("gpu_pack", {loop}, {threads}));
   }

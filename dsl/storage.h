@@ -8,7 +8,7 @@
 
 namespace halyard {
 
-// Where a stage inside a GPU's block keeps its values.
+// Where a stage inside a GPU's thread block keeps its values.
 enum class Memory : uint8_t { registers, shared };
 
 // Along which loop a tile lies, and how far.
@@ -21,8 +21,8 @@ struct Storage {
   // The encoding: that of the input which the stage copies, rather than f32.
   bool narrow = false;
   // The index map: these loops come last, in this order. Then each of `blocks` is split, and the
-  // inner parts come last of all. So {.order = {"k"}, .blocks = {{"col", 32}, {"k", 2}}} is [col /
-  // 32][k / 2][col % 32][k % 2].
+  // inner parts come last of all. So {.order = {"k"}, .blocks = {{"col", 32}, {"k", 2}}} is
+  // [col / 32][k / 2][col % 32][k % 2].
   std::vector<std::string> order = {};
   std::vector<TileSide> blocks = {};
   // If not 0, each row of a stage in shared memory permutes its groups of so many bytes.

@@ -19,7 +19,7 @@ void alibi_attention(Op& op) {
 }
 
 void document_attention(Op& op) {
-  op.describe("Causal attention within each of the documents that are packed into a sequence.");
+  op.describe("Causal attention within each of the documents that share a sequence.");
   Attention a(op);
   // For each query, the first key of its document. The blocks of keys before that are skipped.
   auto starts = op.indices("starts", "[B, Sq]", {.below = "Sk"});

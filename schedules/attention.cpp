@@ -210,7 +210,7 @@ void schedule_attention(Schedule& s, const Name& output) {
 }
 
 // A thread block has a tile of rows and up to 128 columns, whose state is in registers. Wider
-// values take more blocks, each of which computes the scores again.
+// values take more thread blocks, each of which computes the scores again.
 void schedule_attention_gpu(Schedule& s, const Name& output) {
   const StageLoops y = s.get_loops()[output];
   const bool prefill = !decodes(s);

@@ -69,12 +69,13 @@ void schedule_rows_gpu(Schedule& s, const Name& output, const RowShare& share) {
   const auto [rank, inside, outside] = internal::rows_of(s, output);
   if (inside.empty() && !outside.empty() && !loops.empty())
     return void(gpu_flatten(s, output, s.lanes()));
-  // A producer's row may be longer than the output's, and then decides how many fit in a block.
+  // A producer's row may be longer than the output's, and then decides how many fit in a thread
+  // block.
   for (const Name& stage : inside) {
     if (all[stage].loops().size() > rank) gpu_share_row(s, stage, share);
   }
   if (loops.empty()) return;
-  // One row: each stage is a launch of one block.
+  // One row: each stage is a launch of one thread block.
   if (rank == 0) return void(gpu_share_row(s, output, share));
   const Name row = rank == loops.size() ? s.gpu_pack(s.fuse(loops), block_threads(s))[1]
                                         : gpu_rows(s, output, share)[1];

@@ -20,8 +20,8 @@ struct RowShare {
 // Shares a stage's innermost loop. Returns the loop over threads.
 Name gpu_share_row(Schedule& s, const Name& stage, const RowShare& share = {});
 
-// Does that for an output, and gives each block one row, or several short ones. Returns the loops
-// over blocks and over a block's rows.
+// Does that for an output, and gives each thread block one row, or several short ones. Returns the
+// loops over thread blocks and over a thread block's rows.
 std::array<Name, 2> gpu_rows(Schedule& s, const Name& output, const RowShare& share = {});
 
 // Computes stages once for each iteration of a loop, and shares those that have a loop to spare:

@@ -1,5 +1,5 @@
-// The tiled product on GPUs. A block brings a slice of each operand into shared memory, and each of
-// its threads adds that to a few sums in registers.
+// The tiled product on GPUs. A thread block brings a slice of each operand into shared memory, and
+// each of its threads adds that to a few sums in registers.
 #pragma once
 
 #include "schedules/tiles.h"
@@ -17,7 +17,8 @@ struct GpuSide {
 // the inner of the loops over threads.
 Name gpu_share_tile(Schedule& s, const Name& stage, const GpuSide& rows, const GpuSide& cols);
 
-// Shares all the elements of a stage among a block's threads, with `last` the fastest to vary.
+// Shares all the elements of a stage among a thread block's threads, with `last` the fastest to
+// vary.
 void gpu_share_all(Schedule& s, const Name& stage, const std::string& last, int threads);
 
 // For a sum that each thread computes a tile of: takes its loop `depth` in slices, and computes the
@@ -39,7 +40,8 @@ struct GpuProduct {
 };
 void schedule_product_gpu(Schedule& s, const GpuProduct& product);
 
-// Gives a block to each iteration of the loops that gpu_share_tile() has left outside a tile.
+// Gives a thread block to each iteration of the loops that gpu_share_tile() has left outside a
+// tile.
 void gpu_blocks_of_tiles(Schedule& s, const Name& stage);
 
 // The whole schedule of an output whose two last loops are the sides of such a sum, over `k`.

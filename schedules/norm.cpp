@@ -71,8 +71,8 @@ void schedule_add_rmsnorm_gpu(Schedule& s) {
 }
 
 void schedule_rmsnorm_bwd_gpu(Schedule& s) {
-  // As on the CPU, each block sums its rows' gradient beside dx, here in registers. That takes
-  // more of them than 1024 threads have. An H100 has 132 multiprocessors.
+  // As on the CPU, each thread block sums its rows' gradient beside dx, here in registers. That
+  // takes more of them than 1024 threads have. An H100 has 132 multiprocessors.
   constexpr int kBlocks = 2 * 132;
   constexpr RowShare kShare = {.threads = 512};
   const auto [block, row] = s.split_into("dx.row", kBlocks);
@@ -85,7 +85,7 @@ void schedule_rmsnorm_bwd_gpu(Schedule& s) {
   s.gpu_blocks(block);
   gpu_compute_per_row(s, {"squares", "inverse_rms", "dot", "slope"}, row, 1, kShare);
 
-  // In the second launch, a block has 32 columns, and 32 groups of threads share their sums.
+  // In the second launch, a thread block has 32 columns, and 32 groups of threads share their sums.
   const auto [columns, column] = s.gpu_tile("dweight.col", 32);
   const auto [turn, group] = s.split(parts, 32);
   s.reorder(group, turn);

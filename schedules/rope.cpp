@@ -79,7 +79,7 @@ void schedule_rope_qk_gpu(Schedule& s) {
   inline_angles(s);
 }
 
-// A block works out its tokens' angles once, in shared memory, for all of their heads.
+// A thread block works out its tokens' angles once, in shared memory, for all of their heads.
 void schedule_rope_2d_gpu(Schedule& s) {
   const auto [pairs, once, pair] = s.gpu_spread(s.vectorize("rotate.pair", s.lanes()), 8);
   const auto [heads, each, head] = s.gpu_spread("rotate.head", 16, 2);

@@ -32,7 +32,7 @@ halyard_add_generator(qk_norm_generator SOURCES $<TARGET_OBJECTS:qk_norm>)
 add_library(qk_norm OBJECT support/qk_norm.cpp)
 target_link_libraries(qk_norm PRIVATE halyard_dsl)
 
-add_library(user_ops OBJECT support/gated.cpp ../examples/attention_variants.cpp)
+add_library(user_ops OBJECT support/user_ops.cpp ../examples/attention_variants.cpp)
 target_link_libraries(user_ops PRIVATE halyard_dsl)
 halyard_add_generator(user_ops_generator SOURCES $<TARGET_OBJECTS:user_ops>)
 

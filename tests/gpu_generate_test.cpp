@@ -147,7 +147,7 @@ int main(void) {
 
 TEST_F(GpuLibrary, TheKitIsSmallAndRunsWithoutHalide) {
   if (getenv("HALYARD_TEST_ALL") == nullptr) GTEST_SKIP() << "left to ./run test --all";
-  succeed("\"$source/tools/pack_kit.sh\" \"$halyard\" " + shell_word(LIBRARY_TESTS) +
+  succeed("\"$source/tools/make_kit.sh\" \"$halyard\" " + shell_word(LIBRARY_TESTS) +
           " kit.tar.gz relu --workload '{x_shape: [2, 64], dtypes: [f32]}' --trials 1 && tar xf "
           "kit.tar.gz");
   EXPECT_LT(file_size(scratch.path / "kit.tar.gz"), 50'000'000);

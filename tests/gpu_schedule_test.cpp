@@ -51,10 +51,10 @@ TEST(GpuDirectives, ShowInTheTree) {
 TEST(GpuDirectives, LimitsAreCheckedInTheUsersNames) {
   const std::string tile = "gpu_tile('y.row', 'y.col', 16, 32)";
   EXPECT_NO_THROW(loaded("gate_add", tile).lowered());
-  expect_refusal(
-      "gate_add", tile,
-      "a block would have 512 threads, and OpenCL allows 256: y.row_inner (16), y.col_inner (32)",
-      "opencl");
+  expect_refusal("gate_add", tile,
+                 "a thread block would have 512 threads, and OpenCL allows 256: y.row_inner (16), "
+                 "y.col_inner (32)",
+                 "opencl");
   expect_refusal("gate_add", "gpu_tile('y.row', 'y.col', 64, 32)",
                  "2048 threads, and CUDA allows 1024");
   expect_refusal("gate_add", "gpu_threads('y.col', 2048)",
@@ -84,18 +84,19 @@ TEST(GpuDirectives, LimitsAreCheckedInTheUsersNames) {
                          {.target = "cuda"});
   s.gpu_blocks("y.i");
   s.gpu_blocks("y.j");
-  EXPECT_THAT([&] { s.build(); }, refuses("the grid would have 4294967296 blocks or more, and the "
-                                          "limit is 2130706431: y.i (65536), y.j (65536)"));
+  EXPECT_THAT([&] { s.build(); },
+              refuses("the grid would have 4294967296 thread blocks or more, and the "
+                      "limit is 2130706431: y.i (65536), y.j (65536)"));
 }
 
 TEST(GpuDirectives, WhatWouldRaceIsRefused) {
   expect_refusal("rmsnorm", "gpu_blocks('squares.k')",
-                 "squares.k is a reduction, whose blocks would race");
+                 "squares.k is a reduction, whose thread blocks would race");
   expect_refusal("gate_add", "gpu_blocks('y.col')",
-                 "y.col is over blocks, and inside y.row, which is not");
+                 "y.col is over thread blocks, and inside y.row, which is not");
   expect_refusal("rmsnorm",
                  "gpu_blocks('y.row'); gpu_blocks('y.col'); compute_at('inverse_rms', 'y.row')",
-                 "inverse_rms must be inside y.col, since that is over blocks");
+                 "inverse_rms must be inside y.col, since that is over thread blocks");
   expect_refusal("rmsnorm",
                  "gpu_tile('y.row', 'y.col', 1, 32); compute_at('inverse_rms', 'y.col_outer'); "
                  "compute_at('squares', 'y.col_outer')",
@@ -111,11 +112,12 @@ TEST(GpuDirectives, WhatWouldRaceIsRefused) {
                  "split('y.col', 8); buffer_at('x', 'y.col_outer'); gpu_threads('x_buffer.col', "
                  "8); store_in('x_buffer', 'registers')",
                  "x_buffer.col_inner is over threads, which cannot see each other's registers");
-  expect_refusal("rmsnorm",
-                 "gpu_tile('y.row', 8); compute_at('squares', 'y.row_inner'); "
-                 "compute_at('inverse_rms', 'y.row_inner'); store_in('inverse_rms', 'shared')",
-                 "inverse_rms is shared by the block, and needs squares, which each thread of "
-                 "y.row_inner keeps for itself");
+  expect_refusal(
+      "rmsnorm",
+      "gpu_tile('y.row', 8); compute_at('squares', 'y.row_inner'); "
+      "compute_at('inverse_rms', 'y.row_inner'); store_in('inverse_rms', 'shared')",
+      "inverse_rms is shared by the thread block, and needs squares, which each thread of "
+      "y.row_inner keeps for itself");
   expect_refusal(
       "gate_add",
       "split('y.col', 8); split('y.col_inner', 2); reorder('y.col_inner_inner', "
@@ -256,7 +258,7 @@ TEST_P(GpuSchedule, AProductIsTiledThroughSharedMemoryAndRegisters) {
   }
 }
 
-TEST_P(GpuSchedule, ASoftmaxFoldsAMaximumThatKeepsNaN) {
+TEST_P(GpuSchedule, ASoftmaxReducesToAMaximumThatKeepsNaN) {
   const auto softmax = [](Op& op) {
     op.types({f32, f64});
     auto x = op.input("x", "[..., N]"), y = op.output("y", "[..., N]", {.in_place = x});

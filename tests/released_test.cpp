@@ -98,8 +98,19 @@ TEST_F(Released, TheirKernelsAreRight) {
   check("attention", "many_rows", problems_for("attention", f32)[0]);
   check("attention", "few_rows", problem_of_size("attention", f32, 1, 64));
   check("conv2d", "winograd_2", problems_for("conv2d", f32)[11]);
+  check("conv2d", "few_channels", problems_for("conv2d", f32)[2]);
   check("mean", "last", problems_for("mean", f32)[0]);
   check("rmsnorm_bwd", "", problems_for("rmsnorm_bwd", f32)[0]);
+}
+
+TEST_F(Released, AMigrationNamesALineThatHasNothingLeftToActOn) {
+  const std::string shown = succeed(
+      "printf 'schedule(\"attention\", version=1)\\nresize(\"keys\", 48)\\n"
+      "resize(\"weight_bits\", 32)' > old && "
+      "\"$halyard\" show attention --schedule old --print schedule");
+  EXPECT_THAT(shown, HasSubstr("old:3: warning: resize(\"weight_bits\", 32) has nothing left"));
+  EXPECT_THAT(shown, HasSubstr("block_reduction(\"state.key\", 48, 1, 1024)"));
+  EXPECT_THAT(shown, testing::Not(HasSubstr("old:2")));
 }
 
 TEST_F(Released, TheManifestChecksAndGivesItsRows) {

@@ -1,4 +1,5 @@
-// Views and folded constants, against the same done element by element; and placing blocks.
+// Views and precomputed constants, against the same done element by element; and placing
+// allocations.
 #include <gmock/gmock.h>
 
 #include <numeric>
@@ -86,7 +87,7 @@ TEST(Views, TwoSpellingsOfOneAreEqual) {
   EXPECT_TRUE(qkv.moved(0, 2).reshaped({120, 2}).moved(0, 1).reshaped({2, 5, 24}).is_whole());
 }
 
-TEST(Constants, AreFolded) {
+TEST(Constants, ArePrecomputed) {
   const Value a = graph::constant(i64, {2, 1}, {7, -7}), b = graph::constant(i64, {2}, {2, 3});
   EXPECT_THAT(graph::compute("Div", {a, b}).numbers(), ElementsAre(3, 2, -3, -2));
   EXPECT_THAT(graph::compute("MatMul", {b, a}).numbers(), ElementsAre(-7));
@@ -116,20 +117,20 @@ TEST(Constants, AreRoundedToNearestEven) {
 TEST(Blocks, InUseAtOnceNeverOverlapAndLeaveLittleRoom) {
   std::mt19937 rng(3);
   for (int trial = 0; trial < 200; ++trial) {
-    std::vector<runtime::Block> blocks;
+    std::vector<runtime::Allocation> allocations;
     std::vector<int64_t> alive(60);
     for (int32_t step = 0; step < 50; ++step) {
       const auto size = [&] { return static_cast<int64_t>(1 + (rng() % 100)); };
-      blocks.push_back({step, step + 1 + static_cast<int32_t>(rng() % 4 == 0 ? rng() % 8 : 0),
-                        size(), false, 0});
-      blocks.push_back({step, step, size() / 4, trial % 2 == 1, 0});
+      allocations.push_back({step, step + 1 + static_cast<int32_t>(rng() % 4 == 0 ? rng() % 8 : 0),
+                             size(), false, 0});
+      allocations.push_back({step, step, size() / 4, trial % 2 == 1, 0});
     }
-    std::vector<int32_t> spare(2 * blocks.size());
-    const int64_t total = place_blocks(blocks, spare);
-    for (const runtime::Block& a : blocks) {
+    std::vector<int32_t> spare(2 * allocations.size());
+    const int64_t total = place_allocations(allocations, spare);
+    for (const runtime::Allocation& a : allocations) {
       ASSERT_TRUE(a.offset >= 0 && a.offset + a.bytes <= total && (!a.at_start || a.offset == 0));
       for (int step = a.first; step <= a.last; ++step) alive[step] += a.bytes;
-      for (const runtime::Block* b = blocks.data(); b < &a; ++b) {
+      for (const runtime::Allocation* b = allocations.data(); b < &a; ++b) {
         ASSERT_TRUE(a.last < b->first || b->last < a.first ||
                     std::max(a.offset, b->offset) >=
                         std::min(a.offset + a.bytes, b->offset + b->bytes));

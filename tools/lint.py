@@ -115,6 +115,7 @@ def example_headers() -> list[bool]:
     return [
         passes(program, "generate", *llm.split(), *quick),
         passes(program, "generate", "matmul", "--name", "t", *quick),
+        passes(BUILD / "tests" / "user_ops_generator", "generate", "gated", *quick),
         passes(program, "generate", "copy", "rope_table", "--name", "host", *quick),
         passes(program, "compile", "tests/fuzz/seeds/onnx/conv", "--name", "resnet", *quick),
     ]

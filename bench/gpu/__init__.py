@@ -1,1 +1,1 @@
-"""The tests and the benchmark for a machine with an NVIDIA GPU. `./run kit` packs them."""
+"""The tests and the benchmark for a machine with an NVIDIA GPU. `./run kit` collects them."""

@@ -61,7 +61,7 @@ def run_cudnn_tests() -> dict[str, Any]:
     """Models whose groups call cuDNN, against float64."""
     cases = sorted((KIT / "cudnn").iterdir())
     if not cases:
-        print("Skipped: the kit was packed without cuDNN.")
+        print("Skipped: the kit was made without cuDNN.")
     faults = {}
     for case in cases:
         command = [KIT / "check_model", case, (case / "tolerance").read_text(), "float64"]

@@ -92,7 +92,7 @@ def convolution(case: Convolution, d: Tensors) -> Graph:
     settings = {"strides": [case.stride] * 2, "pads": [case.padding] * 4, "group": case.groups}
     if case.group == "NCHW":
         return [node("Conv", "x,weight,bias", "sum", **settings), node("Relu", "sum", "y")]
-    # It folds these into its changes to and from a blocked layout.
+    # It merges these into its changes to and from a blocked layout.
     return [
         node("Transpose", "x", "planes", perm=[0, 3, 1, 2]),
         node("Conv", "planes,weight,bias", "sum", **settings),

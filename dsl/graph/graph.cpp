@@ -43,7 +43,7 @@ std::vector<double> Value::numbers() const {
 
 std::optional<double> Value::uniform() const {
   const Value distinct = internal::unbroadcast(*this);
-  if (count() == 0 || !internal::can_fold({distinct}, distinct.count())) return {};
+  if (count() == 0 || !internal::can_precompute({distinct}, distinct.count())) return {};
   const std::string bytes = internal::bytes_of(distinct);
   const size_t size = bytes_of(dtype());
   if (bytes.compare(size, bytes.size(), bytes, 0, bytes.size() - size) != 0) return {};

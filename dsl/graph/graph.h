@@ -94,7 +94,8 @@ Value constant(DType dtype, const Shape& shape, const std::vector<double>& numbe
 Value constant_from_bytes(DType dtype, const Shape& shape, std::string bytes);
 
 // The first output of ONNX's operator of this name: compute("Conv", {x, w}, {{"strides", {2, 2}}}).
-// Most operators fold constants. Throws an Error if the inputs or the attributes do not suit.
+// Most operators precompute a result of constants. Throws an Error if the inputs or the attributes
+// do not suit.
 Value compute(const std::string& kind, const std::vector<Value>& inputs, const Attributes& = {});
 
 class Graph {

@@ -164,7 +164,7 @@ class Partitioner {
     }
     for (const Node* read : group.reads) {
       if (!values_.contains(read)) fail("its check makes a {}, which is not pointwise", read->kind);
-      // A path that leaves the match can come back only if it leaves before the end.
+      // A chain of nodes that leaves the match can come back only if it leaves before the end.
       if (group.nodes.contains(read) || (group.writes.size() > 1 && depends_on(read, group.nodes)))
         fail("fusing it would make a cycle through {}", cut_.names.at(read));
     }

@@ -40,7 +40,7 @@ std::optional<double> causal_fill(const Value& mask, double seen, int64_t shift)
   const Value distinct = unbroadcast(mask);
   const int64_t queries = mask.size(2), keys = mask.size(3);
   if (shift < 0 || distinct.size(2) != queries || distinct.size(3) != keys ||
-      !can_fold({distinct}, distinct.count()))
+      !can_precompute({distinct}, distinct.count()))
     return {};
   std::optional<double> fill;
   for (int64_t i = 0; const double value : distinct.numbers()) {

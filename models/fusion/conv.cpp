@@ -20,7 +20,7 @@ class Convolution {
     m.assume(nhwc == (!x.is_whole() && x.layout().axes[1] == Layout::Axis{{x.size(1), 1}}));
     if (m.has("scale")) m.assume(weight.is_constant() && m["scale"].is_constant());
     if (follow("unbiased")) bias_ = vector("bias", "unbiased");
-    if (m.has("scale")) fold_norm();
+    if (m.has("scale")) merge_norm();
     follow("activated");
     if (transposed_) y = y.moved(-1, 1);
     if (line_) y = y.reshaped({y.size(0), y.size(1), 1, y.size(2)});
@@ -51,7 +51,7 @@ class Convolution {
 
  private:
   // (conv + bias - mean) * scale + shift, as other weights and another bias. Each is rounded once.
-  void fold_norm() {
+  void merge_norm() {
     const DType dtype = x.dtype();
     m_.assume(m_.result().dtype() == dtype &&
               (m_["scale"].dtype() == dtype || m_["scale"].dtype() == f32));
@@ -65,7 +65,7 @@ class Convolution {
     weight =
         compute("Mul", {weight.cast(f32), scale.reshaped({scale.count(), 1, 1, 1})}).cast(dtype);
     m_.require(is_finite(weight) && (!bias_->is_constant() || is_finite(*bias_)),
-               "folding its scale into the weights gives values that are not finite");
+               "merging its scale into the weights gives values that are not finite");
   }
 
   // Winograd's packed filters cannot tell an infinite weight from a NaN.

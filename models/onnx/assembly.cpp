@@ -70,7 +70,7 @@ Value concat(std::vector<Value> parts, int64_t along) {
   const DType dtype = parts[0].dtype();
   std::erase_if(parts, [](const Value& part) { return part.count() == 0; });
   if (parts.size() == 1) return parts[0];
-  if (!can_fold(parts, count_of(shape)))
+  if (!can_precompute(parts, count_of(shape)))
     return add_node({"Concat", dtype, shape, parts, {{"axis", axis}}});
   std::string bytes;
   for (const Value& part : parts) bytes += bytes_of(part.moved(axis, 0));
@@ -92,7 +92,7 @@ std::optional<Value> known_rows(const Value& table, const Value& ids) {
     return table.sliced(0, rows.empty() ? 0 : rows[0], std::ssize(rows), step);
   Shape shape = table.shape();
   shape[0] = std::ssize(rows);
-  if (!can_fold({table}, count_of(shape))) return {};
+  if (!can_precompute({table}, count_of(shape))) return {};
   std::string bytes;
   for (const int64_t row : rows) bytes += bytes_of(table.sliced(0, row, 1));
   return constant_from_bytes(table.dtype(), shape, std::move(bytes));

@@ -24,7 +24,7 @@ constexpr Pointwise both(F, bool commutes = false) {
 template <class F>
 constexpr Pointwise comparison(F f, bool commutes = false) {
   Pointwise forms = both(f, commutes);
-  forms.fold_whole = [](Integers x) -> int64_t { return F()(x); };
+  forms.evaluate_whole = [](Integers x) -> int64_t { return F()(x); };
   return forms;
 }
 
@@ -191,7 +191,7 @@ Value node_of(std::string_view kind, const std::vector<Value>& inputs) {
       found != kFunctions.end() ? *found : *std::ranges::find(kHelpers, kind, &Function::kind);
   expect_one_type(inputs);
   // Exporters divide shapes, and those are constants.
-  if (f.takes == Takes::reals && !can_fold(inputs, 0)) expect_real(inputs[0]);
+  if (f.takes == Takes::reals && !can_precompute(inputs, 0)) expect_real(inputs[0]);
   Value result = add_pointwise(f.kind, f.forms,
                                f.takes == Takes::comparison ? i64 : inputs[0].dtype(), inputs);
   if (!result.is_constant() && f.forms.lower == nullptr) fail("it is supported only on constants");

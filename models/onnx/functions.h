@@ -1,5 +1,5 @@
-// The pointwise nodes: each function of elements, as it is folded and as it is compiled. A truth
-// value is a whole number, 0 or 1.
+// The pointwise nodes: each function of elements, as it is precomputed and as it is compiled. A
+// truth value is a whole number, 0 or 1.
 #pragma once
 
 #include "models/onnx/definitions.h"

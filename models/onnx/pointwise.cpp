@@ -26,9 +26,9 @@ Value power(const Value& x, const Value& exponent) {
   }
   if (is_integer(x.dtype()) && is_integer(exponent.dtype())) return node_of("Pow", {x, exponent});
   // The exponent has a type of its own, whose digits x's may lack.
-  const bool folds = can_fold({x, exponent}, 0);
-  if (!folds) expect_real(x);
-  const DType wide = folds ? f64 : f32;
+  const bool precomputes = can_precompute({x, exponent}, 0);
+  if (!precomputes) expect_real(x);
+  const DType wide = precomputes ? f64 : f32;
   return node_of("Pow", {x.cast(wide), exponent.cast(wide)}).cast(x.dtype());
 }
 

@@ -8,7 +8,7 @@ namespace halyard::graph::internal {
 namespace {
 
 // Exporters leave small ones, such as positions by frequencies.
-Value fold_product(const Value& a, const Value& b, const Shape& shape) {
+Value precompute_product(const Value& a, const Value& b, const Shape& shape) {
   const int64_t depth = a.size(-1);
   const DType wide = is_integer(a.dtype()) ? i64 : f64;
   Value total = constant(wide, shape, {0});
@@ -32,7 +32,8 @@ Value matmul(const Value& a, const Value& b) {
   shape.insert(shape.end(), {a.size(-2), b.size(-1)});
   const double work =
       (static_cast<double>(count_of(shape)) + 256) * static_cast<double>(a.size(-1));
-  if (work <= 0x1p26 && (a.size(-1) == 0 || can_fold({a, b}, 0))) return fold_product(a, b, shape);
+  if (work <= 0x1p26 && (a.size(-1) == 0 || can_precompute({a, b}, 0)))
+    return precompute_product(a, b, shape);
   expect_real(a);
   return add_node({"MatMul", a.dtype(), shape, {a, b}});
 }
@@ -52,7 +53,8 @@ Value gemm(Operation& op) {
   if (beta == 0) c.reset();
   // `linear` adds a bias for each column before it rounds. Anything else takes several kernels.
   const bool is_linear =
-      alpha == 1 && (!c || (beta == 1 && c->size(0) == 1 && is_weight(b) && !can_fold({a, b}, 0)));
+      alpha == 1 &&
+      (!c || (beta == 1 && c->size(0) == 1 && is_weight(b) && !can_precompute({a, b}, 0)));
   const auto operand = [&](const Value& x) { return is_linear ? x : widened(x); };
   expect_one_type({a, b});
   const Value y = mul(matmul(operand(a), operand(b)), alpha);

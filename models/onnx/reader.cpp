@@ -265,7 +265,7 @@ class Reader {
     if (!node.name.empty()) return value;
     spare_bytes_ -= std::ssize(node.data);
     if (spare_bytes_ < 0)
-      fail("its folded constants take over 4 GiB, and eight times what its own do");
+      fail("its precomputed constants take over 4 GiB, and eight times what its own do");
     value.named(name);
     for (const Value& input : node.inputs) adopt(input, printable(name) + "." + input.node().kind);
     return value;

@@ -43,7 +43,7 @@ Value reduce(Operation& op, const std::function<Value(const Value&)>& f) {
 // Of constants too, as in a weight that is normalised.
 Value add_up(const Value& x, bool average) {
   Value node = along_last(average ? "ReduceMean" : "ReduceSum", x, x.dtype(), 1);
-  if (!can_fold({x}, x.count())) return node;
+  if (!can_precompute({x}, x.count())) return node;
   const int64_t n = x.size(-1);
   std::vector<double> sums(node.count());
   for (int64_t i = 0; const double number : x.numbers()) sums[i++ / n] += number;
@@ -126,15 +126,15 @@ Value rms_norm(Operation& op) {
   return affine(compute("Div", {x, root}).cast(op[1].dtype()).reshaped(op[0].shape()), op[1], {});
 }
 
-// The mean comes off first, or the error would grow with it. The patterns of convolution fold these
-// nodes into the weights.
+// The mean comes off first, or the error would grow with it. The patterns of convolution merge
+// these nodes into the weights.
 Value batch_norm(Operation& op) {
   op.ignore("momentum");
   op.expect("training_mode", 0), op.expect("spatial", 1);
   if (op.outputs > 1) fail("with more than one output it is for training, which is not supported");
   expect_real(op[0]);
   const Value x = widened(op[0]);
-  const DType wide = can_fold({op[1], op[4]}, 0) ? f64 : f32;
+  const DType wide = can_precompute({op[1], op[4]}, 0) ? f64 : f32;
   const auto given = [&](size_t i, DType dtype) { return per_channel(op[i], x).cast(dtype); };
   const Value root =
       compute("Sqrt", {add(given(4, wide), constant(wide, {}, {op.real("epsilon", 1e-5)}))});

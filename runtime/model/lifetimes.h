@@ -1,4 +1,4 @@
-// Fits blocks of memory into one, so that those that are in use at once do not overlap.
+// Fits allocations into one piece of memory, so that those that are in use at once do not overlap.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 
 namespace halyard::runtime {
 
-struct Block {
+struct Allocation {
   int32_t first, last;  // the steps that use it
   int64_t bytes;
   bool at_start;  // it must be at offset 0; no two such are in use at once
@@ -14,7 +14,7 @@ struct Block {
 };
 
 // Sets the offsets, which are sums of the sizes, and returns the whole size. `spare` has two
-// numbers for each block.
-int64_t place_blocks(std::span<Block> blocks, std::span<int32_t> spare);
+// numbers for each allocation.
+int64_t place_allocations(std::span<Allocation> allocations, std::span<int32_t> spare);
 
 }  // namespace halyard::runtime

@@ -111,20 +111,22 @@ class Loader {
 
   halyard_status load() {
     const size_t buffers = table_.buffers.size(), steps = table_.steps.size();
-    HALYARD_TRY(allocate_zeros(table_, buffers + steps, model_.blocks));
+    HALYARD_TRY(allocate_zeros(table_, buffers + steps, model_.allocations));
     HALYARD_TRY(allocate_zeros(table_, steps, model_.packed));
     if (table_.open_vendor != nullptr) HALYARD_TRY(table_.open_vendor(model_.vendor));
     HALYARD_TRY(each_step(&Loader::ask_scratch));
-    HALYARD_TRY(plan_workspace(table_, {model_.blocks, buffers + steps}, model_.workspace_bytes));
+    HALYARD_TRY(
+        plan_workspace(table_, {model_.allocations, buffers + steps}, model_.workspace_bytes));
 
     for (size_t b = 0; b < buffers; ++b) {
-      if (table_.buffers[b].home == Buffer::Home::weights) model_.blocks[b].offset = kUnused;
+      if (table_.buffers[b].home == Buffer::Home::weights) model_.allocations[b].offset = kUnused;
     }
     HALYARD_TRY(each_step(&Loader::reserve_weights));
     HALYARD_TRY(allocate_weights());
     for (size_t b = 0; b < buffers; ++b) {
-      if (table_.buffers[b].home == Buffer::Home::weights && model_.blocks[b].offset != kUnused)
-        HALYARD_TRY(copy_weight(table_.buffers[b], model_.blocks[b].offset));
+      if (table_.buffers[b].home == Buffer::Home::weights &&
+          model_.allocations[b].offset != kUnused)
+        HALYARD_TRY(copy_weight(table_.buffers[b], model_.allocations[b].offset));
     }
     HALYARD_TRY(each_step(&Loader::pack_weight));
     return gpu_ != nullptr ? load_programs(table_.operators, *gpu_, table_.backend) : HALYARD_OK;
@@ -148,7 +150,7 @@ class Loader {
     } else {
       HALYARD_TRY(query_scratch(*step.op, context_, a.in_order.data(), bytes, a.params.data()));
     }
-    model_.blocks[table_.buffers.size() + s].bytes = static_cast<int64_t>(bytes);
+    model_.allocations[table_.buffers.size() + s].bytes = static_cast<int64_t>(bytes);
     return HALYARD_OK;
   }
 
@@ -161,7 +163,7 @@ class Loader {
   halyard_status reserve_weights(int s, const Step& step, StepArguments& a) {
     for (const Operand& operand : step.operands) {
       const Buffer& buffer = table_.buffers[operand.buffer];
-      int64_t& offset = model_.blocks[operand.buffer].offset;
+      int64_t& offset = model_.allocations[operand.buffer].offset;
       if (a.packs(operand)) {
         size_t bytes = 0;
         HALYARD_TRY(query_packed_size(*step.op, a.in_order.data(), &bytes, a.params.data()));
@@ -216,32 +218,34 @@ void destroy(Model* model, Gpu* gpu) {
   if (model->vendor != nullptr) model->vendor->destroy();
   if (model->weights != nullptr && gpu != nullptr) gpu->deallocate(model->weights);
   if (model->weights != nullptr && gpu == nullptr) munmap(model->weights, model->weight_bytes);
-  free(model->blocks);
+  free(model->allocations);
   free(model->packed);
   free(model);
 }
 
 }  // namespace
 
-halyard_status plan_workspace(const ModelTable& table, std::span<Block> blocks, size_t& bytes) {
+halyard_status plan_workspace(const ModelTable& table, std::span<Allocation> allocations,
+                              size_t& bytes) {
   for (size_t b = 0; b < table.buffers.size(); ++b) {
     const Buffer& buffer = table.buffers[b];
-    blocks[b] = {INT32_MAX, -1, buffer.home == Buffer::Home::workspace ? buffer.bytes : 0, false,
-                 0};
+    allocations[b] = {INT32_MAX, -1, buffer.home == Buffer::Home::workspace ? buffer.bytes : 0,
+                      false, 0};
   }
   for (int32_t s = 0; s < std::ssize(table.steps); ++s) {
-    Block& scratch = blocks[table.buffers.size() + s];
+    Allocation& scratch = allocations[table.buffers.size() + s];
     // An OpenCL workspace is a buffer, with no offset.
     scratch = {s, s, scratch.bytes, table.backend == Backend::opencl, 0};
     for (const Operand& operand : table.steps[s].operands) {
-      Block& block = blocks[operand.buffer];
-      if (block.bytes > 0) block.first = std::min(block.first, s), block.last = s;
+      Allocation& allocation = allocations[operand.buffer];
+      if (allocation.bytes > 0)
+        allocation.first = std::min(allocation.first, s), allocation.last = s;
     }
   }
-  for (Block& block : blocks) block.bytes = aligned(table, block.bytes);
+  for (Allocation& allocation : allocations) allocation.bytes = aligned(table, allocation.bytes);
   int32_t* spare = nullptr;
-  HALYARD_TRY(allocate_zeros(table, 2 * blocks.size(), spare));
-  bytes = place_blocks(blocks, {spare, 2 * blocks.size()});
+  HALYARD_TRY(allocate_zeros(table, 2 * allocations.size(), spare));
+  bytes = place_allocations(allocations, {spare, 2 * allocations.size()});
   free(spare);
   // On the CPU, the caller's memory may start anywhere.
   if (bytes > 0 && table.backend == Backend::cpu) bytes += kScratchAlignment;

@@ -86,9 +86,10 @@ class StepArguments {
   int64_t* packed = nullptr;  // the field, if the step packs
 };
 
-// Plans the workspace, and gives its size. `blocks` has one for each buffer, and then one for each
-// step's scratch, whose size is set already.
-halyard_status plan_workspace(const ModelTable& table, std::span<Block> blocks, size_t& bytes);
+// Plans the workspace, and gives its size. `allocations` has one for each buffer, and then one for
+// each step's scratch, whose size is set already.
+halyard_status plan_workspace(const ModelTable& table, std::span<Allocation> allocations,
+                              size_t& bytes);
 
 // What loading leaves.
 struct Model {
@@ -98,8 +99,8 @@ struct Model {
   void* weights;  // on the device
   size_t weight_bytes;
   Vendor* vendor;
-  Block* blocks;    // as above, except that a weight's offset is in `weights`
-  int64_t* packed;  // for each step, where in `weights` its packed constant is
+  Allocation* allocations;  // as above, except that a weight's offset is in `weights`
+  int64_t* packed;          // for each step, where in `weights` its packed constant is
 };
 
 halyard_status load_model(const ModelTable& table, const halyard_context* context, const char* path,

@@ -141,13 +141,13 @@ halyard_status run_step(const Model& model, int s, halyard_context context, Gpu*
       tensor->byte_offset += given.byte_offset;
     } else {
       tensor->data = buffer.home == Home::weights ? model.weights : context.workspace;
-      tensor->byte_offset += model.blocks[operand.buffer].offset;
+      tensor->byte_offset += model.allocations[operand.buffer].offset;
     }
     ++tensor;
   }
   if (arguments.packed != nullptr)
     *arguments.packed = reinterpret_cast<intptr_t>(model.weights) + model.packed[s];
-  const Block& scratch = model.blocks[table.buffers.size() + s];
+  const Allocation& scratch = model.allocations[table.buffers.size() + s];
   context.workspace = static_cast<char*>(context.workspace) + scratch.offset;
   context.workspace_size = scratch.bytes;
   if (gpu != nullptr && s > 0) HALYARD_TRY(gpu->keep_order());

@@ -19,7 +19,7 @@ namespace halyard::internal {
 namespace {
 
 // Each does less than the one before. An operator that may be in place, or one with too much for a
-// GPU's block, needs a later one.
+// GPU's thread block, needs a later one.
 struct Ambition {
   bool recipes, inlines, places;
 };

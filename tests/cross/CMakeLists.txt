@@ -16,7 +16,7 @@ set(GOOGLETEST_SOURCE /usr/src/googletest CACHE PATH "Where GoogleTest's source 
 add_subdirectory("${GOOGLETEST_SOURCE}" googletest EXCLUDE_FROM_ALL)
 
 file(GLOB sources "${root}/runtime/*.cpp" "${root}/tests/support/*.cpp")
-list(FILTER sources EXCLUDE REGEX "/(callable|qk_norm)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(callable|qk_norm|user_ops)\\.cpp$")
 add_executable(operator_tests ../operators_test.cpp "${root}/generators/internal/device.cpp" ${sources})
 target_include_directories(operator_tests PRIVATE "${root}")
 target_compile_definitions(operator_tests PRIVATE FMT_HEADER_ONLY HALYARD_PROGRAM="${program}" HALYARD_SOURCE="${root}"

@@ -237,14 +237,14 @@ def test_norms(dtype, tmp_path):
 def test_whole_numbers_are_exact_and_wrap(dtype, tmp_path):
     compare(WHOLE, dtype, ["limits", "whole"], tmp_path / "run")
 
-    # The same again, folded while compiling.
+    # The same again, precomputed while compiling.
     model, inputs = model_of(WHOLE, dtype), inputs_of("limits", dtype)
     (expected,) = by_onnx_runtime(model, [inputs])
     for name in ("x", "z"):
         model.graph.initializer.append(onnx.numpy_helper.from_array(inputs.pop(name), name))
         del model.graph.input[0]
-    (folded,), _ = results_of(model, [inputs], tmp_path / "folded")
-    for body, got, wanted in zip(WHOLE, folded, expected, strict=True):
+    (precomputed,), _ = results_of(model, [inputs], tmp_path / "precomputed")
+    for body, got, wanted in zip(WHOLE, precomputed, expected, strict=True):
         np.testing.assert_array_equal(got, wanted, body)
 
 

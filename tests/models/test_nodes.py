@@ -56,7 +56,7 @@ NODES = {
     "gather known": of_x("2,5,3", ints(i=[4, 0, -2]) + "j = Constant<value_int=1>() a = Gather<axis=1>(x, i) y = Gather(a, j)"),
     "triangle": of_x("2,4,5", "y = Trilu<upper=0>(x)"),
     "shapes": of_x("2,6", "s = Shape<start=1>(x) " + ints(m=[4], r=[-1]) + "a = Mod(s, m) b = Concat<axis=0>(a, r) y = Reshape(x, b)"),
-    "folded": of_x("3,4", "n = Size(x) z = Constant<value_int=0>() k = Constant<value_int=4>() r = Range(z, n, k) f = Cast<to=1>(r) p = MatMul(f, w) y = Mul(x, p)", ", T[3,4] w"),
+    "precomputed": of_x("3,4", "n = Size(x) z = Constant<value_int=0>() k = Constant<value_int=4>() r = Range(z, n, k) f = Cast<to=1>(r) p = MatMul(f, w) y = Mul(x, p)", ", T[3,4] w"),
     "gemm": of_x("8,5", "y = Gemm<transA=1, alpha=0.5, beta=2.0>(x, w, wb)", ", T[8,6] w, T[5,1] wb"),
     "vectors": of_x("8", "a = MatMul(x, w) y = MatMul(z, a)", ", T[8,6] w, T[2,3,6] z"),
     "conv1d": of_x("2,4,9", "y = Conv<group=2, pads=[0,2], strides=[2]>(x, w, wb)", ", T[6,2,3] w, T[6] wb"),

@@ -267,6 +267,16 @@ def test_a_generated_library_loads(tmp_path):
         halyard.load(tmp_path / "libother.so")
 
 
+def test_a_users_operator_takes_and_gives_integers_and_booleans(tmp_path):
+    generator = machine.BUILD / "tests" / "user_ops_generator"
+    run(generator, "generate", "masked_codes", "--isa", best_isa(), "--shared", "-o", tmp_path)
+    codes, mask = np.int8([-5, 20, 100, 1]), np.array([True, True, True, False])
+    for kind in (np.asarray, torch.from_numpy):
+        y, negative = halyard.load(tmp_path).masked_codes(kind(codes), kind(mask))
+        np.testing.assert_array_equal(np.asarray(y), np.uint8([0, 60, 255, 7]), strict=True)
+        np.testing.assert_array_equal(np.asarray(negative), codes < 0, strict=True)
+
+
 def test_a_schedule_is_written_in_python():
     s = halyard.customize("rope", dtype=torch.bfloat16, knobs={"heads": 2})
     rotate = s.get_loops()["rotate"]

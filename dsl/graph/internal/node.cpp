@@ -23,22 +23,23 @@ void gather(const Value& constant, char* to) {
   });
 }
 
-Value fold_whole(const Pointwise& function, const Shape& shape, const std::vector<Value>& inputs) {
+Value precompute_whole(const Pointwise& function, const Shape& shape,
+                       const std::vector<Value>& inputs) {
   std::vector<Shape> sources;
   for (const Value& input : inputs) sources.push_back(integers_of(input.broadcast(shape)));
   Shape result(count_of(shape)), elements(inputs.size());
   for (size_t i = 0; i < result.size(); ++i) {
     for (size_t j = 0; j < inputs.size(); ++j) elements[j] = sources[j][i];
-    result[i] = function.fold_whole(elements.data());
+    result[i] = function.evaluate_whole(elements.data());
   }
   return integer_constant(shape, result);
 }
 
-Value fold(const Pointwise& function, DType dtype, const Shape& shape,
-           const std::vector<Value>& inputs) {
+Value precompute(const Pointwise& function, DType dtype, const Shape& shape,
+                 const std::vector<Value>& inputs) {
   const auto is_whole = [](const Value& x) { return x.dtype() == i64; };
-  if (function.fold_whole != nullptr && dtype == i64 && std::ranges::all_of(inputs, is_whole))
-    return fold_whole(function, shape, inputs);
+  if (function.evaluate_whole != nullptr && dtype == i64 && std::ranges::all_of(inputs, is_whole))
+    return precompute_whole(function, shape, inputs);
   std::vector<std::string> sources;
   for (const Value& input : inputs) sources.push_back(bytes_of(input.broadcast(shape)));
   const int64_t count = count_of(shape), size = runtime::bytes_of(dtype);
@@ -49,7 +50,7 @@ Value fold(const Pointwise& function, DType dtype, const Shape& shape,
       const DType type = inputs[j].dtype();
       elements[j] = load_number(type, &sources[j][i * runtime::bytes_of(type)]);
     }
-    store_number(dtype, function.fold(elements.data()), &result[i * size]);
+    store_number(dtype, function.evaluate(elements.data()), &result[i * size]);
   }
   return graph::constant_from_bytes(dtype, shape, std::move(result));
 }
@@ -87,8 +88,8 @@ Value add_pointwise(const std::string& kind, const Pointwise& function, DType dt
     shape = broadcast_shape(shape, input.shape());
     distinct = broadcast_shape(distinct, compact.emplace_back(unbroadcast(input)).shape());
   }
-  if (can_fold(compact, count_of(distinct)))
-    return fold(function, dtype, distinct, compact).broadcast(shape);
+  if (can_precompute(compact, count_of(distinct)))
+    return precompute(function, dtype, distinct, compact).broadcast(shape);
   return add_node({kind, dtype, shape, inputs, {}, &function});
 }
 
@@ -96,7 +97,7 @@ Value copy_of(const Value& value) {
   return add_node({"Identity", value.dtype(), value.shape(), {value}, {}, &kIdentity});
 }
 
-bool can_fold(const std::vector<Value>& inputs, int64_t count) {
+bool can_precompute(const std::vector<Value>& inputs, int64_t count) {
   int64_t most = kMostNewElements;
   for (const Value& input : inputs) most = std::max(most, count_of(input.node().shape));
   return count <= most && std::ranges::all_of(inputs, &Value::is_constant);
@@ -104,7 +105,7 @@ bool can_fold(const std::vector<Value>& inputs, int64_t count) {
 
 std::string bytes_of(const Value& constant) {
   if (!constant.is_constant()) fail("a value that must be constant depends on the graph's inputs");
-  if (!can_fold({constant}, constant.count()))
+  if (!can_precompute({constant}, constant.count()))
     fail("a constant would be repeated to {}, which is more than 2^26 elements",
          to_text(constant.shape()));
   if (constant.is_whole()) return constant.node().data;

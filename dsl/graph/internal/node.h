@@ -13,12 +13,12 @@ namespace halyard::graph::internal {
 
 // A function of elements. Each form is given one for each input.
 struct Pointwise {
-  double (*fold)(const double*);
+  double (*evaluate)(const double*);
   Halide::Expr (*lower)(const Halide::Expr*);
   bool commutes = false;
-  // In place of `fold` where the inputs and the result are whole numbers, which a double may not
-  // hold.
-  int64_t (*fold_whole)(const int64_t*) = nullptr;
+  // In place of `evaluate` where the inputs and the result are whole numbers, which a double may
+  // not hold.
+  int64_t (*evaluate_whole)(const int64_t*) = nullptr;
 };
 // A cast rounds to its type, even in the middle of a generated kernel.
 extern const Pointwise kIdentity, kCast;
@@ -64,7 +64,7 @@ class SameOrigin {
  private:
   uint64_t before_;
 };
-// The inputs broadcast to each other. Constants are folded.
+// The inputs broadcast to each other. A result of constants is precomputed.
 Value add_pointwise(const std::string& kind, const Pointwise& function, DType dtype,
                     const std::vector<Value>& inputs);
 
@@ -73,7 +73,7 @@ Value copy_of(const Value& value);
 
 // Whether these are constants, and a result of so many elements is small enough to keep: no larger
 // than one of them, or than 2^26.
-bool can_fold(const std::vector<Value>& inputs, int64_t count);
+bool can_precompute(const std::vector<Value>& inputs, int64_t count);
 // A constant's elements, in order.
 std::string bytes_of(const Value& constant);
 // Those of a constant of i64, and such a constant.

@@ -1,4 +1,4 @@
-// One use of an operator of ONNX's. Its definition, in ops/patterns, turns it into nodes and views.
+// One use of an operator of ONNX's. Its definition, in models, turns it into nodes and views.
 #pragma once
 
 #include <functional>

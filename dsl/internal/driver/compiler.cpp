@@ -26,7 +26,7 @@ void align_temporary_names() {
     next = std::stoll(ir::unique_name('t').substr(1));
 }
 
-// Constants are folded by the host's arithmetic, which may round otherwise or flush subnormals.
+// Constants are evaluated by the host's arithmetic, which may round otherwise or flush subnormals.
 class DefaultArithmetic {
  public:
   DefaultArithmetic() { std::fegetenv(&before_), std::fesetenv(FE_DFL_ENV); }

@@ -1,4 +1,4 @@
-// The system's compiler and binutils. Every path returned is a file in the cache.
+// The system's compiler and binutils. Every file that they return is in the cache.
 #pragma once
 
 #include <set>

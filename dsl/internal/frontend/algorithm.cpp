@@ -5,7 +5,7 @@ namespace halyard::internal {
 namespace {
 
 // y(i, scatter(a, b)) = gather(u, v) is two writes.
-std::vector<Write> unpack_writes(const Index& index, const Expr& value) {
+std::vector<Write> separate_writes(const Index& index, const Expr& value) {
   size_t count = 1;
   const auto component = [&](const Expr& e, size_t i) {
     return rewrite(e, [&](const Expr& node) {
@@ -210,7 +210,7 @@ void Builder::add_stage(Stage stage, const std::string& target, const Index& ind
     if (stage.condition.defined() && !stage.condition.type().is_bool())
       fail("where() takes a condition");
 
-    stage.writes = unpack_writes(index, value);
+    stage.writes = separate_writes(index, value);
     if (const DType dtype = stage.tensor >= 0 ? definition.operands[stage.tensor].dtype : f32;
         is_integer(dtype) && dtype != i64) {
       stage.type = Halide::Int(32);

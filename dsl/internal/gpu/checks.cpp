@@ -25,20 +25,20 @@ void check_blocks(const Nest& nest, const Stage& stage) {
   };
   const auto inside = std::ranges::find_if_not(loops, is_blocks);
   if (const auto late = std::find_if(inside, loops.end(), is_blocks); late != loops.end()) {
-    fail("{} is over blocks, and inside {}, which is not: blocks go outermost", late->text(),
-         inside->text());
+    fail("{} is over thread blocks, and inside {}, which is not: thread blocks go outermost",
+         late->text(), inside->text());
   }
   const Stage& leader = nest.stage(loops.empty() ? stage.name : loops[0].stage);
   for (const Place& loop : own_loops(leader)) {
     if (is_blocks(loop) && std::ranges::count(loops, loop) == 0)
-      fail("{} must be inside {}, since that is over blocks", stage.name, loop.text());
+      fail("{} must be inside {}, since that is over thread blocks", stage.name, loop.text());
   }
   for (const Place& loop : own_loops(stage)) {
     if (is_blocks(loop) && loop.stage != leader.name)
-      fail("{} is over blocks, but {} runs in the blocks of {}", loop.text(), stage.name,
-           leader.name);
+      fail("{} is over thread blocks, but {} runs in the thread blocks of {}", loop.text(),
+           stage.name, leader.name);
     if (is_blocks(nest.canonical(loop)) && nest.level(loop).reduces)
-      fail("{} is over blocks, and {} reduces over it, which would race",
+      fail("{} is over thread blocks, and {} reduces over it, which would race",
            nest.canonical(loop).text(), stage.name);
   }
 }
@@ -71,7 +71,7 @@ void check_threads(const Nest& nest, const Stage& stage) {
   }
 }
 
-// The whole block computes a shared stage, so that cannot use what only some threads have.
+// The whole thread block computes a shared stage, so that cannot use what only some threads have.
 void check_registers(const Nest& nest, const Stage& stage) {
   std::vector<Place> around = nest.loops_around(stage);
   around.resize(around.size() - stage.levels.size());
@@ -82,8 +82,10 @@ void check_registers(const Nest& nest, const Stage& stage) {
     for (; user->at; user = &nest.stage(user->at->stage)) {
       if (std::ranges::count(around, user->name, &Place::stage) > 0) break;
       if (home_of(*user) != Home::shared) continue;
-      fail("{} is shared by the block, and needs {}, which each thread of {} keeps for itself",
-           user->name, stage.name, threads->text());
+      fail(
+          "{} is shared by the thread block, and needs {}, which each thread of {} keeps for "
+          "itself",
+          user->name, stage.name, threads->text());
     }
   }
 }
@@ -209,13 +211,13 @@ void check_launch(const Layout& layout, const LaunchLayout& launch) {
   const Target& target = layout.nest.target;
   const char* machine = info(target.backend).title;
   if (launch.most_threads > target.max_threads()) {
-    fail("a block would have {} threads, and {} allows {}: {}", launch.most_threads, machine,
+    fail("a thread block would have {} threads, and {} allows {}: {}", launch.most_threads, machine,
          target.max_threads(), list_loops(layout, launch, true));
   }
   double blocks = 1;
   for (const Expr& extent : launch.grid) blocks *= as_constant(ir::simplify(extent)).value_or(1);
   if (blocks > runtime::kMaxExtent) {
-    fail("the grid would have {} blocks or more, and the limit is {}: {}", blocks,
+    fail("the grid would have {} thread blocks or more, and the limit is {}: {}", blocks,
          runtime::kMaxExtent, list_loops(layout, launch, false));
   }
   std::vector<std::string> shared;
@@ -233,8 +235,8 @@ void check_launch(const Layout& layout, const LaunchLayout& launch) {
            size, kMaxRegisters);
   }
   if (launch.shared_bytes > target.max_shared_bytes()) {
-    fail("a block would need {} bytes of shared memory, and {} allows {}: {}", launch.shared_bytes,
-         machine, target.max_shared_bytes(), fmt::join(shared, ", "));
+    fail("a thread block would need {} bytes of shared memory, and {} allows {}: {}",
+         launch.shared_bytes, machine, target.max_shared_bytes(), fmt::join(shared, ", "));
   }
 }
 
@@ -245,7 +247,7 @@ void check_layout(const Nest& nest) {
     if (stage.kind == Stage::Kind::halide)
       fail("{} is plain Halide, which runs only on the CPU", stage.name);
     if (stage.storage.space && !stage.at)
-      fail("{} is stored in a block's memory, so it must be computed at a loop", stage.name);
+      fail("{} is stored in a thread block's memory, so it must be computed at a loop", stage.name);
     check_blocks(nest, stage);
     check_threads(nest, stage);
     if (stage.at) check_gaps(nest, stage, *stage.at);

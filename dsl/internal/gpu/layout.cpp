@@ -301,7 +301,7 @@ void Layout::inherit_guards(const Stage& stage) {
 
 void Layout::keep_needed_guards(const Stage& stage) {
   StageLayout& layout = stages_[stage.name];
-  // Whether it is the same for a whole block.
+  // Whether it is the same for a whole thread block.
   const auto is_common = [&](const Expr& e) {
     return std::ranges::all_of(loops_in(e), [&](const std::string& loop) {
       const Place place = nest.parse_place(loop);

@@ -1,8 +1,8 @@
 // A nest as a GPU runs it: its launches, and for each stage the region that it computes, where it
 // keeps that, and how its loops give its indices.
 //
-// Every loop runs equally often in all of a block's threads, and only loads and stores are guarded.
-// So a barrier or a shuffle may go anywhere.
+// Every loop runs equally often in all of a thread block's threads, and only loads and stores are
+// guarded. So a barrier or a shuffle may go anywhere.
 #pragma once
 
 #include "dsl/internal/ir/nest.h"
@@ -38,7 +38,7 @@ struct StageLayout {
   std::vector<Expr> spare_guards;
   bool covers_reads = true;  // its region has all that its consumers would read past their edges
   int64_t size = 0;          // in registers or shared memory: the most values
-  // Into the workspace or the block's shared memory, in bytes.
+  // Into the workspace or the thread block's shared memory, in bytes.
   Expr offset, exchange_offset;
 
   // The depth of the outermost reduction loop. After rfactor there may be none: then that of the
@@ -51,8 +51,8 @@ struct StageLayout {
 struct LaunchLayout {
   const Stage* leader;
   std::vector<const Stage*> stages;  // all that run in it
-  Index grid;                        // the extents of the loops over blocks
-  Expr team, threads;                // how many a block has work for, and how many it has
+  Index grid;                        // the extents of the loops over thread blocks
+  Expr team, threads;                // how many a thread block has work for, and how many it has
   int64_t most_threads = 0, shared_bytes = 0;
 };
 

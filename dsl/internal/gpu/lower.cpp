@@ -46,7 +46,7 @@ Lowered lower(const Nest& nest, const std::string& name) {
     for (const Expr& extent : launch.grid) blocks = min(blocks * cast<int64_t>(extent), INT32_MAX);
     preconditions.push_back(
         {blocks <= Expr(runtime::kMaxExtent),
-         fmt::format("at these sizes, {} would pass 2^31 blocks", launch.leader->name)});
+         fmt::format("at these sizes, {} would pass 2^31 thread blocks", launch.leader->name)});
     const size_t first = entries.size();
     std::ranges::move(entries_of(layout, launch, buffers), std::back_inserter(entries));
     Stmt best;

@@ -35,7 +35,7 @@ Expr half_of(const Expr& word, int half) { return cast<uint16_t>(half == 0 ? wor
 
 Expr widen(DType dtype, const Expr& stored) {
   if (bytes_of(dtype) != 2) return stored;
-  // From where it lies in its word, if it was unpacked from one.
+  // From where it lies in its word, if it was extracted from one.
   const auto* narrowed = stored.as<ir::Cast>();
   const Expr word = narrowed != nullptr && narrowed->value.type() == Halide::UInt(32)
                         ? narrowed->value

@@ -17,7 +17,7 @@ Expr half_of(const Expr& word, int half);
 // The value of the lane whose number differs from this one's by `mask`. For CUDA.
 Expr shuffle(const Expr& value, int mask);
 
-// Element `index` of an array that starts `offset` bytes into the block's shared memory.
+// Element `index` of an array that starts `offset` bytes into the thread block's shared memory.
 Expr load_shared(Halide::Type type, const Expr& offset, const Expr& index);
 ir::Stmt store_shared(const Expr& offset, const Expr& index, const Expr& value);
 

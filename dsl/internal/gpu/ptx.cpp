@@ -43,7 +43,7 @@ std::string between(const std::string& text, std::string_view before, std::strin
   return text.substr(at + before.size(), text.find(after, at + before.size()) - at - before.size());
 }
 
-// LLVM's block for one call, as an instruction if it is one of ours.
+// LLVM's text for one call, as an instruction if it is one of ours.
 std::string inline_call(const std::string& block) {
   const auto instruction = instructions().find(between(block, "(retval0), ", ","));
   if (instruction == instructions().end()) return block;
@@ -132,8 +132,8 @@ std::string finish_ptx(const std::string& text, const std::vector<Entry>& entrie
   }
   // Halide asks NVIDIA's library for the functions that flush subnormals.
   replace_all(result, ".ftz.f32", ".f32");
-  // So that the compiler leaves a block enough registers. On the slower paths it should also take
-  // them, rather than spill to fit one more block.
+  // So that the compiler leaves a thread block enough registers. On the slower entries it should
+  // also take them, rather than spill to fit one more thread block.
   for (const Entry& entry : entries) {
     result.insert(result.find('{', result.find(".entry " + entry.name + "(")),
                   fmt::format(".maxntid {}, 1, 1\n{}", entry.most_threads,

@@ -55,7 +55,7 @@ class Thread {
     return at;
   }
 
-  // For loaded values: half of a thread's registers, of which a block has 65536 at most.
+  // For loaded values: half of a thread's registers, of which a thread block has 65536 at most.
   int64_t room_in_bytes() const {
     return 4 * std::min<int64_t>(65536 / launch_.most_threads, 128) / 2;
   }

@@ -148,7 +148,7 @@ std::vector<Point> Values::points(const Stage& stage, const Cursor& at, bool ter
 Expr Values::trip_count(const Stage& stage, size_t depth, const Cursor& at) {
   const StageLayout& own = layout_.of(stage);
   std::set<std::string>
-      alike;  // the loops so far that all of the block's threads are at one place in
+      alike;  // the loops so far that all of the thread block's threads are at one place in
   for (const Place& place : layout_.nest.loops_around(stage)) {
     if (at.loops.contains(place.text()) && !layout_.nest.level(place).is_threads())
       alike.insert(place.text());

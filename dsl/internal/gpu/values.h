@@ -33,7 +33,7 @@ class Values {
                             bool in_registers = false);
 
   // How often a reduction loop must run: less than its extent, if `where` ends it at a value that a
-  // whole block agrees on.
+  // whole thread block agrees on.
   Expr trip_count(const Stage& stage, size_t depth, const Cursor& at);
 
   // The stage's right sides at each point. Each may be used only under the point's predicate.

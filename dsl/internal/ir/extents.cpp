@@ -81,7 +81,7 @@ const Sizes& Extents::region(const Stage& stage, const Fixed& fixed) {
     }
   }
   for (size_t i = 0; const Axis& axis : stage.axes) {
-    const Expr size = widest[i++];
+    const Expr& size = widest[i++];
     if (size.defined() && !axis.whole && axis.name != stage.scanned &&
         !(as_constant(axis.extent) && as_constant(size) > as_constant(axis.extent)))
       sizes[axis.name] = size;

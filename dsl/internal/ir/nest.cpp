@@ -114,7 +114,7 @@ std::set<const Intrinsic*> Nest::intrinsics() const {
 std::vector<Precondition> Nest::preconditions() const {
   std::vector<Precondition> all = definition->preconditions;
   for (const Stage& stage : stages) {
-    // Inside a GPU's block, a stage is small.
+    // Inside a GPU's thread block, a stage is small.
     if (target.is_gpu() && stage.at && stage.reductions.empty()) continue;
     for (const Transform& t : stage.transforms) {
       if (t.is_split) continue;

@@ -29,7 +29,7 @@ struct Target {
   Backend backend = Backend::cpu;
 
   bool is_gpu() const { return backend != Backend::cpu; }
-  // Of one block. OpenCL's are what its common GPUs all have.
+  // Of one thread block. OpenCL's are what its common GPUs all have.
   int max_threads() const { return backend == Backend::cuda ? 1024 : 256; }
   int max_shared_bytes() const { return (backend == Backend::cuda ? 48 : 32) << 10; }
   // "avx2" or "cuda".

@@ -44,7 +44,7 @@ Places spread_lines(Nest& nest, const Place& loop, int threads, int each) {
 
 void gpu_blocks(Nest& nest, const Place& loop) {
   if (nest.level(loop).reduces)
-    fail("{} is a reduction, whose blocks would race: rfactor it first", loop.text());
+    fail("{} is a reduction, whose thread blocks would race: rfactor it first", loop.text());
   bind(nest, loop, Level::Kind::blocks);
 }
 

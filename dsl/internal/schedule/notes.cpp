@@ -70,7 +70,8 @@ class Notes {
         sizes.size() < (stage.tensor >= 0 ? 1 : 2))
       return;
     found.push_back(fmt::format("{} runs {} times in one {}. Use {} on an outer loop.", stage.name,
-                                fmt::join(sizes, " x "), nest_.target.is_gpu() ? "block" : "thread",
+                                fmt::join(sizes, " x "),
+                                nest_.target.is_gpu() ? "thread block" : "thread",
                                 nest_.target.is_gpu() ? "gpu_blocks" : "parallel"));
   }
 

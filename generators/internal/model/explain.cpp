@@ -82,7 +82,7 @@ Footprint::Footprint(const ModelTables& model, const Archive& archive)
   }
 
   std::vector<runtime::Step> steps;
-  std::vector<runtime::Block> blocks(lowered.buffers.size());
+  std::vector<runtime::Allocation> allocations(lowered.buffers.size());
   for (const Lowered::Step& source : lowered.steps) {
     const ModelTables::Step& step = model.steps[steps.size()];
     steps.push_back({"", &ops[step.op], source.operands, step.params, source.offloaded});
@@ -94,7 +94,7 @@ Footprint::Footprint(const ModelTables& model, const Archive& archive)
                       arguments.params.data()) != HALYARD_OK)
       most.reset();
     if (most) most = std::max(*most, bytes);
-    blocks.push_back({0, 0, static_cast<int64_t>(bytes), false, 0});
+    allocations.push_back({0, 0, static_cast<int64_t>(bytes), false, 0});
   }
 
   runtime::ModelTable table{};
@@ -102,9 +102,9 @@ Footprint::Footprint(const ModelTables& model, const Archive& archive)
   table.backend = model.backend;
   table.buffers = lowered.buffers;
   table.steps = steps;
-  require_ok(plan_workspace(table, blocks, workspace));
+  require_ok(plan_workspace(table, allocations, workspace));
   std::vector<int64_t> change(steps.size() + 1);
-  for (const runtime::Block& b : blocks | std::views::take(lowered.buffers.size())) {
+  for (const runtime::Allocation& b : allocations | std::views::take(lowered.buffers.size())) {
     if (b.last >= 0) change[b.first] += b.bytes, change[b.last + 1] -= b.bytes;
   }
   for (int64_t alive = 0; const int64_t bytes : change)

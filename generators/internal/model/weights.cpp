@@ -16,7 +16,7 @@ Weights::Weights(Lowered& lowered) {
   std::vector<std::string> names;
   std::string digests;
   for (const auto& [value, buffer] : lowered.weights) {
-    // One that has been transposed, sliced or folded is no longer the model's own.
+    // One that has been transposed, sliced or precomputed is no longer the model's own.
     const std::string& given = value.node().name;
     std::string name = printable(given.empty() ? "constant" : given);
     if (given.empty() || !value.is_whole()) name += fmt::format("#{}", names.size());

@@ -14,19 +14,19 @@ from halyard.torch._rotary import is_rotary, rotary_forward
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 
-def revive(*recipe: Any) -> Any:
-    return object.__new__(subclass(*recipe))  # type: ignore[arg-type]
+def revive(*arguments: Any) -> Any:
+    return object.__new__(subclass(*arguments))  # type: ignore[arg-type]
 
 
 @functools.cache
 def subclass(make_forward: Callable[..., Any], original: type, *settings: Any) -> type | None:
-    """Transformers finds some modules by their class's name, so pickle needs a recipe for ours."""
-    recipe = (make_forward, original, *settings)
+    """Transformers finds some modules by their class's name, so pickle must make ours again."""
+    arguments = (make_forward, original, *settings)
     members = {
         "forward": make_forward(original, *settings),
         "_halyard": True,
         "__module__": original.__module__,
-        "__reduce_ex__": lambda self, _: (revive, recipe, self.__getstate__()),
+        "__reduce_ex__": lambda self, _: (revive, arguments, self.__getstate__()),
     }
     return type(original.__name__, (original,), members) if members["forward"] else None
 

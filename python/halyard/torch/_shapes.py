@@ -10,7 +10,13 @@ from halyard._operator import Operator
 from halyard._signature import Argument
 
 Inputs = list[tuple[Argument, torch.Tensor]]
-INTEGERS = {"i32": torch.int32, "i64": torch.int64, "i8": torch.int8, "u8": torch.uint8, "bool": torch.bool}
+INTEGERS = {
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "bool": torch.bool,
+}
 
 
 def axes_of(tensor: Argument) -> list[str]:

@@ -1,9 +1,10 @@
-// A user's operator with two constants and no schedule.
+// A user's operators, which have no schedules.
 #include "dsl/halyard.h"
 
 namespace halyard::test {
 namespace {
 
+// It has two constants.
 void gated(Op& op) {
   auto x = op.input("x", "[M, K]");
   auto gate = op.input("gate", "[N, K]", {.constant = true}),
@@ -17,7 +18,18 @@ void gated(Op& op) {
   y(row, col) = max(gates(row, col), 0) * ups(row, col);
 }
 
+void masked_codes(Op& op) {
+  auto codes = op.input("codes", "[N]", {.type = i8}),
+       mask = op.input("mask", "[N]", {.type = boolean});
+  auto y = op.output("y", "[N]", {.type = u8}),
+       negative = op.output("negative", "[N]", {.type = boolean});
+  auto i = op.loop("i");
+  y(i) = select(mask(i), 3 * codes(i), 7);
+  negative(i) = codes(i) < 0;
+}
+
 HALYARD_OPERATOR(gated);
+HALYARD_OPERATOR(masked_codes);
 
 }  // namespace
 }  // namespace halyard::test

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Packs what a machine with an NVIDIA GPU needs to test and time Halyard: no Halide, no compiler.
-# usage: pack_kit.sh HALYARD LIBRARY_TESTS ARCHIVE.tar.gz [what to tune, as for `halyard tune`]
+# Collects what a machine with an NVIDIA GPU needs to test and time Halyard: no Halide, no compiler.
+# usage: make_kit.sh HALYARD LIBRARY_TESTS ARCHIVE.tar.gz [what to tune, as for `halyard tune`]
 set -euo pipefail
 halyard=$1 tests=$2 archive=$3
 shift 3
