@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -122,6 +124,11 @@ void bind_parts(nb::module_& module) {
       .def("stages", &Loops::stages, "Producers first.")
       .def("producers", &Loops::producers, "stage"_a, "Those that it reads, directly or not.")
       .def("__repr__", printed<Loops>);
+  nb::class_<Microkernel>(module, "Microkernel", "The tile that tensorize() takes.")
+      .def_ro("instruction", &Microkernel::instruction)
+      .def_ro("rows", &Microkernel::rows)
+      .def_ro("cols", &Microkernel::cols)
+      .def_ro("interleave", &Microkernel::interleave);
 }
 
 using internal::Declaration;
@@ -184,6 +191,22 @@ nb::object apply(Schedule& s, const Declaration& directive, const nb::args& args
   }
 }
 
+std::vector<std::array<Name, 2>> store(Schedule& s, const Name& stage, bool narrow,
+                                       const std::vector<std::string>& order,
+                                       const std::vector<std::pair<std::string, Size>>& blocks,
+                                       int swizzle, const std::optional<std::string>& space,
+                                       bool packed, int buffers) {
+  Storage storage{
+      .narrow = narrow, .order = order, .swizzle = swizzle, .packed = packed, .buffers = buffers};
+  for (const auto& [loop, size] : blocks) storage.blocks.push_back({loop, size});
+  if (space)
+    storage.space =
+        static_cast<Memory>(internal::parse_choice("memory", *space, {"registers", "shared"}));
+  std::vector<std::array<Name, 2>> loops;
+  for (const auto& [outer, inner] : s.store(stage, storage)) loops.push_back({outer, inner});
+  return loops;
+}
+
 void bind_directives(nb::class_<Schedule>& s) {
   using S = Schedule;
   for (const Declaration& directive : internal::declarations()) {
@@ -194,8 +217,12 @@ void bind_directives(nb::class_<Schedule>& s) {
         },
         nb::sig(signature_of(directive).c_str()));
   }
-  s.def("compose", overload_cast<const std::string&, const std::string&>(&S::compose), "op"_a,
-        "scope"_a = "")
+  s.def("apply", &S::apply, "directive"_a, "names"_a, "sizes"_a = nb::tuple())
+      .def("store", store, "stage"_a, nb::kw_only(), "narrow"_a = false, "order"_a = nb::tuple(),
+           "blocks"_a = nb::tuple(), "swizzle"_a = 0, "space"_a = nb::none(), "packed"_a = false,
+           "buffers"_a = 1)
+      .def("compose", overload_cast<const std::string&, const std::string&>(&S::compose), "op"_a,
+           "scope"_a = "")
       .def("compose", overload_cast<const S&, const std::string&>(&S::compose), "callee"_a,
            "scope"_a = "")
       .def(
@@ -223,6 +250,12 @@ void bind_schedules(nb::module_& module) {
           [](const Schedule& self, Text tensor) { return internal::name_of(self.dtype(tensor)); },
           "tensor"_a)
       .def("registers", &Schedule::registers)
+      .def(
+          "microkernel",
+          [](const Schedule& self, Text operands) {
+            return self.microkernel(internal::parse_dtype(operands));
+          },
+          "operands"_a)
       .def("has_matrix_unit", &Schedule::has_matrix_unit)
       .def("matrix_rows", &Schedule::matrix_rows)
       .def("knob", &Schedule::knob, "name"_a, "values"_a)

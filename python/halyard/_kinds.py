@@ -56,7 +56,7 @@ class NumPy(Kind):
             raise TypeError(f"{title} is a masked array: call filled()")
         if dtype.kind == "V" and dtype.name == "bfloat16":
             return array.view("uint16")
-        if dtype.kind not in "fiu" or not dtype.isnative:
+        if dtype.kind not in "fiub" or not dtype.isnative:
             raise TypeError(f"{title} has type {dtype}, which no operator takes")
         return None
 

@@ -301,6 +301,18 @@ def test_a_schedule_is_written_in_python():
     assert len({re.sub(r"\$\d+", "", each.lowered()) for each in (again, s)}) == 1
 
 
+def test_storage_is_set_in_python():
+    s = halyard.customize("linear", dtype="bf16", isa="baseline")
+    assert s.microkernel("bf16") is None
+    (weights,) = s.apply("buffer", ["weight"])
+    blocks = [("col", 2 * s.lanes()), ("k", 2)]
+    with pytest.raises(ValueError, match="shared"):
+        s.store(weights, space="shard")
+    cols, _ = s.store(weights, narrow=True, order=["k"], blocks=blocks)
+    assert cols == ["weight_buffer.col_outer", "weight_buffer.col_inner"]
+    assert "weight_buffer[col_outer, k_outer, col_inner, k_inner]" in repr(s.get_loops())
+
+
 def test_every_directive_is_there():
     header = (machine.ROOT / "dsl" / "schedule.h").read_text()
     public = header[header.index("class Schedule {") :].split(" private:")[0]
