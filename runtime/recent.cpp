@@ -12,37 +12,38 @@ namespace {
 class Fingerprint {
  public:
   bool take(const Signature& signature, const DLTensor* const* tensors, const Fields& fields) {
-    int64_t* next = words_.data();
-    *next++ = reinterpret_cast<intptr_t>(&signature);
-    *next++ = static_cast<int64_t>(fields.size());
+    size_t count = 0;
+    uint64_t mixed = 0;
+    const auto add = [&](int64_t word) {
+      words_[count++] = word;
+      mixed = std::rotl(mixed, 7) + word;
+    };
+    add(reinterpret_cast<intptr_t>(&signature));
+    add(static_cast<int64_t>(fields.size()));
     if (!fields.suit(signature)) return false;
-    for (const ParamSpec& param : signature.params) *next++ = fields.get<int64_t>(param.field);
+    for (const ParamSpec& param : signature.params) add(fields.get<int64_t>(param.field));
     for (const TensorSpec& spec : signature.tensors) {
-      if (next + 1 + (2 * ptrdiff_t{kMaxRank}) > words_.end()) return false;
+      if (count + 1 + (2 * size_t{kMaxRank}) > words_.size()) return false;
       const DLTensor* tensor = fields.find(spec, tensors);
       if (tensor == nullptr) {
-        *next++ = -1;
+        add(-1);
         continue;
       }
       const int rank = tensor->ndim;
       if (rank < 0 || rank > kMaxRank || tensor->shape == nullptr) return false;
       const bool strided = tensor->strides != nullptr;
-      *next++ =
-          (int64_t{std::bit_cast<uint32_t>(tensor->dtype)} << 8) + (rank << 1) + (strided ? 1 : 0);
+      add((int64_t{std::bit_cast<uint32_t>(tensor->dtype)} << 8) + (rank << 1) + (strided ? 1 : 0));
       for (int i = 0; i < rank; ++i) {
-        *next++ = tensor->shape[i];
-        if (strided) *next++ = tensor->strides[i];
+        add(tensor->shape[i]);
+        if (strided) add(tensor->strides[i]);
       }
     }
-    count_ = next - words_.data();
+    count_ = count;
+    hash_ = mixed * 0x9e3779b97f4a7c15;
     return true;
   }
 
-  uint64_t hash() const {
-    uint64_t mixed = 0;
-    for (size_t i = 0; i < count_; ++i) mixed = std::rotl(mixed, 7) + words_[i];
-    return mixed * 0x9e3779b97f4a7c15;
-  }
+  uint64_t hash() const { return hash_; }
 
   bool operator==(const Fingerprint& other) const {
     return count_ == other.count_ &&
@@ -56,6 +57,7 @@ class Fingerprint {
 
  private:
   size_t count_;
+  uint64_t hash_;  // of the words that take() has read
   std::array<int64_t, 128> words_;
 };
 
