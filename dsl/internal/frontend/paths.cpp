@@ -22,7 +22,7 @@ void drop_axis(std::vector<Stage>& stages, Stage& stage, size_t axis) {
 
 std::string Builder::add_paths(const Op& op, std::vector<Op::Path> paths) {
   check_words(kPathName, names_of(paths));
-  const std::string last = paths.back().name;
+  std::string last = paths.back().name;
   const int own = static_cast<int>(paths.size()) - 1;
   if (const auto more = schedule_paths ? schedule_paths(op) : std::vector<Op::Path>{};
       !more.empty()) {
