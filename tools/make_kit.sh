@@ -5,7 +5,7 @@ set -euo pipefail
 halyard=$1 tests=$2 archive=$3
 shift 3
 source=$(dirname "$0")/..
-work=$(mktemp -d "$archive.XXXXXX")
+work=$(realpath "$(mktemp -d "$archive.XXXXXX")")
 trap 'rm -rf "$work"' EXIT
 kit=$work/halyard-kit
 
