@@ -1,5 +1,5 @@
 // Constants that are laid out ahead of time, in the caller's memory. The kernel that reads them
-// also writes it, and says in its plan how large it is and what identifies its layout.
+// also writes them, and says in its plan how large they are and what identifies their layout.
 #pragma once
 
 #include "runtime/call.h"

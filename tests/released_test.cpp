@@ -64,18 +64,22 @@ class Released : public Commands {
   }
 };
 
-// A migration may add directives, and turns resize() into their sizes.
+// A migration adds directives, and turns resize() into their sizes. The rest load as they are.
 TEST_F(Released, EveryScheduleKeepsItsKnobsAndDirectives) {
   size_t count = 0;
   for (const std::string& op : operators()) {
     for (const auto& [options, text] : schedules_of(op)) {
       Schedule s = customize(op, options);
       s.load(text);
-      std::istringstream lines(text.substr(text.find('\n') + 1));
-      const std::string migrated = s.text();
-      for (std::string line; std::getline(lines, line);) {
-        if (line.starts_with("resize(")) continue;
-        EXPECT_THAT(migrated, HasSubstr("\n" + line + "\n")) << op;
+      const std::string body = text.substr(text.find('\n')), loaded = s.text();
+      if (op.starts_with("attention") || (op == "conv2d" && s.variant("path", "few_channels"))) {
+        std::istringstream lines(body.substr(1));
+        for (std::string line; std::getline(lines, line);) {
+          if (line.starts_with("resize(")) continue;
+          EXPECT_THAT(loaded, HasSubstr("\n" + line + "\n")) << op;
+        }
+      } else {
+        EXPECT_EQ(loaded.substr(loaded.find('\n')), body) << op;
       }
       ++count;
     }

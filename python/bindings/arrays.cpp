@@ -78,7 +78,6 @@ void on_torch_threads(void* function, int32_t count, void (*task)(void*, int32_t
 
 std::string name_of(DLDataType dtype) {
   if (dtype.code == runtime::kBoolCode) return "bool";
-  if (dtype.code == runtime::kBoolCode) return "bool";
   const char* family = dtype.code == kDLInt      ? "int"
                        : dtype.code == kDLUInt   ? "uint"
                        : dtype.code == kDLBfloat ? "bfloat"

@@ -13,6 +13,7 @@
 
 #include "base/text.h"
 #include "dsl/internal/schedule/declaration.h"
+#include "dsl/internal/schedule/directives.h"
 #include "dsl/schedule.h"
 #include "python/bindings/engines.h"
 
@@ -199,9 +200,7 @@ std::vector<std::array<Name, 2>> store(Schedule& s, const Name& stage, bool narr
   Storage storage{
       .narrow = narrow, .order = order, .swizzle = swizzle, .packed = packed, .buffers = buffers};
   for (const auto& [loop, size] : blocks) storage.blocks.push_back({loop, size});
-  if (space)
-    storage.space =
-        static_cast<Memory>(internal::parse_choice("memory", *space, {"registers", "shared"}));
+  if (space) storage.space = internal::parse_memory(*space);
   std::vector<std::array<Name, 2>> loops;
   for (const auto& [outer, inner] : s.store(stage, storage)) loops.push_back({outer, inner});
   return loops;

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "base/numbers.h"
 #include "dsl/internal/driver/catalog.h"
 #include "schedules/automatic.h"
 
@@ -51,7 +50,9 @@ std::string fault_in(const Callable& callable, const Problem& problem, const Ten
     tensors[name] = std::make_shared<Stored>(values, layout);
   for (const auto& [output, input] : in_place) tensors[output] = tensors.at(input);
   for (auto [name, blank] : expected) {
-    std::ranges::fill(blank.data, internal::is_integer(blank.dtype) ? 77 : NAN);
+    // No position or count is -1, and no boolean is 77.
+    const double unwritten = runtime::bytes_of(blank.dtype) == 1 ? 77 : -1;
+    std::ranges::fill(blank.data, runtime::is_integer(blank.dtype) ? unwritten : NAN);
     if (!tensors.contains(name)) tensors[name] = std::make_shared<Stored>(blank, layout);
   }
   std::vector<Argument> arguments;

@@ -14,8 +14,6 @@ struct Format {
   uint64_t infinity() const { return static_cast<uint64_t>((2 * bias) + 1) << mantissa; }
 };
 
-bool is_whole(DType dtype) { return dtype != f64 && dtype != f32 && dtype != f16 && dtype != bf16; }
-
 Format format_of(DType dtype) { return dtype == f16 ? Format{10, 15} : Format{7, 127}; }
 
 }  // namespace
@@ -47,7 +45,7 @@ double decode(DType dtype, uint64_t bits) {
 uint64_t encode(DType dtype, double value) {
   if (dtype == f64) return std::bit_cast<uint64_t>(value);
   if (dtype == f32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  if (is_whole(dtype)) return static_cast<int64_t>(value);
+  if (runtime::is_integer(dtype)) return static_cast<int64_t>(value);
   const Format f = format_of(dtype);
   const uint64_t sign = std::signbit(value) ? f.sign() : 0;
   if (!std::isfinite(value))
@@ -69,7 +67,7 @@ Values random_values(const Shape& shape, DType dtype, std::mt19937& rng, double 
 std::string mismatch(const Values& got, const Values& expected) {
   if (got.shape != expected.shape) return "the shapes differ";
   const double rounding = got.dtype == f16 ? 0x1p-11 : got.dtype == bf16 ? 0x1p-8 : 0;
-  const double arithmetic = got.dtype == f64 ? 1e-13 : is_whole(got.dtype) ? 0 : 1e-6;
+  const double arithmetic = got.dtype == f64 ? 1e-13 : runtime::is_integer(got.dtype) ? 0 : 1e-6;
   // A subnormal is rounded to a fixed step, and a matrix unit flushes it.
   const double step = got.dtype == f16 ? 0x1p-25 : got.dtype == bf16 ? 0x1p-126 : 0x1p-149;
   for (int64_t i = 0; i < got.size(); ++i) {

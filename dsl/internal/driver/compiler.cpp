@@ -85,7 +85,7 @@ std::string assembly_of(const Log& log, const std::string& function, const Path&
                               : Change("\tpldl1strm,", "\tpldl1keep,");
   replace_all(text, from, to);
   // Each function and loop starts in the first half of a cache line. So a short loop lies in one
-  // line, and a kernel's speed does not depend on where the linker puts it.
+  // line, wherever the linker puts the kernel.
   if (log.target().arch == Arch::x86_64)
     replace_all(text, "\t.p2align\t4\n", "\t.p2align\t6,,31\n");
   if (!log.target().is_gpu()) return text;

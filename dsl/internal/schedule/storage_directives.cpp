@@ -207,9 +207,12 @@ void prepack(Nest& nest, const std::string& name) {
   intermediate(nest, name).storage.packed = true;
 }
 
+Memory parse_memory(std::string_view word) {
+  return static_cast<Memory>(parse_choice("memory", word, {"registers", "shared"}));
+}
+
 void store_in(Nest& nest, const std::string& name, const std::string& memory) {
-  intermediate(nest, name).storage.space =
-      static_cast<Memory>(parse_choice("memory", memory, {"registers", "shared"}));
+  intermediate(nest, name).storage.space = parse_memory(memory);
 }
 
 void swizzle(Nest& nest, const std::string& name, int bytes) {

@@ -4,7 +4,7 @@
 namespace halyard::internal {
 namespace {
 
-// Unrolls each innermost loop of a store that a known size has made short. A loop of so few
+// Unrolls each innermost loop of a store that is known to be short. A loop of so few
 // iterations spends much of its time on its branch.
 class UnrollShortStores : public ir::IRMutator {
   using IRMutator::visit;
