@@ -63,3 +63,7 @@ def built(target: str, file: str) -> Path:
 
 def libraries() -> Path:
     return built("ggml-cpu", "libggml-cpu.so")
+
+
+def program(name: str) -> Path:
+    return built(name, name) / name

@@ -8,6 +8,22 @@ namespace halyard {
 
 using internal::fail;
 
+namespace {
+
+// Four entries fit in a word, so this needs no memory and few selects.
+Expr look_up(const std::vector<int>& table, const Expr& index) {
+  const auto fits = [](int entry) { return entry == static_cast<int8_t>(entry); };
+  if (table.size() != 16 || !std::ranges::all_of(table, fits))
+    fail("an encoding's table must have 16 entries from -128 to 127");
+  std::array<uint32_t, 4> words{};
+  for (size_t i = 0; i < table.size(); ++i) words[i / 4] |= (table[i] & 0xffU) << (24 - (i % 4 * 8));
+  const Expr word = select(index < 8, select(index < 4, Expr(words[0]), Expr(words[1])),
+                           select(index < 12, Expr(words[2]), Expr(words[3])));
+  return Halide::reinterpret<int>(word << Halide::cast<uint32_t>(index % 4 * 8)) >> 24;
+}
+
+}  // namespace
+
 Expr EncodedBlock::i8(const Expr& offset) const {
   return Halide::cast<int>(Halide::cast<int8_t>(u8(offset)));
 }
@@ -20,6 +36,11 @@ Expr EncodedBlock::bits(const Expr& offset, const Expr& first, int count) const 
 Expr EncodedBlock::f16(const Expr& offset) const {
   return internal::widen(halyard::f16, Halide::cast<uint16_t>(u8(offset) | (u8(offset + 1) << 8)),
                          {});
+}
+
+Encoding Op::encoding(const std::string& name, const std::vector<Encoding>& encodings, const std::string& doc) {
+  const std::string word = variant(name, required, internal::names_of(encodings), doc);
+  return encodings[internal::index_of(encodings, word)];
 }
 
 // The caller gives the bytes, and the algorithm reads a stage that decodes them.
@@ -54,13 +75,14 @@ Tensor Op::encoded_input(const std::string& name, const std::string& shape,
   const EncodedBlock block([&](const Expr& offset) {
     return bytes(outer, (col / encoding.values * encoding.bytes) + offset);
   });
-  const auto [code, scale, offset] = encoding.decode(block, col % encoding.values);
+  const auto [code, scale, offset, table] = encoding.decode(block, col % encoding.values);
   if (!code.defined() || !scale.defined() || code.type().is_float())
     fail("the encoding {} must give an integer code and a scale", encoding.name);
   const Halide::Type real = builder_->definition.real;
-  const Expr scaled = cast(real, code) * cast(real, scale);
+  const Expr scaled = cast(real, table.empty() ? code : look_up(table, code)) * cast(real, scale);
   Tensor decoded = stage(name + "_decoded");
   decoded(outer, col) = offset.defined() ? scaled + cast(real, offset) : scaled;
+  builder_->definition.stages.back().encoding = std::make_shared<Encoding>(encoding);
   return decoded;
 }
 

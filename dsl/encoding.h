@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace halyard {
 
@@ -29,6 +30,8 @@ class EncodedBlock {
 // An element is code * scale + offset. The code is an integer, and the offset may be left out.
 struct Scaled {
   Halide::Expr code, scale, offset = {};
+  // If there are 16 entries, from -128 to 127, the code is the one that `code` is the index of.
+  std::vector<int> table = {};
 };
 
 // Along an input's last axis, each so many values are stored in so many bytes.

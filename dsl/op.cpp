@@ -21,6 +21,7 @@ runtime::TensorSpec new_spec(Role role) {
   runtime::TensorSpec spec{};
   spec.role = role;
   spec.type = spec.like = spec.moved_axis = spec.split_axis = spec.low = spec.high = kNone;
+  spec.lengths = spec.per = kNone;
   return spec;
 }
 
@@ -54,7 +55,9 @@ void Element::operator=(const Expr& value) const {
 }
 
 void Element::operator+=(const Expr& value) const {
-  builder_->add_stage(new_stage(stage_, Stage::Kind::sum, condition_), name_, index_, value);
+  Stage stage = new_stage(stage_, Stage::Kind::sum, condition_);
+  stage.needed = needed_;
+  builder_->add_stage(stage, name_, index_, value);
 }
 
 void Element::maximize(const Expr& value) const {
@@ -75,10 +78,10 @@ void Element::add_fold(Stage stage, const Index& next) const {
                       next.size() > 1 ? Halide::gather(next) : next[0]);
 }
 
-void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step) const {
+void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step, bool integers) const {
   Stage stage;
   const Index next = internal::within("in " + stage_, [&] {
-    return define_steps(stage, builder_->definition.real, initial, step);
+    return define_steps(stage, integers ? Halide::Int(32) : builder_->definition.real, initial, step);
   });
   add_fold(std::move(stage), next);
 }
@@ -166,6 +169,8 @@ Expr Tensor::rounded(const Expr& value) const {
 void Op::describe(const std::string& text) { builder_->definition.interface.doc = text; }
 
 void Op::relax_order() { builder_->definition.interface.relaxes_order = true; }
+
+void Op::allow_int8() { builder_->definition.allows_int8 = true; }
 
 void Op::types(const std::vector<DType>& allowed) {
   int bits = 0;
@@ -283,7 +288,27 @@ Tensor Op::indices(const std::string& name, const std::string& shape, const Inde
     builder_->definition.operands[t].low = options.negative ? -1 : 0;
     builder_->definition.operands[t].high = below - 1;
   }
+  runtime::TensorSpec& spec = builder_->signature.tensors[t];
+  if (options.offsets && (spec.low == kNone || spec.has_rows != 0 || spec.axes.count != 1))
+    fail("{} has offsets, so it needs one axis and `below`, and cannot be negative", name);
+  spec.offsets = options.offsets;
   return {builder_, name, name};
+}
+
+void Op::limit_check(const Tensor& indices, const Tensor& lengths, const Extent& per) {
+  const internal::Definition& definition = builder_->definition;
+  const auto find = [&](const Tensor& tensor, int rank) {
+    const int t = definition.readable(tensor.name_);
+    if (t < 0 || definition.spec(t).high == kNone || definition.spec(t).present != kNone ||
+        definition.spec(t).has_rows != 0 || definition.spec(t).axes.count != rank)
+      fail("limit_check: {} must be required indices with `below` and {} axes", tensor.name_, rank);
+    return t;
+  };
+  const int t = find(indices, 2), of = find(lengths, 1);
+  if (!internal::same_value(definition.operands[t].extents[0], definition.operands[of].extents[0]))
+    fail("limit_check: {} must have a length for each row of {}", lengths.name_, indices.name_);
+  builder_->signature.tensors[t].lengths = static_cast<runtime::Id>(of);
+  builder_->signature.tensors[t].per = builder_->writer.node(resolve(per));
 }
 
 Param Op::param(const std::string& name, double fallback, const std::string& doc) {
@@ -327,6 +352,12 @@ std::string Op::variant(const std::string& name, const std::vector<std::string>&
                         const std::string& doc) {
   internal::check_words(name, words);
   return words[builder_->add_variant({name, doc, words}, ParamKind::choice, 0)];
+}
+
+std::string Op::variant(const std::string& name, Required, const std::vector<std::string>& words,
+                        const std::string& doc) {
+  internal::check_words(name, words);
+  return words[builder_->add_variant({name, doc, words}, ParamKind::choice, {})];
 }
 
 Index Op::list_of(const std::string& name, const std::vector<std::optional<int>>& fallback,

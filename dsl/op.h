@@ -80,8 +80,9 @@ class Element : public Expr {
   void minimize(const Expr& value) const;
 
   // Reduces in order, with a state of several values. `step` is given the state so far, and gives
-  // the next in terms of the reduction loops. Read the result as `stage(i, j)[n]`.
-  void fold(const Index& initial, const std::function<Index(const Index&)>& step) const;
+  // the next in terms of the reduction loops. Read the result as `stage(i, j)[n]`. The values are
+  // reals, or with `integers` they are int32.
+  void fold(const Index& initial, const std::function<Index(const Index&)>& step, bool integers = false) const;
   // Reduces in whatever order the schedule likes.
   void reduce(const Reducer& reducer, const Index& term) const;
   // Each keeps the state at every index of a loop on the left: that of the terms up to there.
@@ -201,9 +202,11 @@ struct IndexOptions {
   bool negative = false;
   bool optional = false;
   bool after_params = false;
+  // With `below`, for one axis: the values start at 0, never fall, and end at below - 1.
+  bool offsets = false;
 };
 
-// The default of an integer parameter that the caller must set.
+// The default of a parameter that the caller must set.
 struct Required {};
 inline constexpr Required required;
 
@@ -222,6 +225,10 @@ class Op {
   // Otherwise a row's bits are the same in every batch, tuned or not.
   void relax_order();
 
+  // Lets a schedule round the other operand of a product with an encoded input to 8 bits, with a
+  // scale for each 32 values.
+  void allow_int8();
+
   // The types that T may be: f32, f16 and bf16 unless this is called first.
   void types(const std::vector<DType>& allowed);
   // Another type variable. The default is T if that is allowed, or else f32 if that is. With
@@ -237,6 +244,9 @@ class Op {
   Tensor inout(const std::string& name, const std::string& shape, const TensorOptions& = {});
   // An input of int32 or int64.
   Tensor indices(const std::string& name, const std::string& shape, const IndexOptions& = {});
+  // For indices of [R, M] and lengths of [R]: only the first ceil(lengths(r) / per) of row r need be
+  // in range. The others read as some value that is.
+  void limit_check(const Tensor& indices, const Tensor& lengths, const Extent& per = 1);
 
   Param param(const std::string& name, double fallback, const std::string& doc = "");
   Param param(const std::string& name, int fallback, const std::string& doc = "");
@@ -250,9 +260,14 @@ class Op {
   // A boolean that changes the loops. The definition runs, and a kernel is built, for each value.
   bool variant(const std::string& name, bool fallback, const std::string& doc = "");
 
-  // The same for one of several words, which may change the tensors' shapes too.
+  // The same for one of several words. An operator's first may change the tensors' shapes too.
   std::string variant(const std::string& name, const std::vector<std::string>& words,
                       const std::string& doc = "");
+  std::string variant(const std::string& name, Required, const std::vector<std::string>& words,
+                      const std::string& doc = "");
+  // Such a variant, which the caller must set to the name of one of these.
+  Encoding encoding(const std::string& name, const std::vector<Encoding>& encodings,
+                    const std::string& doc = "");
   // Several integers under one name.
   template <size_t N>
   std::array<Expr, N> list(const std::string& name,

@@ -193,6 +193,11 @@ class Schedule {
   }
 
   void tensorize(const Name& loop) { apply("tensorize", {loop}); }
+  // Hands a whole product with an encoded input to a microkernel, in tiles of so many rows.
+  // `arithmetic` is "float" or "int8". Returns the stages that hold the microkernel's operands.
+  std::vector<Name> tensorize_quantized(const Name& sum, const std::string& arithmetic, const Size& rows) {
+    return apply("tensorize_quantized", {sum, arithmetic}, {rows});
+  }
 
   void prefetch(const Name& tensor, const Name& loop, const Size& distance = 1) {
     apply("prefetch", {tensor, loop}, {distance});
@@ -270,7 +275,7 @@ class Schedule {
 struct CustomizeOptions {
   DType dtype = f32;
   std::string target = "cpu";  // or "cuda" or "opencl"
-  // For the CPU: "baseline", "avx2", "avx512", "avx512_bf16" or "amx", or on AArch64 "neon_bf16".
+  // For the CPU: one of the instruction sets in docs/embedding.md, such as "avx2".
   // By default it is the best that this machine has.
   std::string isa = {};
   // The operator's other type variables and its `variant` parameters: {{"interleaved", "true"}}.

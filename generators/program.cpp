@@ -60,7 +60,7 @@ void add_show(CLI::App& app, internal::ShowCommand& c) {
   show.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
   show.add_option(
       "--isa", c.isa,
-      "baseline, avx2, avx512, avx512_bf16, amx or neon_bf16 (default: this machine's best)");
+      fmt::format("One of {} (default: this machine's best)", fmt::join(runtime::kIsaNames, ", ")));
   add_schedule_flags(show, c.schedule);
   show.add_flag("--unscheduled", c.unscheduled, "As it is before any schedule")
       ->excludes("--schedule");
@@ -76,7 +76,7 @@ void add_archive_flags(CLI::App& app, internal::ArchiveOptions& c) {
                  "The library's name, and its functions' prefix (default: " + c.name + ")");
   app.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
   add_list(app, "--isa", c.isas, "LIST",
-           "Of baseline, avx2, avx512, avx512_bf16, amx, neon_bf16 (default: all)")
+           fmt::format("Of {} (default: all)", fmt::join(runtime::kIsaNames, ", ")))
       ->delimiter(',');
   app.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
   CLI::Option* records =

@@ -1,18 +1,28 @@
 // Operators that only move elements. Between tensors of one type, they keep every bit.
 #include "dsl/registry.h"
 #include "ops/axis.h"
+#include "ops/quantized.h"
 
 namespace halyard {
 namespace {
 
-// Bengio et al., JMLR 2003. https://pytorch.org/docs/stable/generated/torch.nn.Embedding.html
-void embedding(Op& op) {
-  op.describe("The rows of weight that ids name.");
-  auto weight = op.input("weight", "[V, D]"), ids = op.indices("ids", "[...]", {.below = "V"});
+void look_up_rows(Op& op, const TensorOptions& weight_options) {
+  auto weight = op.input("weight", "[V, D]", weight_options), ids = op.indices("ids", "[...]", {.below = "V"});
   auto y = op.output("y", "[..., D]");
   auto [row, col] = op.loops("row", "col");
 
   y(row, col) = weight(ids(row), col);
+}
+
+// Bengio et al., JMLR 2003. https://pytorch.org/docs/stable/generated/torch.nn.Embedding.html
+void embedding(Op& op) {
+  op.describe("The rows of weight that ids name.");
+  look_up_rows(op, {});
+}
+
+void embedding_quantized(Op& op) {
+  op.describe("embedding, with weights in one of GGUF's formats. The caller's y decides T, which is otherwise f32.");
+  look_up_rows(op, {.encoding = format_param(op)});
 }
 
 // https://pytorch.org/docs/stable/generated/torch.cat.html
@@ -58,6 +68,7 @@ void copy(Op& op) {
 }
 
 HALYARD_OPERATOR(embedding);
+HALYARD_OPERATOR(embedding_quantized);
 HALYARD_OPERATOR(concat);
 HALYARD_OPERATOR(repeat);
 HALYARD_OPERATOR(copy);

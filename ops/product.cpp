@@ -2,19 +2,13 @@
 #include "dsl/math.h"
 #include "dsl/registry.h"
 #include "ops/activation.h"
+#include "ops/quantized.h"
 
 namespace halyard {
 namespace {
 
-// Rosenblatt, Psychological Review 1958.
-// https://pytorch.org/docs/stable/generated/torch.nn.functional.linear.html
-void linear(Op& op) {
-  op.describe("y = activation(x @ weight.T + bias).");
+void apply_linear(Op& op, const Activation& activation, const Tensor& x, const Tensor& weight) {
   op.relax_order();
-  const Activation activation(op);
-  auto x = op.input("x", "[..., K]");
-  auto weight = op.input("weight", "[N, K]",
-                         {.type = op.type("Weight", {T, f16, bf16}, f32), .constant = true});
   auto bias = op.input("bias", "[N]", {.absent = 0});
   auto y = op.output("y", "[..., N]");
   auto [row, col] = op.loops("row", "col");
@@ -23,6 +17,26 @@ void linear(Op& op) {
   auto sum = op.stage("sum");
   sum(row, col) += product(x(row, k), weight(col, k));
   y(row, col) = activation(sum(row, col) + bias(col));
+}
+
+// Rosenblatt, Psychological Review 1958.
+// https://pytorch.org/docs/stable/generated/torch.nn.functional.linear.html
+void linear(Op& op) {
+  op.describe("y = activation(x @ weight.T + bias).");
+  const Activation activation(op);
+  auto x = op.input("x", "[..., K]");
+  auto weight = op.input("weight", "[N, K]",
+                         {.type = op.type("Weight", {T, f16, bf16}, f32), .constant = true});
+  apply_linear(op, activation, x, weight);
+}
+
+void linear_quantized(Op& op) {
+  op.describe("linear, with weights in one of GGUF's formats.");
+  const Encoding format = format_param(op);
+  arithmetic_param(op);
+  const Activation activation(op);
+  auto x = op.input("x", "[..., K]");
+  apply_linear(op, activation, x, op.input("weight", "[N, K]", {.constant = true, .encoding = format}));
 }
 
 // https://pytorch.org/docs/stable/generated/torch.matmul.html
@@ -41,6 +55,7 @@ void matmul(Op& op) {
 }
 
 HALYARD_OPERATOR(linear);
+HALYARD_OPERATOR(linear_quantized);
 HALYARD_OPERATOR(matmul);
 
 }  // namespace

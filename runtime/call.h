@@ -82,6 +82,9 @@ class Gpu;
 // Checks pointers and overlaps; and, without a GPU, the values of index tensors.
 halyard_status check_memory(Call& call, Gpu* gpu = nullptr);
 
+// That last part alone.
+halyard_status check_indices(const Call& call);
+
 // The same for the inputs that can be packed, where the others need no data.
 halyard_status check_memory_of_constants(Call& call);
 

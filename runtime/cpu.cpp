@@ -31,13 +31,20 @@ Isa detect_isa() {
   if (__get_cpuid_count(7, 0, &a, &b, &c, &d) == 0) return Isa::baseline;
   if (!has(saved, 0x06) || !has(b, bit_AVX2 | bit_BMI | bit_BMI2)) return Isa::baseline;
   const unsigned skylake = bit_AVX512F | bit_AVX512CD | bit_AVX512VL | bit_AVX512BW | bit_AVX512DQ;
-  if (!has(saved, 0xe6) || !has(b, skylake)) return Isa::avx2;
-  const bool tiles = has(saved, 0x60000) && has(d, (1U << 24) | (1U << 22));  // AMX-TILE, AMX-BF16
-  if (a < 1 || __get_cpuid_count(7, 1, &a, &b, &c, &d) == 0 || !has(a, 1U << 5)) return Isa::avx512;
+  const bool wide = has(saved, 0xe6) && has(b, skylake), wide_vnni = has(c, 1U << 11);
+  // AMX-BF16, AMX-TILE and AMX-INT8.
+  const bool tiles = has(saved, 0x60000) && has(d, (1U << 22) | (1U << 24) | (1U << 25));
+  const unsigned more = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 ? a : 0;
+  if (!wide) return has(more, 1U << 4) ? Isa::avx_vnni : Isa::avx2;
+  if (!wide_vnni) return Isa::avx512;
+  if (!has(more, 1U << 5)) return Isa::avx512_vnni;
   return tiles ? Isa::amx : Isa::avx512_bf16;
 #else
-  constexpr unsigned long kBf16 = 1 << 14;  // HWCAP2_BF16, which older headers lack
-  return (getauxval(AT_HWCAP2) & kBf16) != 0 ? Isa::neon_bf16 : Isa::baseline;
+  // HWCAP_ASIMDDP, HWCAP2_I8MM and HWCAP2_BF16, which older headers lack.
+  constexpr unsigned long kDot = 1 << 20, kI8mm = 1 << 13, kBf16 = 1 << 14;
+  if ((getauxval(AT_HWCAP) & kDot) == 0) return Isa::baseline;
+  if ((getauxval(AT_HWCAP2) & kI8mm) == 0) return Isa::neon_dot;
+  return (getauxval(AT_HWCAP2) & kBf16) != 0 ? Isa::neon_bf16 : Isa::neon_i8mm;
 #endif
 }
 

@@ -8,15 +8,22 @@
 
 namespace halyard::runtime {
 
-enum class Isa : uint8_t { baseline, avx2, avx512, avx512_bf16, amx, neon_bf16 };
-[[maybe_unused]] constexpr std::array kIsaNames = {"baseline",    "avx2", "avx512",
-                                                   "avx512_bf16", "amx",  "neon_bf16"};
+enum class Isa : uint8_t { baseline, avx2, avx512, avx512_bf16, amx, neon_bf16, avx_vnni, avx512_vnni, neon_dot, neon_i8mm };
+[[maybe_unused]] constexpr std::array kIsaNames = {"baseline", "avx2", "avx512", "avx512_bf16", "amx", "neon_bf16",
+   "avx_vnni", "avx512_vnni", "neon_dot", "neon_i8mm"};
 
 // The best instruction set that this one extends.
 constexpr Isa below(Isa isa) {
-  return isa == Isa::baseline || isa == Isa::neon_bf16
-             ? Isa::baseline
-             : static_cast<Isa>(static_cast<int>(isa) - 1);
+  switch (isa) {
+    case Isa::avx_vnni:
+    case Isa::avx512: return Isa::avx2;
+    case Isa::avx512_vnni: return Isa::avx512;
+    case Isa::avx512_bf16: return Isa::avx512_vnni;
+    case Isa::amx: return Isa::avx512_bf16;
+    case Isa::neon_i8mm: return Isa::neon_dot;
+    case Isa::neon_bf16: return Isa::neon_i8mm;
+    default: return Isa::baseline;
+  }
 }
 
 constexpr bool includes(Isa isa, Isa other) {

@@ -163,13 +163,14 @@ void product_in_tiles(const TileProduct& p) {
 // and do not say that they read memory.
 struct TileRegisters {
   // A thread uses the tiles only between these two, which cost as much as a small product.
+  template <uint8_t kDepthBytes = 64>
   static void configure() {
-    // Palette 1, with eight tiles of 16 rows of 64 bytes.
+    // Palette 1, with four tiles for sums, two for `a` and two for `b`.
     alignas(64) static constexpr struct {
       uint8_t palette[16];
       uint16_t bytes[16];
       uint8_t rows[16];
-    } kConfig = {{1}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+    } kConfig = {{1}, {64, 64, 64, 64, kDepthBytes, kDepthBytes, 64, 64}, {16, 16, 16, 16, 16, 16, kDepthBytes / 4, kDepthBytes / 4}};
     asm volatile("ldtilecfg %0" ::"m"(kConfig));
   }
   static void release() { asm volatile("tilerelease"); }

@@ -1,7 +1,4 @@
-// The checks that concern where tensors lie and what index tensors hold.
-#include <cinttypes>
-#include <limits>
-
+// The checks that concern where tensors lie.
 #include "runtime/call.h"
 #include "runtime/gpu.h"
 #include "runtime/overlap.h"
@@ -70,33 +67,6 @@ halyard_status check_overlaps(Call& call, int t, const std::array<Span, kMaxTens
   return HALYARD_OK;
 }
 
-// The first element outside [low, high), or null.
-template <class T>
-const T* find_outside(const View& view, const T* data, int axis, int64_t low, int64_t high) {
-  if (axis == view.rank) return *data < low || *data >= high ? data : nullptr;
-  const int64_t count = view.stride[axis] == 0 ? 1 : view.extent[axis];
-  for (int64_t i = 0; i < count; ++i) {
-    const T* element = data + (i * view.stride[axis]);
-    if (const T* found = find_outside(view, element, axis + 1, low, high)) return found;
-  }
-  return nullptr;
-}
-
-template <class T>
-halyard_status check_indices(const Call& call, int t) {
-  const TensorSpec& spec = call.signature.tensors[t];
-  const View& view = call.views[t];
-  const int64_t low = spec.low == kNone ? std::numeric_limits<int64_t>::min()
-                                        : static_cast<int64_t>(call.evaluate(spec.low));
-  const auto high = static_cast<int64_t>(call.evaluate(spec.high));
-  const T* found = find_outside(view, reinterpret_cast<const T*>(view.data), 0, low, high);
-  if (found == nullptr) return HALYARD_OK;
-  Message message = call.error();
-  message.add("%s holds %" PRId64 ", expected ", call.name(t), int64_t{*found});
-  if (spec.low != kNone) message.add("at least %" PRId64 " and ", low);
-  return call.add_symbols(message.add("less than %" PRId64, high), spec.high).invalid();
-}
-
 }  // namespace
 
 halyard_status find_backend(const Call& call, Backend& backend) {
@@ -158,11 +128,8 @@ halyard_status check_memory(Call& call, Gpu* gpu) {
     if (call.views[t].data == nullptr) continue;
     if (specs[t].role != Role::input) HALYARD_TRY(check_overlaps(call, t, spans));
     call.in_place |= specs[t].role == Role::inout;
-    if (specs[t].high == kNone || gpu != nullptr) continue;
-    HALYARD_TRY(call.views[t].element == Element::i64 ? check_indices<int64_t>(call, t)
-                                                      : check_indices<int32_t>(call, t));
   }
-  return HALYARD_OK;
+  return gpu == nullptr ? check_indices(call) : HALYARD_OK;
 }
 
 }  // namespace halyard::runtime

@@ -170,6 +170,9 @@ struct TensorSpec {
   Id split_axis;     // a symbol: if positive, the last axis stands for two, the inner of this size
   Id present, wide;  // symbols: it was given; it is int64
   Id low, high;      // nodes: the range of an index tensor's values
+  int16_t offsets;   // they rise from the lowest of those to the highest
+  // A tensor and a node: of each row, only the first ceil(lengths[row] / per) values are used.
+  Id lengths, per;
 };
 
 struct Rule {

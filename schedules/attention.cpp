@@ -8,6 +8,7 @@
 #include "schedules/internal/analysis.h"
 #include "schedules/matmul.h"
 #include "schedules/recipes.h"
+#include "schedules/search.h"
 
 namespace halyard {
 namespace {
@@ -261,9 +262,18 @@ void schedule_y_cpu(Schedule& s) { schedule_attention(s); }
 
 void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
+void schedule_paged_gpu(Schedule& s) {
+  for (const char* stage : {"places", "faults"}) schedule_search_gpu(s, stage);
+  s.compute_inline("table");
+  schedule_attention_gpu(s);
+}
+
 HALYARD_PATHS(attention, attention_paths);
 HALYARD_CPU_SCHEDULE(attention, schedule_y_cpu);
 HALYARD_GPU_SCHEDULE(attention, schedule_y_gpu);
+HALYARD_PATHS(attention_paged, attention_paths);
+HALYARD_CPU_SCHEDULE(attention_paged, schedule_y_cpu);
+HALYARD_GPU_SCHEDULE(attention_paged, schedule_paged_gpu);
 HALYARD_PATHS(attention_stacked, attention_paths);
 HALYARD_CPU_SCHEDULE(attention_stacked, schedule_y_cpu);
 HALYARD_GPU_SCHEDULE(attention_stacked, schedule_y_gpu);

@@ -11,6 +11,10 @@ class MatmulLoops {
   MatmulLoops(Schedule& s, const Name& output, const Name& sum) : s_(s), p_(s, output, sum) {
     const bool one_row = internal::is_path(s, "one_row"), packed = internal::is_packed(s);
     const bool simple = shape_.depth.size() == 1;
+    if (simple && internal::is_quantized(s, shape_)) {
+      internal::schedule_quantized(s, p_);
+      return;
+    }
     if (!packed && simple && shape_.right_along_depth &&
         (one_row || internal::is_path(s, "few_rows"))) {
       in_dots(one_row);

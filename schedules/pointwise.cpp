@@ -26,6 +26,13 @@ void schedule_formula_cpu(Schedule& s) {
       s, "y", s.split(s.get_loops()["y"].loops().end()[dense ? -2 : -1], dense ? 256 : 4096)[0]);
 }
 
+// Sixteen values share a scale in every format, and have their codes side by side in most.
+void schedule_decoding_cpu(Schedule& s) {
+  s.compute_inline("weight_decoded");
+  s.parallel("y.row");
+  s.vectorize("y.col", 16);
+}
+
 void schedule_repeat_cpu(Schedule& s) {
   follow_last_axis(s, "y");
   schedule_pointwise(s, "y");
@@ -67,6 +74,8 @@ HALYARD_CPU_SCHEDULE(mul, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(mul, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(embedding, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(embedding, schedule_elementwise_gpu);
+HALYARD_CPU_SCHEDULE(embedding_quantized, schedule_decoding_cpu);
+HALYARD_GPU_SCHEDULE(embedding_quantized, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(copy, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(copy, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(repeat, schedule_repeat_cpu);

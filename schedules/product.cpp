@@ -14,6 +14,9 @@ void schedule_linear_gpu(Schedule& s) { schedule_matmul_gpu(s, "y", "sum"); }
 HALYARD_PATHS(linear, linear_paths);
 HALYARD_CPU_SCHEDULE(linear, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(linear, schedule_linear_gpu);
+HALYARD_PATHS(linear_quantized, linear_paths);
+HALYARD_CPU_SCHEDULE(linear_quantized, schedule_linear_cpu);
+HALYARD_GPU_SCHEDULE(linear_quantized, schedule_linear_gpu);
 HALYARD_CPU_SCHEDULE(matmul, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(matmul, schedule_linear_gpu);
 

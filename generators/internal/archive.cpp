@@ -97,12 +97,11 @@ void Archive::compile(const LibraryText& text, const Extras& extras) {
                                                [&] { return toolchain.compile(text.source); }};
   if (extras.runs_models) makers.emplace_back([&] { return toolchain.compile_model_runtime(); });
   if (!extras.object.empty()) makers.emplace_back([&] { return toolchain.adopt(extras.object); });
-  std::set<const Intrinsic*> intrinsics;
+  std::set<MicrokernelInstance> microkernels;
   for (const Kernel& kernel : kernels_ | std::views::values)
-    intrinsics.merge(kernel.log->nest().intrinsics());
-  for (const Intrinsic* intrinsic : intrinsics)
-    makers.emplace_back(
-        [&, intrinsic] { return toolchain.compile_microkernel(*intrinsic, emulation); });
+    microkernels.merge(kernel.log->nest().microkernels());
+  for (const MicrokernelInstance& instance : microkernels)
+    makers.emplace_back([&] { return toolchain.compile_microkernel(instance, emulation); });
 
   std::mutex mutex;
   size_t done = 0, fresh = 0;

@@ -38,4 +38,9 @@ class Product {
   Schedule& s_;
 };
 
+// Whether the right operand is an encoded input that a CPU's microkernels can take; and the whole
+// schedule if it is.
+bool is_quantized(const Schedule& s, const ProductShape& shape);
+void schedule_quantized(Schedule& s, Product& product);
+
 }  // namespace halyard::internal

@@ -39,6 +39,20 @@ bool has_update(const Stage& stage) {
          (stage.reduces() ? !is_halved(stage) : stage.condition.defined());
 }
 
+// If a histogram's loop over bins is innermost, each term goes straight to its bin. This is such a
+// stage without that loop.
+std::optional<Stage> without_bins(Stage stage) {
+  const std::optional<Expr> value = stage.binned_axis();
+  if (!value || stage.levels.back().name != stage.axes.back().name || stage.levels.back().kind != Level::Kind::serial)
+    return {};
+  const Axis& bins = stage.axes.back();
+  const Expr last = bins.min + bins.extent - 1, bin = clamp(*value, bins.min, last);
+  const auto at_bin = [&](const Expr& e) { return substitute_loops({{bins.name, bin}}, e); };
+  stage.rewrite_expressions(at_bin);
+  stage.levels.pop_back();
+  return stage;
+}
+
 // Whether another piece of the same axis is vectorized or unrolled.
 bool surrounds_copies(const Stage& stage, const Level& level) {
   return std::ranges::any_of(stage.levels, [&](const Level& other) {
@@ -197,6 +211,10 @@ class Funcs {
       f = define_halide(stage);
     } else if (is_halved(stage)) {
       define_halved(f, stage);
+    } else if (const auto histogram = without_bins(stage)) {
+      const Index bin = reversed(translate(histogram->writes[0].index));
+      f(vars) = translate(stage.identity());
+      define_update(f, *histogram, stage.reductions, bin, stage.combine(f(bin), translate(histogram->value())));
     } else if (stage.reduces()) {
       define_reduction(f, stage);
     } else {
@@ -425,7 +443,7 @@ class Funcs {
   void schedule(const Stage& stage) const {
     if (stage.kind == Stage::Kind::halide) return;
     Func f = funcs_.at(stage.name);
-    if (has_update(stage)) arrange(f.update(), stage, true);
+    if (has_update(stage)) arrange(f.update(), without_bins(stage).value_or(stage), true);
     if (stage.kind == Stage::Kind::store) return;
     arrange(f, stage, false);
     for (const Axis& axis : stage.axes) {

@@ -7,6 +7,7 @@ ir::Stmt run_passes(const ir::Stmt& s, const PassInput& kernel) {
       reveal_loop_ends,
       stream_stores,
       call_intrinsics,
+      call_quantized,
       transpose_accesses,
       alias_buffers,
       guard_sliding_loops,

@@ -186,9 +186,14 @@ std::shared_ptr<Log> CatalogEntry::scheduled(const Variant& variant, const Targe
 std::shared_ptr<Log> CatalogEntry::scheduled_in_library(const Variant& variant,
                                                         const Target& target) const {
   auto own = scheduled(variant, target);
-  if (target.isa == vector_isa(target.isa)) return own;
-  auto plain = scheduled(variant, {target.arch, vector_isa(target.isa)});
-  return own->text() == plain->text() ? plain : own;
+  for (Isa isa = target.isa; isa != vector_isa(isa);) {
+    isa = below(isa);
+    auto lower = scheduled(variant, {target.arch, isa, target.scheduled_as});
+    if (own->text() != lower->text() || own->nest().microkernels() != lower->nest().microkernels())
+      break;
+    own = lower;
+  }
+  return own;
 }
 
 }  // namespace halyard::internal

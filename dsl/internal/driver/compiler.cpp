@@ -203,8 +203,8 @@ Path KernelObject::compile() const {
 KernelFile KernelObject::link() const {
   const Toolchain toolchain(log_.target().arch);
   std::vector<Path> objects = {compile()};
-  for (const Intrinsic* intrinsic : log_.nest().intrinsics())
-    objects.push_back(toolchain.compile_microkernel(*intrinsic));
+  for (const MicrokernelInstance& instance : log_.nest().microkernels())
+    objects.push_back(toolchain.compile_microkernel(instance));
   return {toolchain.link_kernel(objects), function_};
 }
 

@@ -72,7 +72,8 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   if (!host_target().has(log->target().isa))
     fail("{}: this CPU cannot run {}", op_.name, name_of(log->target().isa));
 
-  if (log->target().isa == Isa::amx && !log->nest().intrinsics().empty() && !runtime::may_use_amx())
+  const auto uses_amx = [](const MicrokernelInstance& m) { return m.intrinsic != nullptr && m.intrinsic->isa == Isa::amx; };
+  if (std::ranges::any_of(log->nest().microkernels(), uses_amx) && !runtime::may_use_amx())
     fail("{}: the system refuses the use of AMX: set HALYARD_ISA=avx512_bf16", op_.name);
 
   loaded_.push_back({key, KernelObject(*log).link().load(backend_), newest_});

@@ -44,8 +44,8 @@ void Toolchain::assemble(const std::string& text, const Path& object) const {
   run_program({prefix_ + "as", "kernel.s", "-o", object}, object.parent_path());
 }
 
-Path Toolchain::compile(const std::string& source, const std::string& flag) const {
-  const std::string name = key(flag + source) + ".o";
+Path Toolchain::compile(const std::string& source, const std::vector<std::string>& flags) const {
+  const std::string name = key(fmt::format("{}{}", flags, source)) + ".o";
   return cached(name, [&](const Path& directory) {
     for (const EmbeddedFile& file : embedded_files()) {
       create_directories((directory / file.name).parent_path());
@@ -67,14 +67,15 @@ Path Toolchain::compile(const std::string& source, const std::string& flag) cons
                                         "-o",
                                         name};
     if (arch_ == Arch::aarch64) command.emplace_back("-mno-outline-atomics");
-    if (!flag.empty()) command.push_back(flag);
+    command.insert(command.end(), flags.begin(), flags.end());
     run_program(command, directory);
   });
 }
 
-Path Toolchain::compile_microkernel(const Intrinsic& intrinsic,
+Path Toolchain::compile_microkernel(const MicrokernelInstance& instance,
                                     const std::string& emulation) const {
-  return compile(microkernel_source(intrinsic, emulation), emulation.empty() ? intrinsic.flag : "");
+  return compile(microkernel_source(instance, emulation),
+                 emulation.empty() ? microkernel_flags(instance) : std::vector<std::string>{});
 }
 
 Path Toolchain::compile_runtime(const std::set<Backend>& backends) const {

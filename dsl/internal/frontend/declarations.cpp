@@ -144,13 +144,12 @@ std::pair<runtime::Id, int> Builder::add_selector(const Interface::Selector& sel
   return {place, value};
 }
 
-int Builder::add_variant(const Interface::Param& param, runtime::ParamKind kind, int fallback) {
+int Builder::add_variant(const Interface::Param& param, runtime::ParamKind kind, std::optional<int> fallback) {
   const bool choice = kind == runtime::ParamKind::choice;
-  if (choice && signature.form != kNone) fail("only one variant can have words for its values");
-  if (choice) signature.form = signature.params.count;
-  add_param(param, kind, fallback);
+  if (choice && signature.form == kNone) signature.form = signature.params.count;
+  add_param(param, kind, fallback ? static_cast<double>(*fallback) : NAN);
   const auto [place, value] =
-      add_selector({param.name, choice ? param.choices : kBooleans}, fallback);
+      add_selector({param.name, choice ? param.choices : kBooleans}, fallback.value_or(0));
   signature.params[signature.params.count - 1].selector = place;
   return value;
 }

@@ -42,6 +42,7 @@ struct Definition {
   std::vector<Operand> operands;
   std::vector<Stage> stages;  // each after those that it reads
   std::vector<Precondition> preconditions;
+  bool allows_int8 = false;
   Expr path_condition;                   // that every call of this kernel meets, if any
   const Migration* migration = nullptr;  // for schedule files from before its stages changed
 

@@ -11,17 +11,35 @@ struct Intrinsic {
 
   const char* name;
   int m, n, k;  // one instruction adds [m, k] times [k, n] to [m, n]
-  DType operand, sum;
+  DType operand, right, sum;  // the types of `a`, of `b` and of the result
   int interleave;  // `a` lies as [row][k], and `b` as [k / interleave][col][k % interleave]
   Registers registers;
   int rows, cols;  // of the tile that its microkernel keeps in those registers
   Isa isa;
-  const char* flag;  // for the C++ compiler
+  const char* flag;  // for the C++ compiler, beside those for the vectors
   // Inline assembly whose operands are the sums, `a` and `b`, with the constraint for a register.
   const char *assembly, *constraint;
 };
 
 // The best one that the target has for operands of this type, or null.
 const Intrinsic* find_intrinsic(const Target& target, DType operand);
+
+// The codes of quantized weights as they are packed, from 0 to `largest`. See runtime/codes.h.
+struct PackedCodes {
+  int bits, largest;
+  int group;               // how many share a scale
+  std::vector<int> table;  // if it is not empty, the bits are an index into this
+
+  auto operator<=>(const PackedCodes&) const = default;
+};
+
+// One instance of a microkernel's template. For quantized weights and f32, it has no intrinsic.
+struct MicrokernelInstance {
+  const Intrinsic* intrinsic;
+  int lanes, registers;
+  std::optional<PackedCodes> codes = {};
+
+  auto operator<=>(const MicrokernelInstance&) const = default;
+};
 
 }  // namespace halyard::internal

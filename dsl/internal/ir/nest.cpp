@@ -111,6 +111,19 @@ std::set<const Intrinsic*> Nest::intrinsics() const {
   return used;
 }
 
+MicrokernelInstance Nest::instance_of(const Intrinsic* intrinsic) const {
+  return {intrinsic, target.vector_bytes() / 4, target.vector_registers()};
+}
+
+std::set<MicrokernelInstance> Nest::microkernels() const {
+  std::set<MicrokernelInstance> used;
+  for (const Stage& stage : stages) {
+    if (stage.intrinsic != nullptr) used.insert(instance_of(stage.intrinsic));
+    if (stage.quantized) used.insert(stage.quantized->microkernel);
+  }
+  return used;
+}
+
 std::vector<Precondition> Nest::preconditions() const {
   std::vector<Precondition> all = definition->preconditions;
   for (const Stage& stage : stages) {

@@ -52,7 +52,11 @@ struct Nest {
   // The last axis of a tensor or a stage that has more than one element, or -1.
   int fastest_axis(const std::string& name) const;
 
+  // Those that tensorize() has chosen.
   std::set<const Intrinsic*> intrinsics() const;
+  // For those, and for the products with quantized weights.
+  std::set<MicrokernelInstance> microkernels() const;
+  MicrokernelInstance instance_of(const Intrinsic* intrinsic) const;
 
   // The definition's, and those that the schedule adds.
   std::vector<Precondition> preconditions() const;

@@ -17,7 +17,7 @@ std::string name_of(Level::Kind kind) {
 }
 
 bool Stage::is_long_sum() const {
-  if (kind != Kind::sum || type != Halide::Float(32) || as_multiply_add(value()) != nullptr)
+  if (kind != Kind::sum || type != Halide::Float(32) || as_multiply_add(value()) != nullptr || binned_axis())
     return false;
   double terms = 1;
   for (const Level& level : levels) {
@@ -44,6 +44,16 @@ Expr Stage::step(const Index& state, const Expr& value) const {
 std::optional<DType> Stage::stored_type() const {
   const auto rounding = kind == Kind::pure ? as_rounding(value()) : std::nullopt;
   return rounding ? std::optional(rounding->dtype) : std::nullopt;
+}
+
+std::optional<Expr> Stage::binned_axis() const {
+  if (!reduces() || kind == Kind::fold || axes.empty()) return {};
+  for (const Expr& term : terms_of(condition)) {
+    const auto* equal = term.as<ir::EQ>();
+    if (equal != nullptr && as_loop(equal->a) == axes.back().name && !ir::expr_uses_var(equal->b, axes.back().name))
+      return equal->b;
+  }
+  return {};
 }
 
 Expr Stage::combine(const Expr& a, const Expr& b) const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "dsl/encoding.h"
 #include "dsl/internal/ir/expressions.h"
 #include "dsl/internal/ir/intrinsic.h"
 #include "dsl/internal/ir/reduction.h"
@@ -76,6 +77,15 @@ struct Prefetch {
   int ahead = 0;
 };
 
+// The value of a stage that a microkernel of runtime/quantized.h computes is a call of this name.
+// Its arguments are the microkernel's three sizes, and then a read of each of its operands.
+inline const std::string kQuantizedProduct = "halyard_quantized_product";
+
+struct QuantizedCall {
+  MicrokernelInstance microkernel;
+  std::vector<std::vector<std::string>> layouts;  // the axes of the stage and of those operands
+};
+
 struct Stage {
   enum class Kind : uint8_t { pure, sum, maximum, minimum, fold, store, halide };
 
@@ -95,6 +105,7 @@ struct Stage {
   Expr condition;       // where it writes, or which terms it reduces
   Expr needed;          // where its values matter, as a < end
   int tensor = -1;      // of a store
+  std::shared_ptr<const Encoding> encoding;  // of the input that it decodes
   // Of a stage in plain Halide.
   std::vector<std::string> inputs;
   std::function<Halide::Func(const std::vector<Halide::Func>&)> define;
@@ -106,6 +117,7 @@ struct Stage {
   StageStorage storage;
   const Intrinsic* intrinsic = nullptr;   // that runs its last three loops,
   std::optional<std::string> tensorized;  // of which this is the first
+  std::optional<QuantizedCall> quantized;  // that runs its last two loops
   std::vector<Prefetch> prefetches;
 
   bool reduces() const {
@@ -118,6 +130,8 @@ struct Stage {
   // Whether it is a sum of f32 that may have more terms than a block. A product() is left as fast
   // as it can be.
   bool is_long_sum() const;
+  // Of a histogram, which is a reduction under `where(bin == value)` for its last axis: that value.
+  std::optional<Expr> binned_axis() const;
   // How many values it has at each index.
   size_t components() const { return kind == Kind::fold ? writes.size() : 1; }
   const Expr& value() const { return writes[0].value; }

@@ -40,8 +40,8 @@ Target host_target(Backend backend) {
 }
 
 std::vector<Isa> isas_of(Arch arch) {
-  if (arch == Arch::aarch64) return {Isa::baseline, Isa::neon_bf16};
-  return {Isa::baseline, Isa::avx2, Isa::avx512, Isa::avx512_bf16, Isa::amx};
+  if (arch == Arch::aarch64) return {Isa::baseline, Isa::neon_dot, Isa::neon_i8mm, Isa::neon_bf16};
+  return {Isa::baseline, Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni, Isa::avx512_bf16, Isa::amx};
 }
 
 std::string name_of(Arch arch) { return arch == Arch::x86_64 ? "x86_64" : "aarch64"; }

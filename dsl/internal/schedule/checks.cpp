@@ -71,10 +71,6 @@ void check_prepacked(const Nest& nest, const Stage& packed) {
   const std::vector<std::string> constants = definition.interface.constants();
   if (packed.at || nest.group(packed).size() > 1)
     fail("{} is packed ahead of time, so it has no loops in common with others", packed.name);
-  for (const runtime::TensorSpec& spec : definition.interface.signature.tensors) {
-    if (spec.type == runtime::kNone)
-      fail("an operator that has index tensors cannot pack {}", packed.name);
-  }
   for (const Stage& stage : nest.stages) {
     if (&stage != &packed && !nest.depends_on(packed, stage)) continue;
     if (&stage != &packed && (!stage.at || nest.loops_around(stage)[0].stage != packed.name))
@@ -166,6 +162,7 @@ void check_nest(const Nest& nest) {
     check_loops_around(nest, stage);
     check_prefetches(nest, stage);
     if (stage.tensorized) check_tensorized(nest, stage);
+    check_quantized(nest, stage);
     if (stage.storage.packed) check_prepacked(nest, stage);
     if (stage.is_ordered()) check_steps(nest, stage);
     if (stage.at) check_placement(nest, stage, *stage.at);

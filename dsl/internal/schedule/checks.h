@@ -9,5 +9,6 @@ namespace halyard::internal {
 void check_nest(const Nest& nest);
 void check_in_place(const Nest& nest);
 void check_tensorized(const Nest& nest, const Stage& stage);
+void check_quantized(const Nest& nest, const Stage& stage);
 
 }  // namespace halyard::internal

@@ -130,6 +130,21 @@ void find_reads(const Nest& nest, const Expr& e, const std::string& input,
   }
 }
 
+// A prefetch may go anywhere, but the reads that give its index must stay inside what they read.
+Expr within_bounds(const Nest& nest, const Expr& index, const std::string& loop) {
+  return rewrite(index, [&](const Expr& node) {
+    auto read = as_read(node);
+    if (!read) return node;
+    const int t = nest.definition->readable(read->name);
+    for (size_t i = 0; i < read->index.size(); ++i) {
+      const Axis axis = t >= 0 ? Axis{"", nest.definition->operands[t].extents[i]} : nest.stage(read->name).axes[i];
+      if (ir::expr_uses_var(read->index[i], loop))
+        read->index[i] = clamp(without_hints(read->index[i]), axis.min, axis.min + axis.extent - 1);
+    }
+    return make_read(node.type(), *read);
+  });
+}
+
 }  // namespace
 
 Stage& intermediate(Nest& nest, const std::string& name) {
@@ -304,12 +319,7 @@ void prefetch(Nest& nest, const std::string& name, const Place& loop, std::optio
   std::erase_if(reads, [&](const Read& read) { return loops(read) < most; });
   for (Read& read : reads) {
     for (Expr& e : t >= 0 ? std::span(read.index) : std::span<Expr>()) {
-      for (const Read& inner : reads_in(e)) {
-        const auto moves = [&](const Expr& i) { return ir::expr_uses_var(i, loop.loop); };
-        if (std::ranges::any_of(inner.index, moves))
-          fail("{} is read at an index from another tensor, which is not known ahead", name);
-      }
-      e = substitute_loops({{loop.loop, loop_variable(loop.loop) + distance}}, e);
+      e = within_bounds(nest, substitute_loops({{loop.loop, loop_variable(loop.loop) + distance}}, e), loop.loop);
     }
     stage.prefetches.push_back({read, t >= 0 ? 0 : distance});
   }

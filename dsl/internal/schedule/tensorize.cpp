@@ -23,7 +23,8 @@ const Intrinsic& intrinsic_for(const Nest& nest, const Stage& stage) {
 
   std::vector<std::string> types;
   for (size_t e = 0; e < runtime::kElements.size(); ++e) {
-    if (find_intrinsic(nest.target, static_cast<DType>(e)) != nullptr)
+    const auto dtype = static_cast<DType>(e);
+    if (!is_integer(dtype) && find_intrinsic(nest.target, dtype) != nullptr)
       types.emplace_back(runtime::kElements[e].name);
   }
   if (types.empty()) fail("{} has no matrix unit", nest.target.name());

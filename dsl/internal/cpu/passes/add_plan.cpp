@@ -131,12 +131,19 @@ class SelectStages : public ir::IRMutator {
 
   Stmt visit(const ir::ProducerConsumer* op) override {
     if (!op->is_producer) return IRMutator::visit(op);
-    const Expr packing = verdict() == static_cast<int>(runtime::Verdict::pack);
     return ir::IfThenElse::make(
-        inputs_.packed_funcs.contains(op->name) ? packing || !inputs_.is_packed : !packing, op);
+        inputs_.packed_funcs.contains(op->name) ? packing_ || !inputs_.is_packed : !packing_, op);
+  }
+
+  // Between the stages, the ends of loops are read from tensors that have no data while it packs.
+  Stmt visit(const ir::For* op) override { return ir::IfThenElse::make(!packing_, op); }
+  Stmt visit(const ir::LetStmt* op) override {
+    const Expr value = has_load(op->value) ? either(packing_, ir::make_one(op->value.type()), op->value) : op->value;
+    return ir::LetStmt::make(op->name, value, mutate(op->body));
   }
 
   const PlanInputs& inputs_;
+  const Expr packing_ = verdict() == static_cast<int>(runtime::Verdict::pack);
 };
 
 class PlaceAllocations : public ir::IRMutator {

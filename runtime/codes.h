@@ -1,0 +1,128 @@
+// How the codes of quantized weights lie once they are packed, and how a microkernel unpacks them.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+// A loop over a tile is written out, so that the tile stays in registers.
+#define HALYARD_UNROLLED _Pragma("GCC unroll 32")
+
+namespace halyard::runtime {
+
+// A product goes through its depth in steps of 32 values, and a quad is four consecutive ones. A
+// panel of columns is two vectors wide.
+constexpr int kStep = 32, kQuads = kStep / 4, kAcross = 2;
+
+// A column's step has a 32-bit word for each bit of a code. The bits are cut into planes that are
+// 8, 4, 2 or 1 wide, and each byte of a word belongs to one value of a quad. So a shift and a mask
+// give a plane of one quad for each column, which is how the instructions take them.
+struct CodePlace {
+  int word, shift;  // where the plane is
+  int low_bit;      // where it goes in the code
+};
+
+constexpr CodePlace place_of(int bits, int plane_width, int quad) {
+  const int wider = bits & ~((2 * plane_width) - 1);
+  return {wider + (quad % plane_width), quad / plane_width * plane_width, wider};
+}
+
+// NOLINTBEGIN(modernize-avoid-c-arrays)
+
+// Unsigned codes of so many bits, which share a scale in groups. With a table, the bits are an
+// index into that.
+template <int kBitsInCode, int kLargestCode, int kValuesInGroup, uint8_t... kEntries>
+struct CodeShape {
+  static constexpr int kBits = kBitsInCode, kLargest = kLargestCode, kGroup = kValuesInGroup;
+  static constexpr bool kHasTable = sizeof...(kEntries) > 0;
+  static constexpr uint8_t kTable[16] = {kEntries...};
+};
+
+template <class T, int kBytes>
+struct VectorOf {
+  using Type [[gnu::vector_size(kBytes)]] = T;
+};
+
+// A vector has a 32-bit lane for each of its columns.
+template <int kLaneCount, int kTileRows>
+struct Vectors {
+  static constexpr int64_t kLanes = kLaneCount, kCols = kAcross * kLanes, kRows = kTileRows;
+  using Ints = VectorOf<int32_t, 4 * kLanes>::Type;
+  using Words = VectorOf<uint32_t, 4 * kLanes>::Type;
+  using Shorts = VectorOf<uint16_t, 4 * kLanes>::Type;
+  using Bytes = VectorOf<uint8_t, 4 * kLanes>::Type;
+  using Floats = VectorOf<float, 4 * kLanes>::Type;
+};
+
+template <class Value>
+Value load_as(const void* from) {
+  Value loaded;
+  std::memcpy(&loaded, from, sizeof loaded);
+  return loaded;
+}
+
+// Stops the compiler from regrouping what comes before and after, which costs registers.
+inline void keep_in_register(auto& vector) {
+#ifdef __x86_64__
+  if constexpr (sizeof vector <= __BIGGEST_ALIGNMENT__) asm volatile("" : "+v"(vector));
+#else
+  asm volatile("" : "+w"(vector));
+#endif
+}
+
+// One step of a panel.
+template <class V, class Codes>
+class PackedStep {
+ public:
+  using Words = V::Words;
+
+  // A few rows use a step so briefly that the CPU would not fetch the later ones in time.
+  PackedStep(const uint32_t* codes, const float* scales, int64_t step)
+      : words_(codes + (step * kWords)), scales_(scales + (step * (kStep / Codes::kGroup) * 2 * V::kCols)) {
+    constexpr int kWordsInLine = 16, kWordsAhead = 512;
+    HALYARD_UNROLLED for (int i = 0; i < kWords; i += kWordsInLine) __builtin_prefetch(words_ + kWordsAhead + i);
+  }
+
+  // Each is for one vector of columns.
+  V::Floats scale(int group, int vector) const { return real(2 * group, vector); }
+  V::Floats offset(int group, int vector) const { return real((2 * group) + 1, vector); }
+  Words codes(int quad, int vector) const {
+    Words all = {};
+    HALYARD_UNROLLED for (int width = 1; width <= 8; width *= 2) {
+      if ((Codes::kBits & width) == 0) continue;
+      const CodePlace place = place_of(Codes::kBits, width, quad);
+      const auto word = load_as<Words>(words_ + (place.word * V::kCols) + (vector * V::kLanes));
+      const int up = place.low_bit - place.shift;
+      all |= (up > 0 ? word << up : word >> -up) & (0x01010101U * ((1U << width) - 1) << place.low_bit);
+    }
+    return Codes::kHasTable ? look_up(all, std::make_index_sequence<sizeof all>()) : all;
+  }
+
+ private:
+  static constexpr int64_t kWords = Codes::kBits * V::kCols;
+
+  V::Floats real(int64_t line, int vector) const {
+    return load_as<typename V::Floats>(scales_ + (line * V::kCols) + (vector * V::kLanes));
+  }
+
+  template <size_t... kEach>
+  static Words look_up(const Words& codes, std::index_sequence<kEach...>) {
+    const typename V::Bytes table = {Codes::kTable[kEach % 16]...}, index = reinterpret_cast<V::Bytes>(codes);
+    typename V::Bytes found;
+#ifdef __AVX2__
+    asm("vpshufb %2, %1, %0" : "=v"(found) : "v"(table), "v"(index));
+#elif defined(__aarch64__)
+    asm("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(found) : "w"(table), "w"(index));
+#else
+    for (size_t i = 0; i < sizeof found; ++i) found[i] = table[index[i]];
+#endif
+    return reinterpret_cast<Words>(found);
+  }
+
+  const uint32_t* words_;
+  const float* scales_;
+};
+
+// NOLINTEND(modernize-avoid-c-arrays)
+
+}  // namespace halyard::runtime

@@ -1,0 +1,171 @@
+// Dot products of int8 with packed codes, for each shape of instruction in the intrinsic table.
+//
+// In each class, prepare() fills `Operands` from one vector of a step's columns. Then add() adds,
+// to sums[row][vector], the products of one group of those with each row of `a`. The group starts
+// at the quad `first`. The instruction itself is I::multiply(sums, a, codes).
+#pragma once
+
+#include "runtime/codes.h"
+
+namespace halyard::runtime {
+
+// NOLINTBEGIN(modernize-avoid-c-arrays)
+
+template <class I>
+I::Words repeat_quad(const int8_t* a, int64_t row, int64_t quad) {
+  return typename I::Words{} + load_as<uint32_t>(a + (row * kStep) + (4 * quad));
+}
+
+// What must be set up while so many rows are multiplied.
+struct NothingToSetUp {
+  explicit NothingToSetUp(int64_t) {}
+};
+
+// The instruction adds four products to each lane.
+template <class I, class Codes>
+struct DotsOfFour {
+  using Operands = I::Words[kQuads];
+  using Scope = NothingToSetUp;
+  // What is subtracted from each code, if the instruction takes them as signed.
+  static constexpr int kBias = I::kIsSigned && Codes::kLargest > 127 ? 128 : 0;
+
+  static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
+    HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad)
+      operands[quad] = step.codes(quad, vector) ^ (0x01010101U * kBias);
+  }
+
+  template <int kRows, int kVectors>
+  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+    HALYARD_UNROLLED for (int i = 0; i < Codes::kGroup / 4; ++i) {
+      HALYARD_UNROLLED for (int row = 0; row < kRows; ++row) {
+        const auto left = repeat_quad<I>(a, row, first + i);
+        HALYARD_UNROLLED for (int v = 0; v < kVectors; ++v) I::multiply(sums[row][v], left, b[v][first + i]);
+      }
+    }
+  }
+};
+
+// The instruction gives sums of two products in 16 bits. Those are added up for as long as they
+// cannot overflow, and I::widen() then adds them in pairs. Even one sum of two could overflow with
+// codes of 8 bits, so these are taken a nibble at a time.
+template <class I, class Codes>
+struct DotsOfTwo {
+  static constexpr int kBias = 0, kParts = Codes::kLargest > 127 ? 2 : 1;
+  using Operands = I::Words[kParts][kQuads];
+  using Scope = NothingToSetUp;
+
+  static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
+    HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
+      const auto codes = step.codes(quad, vector);
+      HALYARD_UNROLLED for (int part = 0; part < kParts; ++part)
+        operands[part][quad] = kParts > 1 ? (codes >> (4 * part)) & 0x0f0f0f0f : codes;
+    }
+  }
+
+  template <int kRows, int kVectors>
+  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+    constexpr int kCount = Codes::kGroup / 4, kFit = 127 / (kParts > 1 ? 15 : Codes::kLargest);
+    constexpr int kRun = kFit >= kCount ? kCount : kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1;
+    // With two parts, half of the rows fill the registers.
+    constexpr int kDown = kRows > 1 ? kRows / kParts : 1, kWide = kVectors * kParts;
+    HALYARD_UNROLLED for (int turn = 0; turn < kRows / kDown * kCount / kRun; ++turn) {
+      const int top = turn / (kCount / kRun) * kDown, start = first + (turn % (kCount / kRun) * kRun);
+      typename I::Shorts pairs[kDown][kWide] = {};
+      HALYARD_UNROLLED for (int step = 0; step < kRun; ++step) {
+        typename I::Words right[kWide];
+        HALYARD_UNROLLED for (int i = 0; i < kWide; ++i)
+          keep_in_register(right[i] = b[i / kParts][i % kParts][start + step]);
+        HALYARD_UNROLLED for (int row = 0; row < kDown; ++row) {
+          const auto left = repeat_quad<I>(a, top + row, start + step);
+          HALYARD_UNROLLED for (int i = 0; i < kWide; ++i) {
+            typename I::Shorts next;
+            I::multiply(next, left, right[i]);
+            keep_in_register(pairs[row][i] += next);
+          }
+        }
+      }
+      HALYARD_UNROLLED for (int i = 0; i < kDown * kWide; ++i) {
+        const auto weight = static_cast<uint16_t>(1 << (i % kParts * 4));
+        sums[top + (i / kWide)][i % kWide / kParts] += I::widen(pairs[i / kWide][i % kWide], typename I::Shorts{} + weight);
+      }
+    }
+  }
+};
+
+// The instruction multiplies two rows of eight values by two columns, in a vector of four lanes.
+template <class I, class Codes>
+struct DotsOfEight : DotsOfFour<I, Codes> {
+  using Operands = DotsOfFour<I, Codes>::Operands;
+  using Words = I::Words;
+
+  static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
+    DotsOfFour<I, Codes>::prepare(operands, step, vector);
+    HALYARD_UNROLLED for (int quad = 0; quad < kQuads; quad += 2) {
+      const Words early = operands[quad], late = operands[quad + 1];
+      operands[quad] = Words{early[0], late[0], early[1], late[1]};
+      operands[quad + 1] = Words{early[2], late[2], early[3], late[3]};
+    }
+  }
+
+  template <int kRows, int kVectors>
+  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+    using Halves = VectorOf<uint64_t, sizeof(Words)>::Type;
+    HALYARD_UNROLLED for (int row = 0; row < kRows; row += 2) {
+      const int next = row + 1 < kRows ? row + 1 : row;
+      typename I::Ints squares[kVectors][2] = {};
+      HALYARD_UNROLLED for (int i = 0; i < Codes::kGroup / 4; i += 2) {
+        const auto eight = [&](int64_t of) { return load_as<uint64_t>(a + (of * kStep) + (int64_t{4} * (first + i))); };
+        const auto left = reinterpret_cast<Words>(Halves{eight(row), eight(next)});
+        HALYARD_UNROLLED for (int j = 0; j < 2 * kVectors; ++j)
+          I::multiply(squares[j / 2][j % 2], left, b[j / 2][first + i + (j % 2)]);
+      }
+      HALYARD_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        const auto &low = squares[v][0], &high = squares[v][1];
+        sums[row][v] += typename I::Ints{low[0], low[1], high[0], high[1]};
+        if (next != row) sums[next][v] += typename I::Ints{low[2], low[3], high[2], high[3]};
+      }
+    }
+  }
+};
+
+// I::Tiles multiplies 16 rows at once. The rows that are left over go to I::multiply().
+template <class I, class Codes>
+struct DotsInTiles : DotsOfFour<I, Codes> {
+  using Operands = DotsOfFour<I, Codes>::Operands;
+  using Tiles = I::Tiles;
+
+  class Scope {
+   public:
+    explicit Scope(int64_t rows) : used_(rows >= I::kRows) {
+      if (used_) Tiles::template configure<Codes::kGroup>();
+    }
+    ~Scope() {
+      if (used_) Tiles::release();
+    }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    bool used_;
+  };
+
+  template <int kRows, int kVectors>
+  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+    if constexpr (kRows < I::kRows) {
+      DotsOfFour<I, Codes>::add(sums, a, b, first);
+    } else {
+      Tiles::template zero<0>(), Tiles::template zero<1>();
+      Tiles::template load<4>(a + (int64_t{4} * first), kStep);
+      Tiles::template load<6>(&b[0][first], sizeof b[0][0]);
+      Tiles::template multiply<0, 4, 6>();
+      Tiles::template load<7>(&b[1][first], sizeof b[0][0]);
+      Tiles::template multiply<1, 4, 7>();
+      Tiles::template store<0>(&sums[0][0], sizeof sums[0]);
+      Tiles::template store<1>(&sums[0][1], sizeof sums[0]);
+    }
+  }
+};
+
+// NOLINTEND(modernize-avoid-c-arrays)
+
+}  // namespace halyard::runtime

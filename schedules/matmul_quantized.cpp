@@ -1,0 +1,70 @@
+// schedule_matmul() for a product with an encoded input.
+#include "dsl/internal/ir/encoded.h"
+#include "schedules/internal/product.h"
+#include "schedules/recipes.h"
+
+namespace halyard::internal {
+namespace {
+
+// Unpacking a value takes a few instructions on the bytes of a row, or on a vector of columns.
+void schedule_weights(Schedule& s, const Name& codes, const Name& header, const Name& scales) {
+  const Loops all = s.get_loops();
+  s.reorder(all[codes]["col"], all[codes]["block"], all[codes]["step"], all[codes]["word"]);
+  s.vectorize(all[codes]["byte"]);
+  for (const char* loop : {"step", "word"}) s.unroll(all[codes][loop]);
+  s.reorder(all[header]["col"], all[header]["byte"]);
+  s.unroll(all[header]["byte"]);
+  s.vectorize(all[scales]["col"]);
+  for (const char* loop : {"group", "part"}) s.unroll(all[scales][loop]);
+}
+
+// One pass over the rows for each stage. A few rows are one task, which wakes no other thread.
+void schedule_left(Schedule& s, const std::vector<Name>& stages) {
+  for (const Name& name : stages) {
+    const StageLoops stage = s.get_loops()[name];
+    const auto [tasks, row] = s.split(stage["row"], 16);
+    s.reorder(tasks, stage["step"]);
+    parallel_through(s, stage, tasks);
+    const Stage& own = stage_of(s, stage);
+    if (index_of(own.levels, "k") >= 0) s.vectorize(stage["k"], own.reduces() ? s.lanes() : 32);
+  }
+}
+
+}  // namespace
+
+bool is_quantized(const Schedule& s, const ProductShape& shape) {
+  const Nest& nest = nest_of(s);
+  const int right = index_of(nest.stages, shape.right.name);
+  return right >= 0 && nest.stages[right].encoding && nest.definition->real.bits() == 32 && layout_of(*nest.stages[right].encoding);
+}
+
+void schedule_quantized(Schedule& s, Product& p) {
+  const bool packed = is_packed(s), int8 = nest_of(s).definition->allows_int8 && s.microkernel(i8);
+  const bool is_constant_input = nest_of(s).definition->interface.signature.is_constant(nest_of(s).definition->readable(stage_of(s, p.shape.right.name).reads()[0].name));
+  if (!p.is_input(p.shape.left) && as_read(stage_of(s, p.shape.left.name).value()) && !stage_of(s, p.shape.left.name).reduces())
+    s.compute_inline(p.shape.left.name);
+  // Weights that are not packed ahead of time are packed again for each tile.
+  const Size rows = s.knob("tile_rows", {packed ? 64 : 128, 32, 64, 128, 256}), cols = 2 * s.lanes();
+  const std::vector<Name> made = s.tensorize_quantized(p.sum, int8 ? "int8" : "float", rows);
+  const Name &codes = made[0], &header = made[1], &scales = made[2];
+  schedule_weights(s, codes, header, scales);
+  schedule_left(s, {made.begin() + 3, made.end()});
+
+  move_inside(s, p.output, {p.output_rows, p.output_cols});
+  const auto blocks = block_tiles(s, p.output, {{p.output_rows, rows}, {p.output_cols, cols}});
+  const auto [tasks, panel] = s.split(blocks[1].outer, s.knob("task_panels", {4, 1, 2, 8}));
+  parallel_through(s, p.output, tasks);
+  s.vectorize(blocks[1].inner, s.lanes());
+  s.compute_at(p.sum, panel);
+  s.compute_at(scales, panel);
+  for (const Name& stage : {codes, header}) {
+    if (packed && is_constant_input) {
+      s.prepack(stage);
+      parallel_through(s, stage, s.get_loops()[stage]["panel"]);
+    } else {
+      s.compute_at(stage, panel);
+    }
+  }
+}
+
+}  // namespace halyard::internal

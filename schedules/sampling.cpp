@@ -1,0 +1,41 @@
+#include "dsl/registry.h"
+#include "schedules/internal/analysis.h"
+#include "schedules/recipes.h"
+#include "schedules/search.h"
+
+namespace halyard {
+namespace {
+
+void schedule_topk_cpu(Schedule& s) {
+  s.parallel("values.row");
+  s.compute_with("indices", "values.row");
+  s.reorder(s.vectorize("rank.item", s.lanes()), "rank.other");
+  for (const Name& stage : s.get_loops().producers("values")) {
+    s.compute_at(stage, "values.row");
+    if (stage.text() != "rank") schedule_search(s, stage);
+  }
+}
+
+void schedule_sample_cpu(Schedule& s) {
+  s.parallel("y.row");
+  for (const Name& stage : s.get_loops().producers("y")) {
+    s.compute_at(stage, "y.row");
+    if (stage.text() == "peak" || stage.text() == "weights") {
+      s.vectorize(s.get_loops()[stage].loops().back(), 4 * s.lanes());
+    } else {
+      schedule_search(s, stage);
+    }
+  }
+}
+
+void schedule_searches_gpu(Schedule& s) {
+  for (const StageLoops& stage : s.get_loops().stages()) schedule_search_gpu(s, stage);
+}
+
+HALYARD_CPU_SCHEDULE(topk, schedule_topk_cpu);
+HALYARD_GPU_SCHEDULE(topk, schedule_searches_gpu);
+HALYARD_CPU_SCHEDULE(sample, schedule_sample_cpu);
+HALYARD_GPU_SCHEDULE(sample, schedule_searches_gpu);
+
+}  // namespace
+}  // namespace halyard
