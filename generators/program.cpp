@@ -76,7 +76,7 @@ void add_archive_flags(CLI::App& app, internal::ArchiveOptions& c) {
                  "The library's name, and its functions' prefix (default: " + c.name + ")");
   app.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
   add_list(app, "--isa", c.isas, "LIST",
-           fmt::format("Of {} (default: all)", fmt::join(runtime::kIsaNames, ", ")))
+           fmt::format("Of {}, native (default: all)", fmt::join(runtime::kIsaNames, ", ")))
       ->delimiter(',');
   app.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
   CLI::Option* records =

@@ -10,13 +10,14 @@ namespace {
 
 constexpr int kRowsInTile = 64;
 
-void apply_experts(Op& op, const TensorOptions& weight_options) {
+void apply_experts(Op& op, const Tensor& x, const TensorOptions& weight_options) {
   op.relax_order();
-  auto x = op.input("x", "[T, Sx, K]"), weight = op.input("weight", "[E, N, K]", weight_options);
+  auto weight = op.input("weight", "[E, N, K]", weight_options);
   auto ids = op.indices("ids", "[T, S]", {.below = "E"});
   auto y = op.output("y", "[T, S, N]");
   const Expr tokens = op.dim("T"), slots = op.dim("S"), experts = op.dim("E");
-  op.require(op.dim("Sx") == 1 || op.dim("Sx") == slots, "x must have one row for each token, or one for each of its ids");
+  op.require(op.dim("Sx") == 1 || op.dim("Sx") == slots,
+             "x must have one row for each token, or one for each of its ids");
   // A pair is a token and one of its slots.
   const Expr pairs = op.dim("pairs", tokens * slots), tile_rows = clamp(pairs, 1, kRowsInTile);
   auto expert = op.loop("expert", experts), pair = op.loop("pair", pairs);
@@ -24,11 +25,13 @@ void apply_experts(Op& op, const TensorOptions& weight_options) {
   auto named = op.stage("named");
   const auto [pair_token, pair_slot] = unflatten(pair, tokens, slots);
   named(pair) = ids(pair_token, pair_slot);
-  RunningTotal naming(op.scope("naming"), expert, pairs, [&](const Expr& e, const Expr& p) { return select(named(p) == e, 1, 0); });
+  RunningTotal naming(op.scope("naming"), expert, pairs,
+                      [&](const Expr& e, const Expr& p) { return select(named(p) == e, 1, 0); });
   const Tensor counts = naming.totals(expert);
   const RaggedTiles ragged(op, experts, pairs, tile_rows, [&](const Expr& e) { return counts(e); });
 
-  auto tile = op.loop("tile", ragged.tiles), row = op.loop("row", tile_rows), col = op.loop("col", "N");
+  auto tile = op.loop("tile", ragged.tiles), row = op.loop("row", tile_rows),
+       col = op.loop("col", "N");
   auto k = op.reduce("k", "K");
   const Expr chosen = ragged.segment(tile), count = ragged.count(tile);
   auto sources = op.stage("sources"), rows = op.stage("rows"), sum = op.stage("sum");
@@ -43,21 +46,24 @@ void apply_experts(Op& op, const TensorOptions& weight_options) {
     of_expert = columns(tile, col, k);
   }
   sum(tile, row, col).until(row, count) += product(rows(tile, row, k), of_expert);
-  y(token, slot, col).where(row < count) = select(ids(token, slot).in_range(), sum(tile, row, col), NAN);
+  y(token, slot, col).where(row < count) =
+      select(ids(token, slot).in_range(), sum(tile, row, col), NAN);
 }
 
 void linear_experts(Op& op) {
   op.describe(
       "y[t, s] = weight[ids[t, s]] @ x[t, s], or @ x[t, 0] if x has one row for each token.\n"
-      "An expert that no token names is not read, and the tokens that name one are multiplied by it together.");
-  apply_experts(op, {});
+      "An expert that no token names is not read, and the tokens that name one are multiplied by "
+      "it together.");
+  auto x = op.input("x", "[T, Sx, K]");
+  apply_experts(op, x, {.type = op.type("Weight", {T, f16, bf16}, f32)});
 }
 
 void linear_experts_quantized(Op& op) {
   op.describe("linear_experts, with weights in one of GGUF's formats.");
   const Encoding format = format_param(op);
   arithmetic_param(op);
-  apply_experts(op, {.constant = true, .encoding = format});
+  apply_experts(op, op.input("x", "[T, Sx, K]"), {.constant = true, .encoding = format});
 }
 
 HALYARD_OPERATOR(linear_experts);

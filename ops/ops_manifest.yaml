@@ -309,6 +309,38 @@ ops:
       func: attention_cost
     source: {op: ops/attention.cpp, kernel: schedules/attention.cpp, test: tests/support/product_problems.cpp}
 
+  attention_paged:
+    family: attention
+    signature:
+      inputs:
+        - {name: q, dtype: "{float32, float16, bfloat16}", shape: "[T, H, D]"}
+        - {name: k_cache, dtype: "{float32, float16, bfloat16}", shape: "[P, page, Hk, D]"}
+        - {name: v_cache, dtype: "{float32, float16, bfloat16}", shape: "[P, page, Hk, Dv]"}
+        - {name: pages, dtype: "{int32, int64}", shape: "[B, M]"}
+        - {name: kv_len, dtype: "{int32, int64}", shape: "[B]"}
+        - {name: q_start, dtype: "{int32, int64}", shape: "[B + 1]"}
+        - {name: sinks, dtype: "{float32, float16, bfloat16}", shape: "[H]", optional: true}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[T, H, Dv]"}
+      params:
+        - {name: scale, type: float, default: null}
+        - {name: causal, type: bool, default: true}
+        - {name: window, type: int, default: 0}
+        - {name: softcap, type: float, default: 0}
+      shape_rules:
+        - "H % Hk == 0"
+        - "window == 0 or causal"
+    workloads:
+      - {label: llama-3.1-8b-prefill-512, dtypes: [float32, bfloat16], q_shape: [512, 32, 128], k_cache_shape: [32, 16, 8, 128], v_cache_shape: [32, 16, 8, 128], pages_shape: [1, 32]}
+      - {label: llama-3.1-8b-decode-4k, dtypes: [float32, bfloat16], q_shape: [1, 32, 128], k_cache_shape: [256, 16, 8, 128], v_cache_shape: [256, 16, 8, 128], pages_shape: [1, 256]}
+      - {label: llama-3.1-8b-decode-32k, dtypes: [float32, bfloat16], q_shape: [1, 32, 128], k_cache_shape: [2048, 16, 8, 128], v_cache_shape: [2048, 16, 8, 128], pages_shape: [1, 2048]}
+      - {label: llama-3.1-8b-decode-8x2k, dtypes: [float32, bfloat16], q_shape: [8, 32, 128], k_cache_shape: [1024, 16, 8, 128], v_cache_shape: [1024, 16, 8, 128], pages_shape: [8, 128]}
+    roofline:
+      # For sequences that fill their pages and share the queries evenly.
+      flops: "2 * T * H * (D + Dv) * (M * page - ((T / B - 1) / 2 if causal else 0))"
+      bytes: "elem_bytes * (D + Dv) * (T * H + B * M * page * Hk)"
+    source: {op: ops/attention_paged.cpp, kernel: schedules/attention.cpp, test: tests/support/serving_problems.cpp}
+
   attention_stacked:
     family: attention
     signature:
@@ -379,6 +411,83 @@ ops:
       flops: "2 * product(y.shape) * K"
       bytes: "elem_bytes * (product(x.shape) + N * K + product(y.shape) + (0 if bias is None else N))"
     source: {op: ops/product.cpp, kernel: schedules/product.cpp, test: tests/support/product_problems.cpp}
+
+  linear_quantized:
+    family: product
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[..., K]"}
+        - {name: weight, dtype: uint8, shape: "[N, row_bytes]"}
+        - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[N]", optional: true}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
+      params:
+        - {name: format, type: str}
+        - {name: arithmetic, type: str, default: float}
+        - {name: activation, type: str, default: none}
+      shape_rules:
+        - "K % 32 == 0"
+    workloads:
+      - {label: llama-3.1-8b-up-q4_0-1, dtypes: [float32], x_shape: [1, 4096], weight_shape: [14336, 2304], format: q4_0, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q4_0-8, dtypes: [float32], x_shape: [8, 4096], weight_shape: [14336, 2304], format: q4_0, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q4_0-512, dtypes: [float32], x_shape: [512, 4096], weight_shape: [14336, 2304], format: q4_0, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q4_k-1, dtypes: [float32], x_shape: [1, 4096], weight_shape: [14336, 2304], format: q4_k, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q4_k-8, dtypes: [float32], x_shape: [8, 4096], weight_shape: [14336, 2304], format: q4_k, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q4_k-512, dtypes: [float32], x_shape: [512, 4096], weight_shape: [14336, 2304], format: q4_k, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q6_k-1, dtypes: [float32], x_shape: [1, 4096], weight_shape: [14336, 3360], format: q6_k, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q6_k-8, dtypes: [float32], x_shape: [8, 4096], weight_shape: [14336, 3360], format: q6_k, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q6_k-512, dtypes: [float32], x_shape: [512, 4096], weight_shape: [14336, 3360], format: q6_k, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q8_0-1, dtypes: [float32], x_shape: [1, 4096], weight_shape: [14336, 4352], format: q8_0, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q8_0-8, dtypes: [float32], x_shape: [8, 4096], weight_shape: [14336, 4352], format: q8_0, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-up-q8_0-512, dtypes: [float32], x_shape: [512, 4096], weight_shape: [14336, 4352], format: q8_0, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-head-q4_k-1, dtypes: [float32], x_shape: [1, 4096], weight_shape: [128256, 2304], format: q4_k, arithmetic: int8, packed: true}
+      - {label: llama-3.1-8b-head-q4_k-1-float, dtypes: [float32], x_shape: [1, 4096], weight_shape: [128256, 2304], format: q4_k, arithmetic: float, packed: true}
+      - {label: llama-3.1-8b-up-q4_k-512-float, dtypes: [float32], x_shape: [512, 4096], weight_shape: [14336, 2304], format: q4_k, arithmetic: float, packed: true}
+    roofline:
+      flops: "2 * product(y.shape) * K"
+      bytes: "elem_bytes * (product(x.shape) + product(y.shape)) + N * row_bytes"
+    source: {op: ops/product.cpp, kernel: schedules/matmul_quantized.cpp, test: tests/support/quantized_problems.cpp}
+
+  linear_experts:
+    family: product
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[T, Sx, K]"}
+        - {name: weight, dtype: "{float32, float16, bfloat16}", shape: "[E, N, K]"}
+        - {name: ids, dtype: "{int32, int64}", shape: "[T, S]"}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[T, S, N]"}
+      shape_rules:
+        - "Sx in (1, S)"
+    workloads:
+      - {label: qwen3-30b-a3b-up-1, dtypes: [bfloat16], x_shape: [1, 1, 2048], weight_shape: [128, 768, 2048], ids_shape: [1, 8]}
+      - {label: qwen3-30b-a3b-up-512, dtypes: [bfloat16], x_shape: [512, 1, 2048], weight_shape: [128, 768, 2048], ids_shape: [512, 8]}
+    roofline:
+      flops: "2 * product(y.shape) * K"
+      bytes: "elem_bytes * (product(x.shape) + product(y.shape)) + min(E, T * S) * N * K * elem_bytes"
+    source: {op: ops/experts.cpp, kernel: schedules/experts.cpp, test: tests/support/quantized_problems.cpp}
+
+  linear_experts_quantized:
+    family: product
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[T, Sx, K]"}
+        - {name: weight, dtype: uint8, shape: "[E, N, row_bytes]"}
+        - {name: ids, dtype: "{int32, int64}", shape: "[T, S]"}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[T, S, N]"}
+      params:
+        - {name: format, type: str}
+        - {name: arithmetic, type: str, default: float}
+      shape_rules:
+        - "Sx in (1, S)"
+    workloads:
+      - {label: qwen3-30b-a3b-up-1, dtypes: [float32], x_shape: [1, 1, 2048], weight_shape: [128, 768, 1152], ids_shape: [1, 8], format: q4_k, arithmetic: int8, packed: true}
+      - {label: qwen3-30b-a3b-up-512, dtypes: [float32], x_shape: [512, 1, 2048], weight_shape: [128, 768, 1152], ids_shape: [512, 8], format: q4_k, arithmetic: int8, packed: true}
+    roofline:
+      flops: "2 * product(y.shape) * K"
+      bytes: "elem_bytes * (product(x.shape) + product(y.shape)) + min(E, T * S) * N * row_bytes"
+    source: {op: ops/experts.cpp, kernel: schedules/experts.cpp, test: tests/support/quantized_problems.cpp}
 
   matmul:
     family: product
@@ -672,6 +781,48 @@ ops:
       bytes: "elem_bytes * product(x.shape) + 8 * product(y.shape)"
     source: {op: ops/reduction.cpp, kernel: schedules/reduction.cpp, test: tests/support/plain_problems.cpp}
 
+  topk:
+    family: reduction
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
+      outputs:
+        - {name: values, dtype: "{float32, float16, bfloat16}", shape: "[..., k]"}
+        - {name: indices, dtype: int64, shape: "[..., k]"}
+      params:
+        - {name: k, type: int}
+      shape_rules:
+        - "k <= N"
+    workloads:
+      - {label: qwen3-30b-a3b-router-512, dtypes: [float32], x_shape: [512, 128], k: 8}
+      - {label: qwen3-logits, dtypes: [float32], x_shape: [1, 151936], k: 50}
+    roofline:
+      flops: "product(x.shape)"
+      bytes: "elem_bytes * product(x.shape) + (elem_bytes + 8) * product(values.shape)"
+    source: {op: ops/sampling.cpp, kernel: schedules/sampling.cpp, test: tests/support/serving_problems.cpp}
+
+  sample:
+    family: reduction
+    signature:
+      inputs:
+        - {name: logits, dtype: "{float32, float16, bfloat16}", shape: "[..., V]"}
+        - {name: uniform, dtype: float32, shape: "[...]"}
+      outputs:
+        - {name: y, dtype: int64, shape: "[...]"}
+      params:
+        - {name: temperature, type: float, default: 1}
+        - {name: top_k, type: int, default: 0}
+        - {name: top_p, type: float, default: 1}
+        - {name: min_p, type: float, default: 0}
+      shape_rules:
+        - "y.shape == logits.shape[:-1]"
+    workloads:
+      - {label: qwen3-top-p, dtypes: [float32], logits_shape: [1, 151936], uniform_shape: [1], top_p: 0.9}
+    roofline:
+      flops: "4 * product(logits.shape)"
+      bytes: "elem_bytes * product(logits.shape) + 12 * product(y.shape)"
+    source: {op: ops/sampling.cpp, kernel: schedules/sampling.cpp, test: tests/support/serving_problems.cpp}
+
   mean:
     family: reduction
     signature:
@@ -724,6 +875,25 @@ ops:
       flops: "0"
       bytes: "elem_bytes * 2 * product(y.shape) + 8 * product(ids.shape)"
     source: {op: ops/movement.cpp, kernel: schedules/pointwise.cpp, test: tests/support/plain_problems.cpp}
+
+  embedding_quantized:
+    family: movement
+    signature:
+      inputs:
+        - {name: weight, dtype: uint8, shape: "[V, row_bytes]"}
+        - {name: ids, dtype: "{int32, int64}", shape: "[...]"}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[..., D]"}
+      params:
+        - {name: format, type: str}
+      shape_rules:
+        - "y.shape[:-1] == ids.shape"
+    workloads:
+      - {label: llama-3.1-8b-prefill, dtypes: [float32], weight_shape: [128256, 2304], ids_shape: [2048], format: q4_k}
+    roofline:
+      flops: "product(y.shape)"
+      bytes: "elem_bytes * product(y.shape) + (8 + row_bytes) * product(ids.shape)"
+    source: {op: ops/movement.cpp, kernel: schedules/pointwise.cpp, test: tests/support/quantized_problems.cpp}
 
   copy:
     family: movement

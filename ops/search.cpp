@@ -4,6 +4,7 @@ namespace halyard {
 namespace {
 
 using Halide::cast;
+using Halide::reinterpret;
 
 Expr count_blocks(const Expr& length) { return (length + (kSearchBlock - 1)) / kSearchBlock; }
 
@@ -13,23 +14,34 @@ struct Crossing {
 
 // The last step whose term is not 0 and before which the total is at most the target, or else the
 // first whose term is not 0. So rounding can never make it a step that has nothing.
-Crossing find_crossing(const Element& state, const Loop& step, const Expr& term, const Expr& target) {
+Crossing find_crossing(const Element& state, const Loop& step, const Expr& term,
+                       const Expr& target) {
   const Expr zero = cast(term.type(), 0);
   // A fold's values have one type, and a float holds any step below 2^24.
-  state.fold({zero, zero, zero}, [&](const Index& so_far) {
-    const Expr total = so_far[0], taken = term > 0 && (total == 0 || total <= target);
-    return Index{total + term, select(taken, cast(term.type(), step), so_far[1]), select(taken, total, so_far[2])};
-  }, term.type().is_int());
+  state.fold(
+      {zero, zero, zero},
+      [&](const Index& so_far) {
+        const Expr total = so_far[0], taken = term > 0 && (total == 0 || total <= target);
+        return Index{total + term, select(taken, cast(term.type(), step), so_far[1]),
+                     select(taken, total, so_far[2])};
+      },
+      term.type().is_int());
   return {cast<int>(state[1]), state[2]};
 }
 
 }  // namespace
 
-RunningTotal::RunningTotal(const Op& op, const Loop& row, Expr length, RowValues term, const RowValues& may_count)
-    : op_(op), length_(std::move(length)), blocks_(count_blocks(length_)), term_(std::move(term)), sums_(op_.stage("sums")) {
+RunningTotal::RunningTotal(const Op& op, const Loop& row, Expr length, RowValues term,
+                           const RowValues& may_count)
+    : op_(op),
+      length_(std::move(length)),
+      blocks_(count_blocks(length_)),
+      term_(std::move(term)),
+      sums_(op_.stage("sums")) {
   const Loop block = op_.loop("block", blocks_), k = op_.reduce("k", kSearchBlock);
   const Expr start = block * kSearchBlock, left = length_ - start;
-  sums_(row, block).where(k < (may_count ? select(may_count(row, block), left, 0) : left)) += term_(row, min(start + k, length_ - 1));
+  sums_(row, block).where(k < (may_count ? select(may_count(row, block), left, 0) : left)) +=
+      term_(row, min(start + k, length_ - 1));
 }
 
 Tensor RunningTotal::totals(const Loop& row) {
@@ -40,10 +52,12 @@ Tensor RunningTotal::totals(const Loop& row) {
 
 Expr RunningTotal::first_above(const Index& loops, const Expr& row, const Expr& target) {
   const Loop block = op_.reduce("block", blocks_), k = op_.reduce("k", min(length_, kSearchBlock));
-  const Crossing coarse = find_crossing(op_.stage("block")(loops), block, sums_(row, block), target);
+  const Crossing coarse =
+      find_crossing(op_.stage("block")(loops), block, sums_(row, block), target);
   const Expr start = clamp(coarse.step, 0, blocks_ - 1) * kSearchBlock;
   const Expr term = select(start + k < length_, term_(row, min(start + k, length_ - 1)), 0);
-  const Crossing fine = find_crossing(op_.stage("position")(loops), k, term, target - coarse.before);
+  const Crossing fine =
+      find_crossing(op_.stage("position")(loops), k, term, target - coarse.before);
   return clamp(start + fine.step, 0, length_ - 1);
 }
 
@@ -66,12 +80,13 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
     const std::string round = std::to_string(4 - (shift / 8));
     const Expr matters = in.enabled && in.largest(row, block) >= max(found.key, in.least);
     const Expr end = select(matters, in.length - block * kSearchBlock, 0);
-    const Expr digit = cast<int>(min((in.key(row, index) - found.key) >> shift, kBins));
+    const Expr digit = reinterpret<int>((in.key(row, index) - found.key) >> shift);
     Tensor histogram = op.stage("histogram" + round);
     histogram(row, bin).where(k < end && bin == digit) += weight;
 
-    const Crossing crossing = find_crossing(op.stage("digit" + round)(row), from_top,
-                                            histogram(row, kBins - 1 - from_top), in.target - found.above);
+    const Crossing crossing =
+        find_crossing(op.stage("digit" + round)(row), from_top,
+                      histogram(row, kBins - 1 - from_top), in.target - found.above);
     Tensor key = op.stage("key" + round), above = op.stage("above" + round);
     key(row) = found.key + (cast<uint32_t>(kBins - 1 - crossing.step) << shift);
     above(row) = found.above + crossing.before;
@@ -82,14 +97,21 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
 
 RaggedTiles::RaggedTiles(Op& op, const Expr& segments, const Expr& items, const Expr& tile_size,
                          const std::function<Expr(const Expr&)>& length)
-    : tiles(op.dim("tiles", min(items, items / tile_size + segments))), segments_(segments), places_(op.stage("places")) {
+    : tiles(op.dim("tiles", min(items, items / tile_size + segments))),
+      segments_(segments),
+      places_(op.stage("places")) {
   const Loop tile = op.loop("tile", tiles), segment = op.reduce("segment", segments);
   // The state starts with how many tiles the segments so far have.
-  places_(tile).fold({0, 0, 0, 0}, [&](const Index& state) {
-    const Expr own = max(length(segment), 0), start = (tile - state[0]) * tile_size, inside = 0 <= start && start < own;
-    return Index{state[0] + (own + tile_size - 1) / tile_size, select(inside, segment, state[1]),
-                 select(inside, start, state[2]), select(inside, min(own - start, tile_size), state[3])};
-  }, true);
+  places_(tile).fold(
+      {0, 0, 0, 0},
+      [&](const Index& state) {
+        const Expr own = max(length(segment), 0), start = (tile - state[0]) * tile_size,
+                   inside = 0 <= start && start < own;
+        return Index{state[0] + (own + tile_size - 1) / tile_size,
+                     select(inside, segment, state[1]), select(inside, start, state[2]),
+                     select(inside, min(own - start, tile_size), state[3])};
+      },
+      true);
 }
 
 }  // namespace halyard

@@ -111,23 +111,12 @@ halyard_status workspace_of(const Operator& op, const Call& call, const Variant&
   return HALYARD_OK;
 }
 
-// Describes a call as if its constant were packed already, and finds the kernel for that. Any that
-// is tuned reads the same layout.
+// Any kernel that is tuned reads the same layout as this one.
 halyard_status find_packer(const Operator& op, Call& call, const DLTensor* const* tensors,
                            const void* params, Kernel& kernel) {
-  if (call.signature.packable == 0)
-    return call.error().add("there is no constant to pack").unsupported();
-  HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
-  Backend backend{};
-  HALYARD_TRY(find_backend(call, backend));
-  if (backend != Backend::cpu) return refuse_packing(call);
-  for (const ParamSpec& param : call.signature.params) {
-    if (param.kind != ParamKind::packed) continue;
-    call.symbols[param.symbol] = 1;
-    call.key |= selector_key(param.selector, 1);
-  }
+  HALYARD_TRY(describe_packed(call, tensors, params));
   const Variant* variant = nullptr;
-  HALYARD_TRY(find_variant(op, call, backend, call.key, variant));
+  HALYARD_TRY(find_variant(op, call, Backend::cpu, call.key, variant));
   return pick_isa(call, *variant, kernel);
 }
 

@@ -51,6 +51,21 @@ halyard_status survey(const Call& call, Kernel kernel, Plan& plan, size_t& bytes
 
 }  // namespace
 
+halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params) {
+  if (call.signature.packable == 0)
+    return call.error().add("there is no constant to pack").unsupported();
+  HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
+  Backend backend{};
+  HALYARD_TRY(find_backend(call, backend));
+  if (backend != Backend::cpu) return refuse_packing(call);
+  for (const ParamSpec& param : call.signature.params) {
+    if (param.kind != ParamKind::packed) continue;
+    call.symbols[param.symbol] = 1;
+    call.key |= selector_key(param.selector, 1);
+  }
+  return HALYARD_OK;
+}
+
 halyard_status packed_size(const Call& call, Kernel kernel, size_t& bytes) {
   Plan plan{};
   return survey(call, kernel, plan, bytes);

@@ -6,6 +6,9 @@
 
 namespace halyard::runtime {
 
+// As describe(), for the call that would be made once the constants are packed.
+halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params);
+
 // Each is for a call that has been described, and the kernel that takes the constant packed.
 halyard_status packed_size(const Call& call, Kernel kernel, size_t& bytes);
 halyard_status pack(const Call& call, Kernel kernel, const halyard_context& context, void* memory,

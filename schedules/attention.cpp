@@ -1,6 +1,7 @@
 // Attention in tiles of rows and blocks of keys, as FlashAttention has it (arXiv:2205.14135).
 #include "schedules/attention.h"
 
+#include "base/text.h"
 #include "dsl/paths.h"
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
@@ -37,6 +38,16 @@ DType type_of(const Schedule& s, const Name& stage) {
 void prefetch_input(Schedule& s, const std::optional<std::string>& input, const Name& loop,
                     const Size& distance) {
   if (input) s.prefetch(*input, loop, distance);
+}
+
+// The stages that say where a block's keys and values are, such as in which page.
+std::vector<Name> lookups(const Schedule& s) {
+  std::vector<Name> stages = s.get_loops().producers("values");
+  std::erase_if(stages, [&](const Name& name) {
+    const internal::Stage& stage = internal::stage_of(s, name);
+    return !stage.type.is_int() || internal::index_of(stage.axes, "block") < 0;
+  });
+  return stages;
 }
 
 // Returns the loop over tasks. Halide would allocate the state for all the heads, were theirs the
@@ -92,6 +103,7 @@ void schedule_prefill(Schedule& s, const StageLoops& y) {
   }
   s.compute_at("queries", task);
   for (const char* stage : {"keys", "values"}) s.compute_at(stage, blocks);
+  for (const Name& stage : lookups(s)) s.compute_at(stage, blocks);
   for (const char* stage : {"logits", "peak", "top", "weights", "mass"}) {
     vectorize_side(s, stage, panel);
     s.compute_at(stage, state.cols.outer);
@@ -142,6 +154,7 @@ void schedule_prefill_on_unit(Schedule& s, const StageLoops& y, DType type) {
   const Name task = share_row_tiles(s, y);
   for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
   for (const Name& stage : {Name(transposed), Name("values")}) s.compute_at(stage, blocks);
+  for (const Name& stage : lookups(s)) s.compute_at(stage, blocks);
   for (const char* stage : {"logits", "peak", "top", "weights", "mass", "weighted"})
     s.compute_at(stage, panels);
   s.compute_at("scores", logits.cols.outer);
@@ -152,8 +165,9 @@ void schedule_prefill_on_unit(Schedule& s, const StageLoops& y, DType type) {
 // Each key and value is used just a few times, so the vectors lie along them as they are in memory.
 void schedule_decode(Schedule& s, const StageLoops& y) {
   const int rows = internal::is_path(s, "one_row") ? 1 : 4;
-  // Two cache lines of a value.
-  const int vectors = std::min((type_of(s, "values") == f32 ? 32 : 64) / s.lanes().value(), 4);
+  // Two cache lines of a value, if half of the registers can hold their sums.
+  const int vectors = std::min(
+      {(type_of(s, "values") == f32 ? 32 : 64) / s.lanes().value(), 4, s.registers() / 2 / rows});
   const Matmul by_key(
       s, {{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}}, {"k"});
   const Matmul by_col(
@@ -167,23 +181,35 @@ void schedule_decode(Schedule& s, const StageLoops& y) {
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
-  s.compute_inline("values");
-  // While one key is used, a later one is on its way.
-  const Size ahead = s.knob("decode_ahead", {16, 4, 8, 32, 64});
-  prefetch_input(s, k, "scores.key", ahead);
-  prefetch_input(s, v, "weighted.key", ahead);
-  by_key.block("scores");
+  // A token's heads usually lie side by side, and memory is far faster when it is read in order.
+  // So both products go through a few keys of all the heads, while later ones are on their way.
+  if (v) s.keep_narrow("values");
+  const Size few = s.knob("value_keys", {8, 4, 16, 32});
+  prefetch_input(s, k, "scores.key", s.knob("decode_ahead", {4, 2, 8, 16, 32, 64}));
+  prefetch_input(s, v, "values.key", few);
+  s.vectorize("values.col", (type_of(s, "values") == f32 ? 16 : 32));
+  const Matmul::Tiles scores = by_key.block("scores");
+  move_inside(s, {scores.cols.outer, "scores.head", scores.rows.outer});
   by_key.accumulate_dots("scores");
   for (const char* stage : {"logits", "weights"}) s.store(stage, {.order = {"key"}});
-  by_col.accumulate_at("weighted", by_col.block("weighted").rows.outer);
+  const auto [slices, key] = s.split("weighted.key", few);
+  const Matmul::Tiles weighted = by_col.block("weighted");
+  move_inside(s, {slices, "weighted.head", weighted.cols.outer, weighted.rows.outer, key,
+                  weighted.rows.inner, weighted.cols.inner});
+  const StageLoops partial = s.rfactor(slices);
+  s.compute_at(partial, weighted.rows.outer);
+  accumulate_tile(s, partial, by_col.tile(), {key.own_name()});
+  accumulate_tile(s, "weighted", by_col.tile(), {});
+  s.compute_at("values", "weighted.head");
   s.store("state", {.order = {"block", "row", "col"}});
   s.store(merged, {.order = {"part", "row", "col"}});
 
-  // The heads of a part lie in the same pages.
-  s.reorder("state.part", "state.head", "state.tile");
-  s.compute_at("queries", parallel_through(s, "state", "state.tile"));
+  const auto [groups, head] = s.split("state.head", s.knob("decode_heads", {8, 1, 2, 4, 16}));
+  s.reorder("state.part", groups, blocks, "state.tile", head);
+  s.compute_at("queries", parallel_through(s, "state", groups));
   for (const char* stage : {"scores", "logits", "peak", "top", "weights", "mass", "weighted"})
-    s.compute_at(stage, blocks);
+    s.compute_at(stage, "state.tile");
+  for (const Name& stage : lookups(s)) s.compute_at(stage, "state.tile");
   for (const char* loop : {"logits.key", "peak.key", "weights.key", "mass.key", "state.col"})
     s.vectorize(loop, s.lanes());
   s.vectorize(merged["col"], s.lanes());
@@ -264,7 +290,7 @@ void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
 void schedule_paged_gpu(Schedule& s) {
   for (const char* stage : {"places", "faults"}) schedule_search_gpu(s, stage);
-  s.compute_inline("table");
+  for (const char* stage : {"page_of", "offset_of"}) s.compute_inline(stage);
   schedule_attention_gpu(s);
 }
 

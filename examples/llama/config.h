@@ -4,17 +4,19 @@
 #include <cmath>
 #include <set>
 
-#include "checkpoint.h"
+#include "host.h"
+#include "json.h"
 
 struct Config {
   explicit Config(Json json) {
     const std::string family = get<std::string>(json, "model_type", "");
-    require(std::set<std::string>{"llama", "mistral", "qwen2", "qwen3"}.contains(family),
-            "model_type is '" + family + "', not llama, mistral, qwen2 or qwen3");
+    require(
+        std::set<std::string>{"llama", "mistral", "qwen2", "qwen3", "qwen3_moe"}.contains(family),
+        "model_type is '" + family + "', not llama, mistral, qwen2, qwen3 or qwen3_moe");
     // The family's defaults are for a key that is left out, and not for one that is null.
     const bool llama = family == "llama", mistral = family == "mistral";
     json.emplace("max_position_embeddings", llama ? 2048 : mistral ? 131072 : 32768);
-    if (!llama) json.emplace("num_key_value_heads", mistral ? 8 : 32);
+    if (!llama) json.emplace("num_key_value_heads", mistral ? 8 : family == "qwen3_moe" ? 4 : 32);
     if (!llama) json.emplace("sliding_window", 4096);
     if (family == "qwen3") json.emplace("head_dim", 128);
 
@@ -23,23 +25,28 @@ struct Config {
     for (const char* key : {"quantization_config", "per_layer_config", "attention_chunk_size"})
       require(get(json, key, Json()).empty(), std::string(key) + " is not supported");
     vocabulary = size(json, "vocab_size"), layers = size(json, "num_hidden_layers");
+    require(layers <= 1 << 12, "num_hidden_layers is more than 4096");
     hidden = size(json, "hidden_size"), inner = size(json, "intermediate_size");
     heads = size(json, "num_attention_heads"), kv_heads = size(json, "num_key_value_heads", heads);
     head_dim = size(json, "head_dim", hidden / heads);
     eps = get(json, "rms_norm_eps", 1e-6);
     tied = get(json, "tie_word_embeddings", false);
-    head_norms = family == "qwen3";
-    out_bias = (llama || family == "qwen3") && get(json, "attention_bias", false);
+    head_norms = family.starts_with("qwen3");
+    out_bias = (llama || head_norms) && get(json, "attention_bias", false);
     qkv_bias = out_bias || family == "qwen2";
     mlp_bias = llama && get(json, "mlp_bias", false);
     read_windows(json, family);
     read_rope(json);
+    read_experts(json, family);
   }
 
   int64_t vocabulary, layers, hidden, inner, heads, kv_heads, head_dim;
   double eps;
   bool tied, head_norms, qkv_bias, out_bias, mlp_bias;
   std::vector<int64_t> windows;  // of each layer, or 0
+  std::vector<bool> has_experts;
+  int64_t experts = 0, experts_used = 0, expert_inner = 0;
+  bool normalizes_shares = false;
   host_rope_table_params rope = host_rope_table_defaults();
 
  private:
@@ -55,8 +62,9 @@ struct Config {
     const bool slides = !get(json, "sliding_window", Json()).is_null() &&
                         (!qwen || get(json, "use_sliding_window", false));
     require(!slides || family != "llama", "sliding_window is not supported for llama");
-    const int64_t first = qwen ? get<int64_t>(json, "max_window_layers", 28) : 0;
-    const Json types = get(json, "layer_types", Json());
+    const int64_t first =
+        qwen && family != "qwen3_moe" ? get<int64_t>(json, "max_window_layers", 28) : 0;
+    const Json types = family == "qwen3_moe" ? Json() : get(json, "layer_types", Json());
     require(types.is_null() || (types.is_array() && std::ssize(types) == layers),
             "layer_types does not have an entry for each layer");
     for (int64_t i = 0; i < layers; ++i) {
@@ -67,6 +75,19 @@ struct Config {
       }
       windows.push_back(windowed ? size(json, "sliding_window") : 0);
     }
+  }
+
+  void read_experts(const Json& json, const std::string& family) {
+    has_experts.resize(layers);
+    if (family != "qwen3_moe") return;
+    experts = size(json, "num_local_experts", size(json, "num_experts", 128));
+    experts_used = size(json, "num_experts_per_tok", 8);
+    require(experts_used <= experts, "a token cannot use more experts than there are");
+    expert_inner = size(json, "moe_intermediate_size", 768);
+    normalizes_shares = get(json, "norm_topk_prob", false);
+    const auto dense = get(json, "mlp_only_layers", std::set<int64_t>());
+    for (int64_t i = 0; i < layers; ++i)
+      has_experts[i] = !dense.contains(i) && (i + 1) % size(json, "decoder_sparse_step", 1) == 0;
   }
 
   void read_rope(const Json& json) {

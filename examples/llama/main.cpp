@@ -1,11 +1,9 @@
-// Continues each line of token ids on standard input, greedily. chat.py puts a tokenizer in front.
-#include <chrono>
+// Continues each line of token ids on standard input. chat.py puts a tokenizer in front.
 #include <iostream>
-#include <iterator>
 #include <memory>
 #include <sstream>
 
-#include "model.h"
+#include "server.h"
 #ifdef LLAMA_CUDA
 #include "cuda_device.h"
 #endif
@@ -13,8 +11,13 @@
 namespace {
 
 constexpr const char* kUsage =
-    "usage: llama CHECKPOINT [--dtype f32|f16|bf16] [--device cpu|cuda] [--threads N]\n"
-    "             [--context TOKENS] [--steps TOKENS] [--stop 'ID...']";
+    "usage: llama CHECKPOINT [--dtype f32|f16|bf16] [--cache f32|f16|bf16] [--device cpu|cuda]\n"
+    "             [--threads N] [--context TOKENS] [--steps TOKENS] [--stop 'ID...'] [--parallel "
+    "N]\n"
+    "             [--temperature T] [--top-k K] [--top-p P] [--min-p P] [--seed N] [--logits FILE]";
+
+// The most tokens of prompts in one step.
+constexpr int64_t kChunk = 512;
 
 std::vector<int64_t> numbers_in(const std::string& text) {
   std::istringstream words(text);
@@ -24,6 +27,43 @@ std::vector<int64_t> numbers_in(const std::string& text) {
   return numbers;
 }
 
+class Flags {
+ public:
+  explicit Flags(const std::vector<std::string>& words) {
+    require(words.size() % 2 == 1 && !words[0].starts_with("-"), kUsage);
+    for (size_t i = 1; i < words.size(); i += 2) {
+      require(words[i].starts_with("--") &&
+                  std::string_view(kUsage).find("[" + words[i] + " ") != std::string_view::npos,
+              kUsage);
+      given_[words[i]] = words[i + 1];
+    }
+  }
+
+  bool has(const std::string& flag) const { return given_.contains(flag); }
+  std::string text(const std::string& flag, const std::string& fallback) const {
+    return has(flag) ? given_.at(flag) : fallback;
+  }
+
+  template <class T>
+  T number(const std::string& flag, T fallback, T least, T most) const {
+    if (!has(flag)) return fallback;
+    std::istringstream words(given_.at(flag));
+    T value{};
+    require(words >> value && (words >> std::ws).eof() && value >= least && value <= most,
+            flag + " is out of range");
+    return value;
+  }
+
+  DLDataType type(const std::string& flag, DLDataType fallback) const {
+    const std::map<std::string, DLDataType> types = {{"f32", kF32}, {"f16", kF16}, {"bf16", kBf16}};
+    require(!has(flag) || types.contains(given_.at(flag)), kUsage);
+    return has(flag) ? types.at(given_.at(flag)) : fallback;
+  }
+
+ private:
+  std::map<std::string, std::string> given_;
+};
+
 std::unique_ptr<Device> open_device(const std::string& name, int threads) {
 #ifdef LLAMA_CUDA
   if (name == "cuda") return std::make_unique<Cuda>();
@@ -32,47 +72,67 @@ std::unique_ptr<Device> open_device(const std::string& name, int threads) {
   return std::make_unique<Cpu>(threads);
 }
 
-void run(const std::vector<std::string>& words) {
-  std::map<std::string, std::string> flags = {{"--dtype", "bf16"}, {"--device", "cpu"},
-                                              {"--threads", "0"},  {"--context", "2048"},
-                                              {"--steps", "256"},  {"--stop", ""}};
-  require(words.size() % 2 == 1 && !words[0].starts_with("-"), kUsage);
-  for (size_t i = 1; i < words.size(); i += 2) {
-    require(flags.contains(words[i]), kUsage);
-    flags[words[i]] = words[i + 1];
-  }
-  const auto count = [&](const std::string& flag, int least) {
-    const std::vector<int64_t> given = numbers_in(flags[flag]);
-    require(given.size() == 1 && given[0] >= least && given[0] <= 1 << 20,
-            flag + " is out of range");
-    return given[0];
-  };
-  const std::map<std::string, DLDataType> types = {{"f32", kF32}, {"f16", kF16}, {"bf16", kBf16}};
-  require(types.contains(flags["--dtype"]), kUsage);
-  const int64_t context = count("--context", 1), steps = count("--steps", 1);
-  const std::vector<int64_t> stop = numbers_in(flags["--stop"]);
+// A GGUF file runs as llama.cpp runs it: in f32, with its cache in f16.
+ModelOptions options_for(const Flags& flags, bool is_gguf) {
+  ModelOptions options{
+      flags.type("--dtype", is_gguf ? kF32 : kBf16), {}, {}, llm_sample_defaults()};
+  options.cache_dtype =
+      flags.type("--cache", is_gguf && options.dtype == kF32 ? kF16 : options.dtype);
+  require(options.dtype == kF32 || options.cache_dtype == options.dtype,
+          "--cache can differ from --dtype only if that is f32");
+  const auto sequences = flags.number<int64_t>("--parallel", 1, 1, kChunk);
+  require(sequences == 1 || !flags.has("--logits"), "--logits cannot go with --parallel");
+  options.limits = {sequences, flags.number<int64_t>("--context", 2048, 1, 1 << 20), kChunk,
+                    flags.has("--logits") ? kChunk : sequences};
+  options.sampling.temperature = flags.number("--temperature", 0.0, 0.0, 1e9);
+  options.sampling.top_k = flags.number<int64_t>("--top-k", 0, 0, 1 << 30);
+  options.sampling.top_p = flags.number("--top-p", 1.0, 0.0, 1.0);
+  options.sampling.min_p = flags.number("--min-p", 0.0, 0.0, 1.0);
+  return options;
+}
 
-  const std::unique_ptr<Device> device = open_device(flags["--device"], count("--threads", 0));
-  Model model(Checkpoint(words[0]), *device, types.at(flags["--dtype"]), context);
-  for (std::string line; std::getline(std::cin, line);) {
-    const std::vector<int64_t> prompt = numbers_in(line);
-    require(!prompt.empty(), "a prompt has no tokens");
-    const auto now = std::chrono::steady_clock::now;
-    const auto start = now();
-    model.clear();
-    int64_t token = model.extend(prompt), decoded = 0;
-    const auto first = now();
-    const int64_t most = std::min(steps - 1, context - std::ssize(prompt));
-    for (; std::ranges::count(stop, token) == 0; ++decoded) {
-      std::cout << token << ' ' << std::flush;
-      if (decoded == most) break;
-      token = model.extend({&token, 1});
+// The answers are in the order of the prompts, and the first one's tokens are written as they come.
+void serve(Server& server) {
+  int64_t written = 0;
+  for (std::string line; true; server.step()) {
+    while (!server.sequences.empty()) {
+      const Sequence& s = server.sequences.front();
+      for (; s.prompt_length + written < std::ssize(s.tokens); ++written)
+        std::cout << s.tokens[s.prompt_length + written] << ' ';
+      std::cout << (s.is_done ? "\n" : "") << std::flush;
+      if (!s.is_done) break;
+      const std::chrono::duration<double> reading = s.prompt_read - s.started,
+                                          writing = s.finished - s.prompt_read;
+      std::cerr << "read " << s.prompt_length << " tokens in " << reading.count()
+                << " s, and decoded " << s.steps - 1 << " in " << writing.count() << " s\n";
+      server.sequences.pop_front();
+      written = 0;
     }
-    const std::chrono::duration<double> reading = first - start, writing = now() - first;
-    std::cout << '\n' << std::flush;
-    std::cerr << "read " << prompt.size() << " tokens in " << reading.count() << " s, and decoded "
-              << decoded << " in " << writing.count() << " s\n";
+    while (server.has_room() && std::getline(std::cin, line)) server.add(numbers_in(line));
+    if (server.sequences.empty()) return;
   }
+}
+
+void run(const std::vector<std::string>& words) {
+  const Flags flags(words);
+  Checkpoint checkpoint(words[0]);
+  const ModelOptions options = options_for(flags, checkpoint.is_gguf);
+  Server::Options serving{
+      flags.number<int64_t>("--steps", 256, 1, 1 << 20),
+      flags.has("--stop") ? numbers_in(flags.text("--stop", "")) : checkpoint.stop_ids,
+      static_cast<uint64_t>(flags.number<int64_t>("--seed", 0, 0, UINT32_MAX)), nullptr};
+  const std::unique_ptr<Device> device =
+      open_device(flags.text("--device", "cpu"), flags.number("--threads", 0, 0, 1 << 20));
+  Model model(checkpoint, *device, options);
+  std::ofstream logits;
+  if (const std::string path = flags.text("--logits", ""); flags.has("--logits")) {
+    require(!std::filesystem::exists(path), path + " exists already");
+    logits.open(path, std::ios::binary);
+    require(logits.good(), "cannot write " + path);
+    serving.logits = &logits;
+  }
+  Server server(model, options.limits, serving);
+  serve(server);
 }
 
 }  // namespace

@@ -2,176 +2,240 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 #include <span>
 
-#include "config.h"
-#include "weights.h"
+#include "batch.h"
+#include "network.h"
+
+struct ModelOptions {
+  DLDataType dtype, cache_dtype;
+  BatchLimits limits;
+  llm_sample_params sampling;
+};
 
 class Model {
  public:
-  // `capacity` is the most tokens that a text may have.
-  Model(const Checkpoint& checkpoint, Device& device, DLDataType dtype, int64_t capacity)
-      : c_(checkpoint.config), device_(device), capacity_(capacity) {
-    Loader load(checkpoint, device, dtype);
-    const int64_t q = c_.heads * c_.head_dim, kv = c_.kv_heads * c_.head_dim;
-    for (int i = 0; i < c_.layers; ++i) {
-      const std::string layer = "model.layers." + std::to_string(i), mlp = layer + ".mlp.",
-                        attention = layer + ".self_attn.";
-      Layer& l = layers_.emplace_back();
-      l.first_norm = load.plain(layer + ".input_layernorm.weight", {c_.hidden});
-      l.qkv = load.linear(
-          {{attention + "q_proj", q}, {attention + "k_proj", kv}, {attention + "v_proj", kv}},
-          c_.hidden, c_.qkv_bias);
-      l.window = c_.windows[i];
-      if (c_.head_norms) {
-        l.q_norm = load.plain(attention + "q_norm.weight", {c_.head_dim});
-        l.k_norm = load.plain(attention + "k_norm.weight", {c_.head_dim});
-      }
-      // A head's keys are adjacent in memory, since attention reads them so.
-      l.cache = device.empty({2 * c_.kv_heads, capacity, c_.head_dim}, dtype).swap(0, 1);
-      l.out = load.linear({{attention + "o_proj", c_.hidden}}, q, c_.out_bias);
-      l.second_norm = load.plain(layer + ".post_attention_layernorm.weight", {c_.hidden});
-      l.gate_up = load.linear({{mlp + "gate_proj", c_.inner}, {mlp + "up_proj", c_.inner}},
-                              c_.hidden, c_.mlp_bias);
-      l.down = load.linear({{mlp + "down_proj", c_.hidden}}, c_.inner, c_.mlp_bias);
-    }
-    // Tying only fills in the one of these that the checkpoint lacks.
-    const auto either = [&](const std::string& name, const char* other) {
-      return c_.tied && !checkpoint.has(name + ".weight") ? other : name;
-    };
-    embeddings_ =
-        load.plain(either("model.embed_tokens", "lm_head") + ".weight", {c_.vocabulary, c_.hidden});
-    last_norm_ = load.plain("model.norm.weight", {c_.hidden});
-    head_ = load.linear({{either("lm_head", "model.embed_tokens"), c_.vocabulary}}, c_.hidden);
-    std::tie(cos_, sin_) = load.rope_tables(c_.rope, capacity);
-
-    const auto rows = [&](int64_t width) { return device.empty({kChunk, width}, dtype); };
-    residual_ = rows(c_.hidden), x_ = rows(c_.hidden), qkv_ = rows(q + 2 * kv), mixed_ = rows(q);
-    gate_up_ = rows(2 * c_.inner), logits_ = device.empty({1, c_.vocabulary}, dtype);
-    inputs_ = device.empty({1 + 2 * kChunk}, kI64), next_ = device.empty({1}, kI64);
-    reserve_workspace();
-    decode_ = device.record([this] { forward(1); });
+  Model(Checkpoint& checkpoint, Device& device, const ModelOptions& options)
+      : c_(checkpoint.config),
+        device_(device),
+        options_(options),
+        net_(checkpoint, c_, Loader(checkpoint, device, options.dtype), options.limits.context),
+        inputs_(device, options.limits) {
+    // llama.cpp reorders a Llama's queries and keys, so that RoPE turns adjacent values.
+    interleaved_ = checkpoint.is_gguf && checkpoint.config["model_type"] == "llama";
+    allocate_activations();
+    // A first pass only asks each operator how much workspace it needs for the largest batch.
+    forward(inputs_.largest());
+    device.context.workspace = device.allocate(device.context.workspace_size = workspace_bytes_);
+    is_measuring_ = false;
   }
 
-  // Starts another text.
-  void clear() { length_ = 0; }
+  int64_t vocabulary() const { return c_.vocabulary; }
 
-  // Adds tokens to the text, and returns the likeliest next one.
-  int64_t extend(std::span<const int64_t> ids) {
-    require(length_ + std::ssize(ids) <= capacity_, "the text is longer than --context");
-    require(std::ranges::all_of(ids, [&](int64_t id) { return id >= 0 && id < c_.vocabulary; }),
-            "a token is not in the vocabulary");
-    while (!ids.empty()) {
-      const int64_t n = std::min(std::ssize(ids), kChunk);
-      std::vector<int64_t> inputs(1 + 2 * n, length_ + n);
-      std::copy_n(ids.begin(), n, &inputs[1]);
-      std::iota(inputs.begin() + 1 + n, inputs.end(), length_);
-      device_.copy_in(inputs_.data(), inputs.data(), inputs.size() * sizeof(int64_t));
-      length_ += n;
-      n == 1 ? decode_() : forward(n);
-      ids = ids.subspan(n);
+  // Adds a batch's tokens to their sequences, and draws a token for each of its wanted rows.
+  std::vector<int64_t> step(const Batch& batch) {
+    const Inputs in = inputs_.upload(batch);
+    // What changes from one step to the next is read on the device, so one recording serves for
+    // all.
+    if (batch.is_decoding() && device_.type != kDLCPU) {
+      std::function<void()>& recorded = recordings_[batch.ids.size()];
+      if (!recorded) recorded = device_.record([&] { forward(in); });
+      recorded();
+    } else {
+      forward(in);
     }
-    int64_t next = 0;
-    device_.copy_out(&next, next_.data(), sizeof next);
-    return next;
+    std::vector<int64_t> tokens(batch.wanted.size());
+    device_.copy_out(tokens.data(), next_.data(), tokens.size() * sizeof(int64_t));
+    if (device_.type == kDLCPU && batch.ids.size() > 1)
+      Checkpoint::release(
+          {static_cast<char*>(net_.embeddings.values.data()), net_.embeddings.values.bytes()});
+    return tokens;
+  }
+
+  // Those of the last step's wanted rows, in the model's type.
+  std::vector<char> logits(int64_t rows) {
+    std::vector<char> bytes(logits_.slice(0, 0, rows).bytes());
+    device_.copy_out(bytes.data(), logits_.data(), bytes.size());
+    return bytes;
   }
 
  private:
-  static constexpr int64_t kChunk = 512;  // tokens at a time
+  // Calls an operator, or else notes its need of workspace.
+#define CALL(op, params, output, ...)                                                         \
+  do {                                                                                        \
+    size_t bytes = 0;                                                                         \
+    check(is_measuring_ ? llm_##op##_workspace(&device_.context, __VA_ARGS__, &bytes, params) \
+                        : llm_##op(&device_.context, __VA_ARGS__, output, params));           \
+    workspace_bytes_ = std::max(workspace_bytes_, bytes);                                     \
+  } while (false)
 
-  struct Layer {
-    Tensor first_norm, q_norm, k_norm, second_norm;
-    Tensor cache;  // [position, the heads of k and then of v, head_dim]
-    Linear qkv, out, gate_up, down;
-    int64_t window = 0;
-  };
-
-  // The last n tokens go through the model. What changes from one step to the next is read from
-  // `inputs_`, on the device, so a recording of one step serves for all.
-  void forward(int64_t n) {
-    const halyard_context* context = &device_.context;
-    const Tensor length = inputs_.slice(0, 0, 1), ids = inputs_.slice(0, 1, n),
-                 positions = inputs_.slice(0, 1 + n, n);
-    const Tensor residual = residual_.slice(0, 0, n), x = x_.slice(0, 0, n),
-                 qkv = qkv_.slice(0, 0, n), mixed = mixed_.slice(0, 0, n),
-                 gate_up = gate_up_.slice(0, 0, n);
-    const Tensor heads = qkv.split(1, c_.heads + 2 * c_.kv_heads), q = heads.slice(1, 0, c_.heads),
-                 k = heads.slice(1, c_.heads, c_.kv_heads),
-                 kv = heads.slice(1, c_.heads, 2 * c_.kv_heads);
-    const Tensor gate = gate_up.slice(1, 0, c_.inner), up = gate_up.slice(1, c_.inner, c_.inner);
-
-    auto norm = llm_rmsnorm_defaults();
-    auto add_norm = llm_add_rmsnorm_defaults();
-    auto rope = llm_rope_qk_defaults();
-    auto attention = llm_attention_defaults();
-    norm.eps = add_norm.eps = c_.eps;
-    rope.positions = positions;
-    attention.causal = LLM_ATTENTION_CAUSAL_BOTTOM_RIGHT, attention.kv_len = length;
-    // A CPU's threads share out the keys better if there are no more than are used.
-    const int64_t keys = device_.type == kDLCPU ? length_ : capacity_;
-
-    check(llm_embedding(context, embeddings_, ids, residual, nullptr));
-    check(llm_rmsnorm(context, residual, layers_[0].first_norm, x, &norm));
-    for (const Layer& l : layers_) {
-      apply(l.qkv, x, qkv);
-      if (l.q_norm.data() != nullptr) {
-        check(llm_rmsnorm(context, q, l.q_norm, q, &norm));
-        check(llm_rmsnorm(context, k, l.k_norm, k, &norm));
+  void forward(const Inputs& in) {
+    int64_t n = in.ids.shape()[0];
+    Tensor residual = rows_of(residual_, n), x = rows_of(x_, n);
+    embed(in.ids, residual);
+    normalize(residual, net_.layers[0].first_norm, x);
+    for (const Layer& l : net_.layers) {
+      const bool is_last = &l == &net_.layers.back();
+      Tensor mixed = attend(l, in, x);
+      // The last layer's keys are all that is kept of the other rows.
+      if (is_last && (in.wanted.shape()[0] < n || is_measuring_)) {
+        n = in.wanted.shape()[0], x = rows_of(x_, n);
+        mixed = gather(mixed, in.wanted,
+                       Tensor({n, mixed.shape()[1]}, options_.dtype, qkv_.data(), device_.type));
+        residual = gather(residual, in.wanted, rows_of(spare_, n));
       }
-      check(llm_rope_qk(context, q, k, cos_, sin_, &rope));
-      check(llm_cache_write(context, l.cache, kv, positions, nullptr));
-      const Tensor cached = l.cache.slice(0, 0, keys).split(0, 1);
-      attention.window = l.window;
-      check(llm_attention(context, q.split(0, 1), cached.slice(2, 0, c_.kv_heads),
-                          cached.slice(2, c_.kv_heads, c_.kv_heads),
-                          mixed.split(1, c_.heads).split(0, 1), &attention));
       apply(l.out, mixed, x);
-      check(llm_add_rmsnorm(context, x, residual, l.second_norm, x, residual, &add_norm));
-
-      apply(l.gate_up, x, gate_up);
-      check(llm_silu_mul(context, gate, up, gate, nullptr));
-      apply(l.down, gate, x);
-      const Tensor& next_norm = &l == &layers_.back() ? last_norm_ : (&l + 1)->first_norm;
-      check(llm_add_rmsnorm(context, x, residual, next_norm, x, residual, &add_norm));
+      add_and_normalize(x, residual, l.second_norm);
+      l.router.empty() ? feed_forward(l, x) : mix_experts(l, x);
+      add_and_normalize(x, residual, is_last ? net_.last_norm : (&l + 1)->first_norm);
     }
-    apply(head_, x.slice(0, n - 1, 1), logits_);
-    check(llm_argmax(context, logits_, next_, nullptr));
+    apply(net_.head, x, rows_of(logits_, n));
+    CALL(sample, &options_.sampling, rows_of(next_, n), rows_of(logits_, n), in.uniform);
   }
 
-  void apply(const Linear& linear, const Tensor& x, const Tensor& y) const {
-    const llm_linear_params params = linear.params();
-    check(llm_linear(&device_.context, x, linear.weight, y, &params));
+  Tensor attend(const Layer& l, const Inputs& in, const Tensor& x) {
+    const int64_t n = x.shape()[0], kv_heads = c_.kv_heads;
+    const Tensor qkv = rows_of(qkv_, n), heads = qkv.split(1, c_.heads + (2 * kv_heads));
+    const Tensor q = heads.slice(1, 0, c_.heads), k = heads.slice(1, c_.heads, kv_heads);
+    Tensor kv = heads.slice(1, c_.heads, 2 * kv_heads);
+    apply(l.qkv, x, qkv);
+    if (c_.head_norms) normalize(q, l.q_norm, q), normalize(k, l.k_norm, k);
+    if (!is_measuring_) {
+      auto rope = llm_rope_qk_defaults();
+      rope.positions = in.positions, rope.interleaved = interleaved_ ? 1 : 0;
+      check(llm_rope_qk(&device_.context, q, k, net_.cos, net_.sin, &rope));
+      if (options_.cache_dtype != options_.dtype) kv = convert(kv, rows_of(narrow_kv_, n));
+      check(llm_cache_write(&device_.context, l.keys, kv.slice(1, 0, kv_heads), in.slots, nullptr));
+      check(llm_cache_write(&device_.context, l.values, kv.slice(1, kv_heads, kv_heads), in.slots,
+                            nullptr));
+    }
+    auto attention = llm_attention_paged_defaults();
+    attention.window = l.window;
+    const int64_t pages = options_.limits.pages();
+    const Tensor mixed = rows_of(mixed_, n);
+    CALL(attention_paged, &attention, mixed.split(1, c_.heads), q, l.keys.split(0, pages),
+         l.values.split(0, pages), in.pages, in.kv_len, in.q_start);
+    return mixed;
   }
 
-  // A query answers for all smaller shapes too. The other operators need less than these do.
-  void reserve_workspace() {
-    halyard_context& context = device_.context;
-    const auto outline = [&](const std::vector<int64_t>& shape) {
-      return Tensor(shape, x_.dtype(), nullptr, device_.type);
+  void feed_forward(const Layer& l, const Tensor& x) {
+    const Tensor both = rows_of(gate_up_, x.shape()[0]), gate = both.slice(1, 0, c_.inner);
+    apply(l.gate_up, x, both);
+    CALL(silu_mul, nullptr, gate, gate, both.slice(1, c_.inner, c_.inner));
+    apply(l.down, gate, x);
+  }
+
+  void mix_experts(const Layer& l, const Tensor& x) {
+    const int64_t n = x.shape()[0];
+    const Tensor scores = rows_of(scores_, n), shares = rows_of(shares_, n),
+                 chosen = rows_of(chosen_, n);
+    const Tensor gate = rows_of(experts_gate_, n), up = rows_of(experts_up_, n),
+                 results = rows_of(results_, n);
+    apply(l.router, x, scores);
+    if (!c_.normalizes_shares) CALL(softmax, nullptr, scores, scores);
+    auto top = llm_topk_defaults();
+    top.k = c_.experts_used;
+    size_t bytes = 0;
+    check(is_measuring_ ? llm_topk_workspace(&device_.context, scores, &bytes, &top)
+                        : llm_topk(&device_.context, scores, shares, chosen, &top));
+    workspace_bytes_ = std::max(workspace_bytes_, bytes);
+    if (c_.normalizes_shares) CALL(softmax, nullptr, shares, shares);
+
+    apply(l.experts_gate, x.split(1, 1), chosen, gate);
+    apply(l.experts_up, x.split(1, 1), chosen, up);
+    CALL(silu_mul, nullptr, gate, gate, up);
+    apply(l.experts_down, gate, chosen, results);
+    CALL(matmul, nullptr, x.split(1, 1), shares.split(1, 1), results);
+  }
+
+  void apply(const Linear& linear, const Tensor& x, const Tensor& y) {
+    for (int64_t first = 0; const Weights& w : linear) {
+      const Tensor part = y.slice(1, std::exchange(first, first + w.outputs()), w.outputs());
+      const auto quantized = params_for(w, llm_linear_quantized_defaults());
+      const auto plain = params_for(w, llm_linear_defaults());
+      if (w.is_quantized()) CALL(linear_quantized, &quantized, part, x, w.values);
+      if (!w.is_quantized()) CALL(linear, &plain, part, x, w.values);
+    }
+  }
+
+  void apply(const Weights& w, const Tensor& x, const Tensor& chosen, const Tensor& y) {
+    const auto quantized = params_for(w, llm_linear_experts_quantized_defaults());
+    if (w.is_quantized()) CALL(linear_experts_quantized, &quantized, y, x, w.values, chosen);
+    if (!w.is_quantized()) CALL(linear_experts, nullptr, y, x, w.values, chosen);
+  }
+
+  void embed(const Tensor& ids, const Tensor& y) {
+    const Weights& w = net_.embeddings;
+    const auto quantized = params_for(w, llm_embedding_quantized_defaults());
+    if (w.is_quantized()) {
+      CALL(embedding_quantized, &quantized, y, w.values, ids);
+    } else {
+      convert(gather(w.values, ids, rows_of(embedded_, y.shape()[0])), y);
+    }
+  }
+
+  Tensor gather(const Tensor& from, const Tensor& ids, const Tensor& to) {
+    CALL(embedding, nullptr, to, from, ids);
+    return to;
+  }
+
+  Tensor convert(const Tensor& from, const Tensor& to) {
+    CALL(copy, nullptr, to, from);
+    return to;
+  }
+
+  void normalize(const Tensor& x, const Tensor& weight, const Tensor& y) {
+    auto params = llm_rmsnorm_defaults();
+    params.eps = c_.eps;
+    CALL(rmsnorm, &params, y, x, weight);
+  }
+
+  void add_and_normalize(const Tensor& x, const Tensor& residual, const Tensor& weight) {
+    auto params = llm_add_rmsnorm_defaults();
+    params.eps = c_.eps;
+    if (!is_measuring_)
+      check(llm_add_rmsnorm(&device_.context, x, residual, weight, x, residual, &params));
+  }
+#undef CALL
+
+  static Tensor rows_of(const Tensor& tensor, int64_t count) { return tensor.slice(0, 0, count); }
+
+  void allocate_activations() {
+    const BatchLimits& most = options_.limits;
+    const auto make = [&](std::vector<int64_t> shape, DLDataType dtype) {
+      shape.insert(shape.begin(), most.tokens);
+      return device_.empty(shape, dtype);
     };
-    const Tensor cached = outline({1, capacity_, c_.kv_heads, c_.head_dim});
-    size_t most = 0, bytes = 0;
-    check(llm_attention_workspace(&context, outline({1, kChunk, c_.heads, c_.head_dim}), cached,
-                                  cached, &most, nullptr));
-    for (const Linear* linear :
-         {&layers_[0].qkv, &layers_[0].out, &layers_[0].gate_up, &layers_[0].down, &head_}) {
-      const llm_linear_params params = linear->params();
-      check(llm_linear_workspace(&context, outline({kChunk, linear->weight.shape()[1]}),
-                                 linear->weight, &bytes, &params));
-      most = std::max(most, bytes);
+    const DLDataType dtype = options_.dtype;
+    const int64_t q = c_.heads * c_.head_dim, kv = c_.kv_heads * c_.head_dim,
+                  used = c_.experts_used;
+    for (Tensor* tensor : {&residual_, &spare_, &x_}) *tensor = make({c_.hidden}, dtype);
+    qkv_ = make({q + (2 * kv)}, dtype), mixed_ = make({q}, dtype),
+    gate_up_ = make({2 * c_.inner}, dtype);
+    narrow_kv_ = make({2 * c_.kv_heads, c_.head_dim}, options_.cache_dtype);
+    embedded_ = make({c_.hidden}, net_.embeddings.values.dtype());
+    scores_ = make({c_.experts}, dtype), shares_ = make({used}, dtype),
+    chosen_ = make({used}, kI64);
+    experts_gate_ = make({used, c_.expert_inner}, dtype),
+    experts_up_ = make({used, c_.expert_inner}, dtype);
+    results_ = make({used, c_.hidden}, dtype);
+    logits_ = device_.empty({most.wanted, c_.vocabulary}, dtype),
+    next_ = device_.empty({most.wanted}, kI64);
+    for (Layer& l : net_.layers) {
+      for (Tensor* cache : {&l.keys, &l.values})
+        *cache =
+            device_.empty({most.pages() * kPage, c_.kv_heads, c_.head_dim}, options_.cache_dtype);
     }
-    context.workspace = device_.allocate(context.workspace_size = most);
   }
 
   const Config c_;
   Device& device_;
-  const int64_t capacity_;
-  int64_t length_ = 0;
-  std::vector<Layer> layers_;
-  Tensor embeddings_, last_norm_, cos_, sin_;
-  Linear head_;
-  Tensor residual_, x_, qkv_, mixed_, gate_up_, logits_, next_;
-  Tensor inputs_;  // the text's length, then the new tokens' ids, and then their positions
-  std::function<void()> decode_;
+  const ModelOptions options_;
+  Network net_;
+  InputBuffers inputs_;
+  bool interleaved_, is_measuring_ = true;
+  size_t workspace_bytes_ = 0;
+  Tensor embedded_, residual_, spare_, x_, qkv_, narrow_kv_, mixed_, gate_up_, logits_, next_;
+  Tensor scores_, shares_, chosen_, experts_gate_, experts_up_, results_;
+  std::map<size_t, std::function<void()>> recordings_;  // by the number of sequences
 };

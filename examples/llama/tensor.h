@@ -5,15 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "fault.h"
 #include "host.h"
 #include "llm.h"
 
 constexpr DLDataType kF32 = {kDLFloat, 32, 1}, kF16 = {kDLFloat, 16, 1}, kBf16 = {kDLBfloat, 16, 1},
-                     kI64 = {kDLInt, 64, 1};
+                     kI64 = {kDLInt, 64, 1}, kU8 = {kDLUInt, 8, 1};
 
-inline void require(bool condition, const std::string& fault) {
-  if (!condition) throw std::runtime_error(fault);
-}
+inline bool operator==(DLDataType a, DLDataType b) { return a.code == b.code && a.bits == b.bits; }
 
 inline void check(halyard_status status, const char* (*why)() = llm_last_error) {
   if (status != HALYARD_OK) throw std::runtime_error(why());

@@ -1,4 +1,6 @@
 // `halyard generate`.
+#include <ranges>
+
 #include "base/text.h"
 #include "dsl/internal/frontend/signatures.h"
 #include "dsl/internal/schedule/log.h"
@@ -8,15 +10,17 @@
 namespace halyard::internal {
 namespace {
 
+using Variants = std::map<std::string, std::vector<Variant>>;
+
 // Works out which kernels are asked for, and refuses any request that would have no effect.
 class Contents {
  public:
   // Each operator gets those of the types that it takes. A setting narrows those that have it.
-  Contents(Archive& archive, const std::vector<CatalogEntry>& entries,
-           const std::vector<Variant>& variants, const std::vector<Backend>& backends)
+  Contents(Archive& archive, const std::vector<CatalogEntry>& entries, const Variants& by_operator,
+           const std::vector<Backend>& backends)
       : archive_(archive), backends_(backends) {
-    for (const CatalogEntry& entry : entries) add(entry, variants);
-    for (const Variant& variant : variants) {
+    for (const CatalogEntry& entry : entries) add(entry, by_operator.at(entry.name));
+    for (const Variant& variant : by_operator | std::views::values | std::views::join) {
       if (!types_.empty() && !types_.contains(variant.dtype))
         fail("none of these operators takes {}", name_of(variant.dtype));
       for (const auto& setting : variant.settings) {
@@ -75,19 +79,26 @@ void execute(const GenerateCommand& command) {
   std::vector<std::string> ops = command.ops;
   if (command.own) std::ranges::copy_if(operator_names(), std::back_inserter(ops), is_users);
   if (ops.empty()) fail("--own finds nothing: register each operator with HALYARD_OPERATOR");
+  // OP:TYPE takes the place of --dtype for that operator.
+  Variants variants;
+  for (std::string& op : ops) {
+    const size_t colon = op.find(':');
+    const std::vector<std::string> dtypes =
+        colon == op.npos ? command.dtypes : std::vector{op.substr(colon + 1)};
+    if (dtypes.empty()) fail("there is nothing to generate");
+    op = op.substr(0, colon);
+    for (const std::string& dtype : dtypes)
+      variants[op].push_back(parse_variant(dtype, command.variant));
+  }
   const std::vector<CatalogEntry> entries = find_entries(ops, command.schedule);
   const std::vector<Backend> backends = find_backends(command.schedule);
   Archive archive(command.archive);
   archive.check_outputs({});
-  std::vector<Variant> variants;
-  for (const std::string& dtype : command.dtypes)
-    variants.push_back(parse_variant(dtype, command.variant));
   if (!command.emulation.empty()) archive.emulation = read_file(command.emulation);
   for (Target& target : archive.cpus) {
     if (!command.scheduled_as.empty())
       target.scheduled_as = parse_isa(command.scheduled_as, target.arch);
   }
-  if (entries.empty() || variants.empty()) fail("there is nothing to generate");
   const auto on_cpu = [&](const CatalogEntry& op) {
     return op.backend_for(backends[0]) == Backend::cpu;
   };

@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <array>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,12 @@ namespace nb = nanobind;
 struct Outline {
   std::vector<int64_t> shape;
   DLDataType dtype;
+};
+
+// Stands in for a constant input, once that has been packed.
+struct Packed : Outline {
+  std::shared_ptr<void> memory;
+  size_t bytes;
 };
 
 // "float32", "bfloat16", "int64", and back.

@@ -30,6 +30,16 @@ class Compiler final : public Engine {
   halyard_status workspace(const Request& r, size_t& bytes) const override {
     return jit(r).query_workspace(r.context, r.tensors, bytes, r.params);
   }
+  halyard_status packed_size(const Request& r, size_t& bytes) const override {
+    return jit(r).with_packer(r.tensors, r.params, [&](const runtime::Operator& op) {
+      return query_packed_size(op, r.tensors, &bytes, r.params);
+    });
+  }
+  halyard_status pack(const Request& r, void* memory, size_t bytes) const override {
+    return jit(r).with_packer(r.tensors, r.params, [&](const runtime::Operator& op) {
+      return runtime::pack(op, r.context, r.tensors, memory, bytes, r.params);
+    });
+  }
   const char* last_error() const override { return runtime::last_error(); }
 
  private:
@@ -50,6 +60,8 @@ class Library final : public Engine {
     find(call_, "_call");
     find(shapes_, "_shapes");
     find(workspace_, "_workspace");
+    find(packed_size_, "_packed_size");
+    find(pack_, "_pack");
     find(last_error_, "_last_error");
   }
 
@@ -63,6 +75,12 @@ class Library final : public Engine {
   halyard_status workspace(const Request& r, size_t& bytes) const override {
     return workspace_(r.op, r.context, r.tensors, &bytes, r.params);
   }
+  halyard_status packed_size(const Request& r, size_t& bytes) const override {
+    return packed_size_(r.op, r.tensors, &bytes, r.params);
+  }
+  halyard_status pack(const Request& r, void* memory, size_t bytes) const override {
+    return pack_(r.op, r.context, r.tensors, memory, bytes, r.params);
+  }
   const char* last_error() const override { return last_error_(); }
 
  private:
@@ -71,6 +89,8 @@ class Library final : public Engine {
   halyard_status (*call_)(int32_t, const halyard_context*, Tensors, const void*);
   halyard_status (*shapes_)(int32_t, Tensors, halyard_shape* const*, const void*);
   halyard_status (*workspace_)(int32_t, const halyard_context*, Tensors, size_t*, const void*);
+  halyard_status (*packed_size_)(int32_t, Tensors, size_t*, const void*);
+  halyard_status (*pack_)(int32_t, const halyard_context*, Tensors, void*, size_t, const void*);
 };
 
 }  // namespace

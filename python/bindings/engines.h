@@ -27,6 +27,8 @@ class Engine {
   virtual halyard_status call(const Request& request) const = 0;
   virtual halyard_status shapes(const Request& request, halyard_shape* const* shapes) const = 0;
   virtual halyard_status workspace(const Request& request, size_t& bytes) const = 0;
+  virtual halyard_status packed_size(const Request& request, size_t& bytes) const = 0;
+  virtual halyard_status pack(const Request& request, void* memory, size_t bytes) const = 0;
   virtual const char* last_error() const = 0;
 };
 

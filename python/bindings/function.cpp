@@ -60,6 +60,25 @@ class Function::Call {
         throw_python(PyExc_TypeError, "{} is missing", text_of(argument.title));
       }
     }
+    if (packed_ != nullptr) use_packed();
+  }
+
+  nb::list pack() {
+    if (packed_ != nullptr)
+      throw_python(PyExc_TypeError, "{}: the weights are packed already", f_.name_);
+    Kind::of(first_).fill(context_, first_, false);
+    size_t bytes = 0;
+    check(without_gil([&] { return f_.engine_->packed_size(request(), bytes); }));
+    const std::shared_ptr<void> memory(std::malloc(bytes), std::free);
+    if (!memory) throw std::bad_alloc();
+    check(without_gil([&] { return f_.engine_->pack(request(), memory.get(), bytes); }));
+    nb::list all;
+    for (const Argument& argument : f_.arguments_) {
+      if (!argument.constant) continue;
+      const DLTensor& tensor = *tensors_.at(argument.position);
+      all.append(Packed{{{tensor.shape, tensor.shape + tensor.ndim}, tensor.dtype}, memory, bytes});
+    }
+    return all;
   }
 
   std::span<const halyard_shape> query_shapes() {
@@ -153,9 +172,25 @@ class Function::Call {
     } else {
       words_.at(argument.word) = reinterpret_cast<intptr_t>(tensor);
     }
+    if (tensor->data == nullptr && nb::isinstance<Packed>(values_[i])) {
+      if (!argument.constant) wrong_type(argument.title, values_[i], "an array");
+      packed_ = nb::cast<const Packed&>(values_[i]).memory.get();
+      return;
+    }
     if (!first_.is_none()) return;
     first_ = values_[i];
     device_ = tensor->device;
+  }
+
+  void use_packed() {
+    for (size_t i = 0; i < f_.arguments_.size(); ++i) {
+      if (f_.arguments_[i].constant &&
+          !(nb::isinstance<Packed>(values_[i]) &&
+            nb::cast<const Packed&>(values_[i]).memory.get() == packed_))
+        throw_python(PyExc_TypeError, "{} must come from the same pack() as the other constants",
+                     text_of(f_.arguments_[i].title));
+    }
+    words_.at(f_.packed_word_) = reinterpret_cast<intptr_t>(packed_);
   }
 
   void set_param(const Argument& argument, nb::handle value) {
@@ -219,6 +254,7 @@ class Function::Call {
   std::array<nb::object, kMaxArguments> values_;
   std::array<Borrowed, runtime::kMaxTensors> borrowed_;
   size_t count_ = 0;
+  const void* packed_ = nullptr;
   std::array<const DLTensor*, runtime::kMaxTensors> tensors_{};
   std::array<int64_t, 1 + kMaxArguments> words_;
   std::array<halyard_shape, runtime::kMaxTensors> shapes_;
@@ -232,6 +268,7 @@ Function::Function(std::shared_ptr<Engine> engine, int32_t op, nb::handle signat
     : engine_(std::move(engine)),
       op_(op),
       name_(text_of(signature.attr("name"))),
+      packed_word_(nb::cast<int>(signature.attr("packed_word"))),
       results_(nb::cast<std::vector<size_t>>(signature.attr("results"))),
       defaults_(nb::cast<std::vector<int64_t>>(signature.attr("words"))) {
   for (const char* list : {"arguments", "outputs"}) {
@@ -243,7 +280,8 @@ Function::Function(std::shared_ptr<Engine> engine, int32_t op, nb::handle signat
       arguments_.push_back({a.attr("name"), nb::str("{}: {}").format(name_, a.attr("name")),
                             static_cast<Role>(role), nb::cast<int>(a.attr("position")),
                             nb::cast<int>(a.attr("word")), nb::cast<int>(a.attr("length")),
-                            nb::cast<std::vector<std::string>>(a.attr("choices"))});
+                            nb::cast<std::vector<std::string>>(a.attr("choices")),
+                            nb::cast<bool>(a.attr("is_constant"))});
     }
   }
   if (arguments_.size() > kMaxArguments || defaults_.size() > 1 + kMaxArguments)
@@ -255,6 +293,10 @@ nb::object Function::call(const nb::args& args, const nb::kwargs& kwargs) const 
   call.allocate_outputs();
   call.run();
   return call.results();
+}
+
+nb::list Function::pack(const nb::args& args, const nb::kwargs& kwargs) const {
+  return Call(*this, args, kwargs).pack();
 }
 
 nb::list Function::shapes(const nb::args& args, const nb::kwargs& kwargs) const {

@@ -14,6 +14,8 @@ class Function {
   nb::object call(const nb::args& args, const nb::kwargs& kwargs) const;
   // The shape and type of each pure output.
   nb::list shapes(const nb::args& args, const nb::kwargs& kwargs) const;
+  // A Packed for each constant input.
+  nb::list pack(const nb::args& args, const nb::kwargs& kwargs) const;
 
  private:
   enum class Role : uint8_t { input, inout, output, real, integer, boolean, choice };
@@ -25,6 +27,7 @@ class Function {
     int word;      // in its params, or -1
     int length;    // of a list, or 0
     std::vector<std::string> choices;
+    bool constant;
   };
   class Call;
 
@@ -33,6 +36,7 @@ class Function {
   std::string name_;
   std::vector<Argument> arguments_;  // as Python takes them, and then the pure outputs
   size_t first_output_ = 0;
+  int packed_word_;  // in the params, or -1
   std::vector<size_t> results_;
   std::vector<int64_t> defaults_;
 };

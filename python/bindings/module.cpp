@@ -29,6 +29,10 @@ NB_MODULE(_core,
             new (self) Outline{std::move(shape), parse_dtype(dtype)};
           },
           "shape"_a, "dtype"_a);
+  nb::class_<Packed, Outline>(module, "Packed",
+                              "Weights that an operator's pack() has laid out for this CPU.")
+      .def_prop_ro("shape", [](const Packed& self) { return nb::tuple(nb::cast(self.shape)); })
+      .def_ro("nbytes", &Packed::bytes);
   nb::class_<Engine>(module, "Engine").def("signatures", &Engine::signatures);
   module.def("built_in_engine", built_in_engine);
   module.def("open_library", open_library, "path"_a, "name"_a);
@@ -37,6 +41,8 @@ NB_MODULE(_core,
            "signature"_a)
       .def("__call__", &Function::call,
            nb::sig("def __call__(self, /, *args: object, **kwargs: object) -> typing.Any"))
+      .def("_pack", &Function::pack,
+           nb::sig("def _pack(self, /, *args: object, **kwargs: object) -> list[Packed]"))
       .def("_shapes", &Function::shapes,
            nb::sig("def _shapes(self, /, *args: object, **kwargs: object) -> list[typing.Any]"));
   bind_schedules(module);

@@ -1,11 +1,14 @@
 """Transformer and diffusion operators for NumPy arrays and PyTorch tensors."""
 
+from collections.abc import Callable as _Callable
 from collections.abc import Mapping as _Mapping
 from pathlib import Path as _Path
+from typing import Any as _Any
 
 from halyard import _core
 from halyard._built_in import *  # noqa: F403
 from halyard._core import Loops as Loops
+from halyard._core import Packed as Packed
 from halyard._core import Schedule as Schedule
 from halyard._core import Size as Size
 from halyard._core import StageLoops as StageLoops
@@ -31,6 +34,17 @@ def customize(
 
     settings = {key: word(value) for key, value in (variant or {}).items()}
     return _core.customize(name, word(dtype), target, isa, settings, dict(knobs or {}))
+
+
+def pack(operator: _Callable[..., object], /, *args: object, **kwargs: object) -> _Any:
+    """Lays out an operator's weights for this CPU, given the arguments of a call.
+
+    Pass the result in their place from then on. Several constants give a tuple.
+    """
+    if not isinstance(operator, Operator):
+        raise TypeError(f"{operator!r} is not an operator such as halyard.linear")
+    packed = operator._pack(*args, **kwargs)
+    return packed[0] if len(packed) == 1 else tuple(packed)
 
 
 def cmake_dir() -> str:

@@ -30,6 +30,10 @@ class Argument:
         return self.position >= 0
 
     @property
+    def is_constant(self) -> bool:
+        return "constant" in self.entry
+
+    @property
     def notes(self) -> str:
         if not self.is_tensor:
             return "; ".join(filter(None, [", ".join(self.choices), self.entry["doc"]]))
@@ -82,8 +86,11 @@ class Signature:
         # The C function's params, with their defaults.
         self.words = [entry["params_size"]] + [0] * (entry["params_size"] // 8 - 1)
         params: dict[str, list[dict[str, Any]]] = {}
+        self.packed_word = -1
         for param in entry["params"]:
-            if param["kind"] != "packed":
+            if param["kind"] == "packed":
+                self.packed_word = param["offset"] // 8
+            else:
                 params.setdefault(param.get("list", param["name"]), []).append(param)
                 self.words[param["offset"] // 8] = default_word(param)
 

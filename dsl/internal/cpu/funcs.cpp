@@ -11,6 +11,7 @@
 namespace halyard::internal {
 namespace {
 
+using Halide::cast;
 using Halide::Func;
 using Halide::VarOrRVar;
 
@@ -43,12 +44,23 @@ bool has_update(const Stage& stage) {
 // stage without that loop.
 std::optional<Stage> without_bins(Stage stage) {
   const std::optional<Expr> value = stage.binned_axis();
-  if (!value || stage.levels.back().name != stage.axes.back().name || stage.levels.back().kind != Level::Kind::serial)
+  if (!value || stage.levels.back().name != stage.axes.back().name ||
+      stage.levels.back().kind != Level::Kind::serial)
     return {};
   const Axis& bins = stage.axes.back();
-  const Expr last = bins.min + bins.extent - 1, bin = clamp(*value, bins.min, last);
-  const auto at_bin = [&](const Expr& e) { return substitute_loops({{bins.name, bin}}, e); };
-  stage.rewrite_expressions(at_bin);
+  // If Halide saw the value, it might drop the clamp and then find no bounds.
+  const Expr last = bins.min + bins.extent - 1;
+  const Expr place = Halide::reinterpret<uint32_t>(*value - bins.min),
+             count = cast<uint32_t>(bins.extent);
+  const Index terms = terms_of(std::exchange(stage.condition, {}));
+  for (const Expr& term : terms) {
+    const auto* equal = term.as<ir::EQ>();
+    if (equal == nullptr || !equal->b.same_as(*value))
+      stage.condition = conjunction(stage.condition, term);
+  }
+  stage.condition = conjunction(stage.condition, place < count);
+  const Expr bin = clamp(mark_opaque(*value), bins.min, last);
+  stage.rewrite_expressions([&](const Expr& e) { return substitute_loops({{bins.name, bin}}, e); });
   stage.levels.pop_back();
   return stage;
 }
@@ -100,6 +112,7 @@ class Funcs {
     std::vector<Stage> stages;
     for (const Stage& stage : nest.stages) define(stages.emplace_back(ends.hide(nest, stage)));
     ends.translate_searches([&](const Expr& e) { return translate(e); });
+    for (const Stage& stage : stages) steady_.merge(LoopEnds::steady_stages_in(nest, stage));
     for (const Stage& stage : stages) schedule(stage);
     // A stage that only gives a loop its end is evaluated there, and its Func is never called.
     std::map<std::string, ir::Function> used;
@@ -132,7 +145,8 @@ class Funcs {
       // An infinity becomes NaN, by which define_repair() knows the element.
       if (const auto sum = as_fallback_sum(node))
         return sum->estimate + (sum->estimate - sum->estimate);
-      if (LoopEnds::is_end(node)) return LoopEnds::with_steady_loads(definition_, buffers_, node);
+      if (LoopEnds::is_end(node))
+        return LoopEnds::with_steady_loads(definition_, buffers_, with_steady_stages(node));
       const auto read = as_read(node);
       if (!read) return node;
       if (const int t = definition_.readable(read->name); t >= 0)
@@ -141,6 +155,20 @@ class Funcs {
       if (const auto dtype = stage.stored_type())
         return cast(node.type(), widen(*dtype, stored(*read), target_));
       return fuses_products(stage) ? mark_opaque(stored(*read)) : stored(*read);
+    });
+  }
+
+  Expr with_steady_stages(const Expr& end) const {
+    return rewrite(end, [&](const Expr& node) {
+      const auto* call = node.as<ir::Call>();
+      const auto stage =
+          std::ranges::find(nest_.stages, call != nullptr ? call->name : "", func_name);
+      if (stage == nest_.stages.end() || !LoopEnds::is_steady(*stage)) return node;
+      Expr offset = cast<int64_t>(stage->components() > 1 ? call->args.back() : 0);
+      for (size_t i = stage->axes.size(); const Axis& axis : stage->axes)
+        offset = (offset * translate(axis.bound.defined() ? axis.bound : axis.extent)) +
+                 (call->args[--i] - translate(axis.min));
+      return LoopEnds::steady_load(call->name, offset);
     });
   }
 
@@ -179,7 +207,13 @@ class Funcs {
     return narrow(dtype, translate(e), target_);
   }
 
-  Expr with_prefetches(const Stage& stage, Expr value) const {
+  // With the marks for what it prefetches, and for the stages that only its loops' ends read.
+  Expr with_marks(const Stage& stage, Expr value) const {
+    for (const std::string& name : LoopEnds::steady_stages_in(nest_, stage)) {
+      Index first;
+      for (const Axis& axis : nest_.stage(name).axes) first.push_back(translate(axis.min));
+      value = LoopEnds::use_of(stored({name, first}), value);
+    }
     if (definition_.variant.strided) return value;
     for (const auto& [read, ahead] : stage.prefetches) {
       const int t = definition_.readable(read.name);
@@ -214,13 +248,14 @@ class Funcs {
     } else if (const auto histogram = without_bins(stage)) {
       const Index bin = reversed(translate(histogram->writes[0].index));
       f(vars) = translate(stage.identity());
-      define_update(f, *histogram, stage.reductions, bin, stage.combine(f(bin), translate(histogram->value())));
+      define_update(f, *histogram, stage.reductions, bin,
+                    with_marks(stage, stage.combine(f(bin), translate(histogram->value()))));
     } else if (stage.reduces()) {
       define_reduction(f, stage);
     } else {
       const auto dtype = stage.stored_type();
       const Expr value =
-          with_prefetches(stage, dtype ? encode(*dtype, stage.value()) : translate(stage.value()));
+          with_marks(stage, dtype ? encode(*dtype, stage.value()) : translate(stage.value()));
       f(vars) = stage.condition.defined() ? Halide::undef(value.type()) : value;
       if (stage.condition.defined())
         define_update(f, stage, {}, reversed(stage.axis_variables()), value);
@@ -284,7 +319,7 @@ class Funcs {
       const Expr value = substitute_state(state, translate(stage.step(placeholders, write.value)));
       next.push_back(fuses_products(stage) ? without_opaque(value) : value);
     }
-    next[0] = with_prefetches(stage, next[0]);
+    next[0] = with_marks(stage, next[0]);
     define_update(f, stage, loops, index, bundle(next));
   }
 
@@ -302,7 +337,7 @@ class Funcs {
       const Index at = buffers_.coordinates(t, translate(write.index));
       for (size_t d = 0; d < at.size(); ++d) coordinates[d].push_back(at[d]);
     }
-    values[0] = with_prefetches(stage, values[0]);
+    values[0] = with_marks(stage, values[0]);
     Index index;
     std::ranges::transform(coordinates, std::back_inserter(index), bundle);
     define_update(f, stage, stage.axes, index, bundle(values));
@@ -356,7 +391,7 @@ class Funcs {
       if (!definition_.variant.strided) halved.vectorize(lane);
       value = halved(vars);
     }
-    f(pure_vars(stage.axes)) = stage.combine(at(0), at(1));
+    f(pure_vars(stage.axes)) = with_marks(stage, stage.combine(at(0), at(1)));
   }
 
   Func define_halide(const Stage& stage) const {
@@ -448,7 +483,7 @@ class Funcs {
     arrange(f, stage, false);
     for (const Axis& axis : stage.axes) {
       if (axis.bound.defined()) f.bound_storage(Halide::Var(axis.name), translate(axis.bound));
-      if (axis.whole || stage.storage.packed)
+      if (axis.whole || stage.storage.packed || steady_.contains(stage.name))
         f.bound(Halide::Var(axis.name), translate(axis.min), translate(axis.extent));
     }
     if (stage.components() > 1)
@@ -478,6 +513,7 @@ class Funcs {
   const Buffers& buffers_;
   Halide::Target target_;
   std::map<std::string, Func> funcs_;
+  std::set<std::string> steady_;
 };
 
 }  // namespace

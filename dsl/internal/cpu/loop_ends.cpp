@@ -8,7 +8,7 @@
 namespace halyard::internal {
 namespace {
 
-const std::string kMark = "halyard_limit_", kLoadMark = "halyard_load_";
+const std::string kMark = "halyard_limit_", kLoadMark = "halyard_load_", kUseMark = "halyard_use";
 
 // Takes the loops and reads out of an expression.
 class Arguments : public ir::IRGraphMutator {
@@ -55,6 +55,11 @@ class Hoist : public ir::IRMutator {
     return IRMutator::visit(op);
   }
 
+  ir::Stmt visit(const ir::Allocate* op) override {
+    if (!loops_.empty()) loops_.back().names.push(op->name);
+    return IRMutator::visit(op);
+  }
+
   ir::Stmt visit(const ir::For* op) override {
     const Expr min = mutate(op->min), extent = mutate(op->extent);
     loops_.emplace_back().names.push(op->name);
@@ -80,6 +85,7 @@ class Reveal : public ir::IRMutator {
   using IRMutator::visit;
 
   Expr visit(const ir::Call* op) override {
+    if (op->name == kUseMark) return mutate(op->args[0]);
     Expr e = IRMutator::visit(op);
     if (op->name.starts_with(kLoadMark)) {
       const Index& a = e.as<ir::Call>()->args;
@@ -99,11 +105,11 @@ class Reveal : public ir::IRMutator {
     const auto* test = op->body.as<ir::IfThenElse>();
     const auto* less =
         test != nullptr && !test->else_case.defined() ? test->condition.as<ir::LT>() : nullptr;
-    if (less == nullptr || as_loop(less->a) != op->name || less->b.as<ir::Variable>() == nullptr ||
-        as_loop(less->b) == op->name)
-      return IRMutator::visit(op);
+    if (less == nullptr || less->a.type() != Halide::Int(32)) return IRMutator::visit(op);
+    const Expr end = ir::simplify(less->b - less->a + loop_variable(op->name));
+    if (ir::expr_uses_var(end, op->name) || has_load(end)) return IRMutator::visit(op);
     return ir::For::make(op->name, mutate(op->min),
-                         min(mutate(op->extent), less->b - mutate(op->min)), op->for_type,
+                         min(mutate(op->extent), mutate(end) - mutate(op->min)), op->for_type,
                          op->partition_policy, op->device_api, mutate(test->then_case));
   }
 
@@ -117,10 +123,11 @@ bool has_lanes(const Stage& stage, const Expr& e) {
   });
 }
 
-bool reads_only_indices(const Nest& nest, const Expr& e) {
+bool reads_only_indices(const Nest& nest, const Expr& e, bool or_steady_stages = false) {
   return std::ranges::all_of(reads_in(e), [&](const Read& read) {
     const int t = nest.definition->readable(read.name);
-    return t >= 0 && nest.definition->spec(t).type == runtime::kNone;
+    return t >= 0 ? nest.definition->spec(t).type == runtime::kNone
+                  : or_steady_stages && LoopEnds::is_steady(nest.stage(read.name));
   });
 }
 
@@ -199,7 +206,7 @@ Stage LoopEnds::hide(const Nest& nest, Stage stage) {
       const ir::Call* call = as_invariant(node);
       if (call == nullptr) return node;
       const Expr value = call->args[0];
-      const Expr hidden = reads_only_indices(nest, without_stages(nest, value))
+      const Expr hidden = reads_only_indices(nest, without_stages(nest, value), true)
                               ? hide_value(nest, stage, value)
                               : Expr();
       return hidden.defined() ? hidden : value;
@@ -234,6 +241,36 @@ Expr LoopEnds::with_steady_loads(const Definition& definition, const Buffers& bu
     }
     return node;
   });
+}
+
+bool LoopEnds::is_steady(const Stage& stage) {
+  return stage.reduces() && !stage.at && !stage.with && !stage.storage.packed &&
+         stage.type == Halide::Int(32);
+}
+
+std::set<std::string> LoopEnds::steady_stages_in(const Nest& nest, const Stage& hidden) {
+  std::set<std::string> names;
+  Index all = hidden.expressions();
+  for (const Prefetch& prefetch : hidden.prefetches)
+    std::ranges::copy(prefetch.read.index, std::back_inserter(all));
+  for (const Expr& e : all) {
+    for_each_node(e, [&](const Expr& node) {
+      for (const Read& read : is_end(node) ? reads_in(node) : std::vector<Read>{}) {
+        if (nest.definition->readable(read.name) < 0 && is_steady(nest.stage(read.name)))
+          names.insert(read.name);
+      }
+    });
+  }
+  return names;
+}
+
+Expr LoopEnds::steady_load(const std::string& buffer, const Expr& offset) {
+  return ir::Call::make(Halide::Int(32), kLoadMark + buffer, {0, offset, ir::const_true()},
+                        ir::Call::PureExtern);
+}
+
+Expr LoopEnds::use_of(const Expr& element, const Expr& value) {
+  return ir::Call::make(value.type(), kUseMark, {value, element}, ir::Call::PureExtern);
 }
 
 void LoopEnds::translate_searches(const Translate& translate) {

@@ -21,6 +21,12 @@ class LoopEnds {
   // is safe because nothing ever stores to an index tensor.
   static Expr with_steady_loads(const Definition& definition, const Buffers& buffers,
                                 const Expr& e);
+  // The same holds for integers that an outermost reduction has computed. Halide does not see those
+  // loads, so such a stage must be stored whole, and its readers marked with use_of().
+  static bool is_steady(const Stage& stage);
+  static std::set<std::string> steady_stages_in(const Nest& nest, const Stage& hidden);
+  static Expr steady_load(const std::string& buffer, const Expr& offset);
+  static Expr use_of(const Expr& element, const Expr& value);
   // Once all the stages are hidden, for the expressions that Halide will not see.
   void translate_searches(const Translate& translate);
   // `bind` replaces the symbols.

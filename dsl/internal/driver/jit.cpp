@@ -5,6 +5,7 @@
 #include "dsl/internal/driver/arguments.h"
 #include "dsl/internal/driver/compiler.h"
 #include "dsl/internal/schedule/log.h"
+#include "runtime/packed.h"
 #include "runtime/recent.h"
 #include "runtime/resources.h"
 
@@ -72,7 +73,9 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   if (!host_target().has(log->target().isa))
     fail("{}: this CPU cannot run {}", op_.name, name_of(log->target().isa));
 
-  const auto uses_amx = [](const MicrokernelInstance& m) { return m.intrinsic != nullptr && m.intrinsic->isa == Isa::amx; };
+  const auto uses_amx = [](const MicrokernelInstance& m) {
+    return m.intrinsic != nullptr && m.intrinsic->isa == Isa::amx;
+  };
   if (std::ranges::any_of(log->nest().microkernels(), uses_amx) && !runtime::may_use_amx())
     fail("{}: the system refuses the use of AMX: set HALYARD_ISA=avx512_bf16", op_.name);
 
@@ -118,6 +121,16 @@ halyard_status Jit::query_workspace(const halyard_context* given, const DLTensor
   const runtime::Kernel function = kernel(call.key & ~runtime::kStridedKey).kernel;
   return backend_ == Backend::cpu ? cpu_workspace(call, function, context, bytes)
                                   : gpu_workspace(call, function, bytes);
+}
+
+halyard_status Jit::with_packer(
+    const DLTensor* const* tensors, const void* params,
+    const std::function<halyard_status(const runtime::Operator&)>& use) {
+  runtime::Call call(form_of(forms_, params));
+  HALYARD_TRY(describe_packed(call, tensors, params));
+  runtime::Variant variant{call.key, {}, {}};
+  variant.kernels.fill(kernel(call.key).kernel);
+  return use({forms_, {&variant, 1}});
 }
 
 halyard_status Jit::invoke(const halyard_context* given, const DLTensor* const* tensors,

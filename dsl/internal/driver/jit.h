@@ -36,6 +36,9 @@ class Jit {
                         const void* params);
   halyard_status query_workspace(const halyard_context* context, const DLTensor* const* tensors,
                                  size_t& bytes, const void* params);
+  // Calls `use` with tables that have the kernel which packs this call's constants.
+  halyard_status with_packer(const DLTensor* const* tensors, const void* params,
+                             const std::function<halyard_status(const runtime::Operator&)>& use);
 
  private:
   // For the CPU, it has no driver or program.

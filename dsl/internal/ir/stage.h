@@ -27,6 +27,8 @@ struct Axis {
   // One of the two axes that split_stages() makes of a loop.
   enum class Tiling : uint8_t { none, tile, in_tile };
   Tiling tiling = Tiling::none;
+  bool clamped =
+      false;  // its stage may be computed past the extent, where it repeats its last value
 };
 
 // A loop as it is scheduled.
@@ -115,8 +117,8 @@ struct Stage {
   std::optional<Place> at;    // computed inside this loop; otherwise before its consumers
   std::optional<Place> with;  // shares the loops down to this one
   StageStorage storage;
-  const Intrinsic* intrinsic = nullptr;   // that runs its last three loops,
-  std::optional<std::string> tensorized;  // of which this is the first
+  const Intrinsic* intrinsic = nullptr;    // that runs its last three loops,
+  std::optional<std::string> tensorized;   // of which this is the first
   std::optional<QuantizedCall> quantized;  // that runs its last two loops
   std::vector<Prefetch> prefetches;
 

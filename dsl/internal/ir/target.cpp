@@ -41,7 +41,8 @@ Target host_target(Backend backend) {
 
 std::vector<Isa> isas_of(Arch arch) {
   if (arch == Arch::aarch64) return {Isa::baseline, Isa::neon_dot, Isa::neon_i8mm, Isa::neon_bf16};
-  return {Isa::baseline, Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni, Isa::avx512_bf16, Isa::amx};
+  return {Isa::baseline,    Isa::avx2,        Isa::avx_vnni, Isa::avx512,
+          Isa::avx512_vnni, Isa::avx512_bf16, Isa::amx};
 }
 
 std::string name_of(Arch arch) { return arch == Arch::x86_64 ? "x86_64" : "aarch64"; }
@@ -56,6 +57,7 @@ Arch parse_arch(const std::string& text) {
 }
 
 Isa parse_isa(const std::string& text, Arch arch) {
+  if (lower_case(text) == "native" && arch == host_arch()) return host_target().isa;
   std::vector<std::string> names;
   for (const Isa isa : isas_of(arch)) names.push_back(name_of(isa));
   return isas_of(arch)[parse_choice(name_of(arch) + " instruction set", text, names)];

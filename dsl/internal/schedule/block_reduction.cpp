@@ -47,6 +47,12 @@ class BlockedReduction {
       Stage& follower = nest.stage(name);
       if (follower.kind == Stage::Kind::pure && follower.type.is_float())
         follower.needed = index_ < end - begin_;
+      const auto is_follower = [&](const Read& read) {
+        return std::ranges::count(producers_.followers(), read.name) > 0;
+      };
+      if (follower.kind == Stage::Kind::pure && follower.type.is_int() &&
+          std::ranges::none_of(follower.reads(), is_follower))
+        follower.axes[index_of(follower.axes, loop_.name)].clamped = true;
     }
 
     const Index state = stage_.term.empty() ? reduce_terms() : take_steps();

@@ -120,10 +120,9 @@ class InPlace {
 }  // namespace
 
 void check_in_place(const Nest& nest) {
-  const InPlace reads(nest);
   for (const Stage& stage : nest.stages) {
     const int input = stage.tensor >= 0 ? nest.definition->aliased_input(stage.tensor) : -1;
-    if (input >= 0) reads.check(stage, nest.definition->operands[input].name);
+    if (input >= 0) InPlace(nest).check(stage, nest.definition->operands[input].name);
   }
 }
 

@@ -137,8 +137,9 @@ Expr within_bounds(const Nest& nest, const Expr& index, const std::string& loop)
     if (!read) return node;
     const int t = nest.definition->readable(read->name);
     for (size_t i = 0; i < read->index.size(); ++i) {
-      const Axis axis = t >= 0 ? Axis{"", nest.definition->operands[t].extents[i]} : nest.stage(read->name).axes[i];
-      if (ir::expr_uses_var(read->index[i], loop))
+      const Axis axis = t >= 0 ? Axis{"", nest.definition->operands[t].extents[i]}
+                               : nest.stage(read->name).axes[i];
+      if (ir::expr_uses_var(read->index[i], loop) && !axis.clamped)
         read->index[i] = clamp(without_hints(read->index[i]), axis.min, axis.min + axis.extent - 1);
     }
     return make_read(node.type(), *read);
@@ -319,7 +320,8 @@ void prefetch(Nest& nest, const std::string& name, const Place& loop, std::optio
   std::erase_if(reads, [&](const Read& read) { return loops(read) < most; });
   for (Read& read : reads) {
     for (Expr& e : t >= 0 ? std::span(read.index) : std::span<Expr>()) {
-      e = within_bounds(nest, substitute_loops({{loop.loop, loop_variable(loop.loop) + distance}}, e), loop.loop);
+      e = within_bounds(
+          nest, substitute_loops({{loop.loop, loop_variable(loop.loop) + distance}}, e), loop.loop);
     }
     stage.prefetches.push_back({read, t >= 0 ? 0 : distance});
   }

@@ -29,7 +29,9 @@ void fill(const runtime::Call& call, int tensor, std::span<char> memory) {
     const auto range = static_cast<size_t>(
         spec.high != runtime::kNone ? std::max(call.evaluate(spec.high), 1.0) : 32);
     for (size_t i = 0; i < count; ++i)
-      store(i, static_cast<double>(range - 1 - ((count - 1 - i) % range)));
+      store(i,
+            static_cast<double>(spec.offsets != 0 ? i * (range - 1) / std::max<size_t>(count - 1, 1)
+                                                  : range - 1 - ((count - 1 - i) % range)));
     return;
   }
   std::mt19937_64 random(tensor);
