@@ -16,7 +16,8 @@ Expr look_up(const std::vector<int>& table, const Expr& index) {
   if (table.size() != 16 || !std::ranges::all_of(table, fits))
     fail("an encoding's table must have 16 entries from -128 to 127");
   std::array<uint32_t, 4> words{};
-  for (size_t i = 0; i < table.size(); ++i) words[i / 4] |= (table[i] & 0xffU) << (24 - (i % 4 * 8));
+  for (size_t i = 0; i < table.size(); ++i)
+    words[i / 4] |= (table[i] & 0xffU) << (24 - (i % 4 * 8));
   const Expr word = select(index < 8, select(index < 4, Expr(words[0]), Expr(words[1])),
                            select(index < 12, Expr(words[2]), Expr(words[3])));
   return Halide::reinterpret<int>(word << Halide::cast<uint32_t>(index % 4 * 8)) >> 24;
@@ -34,11 +35,11 @@ Expr EncodedBlock::bits(const Expr& offset, const Expr& first, int count) const 
 }
 
 Expr EncodedBlock::f16(const Expr& offset) const {
-  return internal::widen(halyard::f16, Halide::cast<uint16_t>(u8(offset) | (u8(offset + 1) << 8)),
-                         {});
+  return internal::mark_f16_bits(Halide::cast<uint16_t>(u8(offset) | (u8(offset + 1) << 8)));
 }
 
-Encoding Op::encoding(const std::string& name, const std::vector<Encoding>& encodings, const std::string& doc) {
+Encoding Op::encoding(const std::string& name, const std::vector<Encoding>& encodings,
+                      const std::string& doc) {
   const std::string word = variant(name, required, internal::names_of(encodings), doc);
   return encodings[internal::index_of(encodings, word)];
 }

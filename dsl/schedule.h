@@ -193,10 +193,12 @@ class Schedule {
   }
 
   void tensorize(const Name& loop) { apply("tensorize", {loop}); }
-  // Hands a whole product with an encoded input to a microkernel, in tiles of so many rows.
-  // `arithmetic` is "float" or "int8". Returns the stages that hold the microkernel's operands.
-  std::vector<Name> tensorize_quantized(const Name& sum, const std::string& arithmetic, const Size& rows) {
-    return apply("tensorize_quantized", {sum, arithmetic}, {rows});
+  // Hands a whole product with an encoded input to a microkernel, in tiles of so many rows and
+  // slices of so much depth. `arithmetic` is "float" or "int8". Returns the stages that hold the
+  // microkernel's operands.
+  std::vector<Name> tensorize_quantized(const Name& sum, const std::string& arithmetic,
+                                        const Size& rows, const Size& depth) {
+    return apply("tensorize_quantized", {sum, arithmetic}, {rows, depth});
   }
 
   void prefetch(const Name& tensor, const Name& loop, const Size& distance = 1) {

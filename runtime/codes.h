@@ -76,11 +76,15 @@ class PackedStep {
  public:
   using Words = V::Words;
 
-  // A few rows use a step so briefly that the CPU would not fetch the later ones in time.
   PackedStep(const uint32_t* codes, const float* scales, int64_t step)
-      : words_(codes + (step * kWords)), scales_(scales + (step * (kStep / Codes::kGroup) * 2 * V::kCols)) {
-    constexpr int kWordsInLine = 16, kWordsAhead = 512;
-    HALYARD_UNROLLED for (int i = 0; i < kWords; i += kWordsInLine) __builtin_prefetch(words_ + kWordsAhead + i);
+      : words_(codes + (step * kWords)),
+        scales_(scales + (step * (kStep / Codes::kGroup) * 2 * V::kCols)) {}
+
+  // Fetches as many codes, so many words further on.
+  void prefetch(int64_t ahead) const {
+    constexpr int kWordsInLine = 16;
+    HALYARD_UNROLLED for (int i = 0; i < kWords; i += kWordsInLine)
+        __builtin_prefetch(words_ + ahead + i);
   }
 
   // Each is for one vector of columns.
@@ -93,7 +97,8 @@ class PackedStep {
       const CodePlace place = place_of(Codes::kBits, width, quad);
       const auto word = load_as<Words>(words_ + (place.word * V::kCols) + (vector * V::kLanes));
       const int up = place.low_bit - place.shift;
-      all |= (up > 0 ? word << up : word >> -up) & (0x01010101U * ((1U << width) - 1) << place.low_bit);
+      all |= (up > 0 ? word << up : word >> -up) &
+             (0x01010101U * ((1U << width) - 1) << place.low_bit);
     }
     return Codes::kHasTable ? look_up(all, std::make_index_sequence<sizeof all>()) : all;
   }
@@ -107,7 +112,8 @@ class PackedStep {
 
   template <size_t... kEach>
   static Words look_up(const Words& codes, std::index_sequence<kEach...>) {
-    const typename V::Bytes table = {Codes::kTable[kEach % 16]...}, index = reinterpret_cast<V::Bytes>(codes);
+    const typename V::Bytes table = {Codes::kTable[kEach % 16]...},
+                            index = reinterpret_cast<V::Bytes>(codes);
     typename V::Bytes found;
 #ifdef __AVX2__
     asm("vpshufb %2, %1, %0" : "=v"(found) : "v"(table), "v"(index));

@@ -30,16 +30,17 @@ struct DotsOfFour {
   static constexpr int kBias = I::kIsSigned && Codes::kLargest > 127 ? 128 : 0;
 
   static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
-    HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad)
-      operands[quad] = step.codes(quad, vector) ^ (0x01010101U * kBias);
+    HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad) operands[quad] =
+        step.codes(quad, vector) ^ (0x01010101U * kBias);
   }
 
-  template <int kRows, int kVectors>
-  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+  template <int kRows>
+  static void add(I::Ints (&sums)[kRows][kAcross], const int8_t* a, const Operands* b, int first) {
     HALYARD_UNROLLED for (int i = 0; i < Codes::kGroup / 4; ++i) {
       HALYARD_UNROLLED for (int row = 0; row < kRows; ++row) {
         const auto left = repeat_quad<I>(a, row, first + i);
-        HALYARD_UNROLLED for (int v = 0; v < kVectors; ++v) I::multiply(sums[row][v], left, b[v][first + i]);
+        HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v)
+            I::multiply(sums[row][v], left, b[v][first + i]);
       }
     }
   }
@@ -57,24 +58,25 @@ struct DotsOfTwo {
   static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
     HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
       const auto codes = step.codes(quad, vector);
-      HALYARD_UNROLLED for (int part = 0; part < kParts; ++part)
-        operands[part][quad] = kParts > 1 ? (codes >> (4 * part)) & 0x0f0f0f0f : codes;
+      HALYARD_UNROLLED for (int part = 0; part < kParts; ++part) operands[part][quad] =
+          kParts > 1 ? (codes >> (4 * part)) & 0x0f0f0f0f : codes;
     }
   }
 
-  template <int kRows, int kVectors>
-  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+  template <int kRows>
+  static void add(I::Ints (&sums)[kRows][kAcross], const int8_t* a, const Operands* b, int first) {
     constexpr int kCount = Codes::kGroup / 4, kFit = 127 / (kParts > 1 ? 15 : Codes::kLargest);
     constexpr int kRun = kFit >= kCount ? kCount : kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1;
     // With two parts, half of the rows fill the registers.
-    constexpr int kDown = kRows > 1 ? kRows / kParts : 1, kWide = kVectors * kParts;
+    constexpr int kDown = kRows > 1 ? kRows / kParts : 1, kWide = kAcross * kParts;
     HALYARD_UNROLLED for (int turn = 0; turn < kRows / kDown * kCount / kRun; ++turn) {
-      const int top = turn / (kCount / kRun) * kDown, start = first + (turn % (kCount / kRun) * kRun);
+      const int top = turn / (kCount / kRun) * kDown,
+                start = first + (turn % (kCount / kRun) * kRun);
       typename I::Shorts pairs[kDown][kWide] = {};
       HALYARD_UNROLLED for (int step = 0; step < kRun; ++step) {
         typename I::Words right[kWide];
         HALYARD_UNROLLED for (int i = 0; i < kWide; ++i)
-          keep_in_register(right[i] = b[i / kParts][i % kParts][start + step]);
+            keep_in_register(right[i] = b[i / kParts][i % kParts][start + step]);
         HALYARD_UNROLLED for (int row = 0; row < kDown; ++row) {
           const auto left = repeat_quad<I>(a, top + row, start + step);
           HALYARD_UNROLLED for (int i = 0; i < kWide; ++i) {
@@ -86,7 +88,8 @@ struct DotsOfTwo {
       }
       HALYARD_UNROLLED for (int i = 0; i < kDown * kWide; ++i) {
         const auto weight = static_cast<uint16_t>(1 << (i % kParts * 4));
-        sums[top + (i / kWide)][i % kWide / kParts] += I::widen(pairs[i / kWide][i % kWide], typename I::Shorts{} + weight);
+        sums[top + (i / kWide)][i % kWide / kParts] +=
+            I::widen(pairs[i / kWide][i % kWide], typename I::Shorts{} + weight);
       }
     }
   }
@@ -107,19 +110,21 @@ struct DotsOfEight : DotsOfFour<I, Codes> {
     }
   }
 
-  template <int kRows, int kVectors>
-  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+  template <int kRows>
+  static void add(I::Ints (&sums)[kRows][kAcross], const int8_t* a, const Operands* b, int first) {
     using Halves = VectorOf<uint64_t, sizeof(Words)>::Type;
     HALYARD_UNROLLED for (int row = 0; row < kRows; row += 2) {
       const int next = row + 1 < kRows ? row + 1 : row;
-      typename I::Ints squares[kVectors][2] = {};
+      typename I::Ints squares[kAcross][2] = {};
       HALYARD_UNROLLED for (int i = 0; i < Codes::kGroup / 4; i += 2) {
-        const auto eight = [&](int64_t of) { return load_as<uint64_t>(a + (of * kStep) + (int64_t{4} * (first + i))); };
+        const auto eight = [&](int64_t of) {
+          return load_as<uint64_t>(a + (of * kStep) + (int64_t{4} * (first + i)));
+        };
         const auto left = reinterpret_cast<Words>(Halves{eight(row), eight(next)});
-        HALYARD_UNROLLED for (int j = 0; j < 2 * kVectors; ++j)
-          I::multiply(squares[j / 2][j % 2], left, b[j / 2][first + i + (j % 2)]);
+        HALYARD_UNROLLED for (int j = 0; j < 2 * kAcross; ++j)
+            I::multiply(squares[j / 2][j % 2], left, b[j / 2][first + i + (j % 2)]);
       }
-      HALYARD_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) {
         const auto &low = squares[v][0], &high = squares[v][1];
         sums[row][v] += typename I::Ints{low[0], low[1], high[0], high[1]};
         if (next != row) sums[next][v] += typename I::Ints{low[2], low[3], high[2], high[3]};
@@ -149,8 +154,8 @@ struct DotsInTiles : DotsOfFour<I, Codes> {
     bool used_;
   };
 
-  template <int kRows, int kVectors>
-  static void add(I::Ints (&sums)[kRows][kVectors], const int8_t* a, const Operands* b, int first) {
+  template <int kRows>
+  static void add(I::Ints (&sums)[kRows][kAcross], const int8_t* a, const Operands* b, int first) {
     if constexpr (kRows < I::kRows) {
       DotsOfFour<I, Codes>::add(sums, a, b, first);
     } else {

@@ -7,18 +7,33 @@
 
 namespace halyard::runtime {
 
-// c[i][j] = the sum over k of a[i][k] * (code[k][j] * scale + offset), for any number of rows i and
-// one panel of columns j. Kernels lay this out as 64-bit words.
+// c[i][j] += a[i][k] * (code[k][j] * scale + offset), for any number of rows i, panels of columns j
+// and steps of k. Kernels lay this out as 64-bit words.
 struct QuantizedProduct {
-  float* c;               // [row][col]
-  const uint32_t* codes;  // [step][word][col], as place_of() has it
-  const float* scales;    // [step][group][the scale, then the offset][col]
+  float* c;               // [panel][row][col]
+  const uint32_t* codes;  // [panel][step][word][col], as place_of() has it
+  const float* scales;    // [panel][step][group][the scale, then the offset][col]
   const void* a;          // [step][row][k], in f32 or in int8
   // With int8: the scale of a step's codes as [step][row], and the sum of each group of them as
   // [step][row][group].
   const float *a_scales, *a_sums;
   int64_t rows, steps;
   int64_t rows_in_step;  // how many of them `a` has room for
+  int64_t panels;
+  int64_t c_stride, codes_stride, scales_stride;  // from panel to panel, in elements
+
+  // Calls f(step, the step's first row of `a`, the panel's c). Memory gives more to several streams
+  // than to one, so the panels take turns, while the ones after them are on their way.
+  template <class Step>
+  void for_each_step(const auto& f) const {
+    for (int64_t i = 0; i < steps; ++i) {
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const Step step(codes + (panel * codes_stride), scales + (panel * scales_stride), i);
+        step.prefetch(panels * codes_stride);
+        f(step, i * rows_in_step, c + (panel * c_stride));
+      }
+    }
+  }
 };
 
 // NOLINTBEGIN(modernize-avoid-c-arrays)
@@ -49,51 +64,51 @@ class FloatProduct {
       const int group = k / Codes::kGroup, shift = k % 4 * 8;
       const auto codes = step.codes(k / 4, vector);
       const bool in_place = shift < 24 || Codes::kLargest < 128;
-      const auto code = reinterpret_cast<V::Ints>(in_place ? codes & (0xffU << shift) : codes >> shift);
-      const Floats scale = step.scale(group, vector) * (in_place ? 1.0f / static_cast<float>(1 << shift) : 1.0f);
+      const auto code =
+          reinterpret_cast<V::Ints>(in_place ? codes & (0xffU << shift) : codes >> shift);
+      const Floats scale =
+          step.scale(group, vector) * (in_place ? 1.0f / static_cast<float>(1 << shift) : 1.0f);
       use(k, (__builtin_convertvector(code, Floats) * scale) + step.offset(group, vector));
     }
   }
 
-  const float* a_at(int64_t step, int64_t row) const {
-    return static_cast<const float*>(p_.a) + (((step * p_.rows_in_step) + row) * kStep);
-  }
-  Floats* c_at(int64_t row) const { return reinterpret_cast<Floats*>(p_.c) + (row * kAcross); }
+  const float* a_at(int64_t at) const { return static_cast<const float*>(p_.a) + (at * kStep); }
 
   void run_one_row() const {
-    constexpr int kChains = 4;  // as many as a multiply-add takes cycles
-    Floats sums[kAcross][kChains] = {};
-    for (int64_t i = 0; i < p_.steps; ++i) {
-      const Step step(p_.codes, p_.scales, i);
+    p_.for_each_step<Step>([&](const Step& step, int64_t at, float* c) {
       HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) {
-        const float* a = a_at(i, 0);
+        constexpr int kChains = 4;  // as many as a multiply-add takes cycles
+        Floats &total = reinterpret_cast<Floats*>(c)[v], sums[kChains];
+        const float* a = a_at(at);
         asm("" : "+r"(a));  // or the compiler would keep all of a step's values for the next vector
-        decode(step, v, [&](int k, const Floats& values) { keep_in_register(sums[v][k % kChains] += values * a[k]); });
+        decode(step, v, [&](int k, const Floats& values) {
+          Floats& sum = sums[k % kChains];
+          keep_in_register(sum = k < kChains ? values * a[k] : sum + (values * a[k]));
+        });
+        total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
       }
-    }
-    HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v)
-      c_at(0)[v] = (sums[v][0] + sums[v][1]) + (sums[v][2] + sums[v][3]);
+    });
   }
 
   void run_tiles() const {
-    std::memset(p_.c, 0, p_.rows * sizeof(Floats[kAcross]));
-    for (int64_t i = 0; i < p_.steps; ++i) {
-      const Step step(p_.codes, p_.scales, i);
+    p_.for_each_step<Step>([&](const Step& step, int64_t at, float* c) {
       Floats decoded[kStep][kAcross];
       HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v)
-        decode(step, v, [&](int k, const Floats& values) { decoded[k][v] = values; });
-      for_each_tile<V::kRows>(0, p_.rows, [&]<int kRows>(int64_t row) { add<kRows>(a_at(i, row), decoded, c_at(row)); });
-    }
+          decode(step, v, [&](int k, const Floats& values) { decoded[k][v] = values; });
+      for_each_tile<V::kRows>(0, p_.rows, [&]<int kRows>(int64_t row) {
+        add<kRows>(a_at(at + row), decoded, reinterpret_cast<Floats*>(c) + (row * kAcross));
+      });
+    });
   }
 
   template <int kRows>
   static void add(const float* a, const Floats (&b)[kStep][kAcross], Floats* c) {
     Floats sums[kRows * kAcross];
     HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) sums[i] = c[i];
-#pragma GCC unroll 4
+#pragma GCC unroll 1  // with more, GCC spills the sums
     for (int k = 0; k < kStep; ++k) {
-      HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i)
-        keep_in_register(sums[i] += b[k][i % kAcross] * a[(i / kAcross * kStep) + k]);
+      HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) sums[i] +=
+          b[k][i % kAcross] * a[(i / kAcross * kStep) + k];
     }
     HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) c[i] = sums[i];
   }
@@ -108,54 +123,48 @@ class Int8Product {
  public:
   explicit Int8Product(const QuantizedProduct& p) : p_(p) {}
 
-  void run() const {
-    std::memset(p_.c, 0, p_.rows * sizeof(Floats[kAcross]));
-    p_.rows == 1 ? run_one_row() : run_tiles();
-  }
+  void run() const { p_.rows == 1 ? run_one_row() : run_tiles(); }
 
  private:
   using Floats = V::Floats;
   using Step = PackedStep<V, Codes>;
   using Operands = Dots::Operands;
 
-  // One vector's codes fit in registers.
+  // Each operand is used once, and so need never leave the registers.
   void run_one_row() const {
-    for (int64_t i = 0; i < p_.steps; ++i) {
-      const Step step(p_.codes, p_.scales, i);
-      HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) {
-        Operands operands[1];
-        Dots::prepare(operands[0], step, v);
-        add<1>(step, i * p_.rows_in_step, p_.c, v, operands);
-      }
-    }
+    p_.for_each_step<Step>([&](const Step& step, int64_t at, float* c) {
+      Operands operands[kAcross];
+      HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) Dots::prepare(operands[v], step, v);
+      add<1>(step, at, c, operands);
+    });
   }
 
   void run_tiles() const {
     [[maybe_unused]] const typename Dots::Scope scope(p_.rows);
-    for (int64_t i = 0; i < p_.steps; ++i) {
-      const Step step(p_.codes, p_.scales, i);
+    p_.for_each_step<Step>([&](const Step& step, int64_t at, float* c) {
       Operands operands[kAcross];
       HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) Dots::prepare(operands[v], step, v);
       for_each_tile<V::kRows>(0, p_.rows, [&]<int kRows>(int64_t row) {
         // The compiler would keep some of these in the registers that the sums need.
         asm("" : "+m"(operands));
-        add<kRows>(step, (i * p_.rows_in_step) + row, p_.c + (row * V::kCols), 0, operands);
+        add<kRows>(step, at + row, c + (row * V::kCols), operands);
       });
-    }
+    });
   }
 
   // `at` counts the steps and rows of `a`.
-  template <int kRows, int kVectors>
-  void add(const Step& step, int64_t at, float* c, int first_vector, const Operands (&operands)[kVectors]) const {
+  template <int kRows>
+  void add(const Step& step, int64_t at, float* c, const Operands (&operands)[kAcross]) const {
     constexpr int kGroups = kStep / Codes::kGroup;
-    Floats totals[kRows][kVectors];
+    Floats totals[kRows][kAcross];
     HALYARD_UNROLLED for (int group = 0; group < kGroups; ++group) {
-      typename V::Ints dots[kRows][kVectors] = {};
-      Dots::add(dots, static_cast<const int8_t*>(p_.a) + (at * kStep), operands, group * Codes::kGroup / 4);
-      HALYARD_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) {
-        const int row = i / kVectors, v = i % kVectors, vector = first_vector + v;
-        const Floats scale = step.scale(group, vector);
-        Floats offset = step.offset(group, vector);
+      typename V::Ints dots[kRows][kAcross] = {};
+      Dots::add(dots, static_cast<const int8_t*>(p_.a) + (at * kStep), operands,
+                group * Codes::kGroup / 4);
+      HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) {
+        const int row = i / kAcross, v = i % kAcross;
+        const Floats scale = step.scale(group, v);
+        Floats offset = step.offset(group, v);
         if (Dots::kBias != 0) offset += scale * float{Dots::kBias};
         const float sum = p_.a_sums[((at + row) * kGroups) + group];
         Floats& total = totals[row][v];
@@ -163,7 +172,7 @@ class Int8Product {
         keep_in_register(total);
         total += __builtin_convertvector(dots[row][v], Floats) * scale;
         if (group + 1 == kGroups)
-          reinterpret_cast<Floats*>(c)[(row * kAcross) + vector] += total * p_.a_scales[at + row];
+          reinterpret_cast<Floats*>(c)[(row * kAcross) + v] += total * p_.a_scales[at + row];
       }
     }
   }

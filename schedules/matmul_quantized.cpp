@@ -35,34 +35,42 @@ void schedule_left(Schedule& s, const std::vector<Name>& stages) {
 bool is_quantized(const Schedule& s, const ProductShape& shape) {
   const Nest& nest = nest_of(s);
   const int right = index_of(nest.stages, shape.right.name);
-  return right >= 0 && nest.stages[right].encoding && nest.definition->real.bits() == 32 && layout_of(*nest.stages[right].encoding);
+  return right >= 0 && nest.stages[right].encoding && nest.definition->real.bits() == 32 &&
+         layout_of(*nest.stages[right].encoding);
 }
 
 void schedule_quantized(Schedule& s, Product& p) {
   const bool packed = is_packed(s), int8 = nest_of(s).definition->allows_int8 && s.microkernel(i8);
-  const bool is_constant_input = nest_of(s).definition->interface.signature.is_constant(nest_of(s).definition->readable(stage_of(s, p.shape.right.name).reads()[0].name));
-  if (!p.is_input(p.shape.left) && as_read(stage_of(s, p.shape.left.name).value()) && !stage_of(s, p.shape.left.name).reduces())
+  const bool is_constant_input = nest_of(s).definition->interface.signature.is_constant(
+      nest_of(s).definition->readable(stage_of(s, p.shape.right.name).reads()[0].name));
+  if (!p.is_input(p.shape.left) && as_read(stage_of(s, p.shape.left.name).value()) &&
+      !stage_of(s, p.shape.left.name).reduces())
     s.compute_inline(p.shape.left.name);
   // Weights that are not packed ahead of time are packed again for each tile.
-  const Size rows = s.knob("tile_rows", {packed ? 64 : 128, 32, 64, 128, 256}), cols = 2 * s.lanes();
-  const std::vector<Name> made = s.tensorize_quantized(p.sum, int8 ? "int8" : "float", rows);
+  const Size rows = s.knob("tile_rows", {packed ? 64 : 128, 32, 64, 128, 256}),
+             cols = 2 * s.lanes();
+  const std::vector<Name> made = s.tensorize_quantized(p.sum, int8 ? "int8" : "float", rows,
+                                                       s.knob("slice", {512, 256, 1024, 2048}));
   const Name &codes = made[0], &header = made[1], &scales = made[2];
+  if (packed)
+    s.prefetch(header, s.get_loops()[scales]["block"],
+               s.knob("header_ahead", {8192, 2048, 4096, 16384}));
   schedule_weights(s, codes, header, scales);
   schedule_left(s, {made.begin() + 3, made.end()});
 
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto blocks = block_tiles(s, p.output, {{p.output_rows, rows}, {p.output_cols, cols}});
-  const auto [tasks, panel] = s.split(blocks[1].outer, s.knob("task_panels", {4, 1, 2, 8}));
-  parallel_through(s, p.output, tasks);
+  const Name tasks = s.split(blocks[1].outer, s.knob("task_panels", {2, 1, 4, 8}))[0];
+  const Name task = parallel_through(s, p.output, tasks), slice = p.sum["slice"];
   s.vectorize(blocks[1].inner, s.lanes());
-  s.compute_at(p.sum, panel);
-  s.compute_at(scales, panel);
+  s.compute_at(p.sum, task);
+  s.compute_at(scales, slice);
   for (const Name& stage : {codes, header}) {
     if (packed && is_constant_input) {
       s.prepack(stage);
       parallel_through(s, stage, s.get_loops()[stage]["panel"]);
     } else {
-      s.compute_at(stage, panel);
+      s.compute_at(stage, slice);
     }
   }
 }

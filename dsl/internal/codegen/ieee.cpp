@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "dsl/internal/codegen/elementary.h"
+#include "dsl/internal/codegen/numerics.h"
 
 namespace halyard::internal {
 namespace {
@@ -183,7 +184,9 @@ Expr to_ieee(const Expr& e, Backend backend, bool index) {
 
 Nest to_ieee(Nest nest) {
   const Backend backend = nest.target.backend;
+  const Halide::Target target(nest.target.halide_target());
   for (Stage& stage : nest.stages) {
+    stage.rewrite_expressions([&](const Expr& e) { return widen_marked(e, target); });
     for (Write& write : stage.writes) {
       for (Expr& e : write.index) e = to_ieee(e, backend, true);
       write.value = to_ieee(write.value, backend);

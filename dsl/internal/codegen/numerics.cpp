@@ -1,5 +1,7 @@
 #include "dsl/internal/codegen/numerics.h"
 
+#include "dsl/internal/ir/expressions.h"
+
 namespace halyard::internal {
 namespace {
 
@@ -7,6 +9,8 @@ namespace ir = Halide::Internal;
 using Halide::cast;
 using Halide::Expr;
 using Halide::reinterpret;
+
+const std::string kF16Bits = "halyard_f16_bits";
 
 Expr bits_of(const Expr& value) { return reinterpret<int32_t>(value); }
 Expr float_of(const Expr& bits) { return reinterpret<float>(bits); }
@@ -81,6 +85,17 @@ Expr widen(DType dtype, const Expr& stored, const Halide::Target& target) {
   if (dtype != f16) return stored;
   return converts_f16(target) ? cast<float>(reinterpret(Halide::Float(16), stored))
                               : widen_f16(stored);
+}
+
+Expr mark_f16_bits(const Expr& bits) {
+  return ir::Call::make(Halide::Float(32), kF16Bits, {bits}, ir::Call::PureExtern);
+}
+
+Expr widen_marked(const Expr& e, const Halide::Target& target) {
+  return rewrite(e, [&](const Expr& node) {
+    const auto* call = node.as<ir::Call>();
+    return call != nullptr && call->name == kF16Bits ? widen(f16, call->args[0], target) : node;
+  });
 }
 
 Expr narrow(DType dtype, const Expr& value, const Halide::Target& target) {

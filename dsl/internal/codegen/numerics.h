@@ -17,6 +17,10 @@ Halide::Expr index_from_words(const Halide::Expr& low, const Halide::Expr& high,
 // Exact, to f32; f64 stays as it is.
 Halide::Expr widen(DType dtype, const Halide::Expr& stored, const Halide::Target& target);
 
+// For a definition, which knows no target: an f16's bits as an f32. widen_marked() lowers it.
+Halide::Expr mark_f16_bits(const Halide::Expr& bits);
+Halide::Expr widen_marked(const Halide::Expr& e, const Halide::Target& target);
+
 // Rounds to nearest, ties to even. Keeps subnormals, infinities and NaN.
 Halide::Expr narrow(DType dtype, const Halide::Expr& value, const Halide::Target& target);
 

@@ -17,7 +17,8 @@ std::string name_of(Level::Kind kind) {
 }
 
 bool Stage::is_long_sum() const {
-  if (kind != Kind::sum || type != Halide::Float(32) || as_multiply_add(value()) != nullptr || binned_axis())
+  if (kind != Kind::sum || type != Halide::Float(32) || as_multiply_add(value()) != nullptr ||
+      binned_axis() || quantized)
     return false;
   double terms = 1;
   for (const Level& level : levels) {
@@ -50,7 +51,8 @@ std::optional<Expr> Stage::binned_axis() const {
   if (!reduces() || kind == Kind::fold || axes.empty()) return {};
   for (const Expr& term : terms_of(condition)) {
     const auto* equal = term.as<ir::EQ>();
-    if (equal != nullptr && as_loop(equal->a) == axes.back().name && !ir::expr_uses_var(equal->b, axes.back().name))
+    if (equal != nullptr && as_loop(equal->a) == axes.back().name &&
+        !ir::expr_uses_var(equal->b, axes.back().name))
       return equal->b;
   }
   return {};

@@ -80,7 +80,8 @@ struct Prefetch {
 };
 
 // The value of a stage that a microkernel of runtime/quantized.h computes is a call of this name.
-// Its arguments are the microkernel's three sizes, and then a read of each of its operands.
+// Its arguments are the microkernel's three sizes, and then a read of each of its operands where a
+// slice starts, and again where it ends.
 inline const std::string kQuantizedProduct = "halyard_quantized_product";
 
 struct QuantizedCall {
@@ -119,7 +120,7 @@ struct Stage {
   StageStorage storage;
   const Intrinsic* intrinsic = nullptr;    // that runs its last three loops,
   std::optional<std::string> tensorized;   // of which this is the first
-  std::optional<QuantizedCall> quantized;  // that runs its last two loops
+  std::optional<QuantizedCall> quantized;  // that runs its last three loops instead
   std::vector<Prefetch> prefetches;
 
   bool reduces() const {

@@ -89,7 +89,6 @@ std::string accumulate_in_lanes(Nest& nest, const Place& loop) {
   // One set of accumulators at a time, so that they stay in registers.
   if (stage.levels.size() > 1)
     lanes.at = Place{stage.name, stage.levels[stage.levels.size() - 2].name};
-  for (Axis& axis : lanes.axes) axis.whole &= as_constant(axis.extent).has_value();
   const std::vector<Level> before = lanes.levels;
   lanes.reset_levels();
   lanes.levels.resize(lanes.axes.size() - 1);

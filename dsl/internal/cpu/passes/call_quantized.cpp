@@ -1,4 +1,4 @@
-// Replaces the loops over a tile's rows and columns with a call of the microkernel that
+// Replaces the loops over a tile's panels, rows and columns with a call of the microkernel that
 // tensorize_quantized() has chosen for the stage.
 #include "dsl/internal/cpu/microkernel.h"
 #include "dsl/internal/cpu/passes.h"
@@ -9,56 +9,90 @@ namespace {
 
 class CallQuantized : public ir::IRMutator {
  public:
-  explicit CallQuantized(const Stage& sum, const QuantizedCall& call)
-      : buffer_(func_name(sum)), function_(microkernel_name(call.microkernel)), sum_(sum) {}
+  CallQuantized(const Stage& sum, const QuantizedCall& call)
+      : buffer_(func_name(sum)), call_(call) {}
 
  private:
   using IRMutator::visit;
 
-  bool is_tile_loop(const std::string& loop) const {
-    const auto is_it = [&](const Axis& axis) { return loop.ends_with("." + axis.name) || loop.ends_with("." + axis.name + ".rebased"); };
-    return loop.starts_with(buffer_ + ".s0.") && std::any_of(sum_.axes.end() - 2, sum_.axes.end(), is_it);
+  bool is_loop(const std::string& name, const std::string& axis) const {
+    return name.starts_with(buffer_ + ".s1.") &&
+           (name.ends_with("." + axis) || name.ends_with("." + axis + ".rebased"));
   }
 
-  // The first iteration has the addresses.
+  // The addresses are those of the loops' first iteration. Halide has removed any that runs once.
   ir::Stmt visit(const ir::For* op) override {
-    if (!is_tile_loop(op->name)) return IRMutator::visit(op);
-    return ir::IfThenElse::make(op->extent > 0, mutate(ir::LetStmt::make(op->name, op->min, op->body)));
+    if (!is_loop(op->name, "panel") && !is_loop(op->name, "row") && !is_loop(op->name, "col"))
+      return IRMutator::visit(op);
+    std::map<std::string, Expr> lets;
+    const auto resolved = [&](const Expr& e) {
+      return ir::substitute_in_all_lets(ir::substitute(lets, e));
+    };
+    const ir::For* panels = is_loop(op->name, "panel") ? op : nullptr;
+    ir::Stmt s = op;
+    while (s.as<ir::Store>() == nullptr) {
+      if (const auto* let = s.as<ir::LetStmt>()) {
+        lets[let->name] = resolved(let->value), s = let->body;
+      } else if (const auto* loop = s.as<ir::For>()) {
+        if (loop != panels) lets[loop->name] = resolved(loop->min);
+        s = loop->body;
+      } else {
+        fail("the tile of {} has a test in it", buffer_);
+      }
+    }
+    return make_call(resolved(s.as<ir::Store>()->index), resolved(s.as<ir::Store>()->value),
+                     panels);
   }
 
   ir::Stmt visit(const ir::LetStmt* op) override {
-    const ir::ScopedBinding<Expr> binding(lets_, op->name, op->value);
+    const ir::ScopedBinding<Expr> binding(outer_lets_, op->name, op->value);
     return IRMutator::visit(op);
   }
 
-  ir::Stmt visit(const ir::Store* op) override {
-    if (op->name != buffer_) return op;
-    const Expr value = ir::substitute_in_all_lets(op->value);
-    const Index& given = value.as<ir::Call>()->args;
+  ir::Stmt make_call(const Expr& index, const Expr& value, const ir::For* panels) const {
+    Index given;
+    for_each_node(value, [&](const Expr& node) {
+      if (const auto* call = node.as<ir::Call>();
+          call != nullptr && call->name == kQuantizedProduct)
+        given = call->args;
+    });
+    Index elements = {
+        ir::Load::make(Halide::Float(32), buffer_, index, {}, {}, ir::const_true(), {})};
+    for (size_t i = 1; i < call_.layouts.size(); ++i)
+      elements.push_back(named(given[kSizes + i - 1]));
+    const auto index_in = [&](const Expr& element, int panel) {
+      const Expr& at = element.as<ir::Load>()->index;
+      return Halide::cast<int64_t>(
+          panels != nullptr ? ir::substitute(panels->name, panels->min + panel, at) : at);
+    };
+
     // The fields of a runtime::QuantizedProduct.
-    Index words = {address(op->name, op->index, op->value.type())};
-    for (size_t i = kSizes; i < given.size(); ++i) words.push_back(address(given[i]));
-    words.resize(6, 0);
+    Index words;
+    for (const Expr& element : elements)
+      words.push_back(address_of(element.as<ir::Load>()->name) +
+                      (index_in(element, 0) * element.type().bytes()));
+    words.resize(kPointers, 0);
     words.insert(words.end(), given.begin(), given.begin() + kSizes);
+    words.push_back(panels != nullptr ? panels->extent : 1);
+    for (int i = 0; i < 3; ++i)
+      words.push_back((index_in(elements[i], 1) - index_in(elements[i], 0)) *
+                      elements[i].type().bytes() / 4);
     for (Expr& word : words) word = Halide::cast<int64_t>(word);
-    const Expr product = ir::Call::make(Halide::Handle(), ir::Call::make_struct, words, ir::Call::Intrinsic);
-    return ir::Evaluate::make(ir::Call::make(Halide::Int(32), function_, {product}, ir::Call::Extern));
+    const Expr product =
+        ir::Call::make(Halide::Handle(), ir::Call::make_struct, words, ir::Call::Intrinsic);
+    return ir::Evaluate::make(ir::Call::make(Halide::Int(32), microkernel_name(call_.microkernel),
+                                             {product}, ir::Call::Extern));
   }
 
-  Expr address(const Expr& element) const {
-    if (const Expr* named = lets_.find(as_loop(element))) return address(*named);
-    const auto* load = element.as<ir::Load>();
-    return address(load->name, load->index, load->type);
+  Expr named(const Expr& e) const {
+    const Expr* value = outer_lets_.find(as_loop(e));
+    return value != nullptr ? named(*value) : e;
   }
 
-  static Expr address(const std::string& buffer, const Expr& index, Halide::Type type) {
-    return Halide::reinterpret<int64_t>(pointer_to(buffer)) + (Halide::cast<int64_t>(index) * type.bytes());
-  }
-
-  static constexpr int kSizes = 3;
-  std::string buffer_, function_;
-  const Stage& sum_;
-  ir::Scope<Expr> lets_;
+  static constexpr int kSizes = 3, kPointers = 6;
+  std::string buffer_;
+  const QuantizedCall& call_;
+  ir::Scope<Expr> outer_lets_;
 };
 
 }  // namespace
