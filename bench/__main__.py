@@ -15,7 +15,7 @@ from typing import Any
 import onnxruntime
 import torch
 
-from bench import chart, ggml_build, isa, llama, native, python_call, report, sweeps, timing
+from bench import chart, ggml_build, isa, llama, native, python_call, quantized, report, serving, sweeps, timing
 from bench.cases import Case, Workload, all_cases
 from bench.ggml_build import ROOT, WORK
 from bench.models import rows as model_rows
@@ -35,6 +35,9 @@ APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
     "scaling": ("Scaling", sweeps.scaling),
     "python call": ("From Python", python_call.measure),
     "llama.cpp": ("A language model", llama.measure),
+    "gguf speed": ("GGUF files", quantized.speed),
+    "gguf accuracy": ("KL divergence", quantized.accuracy),
+    "serving": ("Serving", serving.measure),
 }
 
 
@@ -46,7 +49,8 @@ def parse_arguments() -> argparse.Namespace:
         default="",
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
-        "'model vit-block', 'threads', 'scaling', 'python call' or 'llama.cpp'",
+        "'model vit-block', 'threads', 'scaling', 'python call', 'llama.cpp', "
+        "'gguf speed', 'gguf accuracy' or 'serving'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))

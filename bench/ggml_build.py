@@ -31,8 +31,8 @@ def source() -> Path:
     return WORK / PACKAGE / "vendor" / "llama.cpp"
 
 
-def headers() -> Path:
-    return source() / "ggml" / "include"
+def includes() -> list[Path]:
+    return [source() / "ggml" / "include", source() / "include"]
 
 
 def built(target: str, file: str) -> Path:

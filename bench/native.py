@@ -1,6 +1,7 @@
 """Builds and loads what is timed from C: Halyard's library, ggml, and the loops around them."""
 
 import ctypes
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,20 +14,20 @@ from bench import ggml_build, isa
 from bench.binding import Call, Context, DLTensor, Library
 from bench.cases import Case, MemoryBound
 from bench.ggml_build import ROOT, WORK, run
-from bench.timing import Contender
+from bench.timing import Contender, measure
 
 
 @cache
 def loops() -> ctypes.CDLL:
     """native.cpp. ggml's own functions can be found through it too."""
-    include, libraries = ggml_build.headers(), ggml_build.libraries()
+    libraries = ggml_build.libraries()
     flags = [
         "-O2",
         f"-march={'haswell' if isa.held() else 'native'}",
         "-fopenmp",
         "-shared",
         "-fPIC",
-        f"-I{include}",
+        *(f"-I{directory}" for directory in ggml_build.includes()),
     ]
     link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lggml-cpu", "-lggml-base"]
     run("c++", *flags, ROOT / "bench" / "native.cpp", "-o", WORK / "native.so", *link)
@@ -67,15 +68,15 @@ class Halyard:
                 return
 
 
-def read(case: Case, threads: int) -> Contender:
-    """Reads as many bytes as the row must, and does nothing with them."""
-    source = torch.ones(case.bytes, dtype=torch.uint8)
-    return Contender(
-        "read",
-        lambda n: loops().repeat_read(n, source.data_ptr(), len(source), threads),
-        None,
-        case.dtype,
-    )
+def reading(size: int, threads: int, dtype: str = "f32") -> Contender:
+    """Reads so many bytes, and does nothing with them."""
+    source = torch.ones(size, dtype=torch.uint8)
+    return Contender("read", lambda n: loops().repeat_read(n, source.data_ptr(), size, threads), None, dtype)
+
+
+def seconds_to_read(size: int, threads: int) -> float:
+    measure([contender := reading(size, threads)], 9)
+    return statistics.median(contender.seconds)
 
 
 def copies(case: Case, threads: int) -> Iterator[Contender]:
@@ -96,7 +97,7 @@ def ceilings(case: Case, threads: int) -> Iterator[Contender]:
     if isinstance(case, MemoryBound):
         yield from copies(case, threads)
     elif case.shape[0] == 1:
-        yield read(case, threads)
+        yield reading(case.bytes, threads, case.dtype)
 
 
 def thread_counts(case: Case, threads: int) -> list[int]:

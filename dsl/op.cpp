@@ -78,10 +78,12 @@ void Element::add_fold(Stage stage, const Index& next) const {
                       next.size() > 1 ? Halide::gather(next) : next[0]);
 }
 
-void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step, bool integers) const {
+void Element::fold(const Index& initial, const std::function<Index(const Index&)>& step,
+                   bool integers) const {
   Stage stage;
   const Index next = internal::within("in " + stage_, [&] {
-    return define_steps(stage, integers ? Halide::Int(32) : builder_->definition.real, initial, step);
+    return define_steps(stage, integers ? Halide::Int(32) : builder_->definition.real, initial,
+                        step);
   });
   add_fold(std::move(stage), next);
 }

@@ -82,7 +82,8 @@ class Element : public Expr {
   // Reduces in order, with a state of several values. `step` is given the state so far, and gives
   // the next in terms of the reduction loops. Read the result as `stage(i, j)[n]`. The values are
   // reals, or with `integers` they are int32.
-  void fold(const Index& initial, const std::function<Index(const Index&)>& step, bool integers = false) const;
+  void fold(const Index& initial, const std::function<Index(const Index&)>& step,
+            bool integers = false) const;
   // Reduces in whatever order the schedule likes.
   void reduce(const Reducer& reducer, const Index& term) const;
   // Each keeps the state at every index of a loop on the left: that of the terms up to there.
@@ -244,8 +245,8 @@ class Op {
   Tensor inout(const std::string& name, const std::string& shape, const TensorOptions& = {});
   // An input of int32 or int64.
   Tensor indices(const std::string& name, const std::string& shape, const IndexOptions& = {});
-  // For indices of [R, M] and lengths of [R]: only the first ceil(lengths(r) / per) of row r need be
-  // in range. The others read as some value that is.
+  // For indices of [R, M] and lengths of [R]: only the first ceil(lengths(r) / per) of row r need
+  // be in range. The others read as some value that is.
   void limit_check(const Tensor& indices, const Tensor& lengths, const Extent& per = 1);
 
   Param param(const std::string& name, double fallback, const std::string& doc = "");

@@ -13,14 +13,17 @@ using Block = const EncodedBlock&;
 // lowest bits of its bytes, then the next ones in the bits above those, and so on.
 Expr field(Block block, int start, const Expr& i, int bits, int bytes) {
   const int per_byte = 8 / bits;
-  return block.bits(start + i / (bytes * per_byte) * bytes + i % bytes, i / bytes % per_byte * bits, bits);
+  return block.bits(start + i / (bytes * per_byte) * bytes + i % bytes, i / bytes % per_byte * bits,
+                    bits);
 }
 
 // 32 values: a scale, and 4-bit codes.
 Scaled q4_0(Block block, const Expr& i) { return {field(block, 2, i, 4, 16) - 8, block.f16(0)}; }
 
 // The same with an offset.
-Scaled q4_1(Block block, const Expr& i) { return {field(block, 4, i, 4, 16), block.f16(0), block.f16(2)}; }
+Scaled q4_1(Block block, const Expr& i) {
+  return {field(block, 4, i, 4, 16), block.f16(0), block.f16(2)};
+}
 
 // Those two again, with each code's fifth bit in a word of its own.
 Scaled q5_0(Block block, const Expr& i) {
@@ -36,7 +39,8 @@ Scaled q8_0(Block block, const Expr& i) { return {block.i8(2 + i), block.f16(0)}
 // The K formats have 256 values. Each 16 or 32 of them have a small integer that multiplies the
 // block's scale, and some have another for its minimum.
 Scaled q2_k(Block block, const Expr& i) {
-  return {field(block, 16, i, 2, 32), block.f16(80) * block.bits(i / 16, 0, 4), -(block.f16(82) * block.bits(i / 16, 4, 4))};
+  return {field(block, 16, i, 2, 32), block.f16(80) * block.bits(i / 16, 0, 4),
+          -(block.f16(82) * block.bits(i / 16, 4, 4))};
 }
 
 Scaled q3_k(Block block, const Expr& i) {
@@ -49,19 +53,24 @@ Scaled q3_k(Block block, const Expr& i) {
 Scaled with_six_bit_scales(Block block, const Expr& i, const Expr& code) {
   const Expr group = i / 32, own = group % 4;
   const auto six_bits = [&](int start, int nibble) {
-    return select(group < 4, block.bits(start + own, 0, 6), block.bits(12 + own, nibble, 4) + block.bits(start + own, 6, 2) * 16);
+    return select(group < 4, block.bits(start + own, 0, 6),
+                  block.bits(12 + own, nibble, 4) + block.bits(start + own, 6, 2) * 16);
   };
   return {code, block.f16(0) * six_bits(4, 0), -(block.f16(2) * six_bits(8, 4))};
 }
 
-Scaled q4_k(Block block, const Expr& i) { return with_six_bit_scales(block, i, field(block, 16, i, 4, 32)); }
+Scaled q4_k(Block block, const Expr& i) {
+  return with_six_bit_scales(block, i, field(block, 16, i, 4, 32));
+}
 
 Scaled q5_k(Block block, const Expr& i) {
-  return with_six_bit_scales(block, i, field(block, 48, i, 4, 32) + field(block, 16, i, 1, 32) * 16);
+  return with_six_bit_scales(block, i,
+                             field(block, 48, i, 4, 32) + field(block, 16, i, 1, 32) * 16);
 }
 
 Scaled q6_k(Block block, const Expr& i) {
-  return {field(block, 0, i, 4, 64) + field(block, 128, i, 2, 32) * 16 - 32, block.f16(208) * block.i8(192 + i / 16)};
+  return {field(block, 0, i, 4, 64) + field(block, 128, i, 2, 32) * 16 - 32,
+          block.f16(208) * block.i8(192 + i / 16)};
 }
 
 // 32 floats of 4 bits (E2M1), which the table has doubled. Their scale is 2^(e - 127), halved.
@@ -74,11 +83,14 @@ Scaled mxfp4(Block block, const Expr& i) {
 
 // Sixteen levels, which are closer together near zero.
 Scaled non_linear(const Expr& code, const Expr& scale) {
-  return {.code = code, .scale = scale,
+  return {.code = code,
+          .scale = scale,
           .table = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}};
 }
 
-Scaled iq4_nl(Block block, const Expr& i) { return non_linear(field(block, 2, i, 4, 16), block.f16(0)); }
+Scaled iq4_nl(Block block, const Expr& i) {
+  return non_linear(field(block, 2, i, 4, 16), block.f16(0));
+}
 
 Scaled iq4_xs(Block block, const Expr& i) {
   const Expr scale = field(block, 4, i / 32, 4, 1) + field(block, 2, i / 32, 2, 1) * 16 - 32;
@@ -88,10 +100,10 @@ Scaled iq4_xs(Block block, const Expr& i) {
 }  // namespace
 
 std::vector<Encoding> formats() {
-  return {{"q4_0", 32, 18, q4_0},    {"q4_1", 32, 20, q4_1},    {"q5_0", 32, 22, q5_0},
-          {"q5_1", 32, 24, q5_1},    {"q8_0", 32, 34, q8_0},    {"q4_k", 256, 144, q4_k},
-          {"q5_k", 256, 176, q5_k},  {"q6_k", 256, 210, q6_k},  {"mxfp4", 32, 17, mxfp4},
-          {"q2_k", 256, 84, q2_k},   {"q3_k", 256, 110, q3_k},  {"iq4_nl", 32, 18, iq4_nl},
+  return {{"q4_0", 32, 18, q4_0},      {"q4_1", 32, 20, q4_1},   {"q5_0", 32, 22, q5_0},
+          {"q5_1", 32, 24, q5_1},      {"q8_0", 32, 34, q8_0},   {"q4_k", 256, 144, q4_k},
+          {"q5_k", 256, 176, q5_k},    {"q6_k", 256, 210, q6_k}, {"mxfp4", 32, 17, mxfp4},
+          {"q2_k", 256, 84, q2_k},     {"q3_k", 256, 110, q3_k}, {"iq4_nl", 32, 18, iq4_nl},
           {"iq4_xs", 256, 136, iq4_xs}};
 }
 

@@ -7,7 +7,8 @@ namespace halyard {
 namespace {
 
 void look_up_rows(Op& op, const TensorOptions& weight_options) {
-  auto weight = op.input("weight", "[V, D]", weight_options), ids = op.indices("ids", "[...]", {.below = "V"});
+  auto weight = op.input("weight", "[V, D]", weight_options),
+       ids = op.indices("ids", "[...]", {.below = "V"});
   auto y = op.output("y", "[..., D]");
   auto [row, col] = op.loops("row", "col");
 
@@ -21,7 +22,9 @@ void embedding(Op& op) {
 }
 
 void embedding_quantized(Op& op) {
-  op.describe("embedding, with weights in one of GGUF's formats. The caller's y decides T, which is otherwise f32.");
+  op.describe(
+      "embedding, with weights in one of GGUF's formats. The caller's y decides T, which is "
+      "otherwise f32.");
   look_up_rows(op, {.encoding = format_param(op)});
 }
 

@@ -36,7 +36,8 @@ void linear_quantized(Op& op) {
   arithmetic_param(op);
   const Activation activation(op);
   auto x = op.input("x", "[..., K]");
-  apply_linear(op, activation, x, op.input("weight", "[N, K]", {.constant = true, .encoding = format}));
+  apply_linear(op, activation, x,
+               op.input("weight", "[N, K]", {.constant = true, .encoding = format}));
 }
 
 // https://pytorch.org/docs/stable/generated/torch.matmul.html

@@ -16,7 +16,8 @@ constexpr int kSearchBlock = 64;
 class RunningTotal {
  public:
   // With `may_count`, the blocks for which that is false are not read.
-  RunningTotal(const Op& op, const Loop& row, Expr length, RowValues term, const RowValues& may_count = {});
+  RunningTotal(const Op& op, const Loop& row, Expr length, RowValues term,
+               const RowValues& may_count = {});
 
   // Each of these defines stages, so call it once. The first gives a stage with the rows' totals.
   Tensor totals(const Loop& row);
@@ -41,7 +42,7 @@ struct Selection {
   RowValues key, weight;
   Tensor largest;  // from largest_keys()
   Expr target;
-  Expr least = Expr(0U);      // a key that the result is known to reach
+  Expr least = Expr(0U);                 // a key that the result is known to reach
   Expr enabled = Halide::cast<bool>(1);  // otherwise nothing is read, and the key is 0
 };
 struct Selected {

@@ -8,9 +8,21 @@
 
 namespace halyard::runtime {
 
-enum class Isa : uint8_t { baseline, avx2, avx512, avx512_bf16, amx, neon_bf16, avx_vnni, avx512_vnni, neon_dot, neon_i8mm };
-[[maybe_unused]] constexpr std::array kIsaNames = {"baseline", "avx2", "avx512", "avx512_bf16", "amx", "neon_bf16",
-   "avx_vnni", "avx512_vnni", "neon_dot", "neon_i8mm"};
+enum class Isa : uint8_t {
+  baseline,
+  avx2,
+  avx512,
+  avx512_bf16,
+  amx,
+  neon_bf16,
+  avx_vnni,
+  avx512_vnni,
+  neon_dot,
+  neon_i8mm
+};
+[[maybe_unused]] constexpr std::array kIsaNames = {
+    "baseline",  "avx2",     "avx512",      "avx512_bf16", "amx",
+    "neon_bf16", "avx_vnni", "avx512_vnni", "neon_dot",    "neon_i8mm"};
 
 // The best instruction set that this one extends.
 constexpr Isa below(Isa isa) {

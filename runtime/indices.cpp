@@ -35,7 +35,8 @@ class IndexCheck {
     } else if (spec_.lengths == kNone && view_.stride[axis] == 0) {
       count = 1;
     }
-    for (int64_t i = 0; i < count; ++i) HALYARD_TRY(check_axis(axis + 1, offset + (i * view_.stride[axis]), i));
+    for (int64_t i = 0; i < count; ++i)
+      HALYARD_TRY(check_axis(axis + 1, offset + (i * view_.stride[axis]), i));
     return HALYARD_OK;
   }
 
@@ -53,7 +54,8 @@ class IndexCheck {
       const int64_t value = index_at(view_, i * view_.stride[0]);
       if (value < before || (i == 0 && value != 0) || (i == last && value != high_ - 1)) {
         return call_.error()
-            .add("%s[%" PRId64 "] is %" PRId64 ", and %s must rise from 0 to %" PRId64, call_.name(t_), i, value, call_.name(t_), high_ - 1)
+            .add("%s[%" PRId64 "] is %" PRId64 ", and %s must rise from 0 to %" PRId64,
+                 call_.name(t_), i, value, call_.name(t_), high_ - 1)
             .invalid();
       }
       before = value;
@@ -65,7 +67,8 @@ class IndexCheck {
   int t_;
   const TensorSpec& spec_ = call_.signature.tensors[t_];
   const View& view_ = call_.views[t_];
-  int64_t low_ = spec_.low == kNone ? std::numeric_limits<int64_t>::min() : static_cast<int64_t>(call_.evaluate(spec_.low));
+  int64_t low_ = spec_.low == kNone ? std::numeric_limits<int64_t>::min()
+                                    : static_cast<int64_t>(call_.evaluate(spec_.low));
   int64_t high_ = static_cast<int64_t>(call_.evaluate(spec_.high));
 };
 
@@ -76,7 +79,8 @@ halyard_status check_indices(const Call& call) {
   for (const bool has_lengths : {false, true}) {
     for (int t = 0; t < call.signature.tensors.count; ++t) {
       const TensorSpec& spec = call.signature.tensors[t];
-      if (spec.high != kNone && call.views[t].data != nullptr && (spec.lengths != kNone) == has_lengths)
+      if (spec.high != kNone && call.views[t].data != nullptr &&
+          (spec.lengths != kNone) == has_lengths)
         HALYARD_TRY(IndexCheck(call, t).run());
     }
   }

@@ -91,6 +91,6 @@ constexpr int kScratchAlignment = 64;
 // The bytes in a GPU's widest load or store.
 constexpr int kGpuAlignment = 16;
 constexpr int kMaxGpuArguments = 128;
-constexpr int kMaxGpuEntries = 48;
+constexpr int kMaxGpuEntries = 96;
 
 }  // namespace halyard::runtime

@@ -170,7 +170,9 @@ struct TileRegisters {
       uint8_t palette[16];
       uint16_t bytes[16];
       uint8_t rows[16];
-    } kConfig = {{1}, {64, 64, 64, 64, kDepthBytes, kDepthBytes, 64, 64}, {16, 16, 16, 16, 16, 16, kDepthBytes / 4, kDepthBytes / 4}};
+    } kConfig = {{1},
+                 {64, 64, 64, 64, kDepthBytes, kDepthBytes, 64, 64},
+                 {16, 16, 16, 16, 16, 16, kDepthBytes / 4, kDepthBytes / 4}};
     asm volatile("ldtilecfg %0" ::"m"(kConfig));
   }
   static void release() { asm volatile("tilerelease"); }

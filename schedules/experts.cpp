@@ -8,7 +8,9 @@ namespace halyard {
 namespace {
 
 std::vector<Op::Path> experts_paths(const Op& op) {
-  return {{"one_row", op.dim("T") <= 1}, {"few_rows", op.dim("pairs") / 16 <= op.dim("E")}, {"many_rows"}};
+  return {{"one_row", op.dim("T") <= 1},
+          {"few_rows", op.dim("pairs") / 16 <= op.dim("E")},
+          {"many_rows"}};
 }
 
 // The stages that find which tokens each tile has.

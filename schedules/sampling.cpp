@@ -29,6 +29,11 @@ void schedule_sample_cpu(Schedule& s) {
 }
 
 void schedule_searches_gpu(Schedule& s) {
+  // A stage is a launch, and one that has a single value for each row is not worth that.
+  for (const StageLoops& stage : s.get_loops().stages()) {
+    const internal::Stage own = internal::stage_of(s, stage);
+    if (own.kind == internal::Stage::Kind::pure && own.axes.size() == 1) s.compute_inline(stage);
+  }
   for (const StageLoops& stage : s.get_loops().stages()) schedule_search_gpu(s, stage);
 }
 

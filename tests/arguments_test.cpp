@@ -160,6 +160,17 @@ TEST(Arguments, IndicesOutOfRangeAreRefused) {
   expect_refusal("rope_qk", last_is("positions", 0x1p32, DType::i64), "positions holds 4294967296");
   expect_refusal("cache_write", last_is("slots", 9, DType::i64),
                  "slots holds 9, expected less than 9");
+  expect_refusal("embedding_quantized", last_is("ids", 11, DType::i64), "ids holds 11");
+  for (const char* op : {"linear_experts", "linear_experts_quantized"}) {
+    expect_refusal(op, last_is("ids", 3, DType::i32),
+                   "ids holds 3, expected at least 0 and less than 3");
+    expect_refusal(op, last_is("ids", -1, DType::i64), "ids holds -1");
+  }
+  // A longer sequence reaches an entry of the table that is -1.
+  expect_refusal("attention_paged", last_is("kv_len", 13, DType::i64), "pages holds -1");
+  expect_refusal("attention_paged", last_is("kv_len", 45, DType::i64), "kv_len holds 45");
+  expect_refusal("attention_paged", last_is("q_start", 30, DType::i32),
+                 "q_start must rise from 0 to");
 }
 
 TEST(Arguments, OverlapsAreRefused) {

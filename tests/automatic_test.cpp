@@ -29,7 +29,7 @@ TEST_P(Automatic, BuiltInOperatorsAreRightWithoutTheirSchedules) {
   const bool all = getenv("HALYARD_TEST_ALL") != nullptr;
   for (const std::string& op :
        all ? kGpuOperators : Names{"add_rmsnorm", "rope", "rmsnorm_bwd", "maxpool2d", "matmul"}) {
-    Schedule s = customize(op, {.target = info(GetParam()).name});
+    Schedule s = customize(op, {.target = info(GetParam()).name, .variant = settings_for(op)});
     schedule_automatically(s);
     const Problem problem = problems_for(op, f32)[0];
     EXPECT_EQ(fault_in(s.build(), problem, reference(problem), {}, GetParam()), "") << s;
@@ -42,7 +42,8 @@ TEST_P(Automatic, EveryKernelOfEveryOperatorGetsOneThatLoadsAsText) {
     internal::CatalogEntry entry = internal::find_operator(op);
     entry.cpu_schedule = entry.gpu_schedule = nullptr;
     const internal::Target target = internal::host_target(GetParam());
-    for (const internal::Variant& variant : internal::variants_of(entry.interface(), {bf16, {}})) {
+    for (const internal::Variant& variant :
+         internal::variants_of(entry.interface(), {bf16, settings_for(op)})) {
       const Schedule s(entry.scheduled(variant, target));
       Schedule again(entry.unscheduled(variant, target));
       again.load(s.text());

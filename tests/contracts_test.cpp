@@ -243,6 +243,9 @@ TEST(Refusals, NameTheirCause) {
        "must have a height"},
       {problem_of("mean", {{"x", {2, 3}}}, {{"dim", 2}}), "dim=2 is not one of its axes"},
       {problem_of("argmax", {{"x", {2, 0}}}), "no maximum"},
+      {problem_of("topk", {{"x", {2, 3}}}, {{"k", 4}}), "k must be from 0 to the length"},
+      {problem_of("sample", {{"logits", {3}}, {"uniform", {}}}, {{"top_p", 1.5}}),
+       "top_p and min_p must be from 0 to 1"},
       {mixed, "weight has type f16, expected bf16"}};
   for (const auto& entry : cases) {
     const Problem& problem = entry.first;
@@ -274,6 +277,22 @@ TEST_P(OnGpu, AnIndexOutOfRangeMakesItsOwnRowsNan) {
     const Arguments arguments = library.prepare(problem);
     ASSERT_EQ(library.run(arguments), HALYARD_OK) << library.last_error();
     EXPECT_EQ(mismatch(arguments.tensors.at("y")->values(), expected), "") << problem.label();
+  }
+}
+
+TEST_P(OnGpu, AnExpertOrAPageOutOfRangeMakesItsOwnRowsNan) {
+  SKIP_WITHOUT(GetParam());
+  // The index, and how many rows of y depend on its first element.
+  for (const auto& [op, name, rows] :
+       {std::tuple("linear_experts", "ids", 1), {"attention_paged", "pages", 19 * 2}}) {
+    Problem problem = problems_for(op, f32)[0];
+    Values expected = reference(problem).at("y");
+    std::fill_n(expected.data.begin(), rows * expected.shape.back(), NAN);
+    problem.inputs[name][0] = 1e9;
+    const Library& library = Library::of(op, gpu_config(GetParam(), f32));
+    const Arguments arguments = library.prepare(problem);
+    ASSERT_EQ(library.run(arguments), HALYARD_OK) << library.last_error();
+    EXPECT_EQ(mismatch(arguments.tensors.at("y")->values(), expected), "") << op;
   }
 }
 

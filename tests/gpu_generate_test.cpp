@@ -180,7 +180,7 @@ class Ptx : public testing::TestWithParam<std::string> {
     const internal::CatalogEntry entry = internal::find_operator(GetParam());
     const internal::Interface op = entry.interface();
     for (const DType dtype : op.allowed_types(0, f32)) {
-      for (const internal::Variant& variant : variants_of(op, {dtype, {}})) {
+      for (const internal::Variant& variant : variants_of(op, {dtype, settings_for(GetParam())})) {
         if (!variant.strided && !variant.is_packed() &&
             (is_among(kFusedOperators, GetParam()) || dtype == bf16))
           all[to_text(op, variant)] =

@@ -146,9 +146,11 @@ TEST(GpuDirectives, EachKindOfTargetRefusesTheOthers) {
 TEST(GpuDirectives, EachBuiltInSchedulePrintsAsTextThatLoadsOnBothBackEnds) {
   for (const std::string& op : kGpuOperators) {
     const internal::CatalogEntry entry = internal::find_operator(op);
-    const Schedule cuda(entry.scheduled({f16, {}}, internal::host_target(Backend::cuda)));
-    const Schedule opencl(entry.scheduled({f32, {}}, internal::host_target(Backend::opencl)));
-    Schedule s = customize(op, {.target = "opencl"});
+    const Schedule cuda(
+        entry.scheduled({f16, settings_for(op)}, internal::host_target(Backend::cuda)));
+    const Schedule opencl(
+        entry.scheduled({f32, settings_for(op)}, internal::host_target(Backend::opencl)));
+    Schedule s = customize(op, {.target = "opencl", .variant = settings_for(op)});
     s.load(cuda.text());
     EXPECT_EQ(testing::PrintToString(s.get_loops()), testing::PrintToString(opencl.get_loops()))
         << op;

@@ -10,6 +10,9 @@ namespace {
 
 using Bits = std::map<std::string, std::vector<uint64_t>>;
 
+const Names kPackingOperators = {"linear", "conv2d", "linear_quantized",
+                                 "linear_experts_quantized"};
+
 struct Subject {
   std::string op;
   Config config;
@@ -24,8 +27,16 @@ struct Subject {
 bool is_wanted(const std::string& op, const Config& config) {
   if (config.dtype == f64 && (!op.starts_with("rope") || op == "rope_table")) return false;
   if (op == "rope_table") return config.backend == Backend::cpu;
+  // Only a caller's own y could ask for another type.
+  if (op == "embedding_quantized" && config.dtype != f32) return false;
   if (getenv("HALYARD_TEST_ALL") != nullptr || getenv("HALYARD_TEST_LIBRARY") != nullptr)
     return true;
+  if (is_among(kQuantizedOperators + kServingOperators, op)) {
+    if (config.backend == Backend::cpu && config.dtype == bf16 &&
+        config.name != best_config(bf16).name)
+      return is_among({"linear_quantized", "topk", "sample"}, op);
+    return config.name == best_config(f32).name || config.name == "cuda_f32";
+  }
   if (config.backend == Backend::opencl && config.dtype != f32)
     return op == "rmsnorm" || op == "rope";
   // The baseline has f16 for every operator.
@@ -82,7 +93,7 @@ class Operator : public testing::TestWithParam<Subject> {
 
   // On the CPU, any weights are packed for every third problem.
   void expect_right(const std::vector<Problem>& problems, size_t turn = 0) const {
-    const bool packs = backend == Backend::cpu && is_among({"linear", "conv2d"}, op);
+    const bool packs = backend == Backend::cpu && is_among(kPackingOperators, op);
     for (const Problem& problem : problems) {
       Arguments arguments = library.prepare(problem);
       std::vector<char> packed(packs && ++turn % 3 == 0 ? library.packed_size(arguments) : 0);
@@ -103,7 +114,7 @@ TEST_P(Operator, MatchesTheReferenceInEveryLayoutAndTouchesNothingElse) {
     // On a GPU, the heavy operators' problems take the layouts in turn, and so do all in 16 bits.
     const bool heavy = backend != Backend::cpu &&
                        ((runtime::bytes_of(dtype) == 2 && getenv("HALYARD_TEST_ALL") == nullptr) ||
-                        is_among(kWindowOperators + kProductOperators, op));
+                        !is_among(kFusedOperators + kPlainOperators, op));
     for (const Layout layout :
          heavy ? std::span(kLayouts).subspan(turn++ % kLayouts.size(), 1) : std::span(kLayouts)) {
       SCOPED_TRACE(static_cast<int>(layout));
@@ -223,8 +234,7 @@ TEST_P(PackedOperator, MatchesTheReferenceWithNoWeightsToRead) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, PackedOperator,
-                         testing::ValuesIn(subjects({"linear", "conv2d"}, false)),
+INSTANTIATE_TEST_SUITE_P(All, PackedOperator, testing::ValuesIn(subjects(kPackingOperators, false)),
                          testing::PrintToStringParamName());
 
 class RowOperator : public Operator {};

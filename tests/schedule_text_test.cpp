@@ -28,8 +28,10 @@ TEST(ScheduleText, EveryBuiltInScheduleLoadsAsItselfOnAnotherInstructionSet) {
   for (const std::string& op : kOperators) {
     const CatalogEntry entry = find_operator(op);
     const Target wide{Arch::x86_64, Isa::avx512}, narrow{Arch::aarch64, Isa::baseline};
-    const auto loaded = entry.unscheduled({}, narrow), direct = entry.scheduled({}, narrow);
-    Schedule(loaded).load(entry.scheduled({}, wide)->text());
+    const Variant variant{f32, settings_for(op)};
+    const auto loaded = entry.unscheduled(variant, narrow),
+               direct = entry.scheduled(variant, narrow);
+    Schedule(loaded).load(entry.scheduled(variant, wide)->text());
     EXPECT_EQ(loaded->text(), direct->text());
     EXPECT_EQ(print_tree(loaded->nest()), print_tree(direct->nest()));
   }
@@ -41,7 +43,7 @@ TEST(ScheduleText, ABuiltInKnobHasTheSameValuesInEveryKernel) {
   for (const std::string& op : kOperators) {
     const CatalogEntry entry = find_operator(op);
     std::map<std::string, std::set<int>> seen;
-    for (const Variant& variant : variants_of(entry.interface(), {bf16, {}})) {
+    for (const Variant& variant : variants_of(entry.interface(), {bf16, settings_for(op)})) {
       const auto log = entry.scheduled(variant, host_target());
       for (const Knob& knob : log->knobs()) {
         const std::set<int> values(knob.values.begin(), knob.values.end());

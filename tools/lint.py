@@ -66,14 +66,15 @@ def flags_by_file() -> dict[Path, list[str]]:
         flags[Path(entry["file"])] = [
             w.replace("\\", "").replace("-isystem ", "-isystem") for w in words
         ]
-    # Scripts compile these: the examples against a generated header, and one for the benchmark.
+    # Scripts compile these: the examples against a generated header, and two for the benchmark.
     for path in sources(".c"):
         flags[path] = ["-std=c99", f"-isystem{LINT}"]
     flags[LLAMA_EXAMPLE] = ["-std=c++20", f"-isystem{LINT}"]
     if ptxas := shutil.which("ptxas"):
         for path in (CUDA_EXAMPLE, LLAMA_EXAMPLE):
             flags[path] += [f"-isystem{Path(ptxas).parent.parent / 'include'}", "-DLLAMA_CUDA"]
-    flags[ROOT / "bench" / "native.cpp"] = ["-std=c++20", f"-isystem{ggml_build.headers()}"]
+    for name in ("native.cpp", "llama_peer.cpp"):
+        flags[ROOT / "bench" / name] = ["-std=c++20", *(f"-isystem{d}" for d in ggml_build.includes())]
     return flags
 
 
@@ -111,7 +112,9 @@ def example_headers() -> list[bool]:
     program = BUILD / "tests" / "custom_op_generator"
     quick = ["--isa", "baseline", "-o", str(LINT)]
     llm = "add_rmsnorm argmax attention cache_write embedding linear rmsnorm rope rope_qk"
-    llm += " rope_table silu_mul --own --name llm --target cuda"
+    llm += " rope_table silu_mul attention_paged copy linear_experts matmul sample softmax topk"
+    llm += " linear_quantized linear_experts_quantized embedding_quantized --variant format=q4_0"
+    llm += " --own --name llm --target cuda"
     return [
         passes(program, "generate", *llm.split(), *quick),
         passes(program, "generate", "matmul", "--name", "t", *quick),

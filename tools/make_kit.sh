@@ -10,7 +10,8 @@ trap 'rm -rf "$work"' EXIT
 kit=$work/halyard-kit
 
 mapfile -t operators < <("$halyard" list | grep -o '^[a-z0-9_]\+' | grep -vx rope_table)
-"$halyard" generate "${operators[@]}" --target cuda,opencl --dtype f32,f16,bf16,f64 --name t --shared -o "$kit"
+"$halyard" generate "${operators[@]}" --target cuda,opencl --dtype f32,f16,bf16,f64 --variant format=q4_0 \
+  --name t --shared -o "$kit"
 install -s "$tests" "$kit/library_tests"
 install -s "$(dirname "$halyard")/halyard_tune" "$kit/halyard_tune"
 (($# == 0)) || "$halyard" tune --target cuda --export "$kit/candidates" "$@"

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
@@ -39,6 +39,15 @@ def stop_ids(model: Path) -> list[int]:
     return [ids] if isinstance(ids, int) else ids or []
 
 
+def open_model(name: str) -> tuple[Path, Any, list[str]]:
+    """Its path, its tokenizer, and flags for the program, which finds a GGUF file's stops itself."""
+    if (file := Path(name)).is_file() or file.suffix.lower() == ".gguf":
+        return file, AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name), []
+    directory, tokenizer = directory_of(name), AutoTokenizer.from_pretrained(name)
+    stops = stop_ids(directory) or [tokenizer.eos_token_id]
+    return directory, tokenizer, ["--stop", " ".join(map(str, stops))]
+
+
 def tokens_from(stream: IO[str]) -> Iterator[int]:
     """Each as soon as it is written."""
     word = ""
@@ -52,20 +61,18 @@ def tokens_from(stream: IO[str]) -> Iterator[int]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("program", help="the path of llama")
-    parser.add_argument("model", help="a directory, or a name on the Hugging Face Hub")
+    parser.add_argument("model", help="a GGUF file, a directory, or a name on the Hugging Face Hub")
     parser.add_argument("prompt")
     arguments, flags = parser.parse_known_args()
 
-    model = directory_of(arguments.model)
-    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
+    model, tokenizer, stops = open_model(arguments.model)
     if tokenizer.chat_template:
         chat = [{"role": "user", "content": arguments.prompt}]
         prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     else:
         prompt = tokenizer.encode(arguments.prompt)
 
-    stops = " ".join(map(str, stop_ids(model) or [tokenizer.eos_token_id]))
-    command = [arguments.program, str(model), "--stop", stops, *flags]
+    command = [arguments.program, str(model), *stops, *flags]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as llama:
         assert llama.stdin and llama.stdout and llama.stderr

@@ -10,7 +10,7 @@ get_target_property(program Halyard::halyard LOCATION)
 execute_process(COMMAND "${program}" list OUTPUT_VARIABLE listed COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "\n[a-z0-9_]+" operators "\n${listed}")
 list(TRANSFORM operators STRIP)
-halyard_add_library(t OPS ${operators} DTYPES f32 f16 bf16 f64 SHARED)
+halyard_add_library(t OPS ${operators} DTYPES f32 f16 bf16 f64 FLAGS --variant format=q4_0 SHARED)
 
 set(GOOGLETEST_SOURCE /usr/src/googletest CACHE PATH "Where GoogleTest's source is")
 add_subdirectory("${GOOGLETEST_SOURCE}" googletest EXCLUDE_FROM_ALL)

@@ -3,6 +3,7 @@
 #include "dsl/internal/driver/catalog.h"
 #include "dsl/internal/driver/compiler.h"
 #include "dsl/internal/schedule/log.h"
+#include "examples/llama/gguf_config.h"
 #include "generators/internal/manifest/manifest.h"
 #include "generators/internal/model/tables.h"
 #include "generators/internal/safetensors.h"
@@ -64,13 +65,31 @@ void manifest(const std::string& bytes) {
   if (faults.errors() > 0) throw Error(faults.text());
 }
 
+// The example's faults are not Errors, but they are not nlohmann's exceptions either.
+void gguf(const std::string& bytes) {
+  try {
+    const GgufFile file(bytes);
+    for (const auto& [name, tensor] : file.tensors) {
+      if (tensor.bytes.data() < bytes.data() ||
+          tensor.bytes.data() + tensor.bytes.size() > bytes.data() + bytes.size())
+        throw std::logic_error("a tensor lies outside the file");
+    }
+    config_of(file.metadata, file.tensors);
+  } catch (const std::runtime_error& fault) {
+    throw Error(fault.what());
+  }
+}
+
 }  // namespace
 
 const std::map<std::string, Parser>& parsers() {
-  static const std::map<std::string, Parser> kParsers = {
-      {"expression", expression},   {"schedule", schedule},
-      {"safetensors", safetensors}, {"onnx", onnx},
-      {"records", records},         {"manifest", manifest}};
+  static const std::map<std::string, Parser> kParsers = {{"expression", expression},
+                                                         {"schedule", schedule},
+                                                         {"safetensors", safetensors},
+                                                         {"onnx", onnx},
+                                                         {"records", records},
+                                                         {"manifest", manifest},
+                                                         {"gguf", gguf}};
   return kParsers;
 }
 

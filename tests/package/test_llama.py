@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import halyard.torch
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -13,6 +14,7 @@ import transformers
 
 from examples.llama.chat import directory_of, stop_ids
 from tests.package.projects import ISA, Project
+from tests.support.gguf_models import Type, save_gguf
 from tests.support.language_models import greedy, tiny_model
 from tests.support.machine import has_driver, need, run, slow
 
@@ -24,6 +26,7 @@ YARN = {
     "factor": 4.0,
     "original_max_position_embeddings": 8192,
 }
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +34,7 @@ def project(prefix, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("llama"), "llama")
     cuda = "ON" if shutil.which("nvcc") and has_driver("cuda") else "OFF"
     project.configure(
-        prefix, LLAMA_FLAGS=ISA, LLAMA_DTYPES="f32;bf16", LLAMA_CUDA=cuda, CMAKE_BUILD_TYPE="None"
+        prefix, LLAMA_FLAGS=ISA, LLAMA_DTYPES="f32;bf16", LLAMA_FORMATS="q4_0;q8_0", LLAMA_ARITHMETIC="float", LLAMA_CUDA=cuda, CMAKE_BUILD_TYPE="None"
     )
     project.build()
     return project
@@ -53,14 +56,96 @@ def prompts_of(*lengths):
     ("mistral", torch.float16, {"sliding_window": 6}),
     ("qwen2", torch.bfloat16, {"rope_parameters": YARN}),
     ("qwen3", torch.float32, {"head_dim": 16, "rms_norm_eps": 0.1}),
+    ("qwen3_moe", torch.bfloat16, EXPERTS | {"mlp_only_layers": [0]}),
 ])  # fmt: skip
 def test_it_gives_the_tokens_of_float64(project, tmp_path, family, stored, changes):
     tiny_model(family, **changes).to(stored).save_pretrained(tmp_path, max_shard_size="20KB")
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float64)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float64, experts_implementation="eager")
     prompts = prompts_of(7, 1, 513, 60)
     expected = [greedy(model, prompt, 24) for prompt in prompts]
     assert len({token for tokens in expected for token in tokens}) > 3
     assert continued(project, tmp_path, prompts, 24, "--dtype", "f32") == expected
+    assert continued(project, tmp_path, prompts, 24, "--dtype", "f32", "--parallel", 3) == expected
+
+
+def mixed(name):
+    """As Q4_K_M does, it gives v another format than q and k."""
+    return Type.Q8_0 if "attn_v" in name or "embd" in name else Type.F16 if "attn_o" in name else Type.Q4_0
+
+
+def small_model(family, **changes):
+    model = tiny_model(family, intermediate_size=64, **changes).double()
+    model.set_experts_implementation("eager")
+    return model
+
+
+@pytest.mark.parametrize(("family", "changes", "keys"), [
+    ("llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": True}, {}),
+    ("qwen2", {"rope_parameters": YARN}, {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 8192}),
+    ("qwen3", {"head_dim": 16}, {}),
+    ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}, {}),
+])  # fmt: skip
+def test_a_gguf_file_gives_the_tokens_of_float64(project, tmp_path, family, changes, keys):
+    model, extra = small_model(family, **changes), {}
+    if family == "llama":
+        divisors = 500.0 ** -(torch.arange(4) / 4) / model.model.rotary_emb.inv_freq
+        extra["rope_freqs.weight"] = divisors.float().numpy(), Type.F32
+    file = save_gguf(model, tmp_path / "model.GGUF", mixed, keys, extra)
+    prompts = prompts_of(7, 1, 513, 60)
+    expected = [greedy(model, prompt, 12) for prompt in prompts]
+    assert len({token for tokens in expected for token in tokens}) > 3
+    assert continued(project, file, prompts, 12, "--cache", "f32", "--parallel", 3) == expected
+    if family == "qwen3_moe" and has_driver("cuda") and shutil.which("nvcc"):
+        flags = "--cache", "f32", "--parallel", 2, "--context", 32, "--device", "cuda"
+        assert continued(project, file, prompts[:2], 3, *flags) == [e[:3] for e in expected[:2]]
+
+
+def test_tokens_are_drawn_as_often_as_they_are_likely(project, tmp_path):
+    model = small_model("llama")
+    file, draws = save_gguf(model, tmp_path / "model.gguf"), 2000
+    logits, ids = (model(torch.tensor([[5, 80]])).logits[0, -1].detach() / 0.8).topk(5)
+    job = project, file, [[5, 80]] * draws, 1, "--temperature", 0.8, "--top-k", 5, "--context", 8
+    drawn = continued(*job)
+    shares = torch.tensor(drawn).flatten().bincount(minlength=96)[ids] / draws
+    # That is four standard deviations or more.
+    assert shares.sum() > 0.9999 and (shares - logits.softmax(0)).abs().max() < 2 / draws**0.5
+    assert continued(*job, "--parallel", 7) == drawn != continued(*job, "--seed", 1)
+
+
+def test_a_gguf_file_stops_at_its_own_token(project, tmp_path):
+    model = small_model("llama")
+    (tokens,) = continued(project, save_gguf(model, tmp_path / "a.gguf"), [[5, 80]], 9)
+    file = save_gguf(small_model("llama"), tmp_path / "b.gguf", keys={"tokenizer.ggml.eos_token_id": tokens[4]})
+    assert continued(project, file, [[5, 80]], 9) == [tokens[: tokens.index(tokens[4])]]
+
+
+def whole(data):
+    return data
+
+
+@pytest.mark.parametrize(("options", "spoil", "message"), [
+    ({}, lambda data: data[:-40], "is cut short"),
+    ({}, lambda data: data[:300], "it is cut short in its header"),
+    ({}, lambda data: b"", "is empty"),
+    ({}, lambda data: b"version https://git-lfs", "it is not a GGUF file"),
+    ({}, lambda data: data[:4] + data[4:8][::-1] + data[8:], "it is big-endian"),
+    ({}, lambda data: data[:8] + b"\xff" * 8 + data[16:], "tensors, and the limit is 2^20"),
+    ({}, lambda data: data.replace(b"llama", b"gemma"), 'general.architecture is "gemma"'),
+    ({}, lambda data: data.replace(b"blk.1.attn_q", b"blk.0.attn_q"), '"blk.0.attn_q.weight" twice'),
+    ({"keys": {"block_count": 3}}, whole, "has no blk.2."),
+    ({"keys": {"block_count": 1}}, whole, 'the tensor "blk.1.'),
+    ({"keys": {"embedding_length": None}}, whole, "llama.embedding_length is missing"),
+    ({"keys": {"feed_forward_length": 96}}, whole, "ffn_gate.weight is not of shape [96,32]"),
+    ({"keys": {"attention.head_count_kv": 3}}, whole, "attn_k.weight is not of shape"),
+    ({"keys": {"attention.sliding_window": 4}}, whole, '"llama.attention.sliding_window" is not supported'),
+    ({"keys": {"split.count": 2}}, whole, "part of a split model"),
+    ({"extra": {"a": (np.zeros((1, 74), np.uint8), Type.IQ2_XS)}}, whole, '"a" is of type iq2_xs, which is not supported'),
+    ({"type_of": lambda name: Type.Q5_1}, whole, "format=q5_1"),
+])  # fmt: skip
+def test_a_fault_in_a_gguf_file_is_named(project, tmp_path, options, spoil, message):
+    file = save_gguf(small_model("llama"), tmp_path / "model.gguf", **options)
+    file.write_bytes(spoil(file.read_bytes()))
+    assert message in run(project.binary / "llama", file, input="1", status=1)
 
 
 GONE = object()

@@ -1,5 +1,6 @@
 """A call of each operator, and what it should give by PyTorch's own functions in float64."""
 
+import gguf
 import torch
 import torch.nn.functional as F
 
@@ -44,6 +45,27 @@ def attend(q, k, v, bias=None, causal=None):
     ).transpose(1, 2)
 
 
+def attend_paged(q, k, v, pages, kv_len, q_start):
+    k, v = (cache[pages[0]].flatten(0, 1)[None, : kv_len[0]] for cache in (k, v))
+    return attend(q[None], k, v, causal=True)[0]
+
+
+def decoded(weight, format, **_):
+    values = gguf.dequantize(weight.numpy(), gguf.GGMLQuantizationType[format.upper()])
+    return torch.from_numpy(values).double()
+
+
+def experts(x, weight, ids):
+    return (weight[ids] @ x[..., None])[..., 0]
+
+
+def draw(logits, uniform, top_k):
+    kept = logits.where(logits >= logits.topk(top_k).values[:, -1:], -torch.inf)
+    return (kept.softmax(-1).cumsum(-1) <= uniform[:, None]).sum(-1)
+
+
+VALUES = torch.arange(2 * 9 * 64.0).sin().view(2, 9, 64).numpy()
+Q4, CHOSEN = torch.from_numpy(gguf.quantize(VALUES, gguf.GGMLQuantizationType.Q4_0)), torch.eye(3, 2).long()
 ROWS, ROW, HEADS, IMAGE, TABLE = (3, 5, 40), (40,), (2, 5, 4, 16), (1, 4, 7, 6), (9, 8)
 PLACES = torch.tensor([8, 0, 3, 4, 1])
 # A tuple in the list stands for a random tensor of that shape.
@@ -52,6 +74,7 @@ CASES = {
     "add_rmsnorm": ([ROWS, ROWS, ROW], {"eps": 0.1}, lambda x, r, w, eps: (rms(x + r, w, eps), x + r)),
     "argmax": ([ROWS], {}, lambda x: x.argmax(-1)),
     "attention": ([HEADS, (2, 5, 2, 16), (2, 5, 2, 8)], {"causal": "top_left"}, attend),
+    "attention_paged": ([(5, 4, 16), *[(3, 4, 2, 16)] * 2, *map(torch.tensor, ([[2, 0]], [5], [0, 5]))], {}, attend_paged),
     "attention_stacked": ([(1, 3, 48), (3, 3)], {"head_dim": 8, "num_heads": 2}, lambda x, bias, **_: attend(*x.view(1, 3, 3, 2, 8).unbind(2), bias)),
     "avgpool2d": ([IMAGE], {"kernel": 2}, lambda x, kernel: F.avg_pool2d(x, kernel)),
     "batchnorm": ([IMAGE, *[(4,)] * 4], {"eps": 9.0}, lambda x, w, b, m, v, eps: F.batch_norm(x, m, v, w, b, eps=eps)),
@@ -60,11 +83,15 @@ CASES = {
     "conv2d": ([IMAGE, (5, 4, 3, 3), (5,)], {"stride": (2, 1), "padding": 1}, F.conv2d),
     "copy": ([ROWS], {}, torch.clone),
     "embedding": ([(9, 40), PLACES], {}, lambda weight, ids: weight[ids]),
+    "embedding_quantized": ([Q4[0], PLACES], {"format": "q4_0"}, lambda w, ids, **p: decoded(w, **p)[ids]),
     "gate_add": ([ROWS, ROW, ROWS], {}, torch.addcmul),
     "gelu": ([ROWS], {"approximate": "tanh"}, F.gelu),
     "layernorm": ([ROWS, ROW], {}, lambda x, w: F.layer_norm(x, ROW, w)),
     "layernorm_modulate": ([ROWS, ROW, ROW], {}, lambda x, a, b: F.layer_norm(x, ROW, 1 + a, b, 1e-6)),
     "linear": ([ROWS, (7, 40), (7,)], {"activation": "silu"}, lambda *a, **_: F.silu(F.linear(*a))),
+    "linear_experts": ([(3, 2, 40), (2, 7, 40), CHOSEN], {}, experts),
+    "linear_experts_quantized": ([(3, 1, 64), Q4, CHOSEN], {"format": "q4_0"}, lambda x, w, ids, **p: experts(x, decoded(w, **p), ids)),
+    "linear_quantized": ([(3, 64), Q4[0], (9,)], {"format": "q4_0"}, lambda x, w, b, **p: F.linear(x, decoded(w, **p), b)),
     "log_softmax": ([ROWS], {}, lambda x: x.log_softmax(-1)),
     "matmul": ([ROWS, (40, 6)], {}, torch.matmul),
     "maxpool2d": ([IMAGE], {"kernel": [3, 2]}, lambda x, kernel: F.max_pool2d(x, kernel)),
@@ -80,9 +107,11 @@ CASES = {
     "rope_2d": ([HEADS, torch.arange(20).view(2, 5, 2)], {"base": 50.0}, rope_2d),
     "rope_qk": ([HEADS, (2, 5, 1, 16), TABLE, TABLE, PLACES], {}, lambda q, k, *a: (rope(q, *a), rope(k, *a))),
     "rope_table": ([], {"rotary_dim": 8, "max_position": 5, "rope_type": "linear", "factor": 2.0}, table),
+    "sample": ([(3, 40), torch.tensor([0.1, 0.5, 0.9])], {"top_k": 9}, draw),
     "silu": ([ROWS], {}, F.silu),
     "silu_mul": ([ROWS, ROWS], {}, lambda gate, up: F.silu(gate) * up),
     "softmax": ([ROWS], {}, lambda x: x.softmax(-1)),
+    "topk": ([ROWS], {"k": 3}, lambda x, k: tuple(x.topk(k))),
 }  # fmt: skip
 
 

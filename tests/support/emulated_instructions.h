@@ -1,7 +1,8 @@
-// The instructions on bf16 in plain C++, as Intel's manual describes them. With this, a microkernel
-// runs on a CPU that lacks its instruction.
+// The instructions on bf16 and on bytes in plain C++, as Intel's manual describes them. With this,
+// a microkernel runs on a CPU that lacks its instruction.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -66,6 +67,75 @@ class Emulated : public Shape {
   }
 
   std::array<std::array<Row, kSide>, 8> tiles_;
+};
+
+// `a` has signed bytes, and `b` unsigned ones.
+template <class Shape>
+struct EmulatedInt8 : Shape {
+  using Ints = Shape::Ints;
+  using Words = Shape::Words;
+  using Shorts = Shape::Shorts;
+  static constexpr bool kIsSigned = false;
+
+  template <int kBytes>
+  static int dot(const void* a, const void* b, int64_t first) {
+    int sum = 0;
+    for (int64_t k = first; k < first + kBytes; ++k)
+      sum += static_cast<const int8_t*>(a)[k] * static_cast<const uint8_t*>(b)[k];
+    return sum;
+  }
+
+  [[gnu::noipa]] static void multiply(Ints& sums, const Words& a, const Words& b) {
+    for (int j = 0; j < Shape::kLanes; ++j) sums[j] += dot<4>(&a, &b, 4 * j);
+  }
+  [[gnu::noipa]] static void multiply(Shorts& pairs, const Words& a, const Words& b) {
+    for (int j = 0; j < 2 * Shape::kLanes; ++j)
+      pairs[j] = std::clamp(dot<2>(&a, &b, 2 * j), INT16_MIN, INT16_MAX);
+  }
+  [[gnu::noipa]] static Ints widen(const Shorts& pairs, const Shorts& weights) {
+    Ints sums = {};
+    for (int j = 0; j < 2 * Shape::kLanes; ++j)
+      sums[j / 2] += static_cast<int16_t>(pairs[j]) * static_cast<int16_t>(weights[j]);
+    return sums;
+  }
+
+  // Tiles 0 to 3 hold sums, 4 and 5 rows of `a`, and 6 and 7 columns of `b`.
+  class Tiles {
+   public:
+    template <int kDepth>
+    static void configure() {
+      depth = kDepth;
+    }
+    static void release() { depth = 0; }
+    template <int kTile>
+    static void zero() {
+      tiles[kTile] = {};
+    }
+    template <int kTile>
+    static void load(const void* from, int64_t stride) {
+      for (int i = 0; i < (kTile < 6 ? 16 : depth / 4); ++i)
+        std::memcpy(&tiles[kTile][i], static_cast<const char*>(from) + (i * stride),
+                    kTile / 2 == 2 ? depth : 64);
+    }
+    template <int kTile>
+    static void store(void* to, int64_t stride) {
+      for (int i = 0; i < 16; ++i)
+        std::memcpy(static_cast<char*>(to) + (i * stride), &tiles[kTile][i], 64);
+    }
+    template <int kC, int kA, int kB>
+    [[gnu::noipa]] static void multiply() {
+      for (int i = 0; i < 16; ++i) {
+        for (int k = 0; k < depth / 4; ++k) {
+          for (int j = 0; j < 16; ++j)
+            tiles[kC][i][j] += dot<4>(&tiles[kA][i][k], &tiles[kB][k][j], 0);
+        }
+      }
+    }
+
+   private:
+    static inline thread_local int depth = 0;
+    static inline thread_local std::array<std::array<std::array<int32_t, 16>, 16>, 8> tiles;
+  };
 };
 
 }  // namespace halyard::test

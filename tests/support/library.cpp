@@ -34,9 +34,14 @@ Config config_of(Isa isa, DType dtype) {
 
 void* generate(const std::string& op, const Config& config) {
   const Scratch scratch;
-  const Outcome made =
-      scratch.run(fmt::format("\"$halyard\" generate {} --dtype {} {} --name t --shared -o .", op,
-                              info(config.dtype).name, config.flags));
+  std::string type = info(config.dtype).name;
+  if (!config.variant.empty()) {
+    type += ":" + config.variant;
+  } else {
+    for (const auto& [name, value] : settings_for(op)) type += fmt::format(":{}={}", name, value);
+  }
+  const Outcome made = scratch.run(fmt::format(
+      "\"$halyard\" generate {} --dtype {} {} --name t --shared -o .", op, type, config.flags));
   if (made.status != 0) throw std::runtime_error(made.output);
   return dlopen((scratch.path / "libt.so").c_str(), RTLD_NOW);
 }
@@ -60,6 +65,19 @@ std::vector<Config> matrix_configs() {
   if (runtime::this_cpu().isa == Isa::neon_bf16) all.push_back(config_of(Isa::neon_bf16, bf16));
 #endif
   for (Config& config : all) config.matrix_unit = true;
+  return all;
+}
+
+std::vector<Config> int8_configs() {
+  std::vector<Config> all;
+#ifdef __x86_64__
+  for (const Isa isa : {Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni, Isa::amx})
+    all.push_back(config_of(isa, f32));
+#else
+  for (const Isa isa : {Isa::baseline, Isa::neon_dot, Isa::neon_i8mm}) {
+    if (includes(runtime::this_cpu().isa, isa)) all.push_back(config_of(isa, f32));
+  }
+#endif
   return all;
 }
 
@@ -93,7 +111,7 @@ std::vector<Config> configs() {
 
 const Library& Library::of(const std::string& op, const Config& config) {
   static std::map<std::string, Library> libraries;
-  const std::string key = op + " " + config.name;
+  const std::string key = op + " " + config.name + " " + config.variant;
   if (!libraries.contains(key)) libraries.emplace(key, Library(op, config));
   return libraries.at(key);
 }

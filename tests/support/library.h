@@ -15,6 +15,7 @@ struct Config {
   std::string flags;  // for `generate`
   Backend backend = Backend::cpu;
   bool matrix_unit = false;
+  std::string variant = {};  // "a=b:c=d", in place of settings_for()
 };
 
 // Every type on each GPU and on the machine's best instruction set, and one type on each of the
@@ -24,6 +25,8 @@ struct Config {
 std::vector<Config> configs();
 // bf16 on each matrix unit, or on its stand-in.
 std::vector<Config> matrix_configs();
+// f32 on each instruction that multiplies bytes, or on its stand-in.
+std::vector<Config> int8_configs();
 Config best_config(DType dtype);
 Config gpu_config(Backend gpu, DType dtype);
 

@@ -23,13 +23,22 @@ inline const Names kPlainOperators = {
     "argmax", "mean", "batchnorm", "embedding", "concat", "repeat", "copy",    "reduce_sum"};
 inline const Names kWindowOperators = {"conv2d", "maxpool2d", "avgpool2d"};
 inline const Names kProductOperators = {"linear", "matmul", "attention", "attention_stacked"};
+inline const Names kQuantizedOperators = {"linear_quantized", "embedding_quantized",
+                                          "linear_experts", "linear_experts_quantized"};
+inline const Names kServingOperators = {"attention_paged", "topk", "sample"};
 
-inline const Names kGpuOperators =
-    kFusedOperators + kPlainOperators + kWindowOperators + kProductOperators;
+inline const Names kGpuOperators = kFusedOperators + kPlainOperators + kWindowOperators +
+                                   kProductOperators + kQuantizedOperators + kServingOperators;
 inline const Names kOperators = kGpuOperators + Names{"rope_table"};
 
 inline bool is_among(const Names& names, const std::string& name) {
   return std::ranges::count(names, name) > 0;
+}
+
+// The settings that all of an operator's problems share, so that no other kernel need be compiled.
+inline std::map<std::string, std::string> settings_for(const std::string& op) {
+  if (op.ends_with("_quantized")) return {{"format", "q4_0"}};
+  return {};
 }
 
 struct Problem {

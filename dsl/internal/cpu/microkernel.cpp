@@ -25,7 +25,8 @@ std::string multiply_in_vectors(const Intrinsic& row) {
 
 std::string instruction_class(const Intrinsic& row) {
   return row.registers == Intrinsic::Registers::tiles
-             ? fmt::format("struct Instruction : Shape, TileRegisters {{ {} }};", multiply_in_tiles(row))
+             ? fmt::format("struct Instruction : Shape, TileRegisters {{ {} }};",
+                           multiply_in_tiles(row))
              : fmt::format("struct Instruction : Shape {{ {} }};", multiply_in_vectors(row));
 }
 
@@ -47,16 +48,22 @@ std::string int8_class(const Intrinsic& row) {
   return fmt::format("struct Instruction : Shape {{ {} }};", members);
 }
 
-std::string quantized_source(const MicrokernelInstance& instance, const PackedCodes& codes, const std::string& emulation) {
+std::string quantized_source(const MicrokernelInstance& instance, const PackedCodes& codes,
+                             const std::string& emulation) {
   const Intrinsic* row = instance.intrinsic;
   std::vector<int> shape = {codes.bits, codes.largest, codes.group};
   shape.insert(shape.end(), codes.table.begin(), codes.table.end());
   std::string product = "using Product = FloatProduct<Shape, Codes>;";
   if (row != nullptr) {
     const char* dots = row->registers == Intrinsic::Registers::tiles ? "InTiles"
-                       : row->k == 2 ? "OfTwo" : row->k == 4 ? "OfFour" : "OfEight";
-    product = fmt::format("{}\nusing Product = Int8Product<Instruction, Codes, Dots{}<Instruction, Codes>>;",
-        emulation.empty() ? int8_class(*row) : "using Instruction = halyard::test::EmulatedInt8<Shape>;", dots);
+                       : row->k == 2                                 ? "OfTwo"
+                       : row->k == 4                                 ? "OfFour"
+                                                                     : "OfEight";
+    product = fmt::format(
+        "{}\nusing Product = Int8Product<Instruction, Codes, Dots{}<Instruction, Codes>>;",
+        emulation.empty() ? int8_class(*row)
+                          : "using Instruction = halyard::test::EmulatedInt8<Shape>;",
+        dots);
   }
   // Three quarters of the registers hold f32 sums.
   return fmt::format(R"(#include "runtime/dots.h"
@@ -71,8 +78,9 @@ using Codes = CodeShape<{}>;
 }}
 extern "C" [[gnu::flatten]] int32_t {}(const QuantizedProduct* p) {{ return Product(*p).run(), 0; }}
 )",
-      emulation, instance.lanes, row != nullptr ? row->rows : instance.registers * 3 / 8,
-      fmt::join(shape, ", "), product, microkernel_name(instance));
+                     emulation, instance.lanes,
+                     row != nullptr ? row->rows : instance.registers * 3 / 8,
+                     fmt::join(shape, ", "), product, microkernel_name(instance));
 }
 
 std::string matrix_source(const Intrinsic& row, const std::string& emulation) {
@@ -111,8 +119,10 @@ std::string microkernel_name(const Intrinsic& intrinsic) {
 std::string microkernel_name(const MicrokernelInstance& instance) {
   if (!instance.codes) return microkernel_name(*instance.intrinsic);
   const auto& [bits, largest, group, table] = *instance.codes;
-  return fmt::format("halyard_{}_x{}_q{}_{}_{}{}", instance.intrinsic != nullptr ? instance.intrinsic->name : "float",
-      instance.lanes, bits, largest, group, table.empty() ? "" : "_" + digest(fmt::format("{}", table)).substr(0, 16));
+  return fmt::format("halyard_{}_x{}_q{}_{}_{}{}",
+                     instance.intrinsic != nullptr ? instance.intrinsic->name : "float",
+                     instance.lanes, bits, largest, group,
+                     table.empty() ? "" : "_" + digest(fmt::format("{}", table)).substr(0, 16));
 }
 
 std::string microkernel_source(const MicrokernelInstance& instance, const std::string& emulation) {

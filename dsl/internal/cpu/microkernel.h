@@ -13,7 +13,8 @@ std::string microkernel_name(const MicrokernelInstance& instance);
 
 // For tests, `emulation` may be the source of the class templates halyard::test::Emulated and
 // EmulatedInt8, which then take the place of the instruction.
-std::string microkernel_source(const MicrokernelInstance& instance, const std::string& emulation = "");
+std::string microkernel_source(const MicrokernelInstance& instance,
+                               const std::string& emulation = "");
 // For the C++ compiler.
 std::vector<std::string> microkernel_flags(const MicrokernelInstance& instance);
 

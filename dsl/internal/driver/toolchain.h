@@ -18,7 +18,8 @@ class Toolchain {
   // A source that may include the runtime's headers.
   Path compile(const std::string& source, const std::vector<std::string>& flags = {}) const;
   // `emulation` is as for microkernel_source().
-  Path compile_microkernel(const MicrokernelInstance& instance, const std::string& emulation = "") const;
+  Path compile_microkernel(const MicrokernelInstance& instance,
+                           const std::string& emulation = "") const;
   // With the drivers of these back ends, and no others.
   Path compile_runtime(const std::set<Backend>& backends) const;
   // What a model needs beside that.

@@ -25,7 +25,8 @@ class Builder {
                  bool optional);
   Expr add_param(Interface::Param param, runtime::ParamKind kind, double fallback);
   // Returns the value that this kernel is for, as its number.
-  int add_variant(const Interface::Param& param, runtime::ParamKind kind, std::optional<int> fallback);
+  int add_variant(const Interface::Param& param, runtime::ParamKind kind,
+                  std::optional<int> fallback);
   Expr add_derived(const std::string& name, const Expr& value);
   int add_size(const std::string& name, int fallback);
 

@@ -144,7 +144,8 @@ std::pair<runtime::Id, int> Builder::add_selector(const Interface::Selector& sel
   return {place, value};
 }
 
-int Builder::add_variant(const Interface::Param& param, runtime::ParamKind kind, std::optional<int> fallback) {
+int Builder::add_variant(const Interface::Param& param, runtime::ParamKind kind,
+                         std::optional<int> fallback) {
   const bool choice = kind == runtime::ParamKind::choice;
   if (choice && signature.form == kNone) signature.form = signature.params.count;
   add_param(param, kind, fallback ? static_cast<double>(*fallback) : NAN);

@@ -12,7 +12,8 @@ const std::string kByte = "byte";
 // Value i of a block whose bytes are unknown, with its constants folded.
 Scaled decode_unknown(const Encoding& encoding, int i) {
   const EncodedBlock block([](const Expr& offset) {
-    return Halide::cast<int>(ir::Call::make(Halide::UInt(8), kByte, {offset}, ir::Call::PureExtern));
+    return Halide::cast<int>(
+        ir::Call::make(Halide::UInt(8), kByte, {offset}, ir::Call::PureExtern));
   });
   Scaled value = encoding.decode(block, i);
   for (Expr* part : {&value.code, &value.scale, &value.offset})
@@ -33,7 +34,8 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
     const Scaled value = decode_unknown(encoding, i);
     const ir::ConstantInterval own = ir::constant_integer_bounds(value.code);
     range = i == 0 ? own : ir::ConstantInterval::make_union(range, own);
-    if (i > 0 && !(ir::graph_equal(value.scale, last.scale) && ir::graph_equal(value.offset, last.offset)))
+    if (i > 0 &&
+        !(ir::graph_equal(value.scale, last.scale) && ir::graph_equal(value.offset, last.offset)))
       group = std::gcd(group, i);
     for_each_node(value.scale + value.offset, [&](const Expr& node) {
       const auto* call = node.as<ir::Call>();
@@ -45,9 +47,11 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
     known = known && (i == 0 || value.table == last.table);
     last = value;
   }
-  if (!known || header.empty() || group < 16 || !range.is_bounded() || range.max - range.min > 255) return {};
+  if (!known || header.empty() || group < 16 || !range.is_bounded() || range.max - range.min > 255)
+    return {};
 
-  EncodingLayout layout{{4, 0, group, last.table}, static_cast<int>(range.min), {header.begin(), header.end()}};
+  EncodingLayout layout{
+      {4, 0, group, last.table}, static_cast<int>(range.min), {header.begin(), header.end()}};
   PackedCodes& codes = layout.codes;
   if (codes.table.empty()) {
     codes.largest = std::max(static_cast<int>(range.max - range.min), 1);

@@ -10,7 +10,7 @@ struct Intrinsic {
   enum class Registers : uint8_t { vectors, tiles };
 
   const char* name;
-  int m, n, k;  // one instruction adds [m, k] times [k, n] to [m, n]
+  int m, n, k;                // one instruction adds [m, k] times [k, n] to [m, n]
   DType operand, right, sum;  // the types of `a`, of `b` and of the result
   int interleave;  // `a` lies as [row][k], and `b` as [k / interleave][col][k % interleave]
   Registers registers;

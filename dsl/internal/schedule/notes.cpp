@@ -22,7 +22,8 @@ class Notes {
     for (const Stage& stage : nest.stages) {
       if (stage.kind == Stage::Kind::halide || stage.storage.packed) continue;
       stage.at ? find_recomputation(stage) : find_serial_loops(stage);
-      if (!nest.target.is_gpu() && stage.intrinsic == nullptr && !stage.quantized) find_slow_vectors(stage);
+      if (!nest.target.is_gpu() && stage.intrinsic == nullptr && !stage.quantized)
+        find_slow_vectors(stage);
     }
   }
 

@@ -20,8 +20,8 @@ struct LoadedOperator {
       runtime::Variant& variant = variants.emplace_back(runtime::Variant{key, {}, {}});
       if (const int gpu = static_cast<int>(backend) - 1; gpu >= 0)
         variant.gpus[gpu] = load(*loaded.insert(functions.gpus[gpu]).first);
-      for (int isa = 0; isa <= static_cast<int>(host_target().isa); ++isa) {
-        if (!functions.cpus[isa].empty())
+      for (size_t isa = 0; isa < functions.cpus.size(); ++isa) {
+        if (!functions.cpus[isa].empty() && includes(host_target().isa, static_cast<Isa>(isa)))
           variant.kernels[isa] = load(*loaded.insert(functions.cpus[isa]).first).kernel;
       }
     }

@@ -138,7 +138,9 @@ class SelectStages : public ir::IRMutator {
   // Between the stages, the ends of loops are read from tensors that have no data while it packs.
   Stmt visit(const ir::For* op) override { return ir::IfThenElse::make(!packing_, op); }
   Stmt visit(const ir::LetStmt* op) override {
-    const Expr value = has_load(op->value) ? either(packing_, ir::make_one(op->value.type()), op->value) : op->value;
+    const Expr value = has_load(op->value)
+                           ? either(packing_, ir::make_one(op->value.type()), op->value)
+                           : op->value;
     return ir::LetStmt::make(op->name, value, mutate(op->body));
   }
 
