@@ -9,8 +9,9 @@
 namespace halyard {
 namespace {
 
-// With more queries than this for each sequence, they are taken in tiles, as a prompt's are.
-constexpr int kFewQueries = 8, kQueriesInTile = 96;
+// With more queries than this for each sequence, or more heads for each key head, the queries are
+// taken in tiles, as a prompt's are.
+constexpr int kFewQueries = 8, kFewHeads = 16, kQueriesInTile = 96;
 
 void attention_paged(Op& op) {
   op.describe(
@@ -50,14 +51,17 @@ void attention_paged(Op& op) {
 
   // Each tile of one sequence's queries is an entry of attention's batch.
   Attention a;
-  a.queries = op.dim("Sq", select(tokens <= Halide::cast<double>(sequences) * kFewQueries, 1,
-                                  min(tokens, kQueriesInTile)));
   a.keys = most_keys, a.depth = op.dim("D"), a.value_depth = op.dim("Dv");
   a.heads = op.dim("H"), a.key_heads = op.dim("Hk");
+  const Expr few = op.dim("few_tokens", min(tokens, sequences * kFewQueries));
+  a.queries = op.dim("Sq", select(tokens == few && a.heads <= a.key_heads * kFewHeads, 1,
+                                  min(tokens, kQueriesInTile)));
   op.require(a.heads == a.heads / max(a.key_heads, 1) * a.key_heads,
              "the heads of k_cache must divide the heads of q");
   const auto queries_of = [&](const Expr& b) { return q_start(b + 1) - q_start(b); };
-  const RaggedTiles tiles(op, sequences, tokens, a.queries, queries_of);
+  // The two counts are equal. But where a path takes Sq to be 1, its workspace for any shape then
+  // covers the smaller shapes that take that path.
+  const RaggedTiles tiles(op, sequences, select(a.queries == 1, few, tokens), a.queries, queries_of);
   a.batch = tiles.tiles;
 
   auto sequence = op.loop("sequence", sequences), used = op.reduce("entry", "M");

@@ -97,7 +97,7 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
 
 RaggedTiles::RaggedTiles(Op& op, const Expr& segments, const Expr& items, const Expr& tile_size,
                          const std::function<Expr(const Expr&)>& length)
-    : tiles(op.dim("tiles", min(items, items / tile_size + segments))),
+    : tiles(min(items - segments, items / tile_size) + segments),
       segments_(segments),
       places_(op.stage("places")) {
   const Loop tile = op.loop("tile", tiles), segment = op.reduce("segment", segments);

@@ -288,6 +288,14 @@ void schedule_y_cpu(Schedule& s) { schedule_attention(s); }
 
 void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
+std::vector<Op::Path> paged_paths(const Op& op) {
+  std::vector<Op::Path> paths = attention_paths(op);
+  for (Op::Path& path : paths) {
+    if (path.condition.defined()) path.condition = path.condition && op.dim("Sq") == 1;
+  }
+  return paths;
+}
+
 void schedule_paged_gpu(Schedule& s) {
   for (const char* stage : {"places", "faults"}) schedule_search_gpu(s, stage);
   for (const char* stage : {"page_of", "offset_of"}) s.compute_inline(stage);
@@ -297,7 +305,7 @@ void schedule_paged_gpu(Schedule& s) {
 HALYARD_PATHS(attention, attention_paths);
 HALYARD_CPU_SCHEDULE(attention, schedule_y_cpu);
 HALYARD_GPU_SCHEDULE(attention, schedule_y_gpu);
-HALYARD_PATHS(attention_paged, attention_paths);
+HALYARD_PATHS(attention_paged, paged_paths);
 HALYARD_CPU_SCHEDULE(attention_paged, schedule_y_cpu);
 HALYARD_GPU_SCHEDULE(attention_paged, schedule_paged_gpu);
 HALYARD_PATHS(attention_stacked, attention_paths);

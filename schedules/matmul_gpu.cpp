@@ -34,8 +34,11 @@ void schedule_warps(Schedule& s, const internal::Product& p, const Size& rows) {
 void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum) {
   internal::Product p(s, output, sum);
   const bool one_row = internal::is_path(s, "one_row");
+  // Shared memory has no room for all the matrices that the data might choose.
+  const bool chosen = std::ranges::any_of(
+      p.shape.right.index, [](const Expr& e) { return !internal::reads_in(e).empty(); });
   if (p.shape.depth.size() == 1 && p.shape.right_along_depth &&
-      (one_row || internal::is_path(s, "few_rows")))
+      (one_row || chosen || internal::is_path(s, "few_rows")))
     return schedule_warps(s, p, one_row ? 1 : 4);
 
   const auto in_shared = [&](const internal::Product::Operand& operand,

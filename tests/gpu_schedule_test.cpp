@@ -306,6 +306,20 @@ TEST_P(GpuSchedule, AStencilReadsItsHaloFromSharedMemory) {
   expect_right(s, {"blur", {{"x", x}}}, {{"y", y}});
 }
 
+// The host computes most of what depends on parameters alone.
+TEST_P(GpuSchedule, TheDevicesFunctionsApplyToParameters) {
+  const Schedule s = customize("scaled",
+                               [](Op& op) {
+                                 auto x = op.input("x", "[N]"), y = op.output("y", "[N]");
+                                 auto p = op.param("p", -2.25);
+                                 auto i = op.loop("i");
+                                 y(i) = x(i) * pow(abs(p), 1.5f) + p % 2;
+                               },
+                               {.target = target});
+  expect_right(s, {"scaled", {{"x", Values({2}, f32, {1, 2})}}},
+               {{"y", Values({2}, f32, {5.125, 8.5})}});
+}
+
 TEST_P(GpuSchedule, AUsersOperatorRunsInOneLaunch) {
   const Schedule s(
       internal::find_operator("qk_norm").scheduled({}, internal::host_target(GetParam())));

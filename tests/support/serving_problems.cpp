@@ -10,7 +10,7 @@ namespace serving {
 namespace {
 
 struct Cache {
-  int64_t page, heads, key_heads, size, value_size;
+  int64_t page, heads, key_heads, size, value_size, least_table_width = 1;
 };
 struct Sequence {
   int64_t queries, keys;
@@ -21,7 +21,7 @@ Problem paged(Source& source, const Cache& c, const std::vector<Sequence>& seque
               Params params = {}) {
   const auto pages_of = [&](const Sequence& s) { return (s.keys + c.page - 1) / c.page; };
   const int64_t batch = std::ssize(sequences);
-  int64_t pages = 1, width = 1;
+  int64_t pages = 1, width = c.least_table_width;
   Values kv_len({batch}, i64), q_start({batch + 1}, DType::i32);
   for (int64_t b = 0; const Sequence& s : sequences) {
     pages += pages_of(s), width = std::max(width, pages_of(s) + 1);
@@ -247,7 +247,8 @@ Problem of_size(Source& source, int64_t rows, int64_t width) {
   if (source.op == "topk") return topk(source, {rows, width}, 2);
   if (source.op == "sample") return sample(source, source.random({rows, width}), kAllFilters);
   const int64_t size = (width + 63) / 64;
-  return paged(source, {16, 2, 1, size, size}, {{rows, rows}, {1, rows}});
+  // With a wide table, decoding needs more scratch than a prompt.
+  return paged(source, {16, 2, 1, size, size, 1024}, {{rows, rows}, {1, rows}});
 }
 
 std::vector<Problem> with_extent(Source& source, int64_t n) {

@@ -182,6 +182,12 @@ Expr to_ieee(const Expr& e, Backend backend, bool index) {
   return e.defined() ? ToIeee(backend, index).mutate(e) : e;
 }
 
+bool is_device_call(const Expr& e) {
+  const auto* call = e.as<ir::Call>();
+  return call != nullptr &&
+         (call->name.starts_with("__nv_") || call->name == "pow" || call->name == "fmod");
+}
+
 Nest to_ieee(Nest nest) {
   const Backend backend = nest.target.backend;
   const Halide::Target target(nest.target.halide_target());

@@ -11,4 +11,7 @@ namespace halyard::internal {
 Expr to_ieee(const Expr& e, Backend backend, bool index = false);
 Nest to_ieee(Nest nest);
 
+// Whether it is one of the calls that to_ieee() makes of a GPU's own library, which the host lacks.
+bool is_device_call(const Expr& e);
+
 }  // namespace halyard::internal

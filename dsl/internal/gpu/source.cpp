@@ -1,6 +1,7 @@
 #include "dsl/internal/gpu/source.h"
 
 #include "base/text.h"
+#include "dsl/internal/codegen/ieee.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "dsl/internal/ir/sizes.h"
 
@@ -42,7 +43,7 @@ class HoistScalars : public ir::IRGraphMutator {
     const auto* sum = e.as<ir::Add>();
     const bool offset = sum != nullptr && e.type().is_int() && ir::is_const(sum->b);
     const bool fits = e.type().is_scalar() && (e.type().bits() >= 32 || e.type().is_bool());
-    if (widens || offset || !fits || !is_uniform(e) ||
+    if (widens || offset || !fits || !is_uniform(e) || has_node(e, is_device_call) ||
         loops_in(e).size() + symbols_in(e).size() == 0)
       return IRGraphMutator::mutate(e);
     if (e.type().is_bool()) return argument(select(e, 1, 0)) != 0;

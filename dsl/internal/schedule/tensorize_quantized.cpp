@@ -65,12 +65,14 @@ class QuantizedOperands {
     Index operands = add_weights();
     std::ranges::copy(int8 ? add_int8_rows() : add_float_rows(), std::back_inserter(operands));
 
-    // Halide learns what a slice needs from the reads of its first and its last element.
+    // Halide learns what a slice needs from the reads of its first and its last element. Were
+    // the last not known to follow the first, a depth of 0 would need the element -1.
     const int steps = decoded_.encoding->values / kStep;
     Index arguments = {clamp(rows_left_, 0, row_.extent), (end_block_ - first_block_) * steps,
                        row_.extent};
+    const Expr last_block = max(end_block_ - 1, first_block_);
     for (const auto& [block, step] : {std::pair(first_block_, first_block_ * steps),
-                                      {end_block_ - 1, (end_block_ * steps) - 1}}) {
+                                      {last_block, (last_block * steps) + steps - 1}}) {
       for (const Expr& operand : operands)
         arguments.push_back(substitute_loops({{"block", block}, {"step", step}}, operand));
     }
