@@ -15,7 +15,19 @@ from typing import Any
 import onnxruntime
 import torch
 
-from bench import chart, ggml_build, isa, llama, native, python_call, quantized, report, serving, sweeps, timing
+from bench import (
+    chart,
+    ggml_build,
+    isa,
+    llama,
+    native,
+    python_call,
+    quantized,
+    report,
+    serving,
+    sweeps,
+    timing,
+)
 from bench.cases import Case, Workload, all_cases
 from bench.ggml_build import ROOT, WORK
 from bench.models import rows as model_rows

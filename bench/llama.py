@@ -50,7 +50,9 @@ def measure(arguments: argparse.Namespace) -> dict[str, Rates]:
     for dtype in ("bf16", "f16"):
         for flash in ("on", "off"):
             name = f"llama.cpp {dtype}, flash attention {flash}"
-            contenders[name] = partial(rates_of, LlamaCpp(gguf_file("smollm2", dtype), threads, flash))
+            contenders[name] = partial(
+                rates_of, LlamaCpp(gguf_file("smollm2", dtype), threads, flash)
+            )
 
     samples: dict[str, list[Rates]] = {name: [] for name in contenders}
     for _ in range(arguments.rounds):

@@ -60,7 +60,9 @@ class Ours:
         flags += ("--threads", self.threads, "--steps", STEPS + 1, "--stop", "")
         flags += ("--context", max(lengths) + STEPS)
         printed, peak = finish(self.program, self.model, *flags, text=text)
-        return [[*map(float, pair)] for pair in re.findall(r"in (\S+) s.*in (\S+) s", printed)], peak
+        return [
+            [*map(float, pair)] for pair in re.findall(r"in (\S+) s.*in (\S+) s", printed)
+        ], peak
 
     def alone(self, depth: int) -> Outcome:
         """Reading a prompt, and decoding after one token and after `depth`.
@@ -112,7 +114,9 @@ class LlamaCpp:
 
     def together(self, sequences: int, depth: int) -> float:
         sizes = ["-npp", depth, "-ntg", STEPS, "-npl", sequences, "-c", sequences * (depth + STEPS)]
-        printed, _ = finish(*self.command("llama-batched-bench"), *sizes, "--output-format", "jsonl")
+        printed, _ = finish(
+            *self.command("llama-batched-bench"), *sizes, "--output-format", "jsonl"
+        )
         (row,) = re.findall(r'^\{.*"speed_tg".*\}$', printed, re.MULTILINE)
         return float(json.loads(row)["speed_tg"])
 

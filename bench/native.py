@@ -71,7 +71,9 @@ class Halyard:
 def reading(size: int, threads: int, dtype: str = "f32") -> Contender:
     """Reads so many bytes, and does nothing with them."""
     source = torch.ones(size, dtype=torch.uint8)
-    return Contender("read", lambda n: loops().repeat_read(n, source.data_ptr(), size, threads), None, dtype)
+    return Contender(
+        "read", lambda n: loops().repeat_read(n, source.data_ptr(), size, threads), None, dtype
+    )
 
 
 def seconds_to_read(size: int, threads: int) -> float:

@@ -45,7 +45,10 @@ def speed(arguments: argparse.Namespace) -> dict[str, Table]:
     print(f"\n| file | MB | {' | '.join(COLUMNS)} | decode, of a read | peak MB |")
     print("|---" + "|--:" * (len(COLUMNS) + 3) + "|")
     results = {}
-    for model, kind in [("wide", kind) for kind in (*KINDS, "f16")] + [("smollm2", "q4_0"), ("smollm2", "q8_0")]:
+    for model, kind in [("wide", kind) for kind in (*KINDS, "f16")] + [
+        ("smollm2", "q4_0"),
+        ("smollm2", "q8_0"),
+    ]:
         file = gguf_file(model, kind)
         results[file.stem] = medians = race(file, arguments)
         (*ours, peak), (*on, on_peak), (*off, off_peak) = medians.values()
@@ -78,7 +81,9 @@ def accuracy(arguments: argparse.Namespace) -> Table:
         file = gguf_file("smollm2", kind)
         row = [divergence(Ours(example(arguments.generate), file, arguments.threads).logits(texts))]
         for flash in ("on", "off"):
-            row.append(divergence(LlamaCpp(file, arguments.threads, flash).logits(texts, exact.shape[-1])))
+            row.append(
+                divergence(LlamaCpp(file, arguments.threads, flash).logits(texts, exact.shape[-1]))
+            )
         results[file.stem] = row
         print(f"| smollm2 {kind.upper()} | {' | '.join(f'{x:.5f}' for x in row)} |", flush=True)
     return results

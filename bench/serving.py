@@ -57,14 +57,22 @@ def attention(threads: int) -> Iterator[Row]:
         for queries, keys in ((512, 512), (1, 4096), (1, 65536)):
             q, y = torch.randn(2, queries, 32, 128, dtype=dtype)
             cache = torch.randn(2, keys // page, page, 8, 128, dtype=dtype)
-            table = torch.randperm(keys // page)[None], torch.tensor([keys]), torch.tensor([0, queries])
+            table = (
+                torch.randperm(keys // page)[None],
+                torch.tensor([keys]),
+                torch.tensor([0, queries]),
+            )
             paged = partial(halyard.attention_paged, q, *cache, *table, out=y)
             whole = cache.view(2, 1, keys, 8, 128)
             dense = partial(halyard.attention, q[None], *whole, causal="bottom_right", out=y[None])
             name = f"{queries}x{keys}, 32/8 heads of 128, {str(dtype).removeprefix('torch.')}"
             yield f"attention_paged, {name}", contender("", paged), contender("attention", dense)
             if keys == 65536:
-                yield f"attention, {name}", contender("", dense), native.reading(cache.nbytes, threads)
+                yield (
+                    f"attention, {name}",
+                    contender("", dense),
+                    native.reading(cache.nbytes, threads),
+                )
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, list[float]]:

@@ -74,7 +74,10 @@ def flags_by_file() -> dict[Path, list[str]]:
         for path in (CUDA_EXAMPLE, LLAMA_EXAMPLE):
             flags[path] += [f"-isystem{Path(ptxas).parent.parent / 'include'}", "-DLLAMA_CUDA"]
     for name in ("native.cpp", "llama_peer.cpp"):
-        flags[ROOT / "bench" / name] = ["-std=c++20", *(f"-isystem{d}" for d in ggml_build.includes())]
+        flags[ROOT / "bench" / name] = [
+            "-std=c++20",
+            *(f"-isystem{d}" for d in ggml_build.includes()),
+        ]
     return flags
 
 

@@ -34,7 +34,13 @@ def project(prefix, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("llama"), "llama")
     cuda = "ON" if shutil.which("nvcc") and has_driver("cuda") else "OFF"
     project.configure(
-        prefix, LLAMA_FLAGS=ISA, LLAMA_DTYPES="f32;bf16", LLAMA_FORMATS="q4_0;q8_0", LLAMA_ARITHMETIC="float", LLAMA_CUDA=cuda, CMAKE_BUILD_TYPE="None"
+        prefix,
+        LLAMA_FLAGS=ISA,
+        LLAMA_DTYPES="f32;bf16",
+        LLAMA_FORMATS="q4_0;q8_0",
+        LLAMA_ARITHMETIC="float",
+        LLAMA_CUDA=cuda,
+        CMAKE_BUILD_TYPE="None",
     )
     project.build()
     return project
@@ -60,7 +66,9 @@ def prompts_of(*lengths):
 ])  # fmt: skip
 def test_it_gives_the_tokens_of_float64(project, tmp_path, family, stored, changes):
     tiny_model(family, **changes).to(stored).save_pretrained(tmp_path, max_shard_size="20KB")
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float64, experts_implementation="eager")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path, dtype=torch.float64, experts_implementation="eager"
+    )
     prompts = prompts_of(7, 1, 513, 60)
     expected = [greedy(model, prompt, 24) for prompt in prompts]
     assert len({token for tokens in expected for token in tokens}) > 3
@@ -70,7 +78,13 @@ def test_it_gives_the_tokens_of_float64(project, tmp_path, family, stored, chang
 
 def mixed(name):
     """As Q4_K_M does, it gives v another format than q and k."""
-    return Type.Q8_0 if "attn_v" in name or "embd" in name else Type.F16 if "attn_o" in name else Type.Q4_0
+    return (
+        Type.Q8_0
+        if "attn_v" in name or "embd" in name
+        else Type.F16
+        if "attn_o" in name
+        else Type.Q4_0
+    )
 
 
 def small_model(family, **changes):
@@ -115,7 +129,9 @@ def test_tokens_are_drawn_as_often_as_they_are_likely(project, tmp_path):
 def test_a_gguf_file_stops_at_its_own_token(project, tmp_path):
     model = small_model("llama")
     (tokens,) = continued(project, save_gguf(model, tmp_path / "a.gguf"), [[5, 80]], 9)
-    file = save_gguf(small_model("llama"), tmp_path / "b.gguf", keys={"tokenizer.ggml.eos_token_id": tokens[4]})
+    file = save_gguf(
+        small_model("llama"), tmp_path / "b.gguf", keys={"tokenizer.ggml.eos_token_id": tokens[4]}
+    )
     assert continued(project, file, [[5, 80]], 9) == [tokens[: tokens.index(tokens[4])]]
 
 

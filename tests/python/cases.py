@@ -65,7 +65,10 @@ def draw(logits, uniform, top_k):
 
 
 VALUES = torch.arange(2 * 9 * 64.0).sin().view(2, 9, 64).numpy()
-Q4, CHOSEN = torch.from_numpy(gguf.quantize(VALUES, gguf.GGMLQuantizationType.Q4_0)), torch.eye(3, 2).long()
+Q4, CHOSEN = (
+    torch.from_numpy(gguf.quantize(VALUES, gguf.GGMLQuantizationType.Q4_0)),
+    torch.eye(3, 2).long(),
+)
 ROWS, ROW, HEADS, IMAGE, TABLE = (3, 5, 40), (40,), (2, 5, 4, 16), (1, 4, 7, 6), (9, 8)
 PLACES = torch.tensor([8, 0, 3, 4, 1])
 # A tuple in the list stands for a random tensor of that shape.

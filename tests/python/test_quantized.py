@@ -54,14 +54,19 @@ def test_a_format_is_decoded_as_the_gguf_package_does(format):
     assert_close(halyard.linear_quantized(x, packed, **params), x.double() @ expected.T)
 
 
-@pytest.mark.parametrize("name", ["linear", "conv2d", "linear_quantized", "linear_experts_quantized"])
+@pytest.mark.parametrize(
+    "name", ["linear", "conv2d", "linear_quantized", "linear_experts_quantized"]
+)
 def test_packed_weights_need_nothing_of_the_original(name):
     (x, weight, *rest), params, expected = case(name)
     operator, weight = getattr(halyard, name), weight.clone()
     packed = halyard.pack(operator, x, weight, *rest, **params)
     weight.zero_()
     assert_close(operator(x, packed, *rest, **params), expected)
-    assert_close(operator(x[:1], packed, *(r[:1] if r.dim() > 1 else r for r in rest), **params), expected[:1])
+    assert_close(
+        operator(x[:1], packed, *(r[:1] if r.dim() > 1 else r for r in rest), **params),
+        expected[:1],
+    )
 
 
 X, WEIGHT = torch.ones(2, 64), torch.zeros(3, 36, dtype=torch.uint8)
