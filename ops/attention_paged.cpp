@@ -66,21 +66,23 @@ void attention_paged(Op& op) {
 
   auto sequence = op.loop("sequence", sequences), used = op.reduce("entry", "M");
   auto faults = op.stage("faults");
-  faults(sequence) +=
-      select(used * page < kv_len(sequence) && !pages(sequence, used).in_range(), 1, 0);
+  faults(sequence).where(used < (kv_len(sequence) - 1) / page + 1) +=
+      select(pages(sequence, used).in_range(), 0, 1);
 
   const auto token_of = [&](const Expr& tile, const Expr& query) {
     return clamp(q_start(tiles.segment(tile)) + tiles.first(tile) + query, 0, tokens - 1);
   };
+  const Expr last_page = op.dim("P") - 1;
   auto of_tile = op.loop("batch", a.batch), of_key = op.loop("key", most_keys);
   auto page_of = op.stage("page_of"), offset_of = op.stage("offset_of");
   const auto [entry, offset] = unflatten(of_key, op.dim("M"), page);
-  page_of(of_tile, of_key) = pages(tiles.segment(of_tile), entry);
+  page_of(of_tile, of_key) = clamp(pages(tiles.segment(of_tile), entry), 0, last_page);
   offset_of(of_tile, of_key) = offset;
   const auto paged = [&](const Tensor& tensor) -> Attention::Heads {
     return [&](const Expr& tile, const Expr& key, const Expr& head, const Expr& i) {
-      return tensor(clamp(page_of(tile, key), 0, op.dim("P") - 1),
-                    clamp(offset_of(tile, key), 0, page - 1), head, i);
+      using Halide::Internal::promise_clamped;
+      return tensor(promise_clamped(page_of(tile, key), 0, last_page),
+                    promise_clamped(offset_of(tile, key), 0, page - 1), head, i);
     };
   };
   a.k = paged(k), a.v = paged(v);

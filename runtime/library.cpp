@@ -39,16 +39,18 @@ halyard_status find_variant(const Operator& op, const Call& call, Backend backen
                 info(call.types[type]).name);
     seen |= 1 << type;
   }
+  const auto add_setting = [&](Id symbol, Id words) {
+    message.add(", %s=", signature.text(signature.symbols[symbol].name));
+    if (words == kNone) return message.add("%s", call.symbols[symbol] != 0 ? "true" : "false");
+    const char* word = signature.text(words);
+    for (int i = 0; i < call.symbols[symbol]; ++i) word += std::strlen(word) + 1;
+    return message.add("%s", word);
+  };
   for (const ParamSpec& param : signature.params) {
-    if (param.selector == kNone) continue;
-    message.add(", %s=%.0f", signature.text(signature.symbols[param.symbol].name),
-                call.symbols[param.symbol]);
+    if (param.selector != kNone) add_setting(param.symbol, param.words);
   }
   for (const Derived& path : signature.derived) {
-    if (path.selector == kNone) continue;
-    const char* word = signature.text(path.words);
-    for (int i = 0; i < call.symbols[path.symbol]; ++i) word += std::strlen(word) + 1;
-    message.add(", path=%s", word);
+    if (path.selector != kNone) add_setting(path.symbol, path.words);
   }
   return message.unsupported();
 }

@@ -121,6 +121,7 @@ struct ParamSpec {
   Id fallback;      // a constant; NaN if the default is "unset"
   int16_t choices;  // how many values a boolean or a choice has
   Id selector;      // if each value has a kernel of its own: its place in the Key
+  Id words;         // and for a choice, the text of its first word, which the others follow
 };
 
 struct TypeVariable {

@@ -41,13 +41,13 @@ void prefetch_input(Schedule& s, const std::optional<std::string>& input, const 
 }
 
 // The stages that say where a block's keys and values are, such as in which page.
-std::vector<Name> lookups(const Schedule& s) {
-  std::vector<Name> stages = s.get_loops().producers("values");
-  std::erase_if(stages, [&](const Name& name) {
+void compute_lookups_at(Schedule& s, const Name& loop) {
+  for (const Name& name : s.get_loops().producers("values")) {
     const internal::Stage& stage = internal::stage_of(s, name);
-    return !stage.type.is_int() || internal::index_of(stage.axes, "block") < 0;
-  });
-  return stages;
+    if (!stage.type.is_int() || internal::index_of(stage.axes, "block") < 0) continue;
+    s.compute_at(name, loop);
+    s.vectorize(s.get_loops()[name]["key"], s.lanes());
+  }
 }
 
 // Returns the loop over tasks. Halide would allocate the state for all the heads, were theirs the
@@ -103,7 +103,7 @@ void schedule_prefill(Schedule& s, const StageLoops& y) {
   }
   s.compute_at("queries", task);
   for (const char* stage : {"keys", "values"}) s.compute_at(stage, blocks);
-  for (const Name& stage : lookups(s)) s.compute_at(stage, blocks);
+  compute_lookups_at(s, blocks);
   for (const char* stage : {"logits", "peak", "top", "weights", "mass"}) {
     vectorize_side(s, stage, panel);
     s.compute_at(stage, state.cols.outer);
@@ -154,7 +154,7 @@ void schedule_prefill_on_unit(Schedule& s, const StageLoops& y, DType type) {
   const Name task = share_row_tiles(s, y);
   for (const char* stage : {"queries", "first", "last", "state"}) s.compute_at(stage, task);
   for (const Name& stage : {Name(transposed), Name("values")}) s.compute_at(stage, blocks);
-  for (const Name& stage : lookups(s)) s.compute_at(stage, blocks);
+  compute_lookups_at(s, blocks);
   for (const char* stage : {"logits", "peak", "top", "weights", "mass", "weighted"})
     s.compute_at(stage, panels);
   s.compute_at("scores", logits.cols.outer);
@@ -175,18 +175,18 @@ void schedule_decode(Schedule& s, const StageLoops& y) {
       {"key"});
   const auto k = input_of(s, "keys"), v = input_of(s, "values");
   s.split_stages(y["row"], rows);
-  const Size keys = s.knob("decode_keys", {64, 16, 32, 128});
+  const Size keys = s.knob("decode_keys", {128, 16, 32, 64});
   const Name blocks = s.block_reduction("state.key", keys, s.lanes());
   const StageLoops merged = s.split_reduction(blocks, kLeastKeysInPart / keys, kMostParts);
 
   s.vectorize("queries.k", s.lanes());
   s.compute_inline("keys");
   // A token's heads usually lie side by side, and memory is far faster when it is read in order.
-  // So both products go through a few keys of all the heads, while later ones are on their way.
+  // So both products go through a few keys of all the heads, and fetch later ones as they multiply.
   if (v) s.keep_narrow("values");
   const Size few = s.knob("value_keys", {8, 4, 16, 32});
   prefetch_input(s, k, "scores.key", s.knob("decode_ahead", {4, 2, 8, 16, 32, 64}));
-  prefetch_input(s, v, "values.key", few);
+  prefetch_input(s, v, "weighted.key", few);
   s.vectorize("values.col", (type_of(s, "values") == f32 ? 16 : 32));
   const Matmul::Tiles scores = by_key.block("scores");
   move_inside(s, {scores.cols.outer, "scores.head", scores.rows.outer});
@@ -209,7 +209,7 @@ void schedule_decode(Schedule& s, const StageLoops& y) {
   s.compute_at("queries", parallel_through(s, "state", groups));
   for (const char* stage : {"scores", "logits", "peak", "top", "weights", "mass", "weighted"})
     s.compute_at(stage, "state.tile");
-  for (const Name& stage : lookups(s)) s.compute_at(stage, "state.tile");
+  compute_lookups_at(s, "state.tile");
   for (const char* loop : {"logits.key", "peak.key", "weights.key", "mass.key", "state.col"})
     s.vectorize(loop, s.lanes());
   s.vectorize(merged["col"], s.lanes());

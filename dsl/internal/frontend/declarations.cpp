@@ -121,7 +121,7 @@ Expr Builder::add_param(Interface::Param param, runtime::ParamKind kind, double 
       static_cast<int16_t>(kind == runtime::ParamKind::boolean ? 2 : param.choices.size());
   SignatureWriter::append(
       signature.params,
-      {kind, symbol, signature.fields++, writer.constant(fallback), choices, kNone}, "parameters");
+      {kind, symbol, signature.fields++, writer.constant(fallback), choices, kNone, kNone}, "parameters");
   definition.interface.params.push_back(std::move(param));
   return definition.symbol(symbol);
 }
@@ -151,7 +151,9 @@ int Builder::add_variant(const Interface::Param& param, runtime::ParamKind kind,
   add_param(param, kind, fallback ? static_cast<double>(*fallback) : NAN);
   const auto [place, value] =
       add_selector({param.name, choice ? param.choices : kBooleans}, fallback.value_or(0));
-  signature.params[signature.params.count - 1].selector = place;
+  runtime::ParamSpec& spec = signature.params[signature.params.count - 1];
+  spec.selector = place;
+  if (choice) spec.words = writer.words(param.choices);
   return value;
 }
 

@@ -41,8 +41,7 @@ std::string Builder::add_paths(const Op& op, std::vector<Op::Path> paths) {
 
   add_derived(kPathName, number);
   runtime::Derived& derived = signature.derived[signature.derived.count - 1];
-  derived.words = signature.texts.count;
-  for (const std::string& name : names) writer.text(name);
+  derived.words = writer.words(names);
   const auto [place, chosen] = add_selector({kPathName, names}, static_cast<int>(names.size()) - 1);
   derived.selector = place;
   if (definition.variant.falls_back) return last;

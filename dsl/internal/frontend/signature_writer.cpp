@@ -58,6 +58,12 @@ runtime::Id SignatureWriter::text(std::string_view text) {
   return id;
 }
 
+runtime::Id SignatureWriter::words(const std::vector<std::string>& words) {
+  const Id first = signature_.texts.count;
+  for (const std::string& word : words) text(word);
+  return first;
+}
+
 runtime::Id SignatureWriter::constant(double value) {
   const auto bits = std::bit_cast<runtime::Constant>(value);
   const auto* known = std::ranges::find(signature_.constants, bits);

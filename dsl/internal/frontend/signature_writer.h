@@ -27,6 +27,8 @@ class SignatureWriter {
   }
 
   Id text(std::string_view text);
+  // One after another. Returns the first.
+  Id words(const std::vector<std::string>& words);
   Id constant(double value);
   // A symbol whose value is known before any shape is matched.
   Id symbol(const std::string& name, bool is_real);
