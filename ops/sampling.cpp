@@ -23,9 +23,7 @@ Expr one_if(const Expr& condition) { return select(condition, 1, 0); }
 Tensor top_positions(Op& op, const Loop& row, const RowValues& key, const Expr& k) {
   const Expr length = op.dim("N");
   const Tensor largest = largest_keys(op, row, length, key);
-  const Selected last =
-      radix_select(op.scope("select"), row,
-                   {length, key, [](const Expr&, const Expr&) { return 1; }, largest, k - 1});
+  const Selected last = kth_largest(op.scope("select"), row, length, key, largest, k);
   const RowValues reaches = [&](const Expr&, const Expr& block) {
     return largest(row, block) >= last.key;
   };
@@ -121,10 +119,8 @@ void sample(Op& op) {
     return [=](const Expr& r, const Expr& block) { return enabled && largest(r, block) >= least; };
   };
 
-  const Expr kth = radix_select(op.scope("top_k"), row,
-                                {length, key, [](const Expr&, const Expr&) { return 1; }, largest,
-                                 top_k - 1, Expr(0U), 0 < top_k && top_k < length && !is_greedy})
-                       .key;
+  const Expr has_top_k = 0 < top_k && top_k < length && !is_greedy;
+  const Expr kth = kth_largest(op.scope("top_k"), row, length, key, largest, top_k, has_top_k).key;
 
   // All of the tokens below `least` together weigh less than top_p leaves out.
   const Expr has_top_p = top_p < 1 && !is_greedy;

@@ -39,9 +39,10 @@ RunningTotal::RunningTotal(const Op& op, const Loop& row, Expr length, RowValues
       term_(std::move(term)),
       sums_(op_.stage("sums")) {
   const Loop block = op_.loop("block", blocks_), k = op_.reduce("k", kSearchBlock);
-  const Expr start = block * kSearchBlock, left = length_ - start;
-  sums_(row, block).where(k < (may_count ? select(may_count(row, block), left, 0) : left)) +=
-      term_(row, min(start + k, length_ - 1));
+  const Expr index = block * kSearchBlock + k;
+  const Element sum = sums_(row, block);
+  (may_count ? sum.where(0 < select(may_count(row, block), 1, 0)) : sum) +=
+      select(likely(index < length_), term_(row, min(likely(index), length_ - 1)), 0);
 }
 
 Tensor RunningTotal::totals(const Loop& row) {
@@ -64,7 +65,7 @@ Expr RunningTotal::first_above(const Index& loops, const Expr& row, const Expr& 
 Tensor largest_keys(Op& op, const Loop& row, const Expr& length, const RowValues& key) {
   const Loop block = op.loop("block", count_blocks(length)), k = op.reduce("k", kSearchBlock);
   Tensor largest = op.stage("largest");
-  largest(row, block).maximize(key(row, min(block * kSearchBlock + k, length - 1)));
+  largest(row, block).maximize(key(row, min(likely(block * kSearchBlock + k), length - 1)));
   return largest;
 }
 
@@ -93,6 +94,20 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
     found = {key(row), above(row)};
   }
   return {select(in.enabled, found.key, 0), found.above};
+}
+
+// Each of k runs of blocks has a largest key, so the kth largest is at least the least of those.
+// Few blocks reach that.
+Selected kth_largest(Op op, const Loop& row, const Expr& length, const RowValues& key,
+                     const Tensor& largest, const Expr& k, const Expr& enabled) {
+  const Expr blocks = count_blocks(length), runs = max(min(k, blocks), 1),
+             run_length = blocks / max(k, 1);
+  const Loop run = op.loop("run", runs), block = op.reduce("block", run_length);
+  Tensor of_run = op.stage("of_run"), least = op.stage("least");
+  of_run(row, run).maximize(largest(row, min(run * run_length + block, blocks - 1)));
+  least(row).minimize(of_run(row, op.reduce("run", runs)));
+  const RowValues one = [](const Expr&, const Expr&) { return 1; };
+  return radix_select(op, row, {length, key, one, largest, k - 1, least(row), enabled});
 }
 
 RaggedTiles::RaggedTiles(Op& op, const Expr& segments, const Expr& items, const Expr& tile_size,

@@ -49,6 +49,10 @@ struct Selected {
   Expr key, above;  // the second is the weight of the larger keys
 };
 Selected radix_select(Op op, const Loop& row, const Selection& selection);
+// The kth largest key, and how many are larger.
+Selected kth_largest(Op op, const Loop& row, const Expr& length, const RowValues& key,
+                     const Tensor& largest, const Expr& k,
+                     const Expr& enabled = Halide::cast<bool>(1));
 
 // Segments of different lengths, cut into tiles so that one loop runs over all of them. No tile has
 // items of two segments, and the tiles that are left over have none.

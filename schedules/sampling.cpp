@@ -21,7 +21,7 @@ void schedule_sample_cpu(Schedule& s) {
   for (const Name& stage : s.get_loops().producers("y")) {
     s.compute_at(stage, "y.row");
     if (stage.text() == "peak" || stage.text() == "weights") {
-      s.vectorize(s.get_loops()[stage].loops().back(), 4 * s.lanes());
+      s.vectorize(s.get_loops()[stage].loops().back(), 2 * s.lanes());
     } else {
       schedule_search(s, stage);
     }
