@@ -8,6 +8,9 @@ using Halide::reinterpret;
 
 Expr count_blocks(const Expr& length) { return (length + (kSearchBlock - 1)) / kSearchBlock; }
 
+// In this form, a reduction's condition is tested outside the loops that it does not depend on.
+Expr as_bound(const Expr& condition) { return 0 < select(condition, 1, 0); }
+
 struct Crossing {
   Expr step, before;
 };
@@ -41,7 +44,7 @@ RunningTotal::RunningTotal(const Op& op, const Loop& row, Expr length, RowValues
   const Loop block = op_.loop("block", blocks_), k = op_.reduce("k", kSearchBlock);
   const Expr index = block * kSearchBlock + k;
   const Element sum = sums_(row, block);
-  (may_count ? sum.where(0 < select(may_count(row, block), 1, 0)) : sum) +=
+  (may_count ? sum.where(as_bound(may_count(row, block))) : sum) +=
       select(likely(index < length_), term_(row, min(likely(index), length_ - 1)), 0);
 }
 
@@ -80,10 +83,9 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
   for (int shift = 24; shift >= 0; shift -= 8) {
     const std::string round = std::to_string(4 - (shift / 8));
     const Expr matters = in.enabled && in.largest(row, block) >= max(found.key, in.least);
-    const Expr end = select(matters, in.length - block * kSearchBlock, 0);
     const Expr digit = reinterpret<int>((in.key(row, index) - found.key) >> shift);
     Tensor histogram = op.stage("histogram" + round);
-    histogram(row, bin).where(k < end && bin == digit) += weight;
+    histogram(row, bin).where(as_bound(matters) && k < in.length - block * kSearchBlock && bin == digit) += weight;
 
     const Crossing crossing =
         find_crossing(op.stage("digit" + round)(row), from_top,

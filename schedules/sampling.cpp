@@ -10,6 +10,8 @@ void schedule_topk_cpu(Schedule& s) {
   s.parallel("values.row");
   s.compute_with("indices", "values.row");
   s.reorder(s.vectorize("rank.item", s.lanes()), "rank.other");
+  if (internal::is_path(s, "long"))
+    s.reorder(s.vectorize("kept.block.item", s.lanes()), "kept.block.block");
   for (const Name& stage : s.get_loops().producers("values")) {
     s.compute_at(stage, "values.row");
     if (stage.text() != "rank") schedule_search(s, stage);
