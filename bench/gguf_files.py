@@ -24,8 +24,9 @@ def made(name: str, make: Callable[[Path], None]) -> Path:
 
 
 def smollm2_checkpoint() -> Path:
-    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-    return [Path(hf_hub_download(SMOLLM2, name)) for name in files][0].parent
+    for name in ("model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+        hf_hub_download(SMOLLM2, name)
+    return Path(hf_hub_download(SMOLLM2, "config.json")).parent
 
 
 def convert_smollm2(file: Path, dtype: str) -> None:

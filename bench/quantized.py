@@ -71,19 +71,23 @@ def accuracy(arguments: argparse.Namespace) -> Table:
     model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
     exact = model(torch.from_numpy(texts)).logits.double().log_softmax(-1)
 
-    def divergence(logits: Logits) -> float:
+    def divergences(logits: Logits) -> torch.Tensor:
         found = torch.from_numpy(logits).double().log_softmax(-1)
-        return float((exact.exp() * (exact - found)).sum(-1).mean())
+        return (exact.exp() * (exact - found)).sum(-1).flatten()
 
-    print("\n| file | Halyard | llama.cpp, flash attention on | off |\n|---|--:|--:|--:|")
+    print("\n| file | Halyard | llama.cpp, flash attention on | off | Halyard less the lower |")
+    print("|---|--:|--:|--:|--:|")
     results = {}
     for kind in KINDS:
         file = gguf_file("smollm2", kind)
-        row = [divergence(Ours(example(arguments.generate), file, arguments.threads).logits(texts))]
-        for flash in ("on", "off"):
-            row.append(
-                divergence(LlamaCpp(file, arguments.threads, flash).logits(texts, exact.shape[-1]))
-            )
-        results[file.stem] = row
-        print(f"| smollm2 {kind.upper()} | {' | '.join(f'{x:.5f}' for x in row)} |", flush=True)
+        ours = divergences(Ours(example(arguments.generate), file, arguments.threads).logits(texts))
+        theirs = [
+            divergences(LlamaCpp(file, arguments.threads, flash).logits(texts, exact.shape[-1]))
+            for flash in ("on", "off")
+        ]
+        results[file.stem] = means = [float(tokens.mean()) for tokens in (ours, *theirs)]
+        excess = ours - min(theirs, key=lambda tokens: float(tokens.mean()))
+        cells = [f"{mean:.5f}" for mean in means]
+        cells.append(f"{excess.mean():+.5f} ± {excess.std() / len(excess) ** 0.5:.5f}")
+        print(f"| smollm2 {kind.upper()} | {' | '.join(cells)} |", flush=True)
     return results

@@ -61,7 +61,8 @@ void attention_paged(Op& op) {
   const auto queries_of = [&](const Expr& b) { return q_start(b + 1) - q_start(b); };
   // The two counts are equal. But where a path takes Sq to be 1, its workspace for any shape then
   // covers the smaller shapes that take that path.
-  const RaggedTiles tiles(op, sequences, select(a.queries == 1, few, tokens), a.queries, queries_of);
+  const RaggedTiles tiles(op, sequences, select(a.queries == 1, few, tokens), a.queries,
+                          queries_of);
   a.batch = tiles.tiles;
 
   auto sequence = op.loop("sequence", sequences), used = op.reduce("entry", "M");

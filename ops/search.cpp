@@ -85,7 +85,8 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
     const Expr matters = in.enabled && in.largest(row, block) >= max(found.key, in.least);
     const Expr digit = reinterpret<int>((in.key(row, index) - found.key) >> shift);
     Tensor histogram = op.stage("histogram" + round);
-    histogram(row, bin).where(as_bound(matters) && k < in.length - block * kSearchBlock && bin == digit) += weight;
+    histogram(row, bin).where(as_bound(matters) && k < in.length - block * kSearchBlock &&
+                              bin == digit) += weight;
 
     const Crossing crossing =
         find_crossing(op.stage("digit" + round)(row), from_top,

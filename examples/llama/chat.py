@@ -40,7 +40,7 @@ def stop_ids(model: Path) -> list[int]:
 
 
 def open_model(name: str) -> tuple[Path, Any, list[str]]:
-    """Its path, its tokenizer, and flags for the program, which finds a GGUF file's stops itself."""
+    """Its path, its tokenizer, and flags for the program, which itself finds a GGUF's stops."""
     if (file := Path(name)).is_file() or file.suffix.lower() == ".gguf":
         return file, AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name), []
     directory, tokenizer = directory_of(name), AutoTokenizer.from_pretrained(name)

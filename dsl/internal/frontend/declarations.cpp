@@ -121,7 +121,8 @@ Expr Builder::add_param(Interface::Param param, runtime::ParamKind kind, double 
       static_cast<int16_t>(kind == runtime::ParamKind::boolean ? 2 : param.choices.size());
   SignatureWriter::append(
       signature.params,
-      {kind, symbol, signature.fields++, writer.constant(fallback), choices, kNone, kNone}, "parameters");
+      {kind, symbol, signature.fields++, writer.constant(fallback), choices, kNone, kNone},
+      "parameters");
   definition.interface.params.push_back(std::move(param));
   return definition.symbol(symbol);
 }

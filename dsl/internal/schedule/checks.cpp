@@ -117,7 +117,8 @@ void check_prefetches(const Nest& nest, const Stage& stage) {
   for (const auto& [read, ahead] : stage.prefetches) {
     for (const Expr& e : read.index) {
       for (const Read& inner : reads_in(e)) {
-        if (nest.definition->readable(inner.name) < 0 && !nest.depends_on(stage, nest.stage(inner.name)))
+        if (nest.definition->readable(inner.name) < 0 &&
+            !nest.depends_on(stage, nest.stage(inner.name)))
           fail("{} prefetches {} at an index from {}, which it does not read", stage.name,
                read.name, inner.name);
       }
