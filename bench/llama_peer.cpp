@@ -15,16 +15,16 @@ extern "C" int logits_of(const char* path, bool flash, const llama_token* tokens
   params.n_threads = params.n_threads_batch = 2;
   params.flash_attn_type = flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
   llama_context* context = llama_init_from_model(model, params);
-  llama_batch batch = llama_batch_init(count, 0, 1);
-  batch.n_tokens = count;
-  for (int i = 0; i < count; ++i) {
-    batch.token[i] = tokens[i], batch.pos[i] = i, batch.logits[i] = 1;
-    batch.n_seq_id[i] = 1, batch.seq_id[i][0] = 0;
+  llama_batch_ext* batch = llama_batch_ext_init(context);
+  for (llama_pos i = 0; i < count; ++i) {
+    llama_batch_ext_add_token(batch, 0, tokens[i]);
+    llama_batch_ext_set_pos(batch, i, &i);
+    llama_batch_ext_set_output_logits(batch, i, true);
   }
-  const int status = llama_decode(context, batch);
+  const int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch);
   const int64_t vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
   if (status == 0) std::copy_n(llama_get_logits(context), count * vocabulary, logits);
-  llama_batch_free(batch);
+  llama_batch_ext_free(batch);
   llama_free(context);
   llama_model_free(model);
   return status;

@@ -5,6 +5,7 @@ import ctypes
 import statistics
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal, get_args
 
 import torch
 
@@ -15,6 +16,7 @@ from bench.timing import Contender
 
 # A name, what is timed, and what it is compared with.
 Row = tuple[str, Contender, Contender]
+Format = Literal["q4_0", "q4_k"]
 
 
 def sampling() -> Iterator[Row]:
@@ -38,12 +40,12 @@ def one_row(threads: int) -> Iterator[Row]:
     weight = torch.randint(32, (128256, 2304), dtype=torch.uint8)
     x, y = torch.randn(1, 4096), torch.empty(1, len(weight))
 
-    def product(format: str, arithmetic: str) -> Contender:
+    def product(format: Format, arithmetic: Literal["float", "int8"]) -> Contender:
         call = partial(halyard.linear_quantized, format=format, arithmetic=arithmetic)
         packed = halyard.pack(call.func, x, weight, **call.keywords)
         return contender(arithmetic, partial(call, x, packed, out=y))
 
-    for format in ("q4_0", "q4_k"):
+    for format in get_args(Format):
         name, int8 = f"linear_quantized, 1 by 4096x128256 {format}", product(format, "int8")
         yield f"{name}, float", product(format, "float"), int8
         yield f"{name}, int8", product(format, "int8"), native.reading(weight.numel(), threads)
@@ -56,15 +58,15 @@ def attention(threads: int) -> Iterator[Row]:
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
         for queries, keys in ((512, 512), (1, 4096), (1, 65536)):
             q, y = torch.randn(2, queries, 32, 128, dtype=dtype)
-            cache = torch.randn(2, keys // page, page, 8, 128, dtype=dtype)
+            k, v = cache = torch.randn(2, keys // page, page, 8, 128, dtype=dtype)
             table = (
                 torch.randperm(keys // page)[None],
                 torch.tensor([keys]),
                 torch.tensor([0, queries]),
             )
-            paged = partial(halyard.attention_paged, q, *cache, *table, out=y)
-            whole = cache.view(2, 1, keys, 8, 128)
-            dense = partial(halyard.attention, q[None], *whole, causal="bottom_right", out=y[None])
+            paged = partial(halyard.attention_paged, q, k, v, *table, out=y)
+            k, v = cache.view(2, 1, keys, 8, 128)
+            dense = partial(halyard.attention, q[None], k, v, causal="bottom_right", out=y[None])
             name = f"{queries}x{keys}, 32/8 heads of 128, {str(dtype).removeprefix('torch.')}"
             yield f"attention_paged, {name}", contender("", paged), contender("attention", dense)
             if keys == 65536:

@@ -24,7 +24,8 @@ Crossing find_crossing(const Element& state, const Loop& step, const Expr& term,
   state.fold(
       {zero, zero, zero},
       [&](const Index& so_far) {
-        const Expr total = so_far[0], taken = term > 0 && (total == 0 || total <= target);
+        const Expr& total = so_far[0];
+        const Expr taken = term > 0 && (total == 0 || total <= target);
         return Index{total + term, select(taken, cast(term.type(), step), so_far[1]),
                      select(taken, total, so_far[2])};
       },

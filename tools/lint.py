@@ -69,7 +69,8 @@ def flags_by_file() -> dict[Path, list[str]]:
     # Scripts compile these: the examples against a generated header, and two for the benchmark.
     for path in sources(".c"):
         flags[path] = ["-std=c99", f"-isystem{LINT}"]
-    flags[LLAMA_EXAMPLE] = ["-std=c++20", f"-isystem{LINT}"]
+    arithmetic = "-DLLAMA_ARITHMETIC=LLM_LINEAR_QUANTIZED_ARITHMETIC_INT8"
+    flags[LLAMA_EXAMPLE] = ["-std=c++20", f"-isystem{LINT}", arithmetic]
     if ptxas := shutil.which("ptxas"):
         for path in (CUDA_EXAMPLE, LLAMA_EXAMPLE):
             flags[path] += [f"-isystem{Path(ptxas).parent.parent / 'include'}", "-DLLAMA_CUDA"]

@@ -31,7 +31,10 @@ NB_MODULE(_core,
           "shape"_a, "dtype"_a);
   nb::class_<Packed, Outline>(module, "Packed",
                               "Weights that an operator's pack() has laid out for this CPU.")
-      .def_prop_ro("shape", [](const Packed& self) { return nb::tuple(nb::cast(self.shape)); })
+      .def_prop_ro("shape",
+                   [](const Packed& self) -> nb::typed<nb::tuple, int64_t, nb::ellipsis> {
+                     return nb::tuple(nb::cast(self.shape));
+                   })
       .def_ro("nbytes", &Packed::bytes);
   nb::class_<Engine>(module, "Engine").def("signatures", &Engine::signatures);
   module.def("built_in_engine", built_in_engine);
