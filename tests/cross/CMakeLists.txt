@@ -1,5 +1,5 @@
 # The tests of the operators, for another machine, against an installed Halyard. Run them there with
-# HALYARD_TEST_LIBRARY=halyard_t/libt.so.
+# HALYARD_TEST_LIBRARY=halyard_t/libt.so. The suite Int8 generates its own libraries, so it needs qemu-user.
 cmake_minimum_required(VERSION 3.22)
 project(HalyardCrossTests LANGUAGES C CXX)
 set(CMAKE_CXX_STANDARD 20)
@@ -17,7 +17,8 @@ add_subdirectory("${GOOGLETEST_SOURCE}" googletest EXCLUDE_FROM_ALL)
 
 file(GLOB sources "${root}/runtime/*.cpp" "${root}/tests/support/*.cpp")
 list(FILTER sources EXCLUDE REGEX "/(callable|qk_norm|user_ops)\\.cpp$")
-add_executable(operator_tests ../operators_test.cpp "${root}/generators/internal/device.cpp" ${sources})
+add_executable(operator_tests ../operators_test.cpp ../quantized_test.cpp "${root}/generators/internal/device.cpp"
+                              ${sources})
 target_include_directories(operator_tests PRIVATE "${root}")
 target_compile_definitions(operator_tests PRIVATE FMT_HEADER_ONLY HALYARD_PROGRAM="${program}" HALYARD_SOURCE="${root}"
                                                   HALYARD_TEST_DIRECTORY="${PROJECT_BINARY_DIR}")

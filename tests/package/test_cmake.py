@@ -116,17 +116,30 @@ def test_a_users_operator_is_cross_compiled(prefix, tmp_path):
     assert run(*QEMU, project.binary / "app") == "-0.5 3"
 
 
-@slow
-def test_every_operator_is_right_on_aarch64(prefix, tmp_path):
-    project = Project(tmp_path)
+@pytest.fixture(scope="module")
+def cross_tests(prefix, tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("cross"))
     project.source = ROOT / "tests" / "cross"
     project.configure(prefix, **for_aarch64())
-    project.build()
+    return project
+
+
+@slow
+def test_each_int8_instruction_is_exact_on_aarch64(cross_tests):
+    run("cmake", "--build", cross_tests.binary, "--target", "operator_tests")
+    printed = run(*QEMU, cross_tests.binary / "operator_tests", "--gtest_filter=*/Int8.*")
+    assert "[  PASSED  ] 2 tests" in printed
+
+
+@slow
+def test_every_operator_is_right_on_aarch64(cross_tests):
+    cross_tests.build()
     assert "[  PASSED  ]" in run(
         "env",
-        f"HALYARD_TEST_LIBRARY={project.binary}/halyard_t/libt.so",
+        f"HALYARD_TEST_LIBRARY={cross_tests.binary}/halyard_t/libt.so",
         *QEMU,
-        project.binary / "operator_tests",
+        cross_tests.binary / "operator_tests",
+        "--gtest_filter=-*/Int8.*",
     )
 
 

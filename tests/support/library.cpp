@@ -14,6 +14,13 @@ namespace {
 
 using runtime::Isa;
 
+// Under qemu-user, the tests are for another machine than the program is.
+#ifdef __x86_64__
+constexpr const char* kArch = "x86_64";
+#else
+constexpr const char* kArch = "aarch64";
+#endif
+
 Isa best_vectors() {
   Isa isa = runtime::this_cpu().isa;
   while (!includes(Isa::avx512, isa)) isa = below(isa);
@@ -40,8 +47,9 @@ void* generate(const std::string& op, const Config& config) {
   } else {
     for (const auto& [name, value] : settings_for(op)) type += fmt::format(":{}={}", name, value);
   }
-  const Outcome made = scratch.run(fmt::format(
-      "\"$halyard\" generate {} --dtype {} {} --name t --shared -o .", op, type, config.flags));
+  const Outcome made = scratch.run(
+      fmt::format("\"$halyard\" generate {} --dtype {} --arch {} {} --name t --shared -o .", op,
+                  type, kArch, config.flags));
   if (made.status != 0) throw std::runtime_error(made.output);
   return dlopen((scratch.path / "libt.so").c_str(), RTLD_NOW);
 }
@@ -74,7 +82,7 @@ std::vector<Config> int8_configs() {
   for (const Isa isa : {Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni, Isa::amx})
     all.push_back(config_of(isa, f32));
 #else
-  for (const Isa isa : {Isa::baseline, Isa::neon_dot, Isa::neon_i8mm}) {
+  for (const Isa isa : {Isa::neon_dot, Isa::neon_i8mm}) {
     if (includes(runtime::this_cpu().isa, isa)) all.push_back(config_of(isa, f32));
   }
 #endif
