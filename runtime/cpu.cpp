@@ -19,7 +19,8 @@
 namespace halyard::runtime {
 namespace {
 
-Isa detect_isa() {
+// A CPU with AVX-512 may or may not have AVX-VNNI, so a cap at that needs a second look.
+Isa detect_isa([[maybe_unused]] bool may_be_wide) {
 #ifdef __x86_64__
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   unsigned a = 0, b = 0, c = 0, d = 0;
@@ -35,7 +36,7 @@ Isa detect_isa() {
   // AMX-BF16, AMX-TILE and AMX-INT8.
   const bool tiles = has(saved, 0x60000) && has(d, (1U << 22) | (1U << 24) | (1U << 25));
   const unsigned more = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 ? a : 0;
-  if (!wide) return has(more, 1U << 4) ? Isa::avx_vnni : Isa::avx2;
+  if (!wide || !may_be_wide) return has(more, 1U << 4) ? Isa::avx_vnni : Isa::avx2;
   if (!wide_vnni) return Isa::avx512;
   if (!has(more, 1U << 5)) return Isa::avx512_vnni;
   return tiles ? Isa::amx : Isa::avx512_bf16;
@@ -55,11 +56,13 @@ void detect() {
   // The child of a fork often goes on to pin itself, so it looks again.
   if (cpu.threads == 0) pthread_atfork(nullptr, nullptr, [] { once = PTHREAD_ONCE_INIT; });
 
-  cpu.isa = detect_isa();
+  cpu.isa = detect_isa(true);
   const char* cap = getenv("HALYARD_ISA");
   for (size_t i = 0; cap != nullptr && i < kIsaNames.size(); ++i) {
     const auto named = static_cast<Isa>(i);
-    if (strcasecmp(cap, kIsaNames[i]) == 0 && includes(cpu.isa, named)) cpu.isa = named;
+    if (strcasecmp(cap, kIsaNames[i]) != 0) continue;
+    if (named == Isa::avx_vnni) cpu.isa = detect_isa(false);
+    if (includes(cpu.isa, named)) cpu.isa = named;
   }
 
   // Linux keeps a mask for each thread, and either this one or the main one may be pinned.
