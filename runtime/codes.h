@@ -83,8 +83,9 @@ class PackedStep {
   // Fetches as many codes, so many words further on.
   void prefetch(int64_t ahead) const {
     constexpr int kWordsInLine = 16;
-    HALYARD_UNROLLED for (int i = 0; i < kWords; i += kWordsInLine)
-        __builtin_prefetch(words_ + ahead + i);
+    const uint32_t* later = words_ + ahead;
+    asm("" : "+r"(later));  // or the compiler would keep a pointer for each line, and spill them
+    HALYARD_UNROLLED for (int i = 0; i < kWords; i += kWordsInLine) __builtin_prefetch(later + i);
   }
 
   // Each is for one vector of columns.

@@ -22,14 +22,16 @@ struct QuantizedProduct {
   int64_t panels;
   int64_t c_stride, codes_stride, scales_stride;  // from panel to panel, in elements
 
-  // Calls f(step, the step's first row of `a`, the panel's c). Memory gives more to several streams
-  // than to one, so the panels take turns, while the ones after them are on their way.
+  // Calls f(step, the step's first row of `a`, the panel's c). Several panels take turns, while the
+  // ones after them are on their way. One panel is a single stream, which need not look so far.
   template <class Step>
   void for_each_step(const auto& f) const {
+    constexpr int64_t kWordsAhead = 1536;
+    const int64_t ahead = panels > 1 ? panels * codes_stride : kWordsAhead;
     for (int64_t i = 0; i < steps; ++i) {
       for (int64_t panel = 0; panel < panels; ++panel) {
         const Step step(codes + (panel * codes_stride), scales + (panel * scales_stride), i);
-        step.prefetch(panels * codes_stride);
+        step.prefetch(ahead);
         f(step, i * rows_in_step, c + (panel * c_stride));
       }
     }
