@@ -169,7 +169,7 @@ void schedule_decode(Schedule& s, const StageLoops& y) {
   const int vectors = std::min(
       {(type_of(s, "values") == f32 ? 32 : 64) / s.lanes().value(), 4, s.registers() / 2 / rows});
   const Matmul by_key(
-      s, {{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 8 : 2, 1, 2, 4, 8})}}, {"k"});
+      s, {{"row", rows}, {"key", s.knob("tile_keys", {rows == 1 ? 1 : 2, 1, 2, 4, 8})}}, {"k"});
   const Matmul by_col(
       s, {{"row", rows}, {"col", s.knob("decode_vectors", {vectors, 1, 2, 4}) * s.lanes()}},
       {"key"});
@@ -184,8 +184,10 @@ void schedule_decode(Schedule& s, const StageLoops& y) {
   // A token's heads usually lie side by side, and memory is far faster when it is read in order.
   // So both products go through a few keys of all the heads, and fetch later ones as they multiply.
   if (v) s.keep_narrow("values");
-  const Size few = s.knob("value_keys", {8, 4, 16, 32});
-  prefetch_input(s, k, "scores.key", s.knob("decode_ahead", {4, 2, 8, 16, 32, 64}));
+  // What is on its way must fit in L1.
+  const int ahead = type_of(s, "values") == f32 ? 4 : 8;
+  const Size few = s.knob("value_keys", {ahead, 4, 8, 16, 32});
+  prefetch_input(s, k, "scores.key", s.knob("decode_ahead", {ahead, 2, 4, 8, 16, 32, 64}));
   prefetch_input(s, v, "weighted.key", few);
   s.vectorize("values.col", (type_of(s, "values") == f32 ? 16 : 32));
   const Matmul::Tiles scores = by_key.block("scores");
