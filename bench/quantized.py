@@ -26,7 +26,7 @@ def example(flags: str) -> Path:
 
 
 def race(file: Path, arguments: argparse.Namespace) -> Table:
-    """The medians of each rate, and last of the peak memory."""
+    """The medians of each rate, of decoding's share of a plain read, and of the peak memory."""
     contenders: dict[str, Ours | LlamaCpp] = {
         "Halyard": Ours(example(arguments.generate), file, arguments.threads),
         **{flash: LlamaCpp(file, arguments.threads, flash) for flash in ("on", "off")},
@@ -34,9 +34,11 @@ def race(file: Path, arguments: argparse.Namespace) -> Table:
     samples: dict[str, list[list[float]]] = {name: [] for name in contenders}
     for _ in range(arguments.rounds):
         for name, contender in contenders.items():
+            # A shared machine's bandwidth changes from minute to minute.
+            read = native.seconds_to_read(file.stat().st_size, arguments.threads)
             alone = contender.alone(DEPTH)
             together = contender.together(SEQUENCES, PROMPT // SEQUENCES)
-            samples[name].append([*alone.rates, together, alone.peak_bytes])
+            samples[name].append([*alone.rates, together, alone.rates[1] * read, alone.peak_bytes])
     return {n: [*map(statistics.median, zip(*s, strict=True))] for n, s in samples.items()}
 
 
@@ -51,11 +53,11 @@ def speed(arguments: argparse.Namespace) -> dict[str, Table]:
     ]:
         file = gguf_file(model, kind)
         results[file.stem] = medians = race(file, arguments)
-        (*ours, peak), (*on, on_peak), (*off, off_peak) = medians.values()
+        (*ours, share, peak), (*on, _, on_peak), (*off, _, off_peak) = medians.values()
         theirs, least = map(max, on, off), min(on_peak, off_peak)
         cells = [f"{a:.1f} / {b:.1f}, {a / b:.2f}x" for a, b in zip(ours, theirs, strict=True)]
         size = file.stat().st_size
-        cells.append(f"{ours[1] * native.seconds_to_read(size, arguments.threads):.0%}")
+        cells.append(f"{share:.0%}")
         cells.append(f"{peak / 1e6:.0f} / {least / 1e6:.0f}, {peak / least:.2f}x")
         print(f"| {model} {kind.upper()} | {size / 1e6:.0f} | {' | '.join(cells)} |", flush=True)
     return results

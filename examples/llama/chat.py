@@ -39,10 +39,23 @@ def stop_ids(model: Path) -> list[int]:
     return [ids] if isinstance(ids, int) else ids or []
 
 
-def open_model(name: str) -> tuple[Path, Any, list[str]]:
+def gguf_tokenizer(program: str, file: Path) -> Any:
+    try:
+        return AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name)
+    except Exception as error:
+        # If the fault is in the file, the program can say what it is.
+        done = subprocess.run(
+            [program, file], input="", capture_output=True, text=True, check=False
+        )
+        sys.exit(
+            done.stderr.strip() or f"{file}: Transformers cannot read its tokenizer: {error!r}"
+        )
+
+
+def open_model(program: str, name: str) -> tuple[Path, Any, list[str]]:
     """Its path, its tokenizer, and flags for the program, which itself finds a GGUF's stops."""
     if (file := Path(name)).is_file() or file.suffix.lower() == ".gguf":
-        return file, AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name), []
+        return file, gguf_tokenizer(program, file), []
     directory, tokenizer = directory_of(name), AutoTokenizer.from_pretrained(name)
     stops = stop_ids(directory) or [tokenizer.eos_token_id]
     return directory, tokenizer, ["--stop", " ".join(map(str, stops))]
@@ -65,7 +78,7 @@ def main() -> int:
     parser.add_argument("prompt")
     arguments, flags = parser.parse_known_args()
 
-    model, tokenizer, stops = open_model(arguments.model)
+    model, tokenizer, stops = open_model(arguments.program, arguments.model)
     if tokenizer.chat_template:
         chat = [{"role": "user", "content": arguments.prompt}]
         prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]

@@ -50,13 +50,14 @@ class Checkpoint {
  private:
   // The file stays mapped until the program ends.
   static std::string_view map(const std::string& path) {
-    require(std::filesystem::is_regular_file(path), "cannot read " + path);
+    require(std::filesystem::is_regular_file(path), "there is no file " + path);
     const size_t size = std::filesystem::file_size(path);
     require(size > 0, path + " is empty");
     const int descriptor = open(path.c_str(), O_RDONLY);
+    require_reading(descriptor >= 0, path);
     void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    require_reading(memory != MAP_FAILED, path);
     close(descriptor);
-    require(memory != MAP_FAILED, "cannot read " + path);
     return {static_cast<char*>(memory), size};
   }
 
@@ -95,7 +96,7 @@ class Checkpoint {
 
   // Takes the files that Transformers would, whatever else is in the directory.
   void open_directory(const std::filesystem::path& directory) {
-    require(exists(directory), "cannot read " + directory.string());
+    require(exists(directory), "there is no file or directory " + directory.string());
     config = read_json(directory / "config.json");
     require(!exists(directory / "adapter_config.json"), "adapter_config.json is not supported");
     std::string name = "model.safetensors";

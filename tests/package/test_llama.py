@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 import transformers
 
-from examples.llama.chat import directory_of, stop_ids
+from examples.llama.chat import directory_of, open_model, stop_ids
 from tests.package.projects import ISA, Project
 from tests.support.gguf_models import Type, save_gguf
 from tests.support.language_models import greedy, tiny_model
@@ -162,6 +162,14 @@ def test_a_fault_in_a_gguf_file_is_named(project, tmp_path, options, spoil, mess
     file = save_gguf(small_model("llama"), tmp_path / "model.gguf", **options)
     file.write_bytes(spoil(file.read_bytes()))
     assert message in run(project.binary / "llama", file, input="1", status=1)
+
+
+def test_the_chat_names_a_fault_in_a_gguf_file(project, tmp_path):
+    data = save_gguf(small_model("llama"), tmp_path / "whole.gguf").read_bytes()
+    (tmp_path / "cut.gguf").write_bytes(data[:300])
+    for name, message in {"whole": "its tokenizer", "cut": "cut short", "gone": "no file"}.items():
+        with pytest.raises(SystemExit, match=message):
+            open_model(project.binary / "llama", tmp_path / f"{name}.gguf")
 
 
 GONE = object()
