@@ -78,11 +78,13 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise) {
   return internal::either(condition, cast(type, then), cast(type, otherwise));
 }
 
+Expr known_below(const Expr& index, const Expr& extent) {
+  return Halide::Internal::promise_clamped(index, 0, extent - 1);
+}
+
 std::array<Expr, 2> unflatten(const Expr& index, const Expr& outer, const Expr& inner) {
-  using Halide::Internal::promise_clamped;
   const Expr quotient = internal::divide_by_size(index, inner);
-  return {promise_clamped(quotient, 0, outer - 1),
-          promise_clamped(index - (quotient * inner), 0, inner - 1)};
+  return {known_below(quotient, outer), known_below(index - (quotient * inner), inner)};
 }
 
 Expr finite_or_sum(const Expr& estimate, const std::vector<Expr>& extents,

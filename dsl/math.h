@@ -16,6 +16,10 @@ Halide::Expr product(const Halide::Expr& a, const Halide::Expr& b);
 Halide::Expr branch(const Halide::Expr& condition, const Halide::Expr& then,
                     const Halide::Expr& otherwise);
 
+// An index that you promise is from 0 to extent - 1, such as one that a stage holds. Unlike
+// clamp(), it costs nothing.
+Halide::Expr known_below(const Halide::Expr& index, const Halide::Expr& extent);
+
 // The two indices that an index below outer * inner stands for. It costs no division.
 std::array<Halide::Expr, 2> unflatten(const Halide::Expr& index, const Halide::Expr& outer,
                                       const Halide::Expr& inner);

@@ -81,9 +81,8 @@ void attention_paged(Op& op) {
   offset_of(of_tile, of_key) = offset;
   const auto paged = [&](const Tensor& tensor) -> Attention::Heads {
     return [&](const Expr& tile, const Expr& key, const Expr& head, const Expr& i) {
-      using Halide::Internal::promise_clamped;
-      return tensor(promise_clamped(page_of(tile, key), 0, last_page),
-                    promise_clamped(offset_of(tile, key), 0, page - 1), head, i);
+      return tensor(known_below(page_of(tile, key), op.dim("P")),
+                    known_below(offset_of(tile, key), page), head, i);
     };
   };
   a.k = paged(k), a.v = paged(v);

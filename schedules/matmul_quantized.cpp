@@ -49,9 +49,8 @@ void schedule_quantized(Schedule& s, Product& p) {
   // Weights that are not packed ahead of time are packed again for each tile.
   const Size rows = s.knob("tile_rows", {packed ? 64 : 128, 32, 64, 128, 256}),
              cols = 2 * s.lanes();
-  // Nothing is fetched while a slice's scales are decoded, so for one row that must not take long.
-  const bool wide = s.lanes().value() >= 16;
-  const Size depth = s.knob("slice", {wide && is_path(s, "one_row") ? 256 : 512, 256, 512, 1024});
+  // Nothing is fetched while a slice's scales are decoded, so that must not take long.
+  const Size depth = s.knob("slice_weights", {8192, 4096, 16384, 32768}) / cols;
   const std::vector<Name> made = s.tensorize_quantized(p.sum, int8 ? "int8" : "float", rows, depth);
   const Name &codes = made[0], &header = made[1], &scales = made[2];
   if (packed)
@@ -63,7 +62,7 @@ void schedule_quantized(Schedule& s, Product& p) {
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto blocks = block_tiles(s, p.output, {{p.output_rows, rows}, {p.output_cols, cols}});
   // Each panel is a stream from memory. A Zen 3 reads two the fastest, and a Zen 5 one.
-  const Name tasks = s.split(blocks[1].outer, s.knob("task_panels", {wide ? 1 : 2, 1, 2, 4}))[0];
+  const Name tasks = s.split(blocks[1].outer, s.knob("task_cols", {32, 64, 128}) / cols)[0];
   const Name task = parallel_through(s, p.output, tasks), slice = p.sum["slice"];
   s.vectorize(blocks[1].inner, s.lanes());
   s.compute_at(p.sum, task);

@@ -179,8 +179,8 @@ INSTANTIATE_TEST_SUITE_P(All, InPlaceOperator,
                                                           "batchnorm"})),
                          testing::PrintToStringParamName());
 
-TEST_P(Operator, AsksForNoLessWorkspaceAsShapesGrow) {
-  size_t before = 0;
+TEST_P(Operator, AsksForAWorkspaceThatServesSmallerShapes) {
+  std::map<int64_t, size_t> asked;
   for (const int64_t size : {1, 2, 15, 16, 17, 31, 32, 33, 65, 129, 263, 264, 265}) {
     Arguments arguments = library.prepare(problem_of_size(op, dtype, size, 2 * size));
     arguments.context.threads = 4;
@@ -188,8 +188,19 @@ TEST_P(Operator, AsksForNoLessWorkspaceAsShapesGrow) {
       stored->tensor.data = nullptr;
       stored->tensor.device.device_type = info(backend).device_type;
     }
-    EXPECT_GE(library.workspace(arguments), before) << size;
-    before = library.workspace(arguments);
+    const size_t bytes = asked[size] = library.workspace(arguments);
+    // A shape may ask for more than it needs, for the sake of paths that it does not take.
+    for (const auto& [smaller, more] : asked) {
+      if (more <= bytes) continue;
+      ASSERT_EQ(backend, Backend::cpu) << smaller << " asks for more than " << size;
+      const Problem problem = problem_of_size(op, dtype, smaller, 2 * smaller);
+      Arguments call = library.prepare(problem);
+      const Pages workspace(bytes);
+      call.context.threads = 4;
+      call.context.workspace = workspace.end() - bytes, call.context.workspace_size = bytes;
+      run(call);
+      expect_right(problem, call);
+    }
   }
 }
 

@@ -62,6 +62,32 @@ TEST_P(Reducers, WelfordTakesTheTermsBetweenBoundsFromData) {
   }
 }
 
+// The terms come before the stage that says where they start.
+void largest_square_from(Op& op) {
+  auto x = op.input("x", "[R, N]"), y = op.output("y", "[R]");
+  auto row = op.loop("row"), col = op.loop("col", op.dim("N"));
+  auto k = op.reduce("k", "N");
+  auto squares = op.stage("squares"), first = op.stage("first"), state = op.stage("state");
+  squares(row, col) = x(row, col) * x(row, col);
+  first(row) = select(x(row, 0) > 0, 100, 900);
+  state(row).between(k, first(row), op.dim("N")).reduce(reducers::top_k(1), {squares(row, k), k});
+  y(row) = state(row)[0];
+}
+
+TEST(Reducer, BlocksTermsThatAreDefinedBeforeTheirBounds) {
+  const Values x = rows_of();
+  Values y({kRows}, f32);
+  for (int64_t row = 0; row < kRows; ++row) {
+    double most = 0;
+    for (int64_t k = x[row * kWidth] > 0 ? 100 : 900; k < kWidth; ++k)
+      most = std::max(most, x[(row * kWidth) + k] * x[(row * kWidth) + k]);
+    y.set(row, most, most);
+  }
+  Schedule s = customize("largest_square_from", largest_square_from);
+  s.block_reduction("state.k", 64);
+  EXPECT_EQ(fault_in(s.build(), {"op", {{"x", x}}}, {{"y", y}}), "");
+}
+
 void top_three(Op& op) {
   auto x = op.input("x", "[R, N]");
   auto y = op.output("y", "[R, 3]", {.type = i32});

@@ -1,6 +1,8 @@
 #include "dsl/internal/ir/expressions.h"
 
+#include <memory_resource>
 #include <sstream>
+#include <unordered_set>
 
 #include "base/text.h"
 
@@ -34,6 +36,23 @@ class Rewriter : public ir::IRGraphMutator {
  private:
   const std::function<Expr(const Expr&)>& f_;
   std::map<Expr, Expr, Halide::ExprCompare> done_;
+};
+
+class Walker : public ir::IRGraphVisitor {
+ public:
+  explicit Walker(const std::function<void(const Expr&)>& f) : f_(f) {}
+  using IRGraphVisitor::include;
+
+  void include(const Expr& e) override {
+    if (!e.defined() || !seen_.insert(e.get()).second) return;
+    e.accept(this);
+    f_(e);
+  }
+
+ private:
+  const std::function<void(const Expr&)>& f_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_set<const void*> seen_{&memory_};
 };
 
 }  // namespace
@@ -174,10 +193,7 @@ Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& f) {
 }
 
 void for_each_node(const Expr& e, const std::function<void(const Expr&)>& f) {
-  rewrite(e, [&](const Expr& node) {
-    f(node);
-    return node;
-  });
+  Walker(f).include(e);
 }
 
 Expr substitute_loops(const std::map<std::string, Expr>& values, const Expr& e) {

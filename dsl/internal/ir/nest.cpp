@@ -75,12 +75,19 @@ std::vector<const Stage*> Nest::consumers(const Stage& producer) const {
 }
 
 bool Nest::depends_on(const Stage& consumer, const Stage& producer) const {
-  std::set<const Stage*> reached = {&producer};
-  for (const Stage& other : stages) {
-    if (!reached.contains(&other)) continue;
-    for (const Stage* next : consumers(other)) reached.insert(next);
+  std::vector<const Stage*> reached = {&consumer};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    std::vector<std::string> names = reached[i]->inputs;
+    for (const Read& read : reached[i]->reads()) names.push_back(read.name);
+    for (const Stage& other : stages) {
+      if (other.kind == Stage::Kind::store || std::ranges::count(names, other.name) == 0 ||
+          std::ranges::count(reached, &other) > 0)
+        continue;
+      if (&other == &producer) return true;
+      reached.push_back(&other);
+    }
   }
-  return &consumer != &producer && reached.contains(&consumer);
+  return false;
 }
 
 std::vector<const Stage*> Nest::producers_at(const Place& loop) const {

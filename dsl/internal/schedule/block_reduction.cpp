@@ -230,6 +230,21 @@ void block_scan(Nest& nest, const std::string& name, int size) {
   }
 }
 
+// A stage that now follows the blocks reads their bounds, which may have been defined after it.
+void put_producers_first(std::vector<Stage>& stages) {
+  for (auto stage = stages.begin(); stage != stages.end();) {
+    const std::vector<Read> reads = stage->reads();
+    const auto later = std::find_if(stage + 1, stages.end(), [&](const Stage& other) {
+      return other.kind != Stage::Kind::store && index_of(reads, other.name) >= 0;
+    });
+    if (later == stages.end()) {
+      ++stage;
+    } else {
+      std::rotate(stage, later, later + 1);
+    }
+  }
+}
+
 Place block_reduction(Nest& nest, const Place& loop, int size, std::optional<int> step,
                       std::optional<int> rows) {
   for (const int value : {size, step.value_or(1), rows.value_or(1)})
@@ -242,6 +257,7 @@ Place block_reduction(Nest& nest, const Place& loop, int size, std::optional<int
   } else {
     const BlockedReduction blocked(nest, loop, size, step.value_or(1), rows.value_or(kMaxFactor));
   }
+  put_producers_first(nest.stages);
   return {loop.stage, "block"};
 }
 
