@@ -130,7 +130,7 @@ int Schedule::registers() const { return log_->target().vector_registers(); }
 
 std::optional<Microkernel> Schedule::microkernel(DType operands) const {
   const internal::Intrinsic* row = find_intrinsic(log_->target(), operands);
-  if (row == nullptr) return {};
+  if (row == nullptr || (operands == f32 && !log_->nest().allows_tf32)) return {};
   return Microkernel{row->name, row->rows, row->cols, row->interleave};
 }
 
@@ -176,6 +176,15 @@ StageLoops Schedule::buffer_at(const Name& tensor, const Name& loop, const Stora
   s.store(stage, storage);
   *log_ = *s.log_;
   return {log_, stage.text()};
+}
+
+void Schedule::choose(const std::vector<std::function<void()>>& alternatives) {
+  if (alternatives.size() == 1) return alternatives[0]();
+  for (const std::function<void()>& alternative : alternatives) {
+    apply(&alternative == alternatives.data() ? "begin_choice" : "otherwise", {});
+    alternative();
+  }
+  apply("end_choice", {});
 }
 
 void Schedule::compose(const std::function<void(Schedule&)>& callee, const std::string& scope) {

@@ -237,8 +237,28 @@ class Schedule {
     return as_array<3>(apply("gpu_spread", {loop}, {threads, each}));
   }
   void store_in(const Name& stage, Memory memory) {
-    apply("store_in", {stage, memory == Memory::shared ? "shared" : "registers"});
+    constexpr std::array kWords = {"registers", "shared", "fragments"};
+    apply("store_in", {stage, kWords[static_cast<size_t>(memory)]});
   }
+  // Lays a tile over the lanes of a warp, as the tensor cores have their sums. A lane has `width`
+  // adjacent columns at a time. Each returns the loops that a lane runs for itself.
+  std::array<Name, 2> gpu_fragments(const Name& rows, const Name& cols, const Size& width = 2) {
+    return as_array<2>(apply("gpu_fragments", {rows, cols}, {width}));
+  }
+  Name gpu_fragments(const Name& rows) { return apply("gpu_fragments", {rows})[0]; }
+  // Lets tensorize() round operands of f32 to tf32.
+  void allow_tf32() { apply("allow_tf32", {}); }
+
+  // Several schedules for the same stages, of which each call takes the first that suits it and the
+  // GPU. The last is to suit any.
+  void choose(const std::vector<std::function<void()>>& alternatives);
+  // These limit the calls that an alternative suits: by a loop's extent, by the product of several,
+  // and to those that are "aligned", or "usual" too.
+  void bound(const Name& loop, const Size& most) { apply("bound", {loop}, {most}); }
+  void at_least(const std::vector<Name>& loops, const Size& count) {
+    apply("at_least", loops, {count});
+  }
+  void assume(const std::string& what) { apply("assume", {what}); }
 
   // Applies the schedule of a callee to its stages in this operator, which are under `scope`.
   void compose(const std::function<void(Schedule&)>& callee, const std::string& scope = "");

@@ -8,8 +8,9 @@
 
 namespace halyard {
 
-// Where a stage inside a GPU's thread block keeps its values.
-enum class Memory : uint8_t { registers, shared };
+// Where a stage inside a GPU's thread block keeps its values. Fragments are the registers of a
+// warp, as the tensor cores use them.
+enum class Memory : uint8_t { registers, shared, fragments };
 
 // Along which loop a tile lies, and how far.
 struct TileSide {
@@ -30,7 +31,8 @@ struct Storage {
   // The memory space: a GPU's, or on a CPU the weights that the caller packs ahead of time.
   std::optional<Memory> space = {};
   bool packed = false;
-  // How many copies of a stage in shared memory the iterations of its loop take turns with.
+  // How many copies of a stage in shared memory the iterations of its loop take turns with. The
+  // operands of tensor cores fill theirs ahead of time.
   int buffers = 1;
 };
 

@@ -10,7 +10,8 @@ namespace {
 namespace cuda {
 
 // From cuda.h, which building a library does not need.
-constexpr int kOutOfMemory = 2, kInvalidContext = 201, kInvalidHandle = 400;
+constexpr int kOutOfMemory = 2, kInvalidContext = 201, kInvalidHandle = 400, kNotFound = 500;
+constexpr int kMajor = 75, kMinor = 76, kMostSharedBytes = 97, kMostDynamicSharedBytes = 8;
 constexpr int kMemoryType = 2, kDevicePointer = 3;
 constexpr unsigned kDeviceMemory = 2;
 constexpr int kErrorLog = 5, kErrorLogSize = 6;
@@ -28,6 +29,9 @@ struct Api {
   Import<int(void*, int, uint64_t)> pointer_attribute;
   Import<int(void**, const void*, unsigned, int*, void**)> load_module;
   Import<int(void**, void*, const char*)> function;
+  Import<int(void*, int, int)> set_function_attribute;
+  Import<int(int*)> current_device;
+  Import<int(int*, int, int)> device_attribute;
   Import<int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
              void**, void**)>
       launch;
@@ -50,6 +54,9 @@ void load_driver() {
               api.load_module.find(library, "cuModuleLoadDataEx") &&
               api.unload_module.find(library, "cuModuleUnload") &&
               api.function.find(library, "cuModuleGetFunction") &&
+              api.set_function_attribute.find(library, "cuFuncSetAttribute") &&
+              api.current_device.find(library, "cuCtxGetDevice") &&
+              api.device_attribute.find(library, "cuDeviceGetAttribute") &&
               api.launch.find(library, "cuLaunchKernel") &&
               api.allocate.find(library, "cuMemAlloc_v2") &&
               api.deallocate.find(library, "cuMemFree_v2") &&
@@ -121,6 +128,11 @@ class Stream final : public Gpu {
     return module_->handle != nullptr ? HALYARD_OK : compile();
   }
 
+  Card card() override {
+    const Lock lock(module_->mutex);
+    return module_->card;
+  }
+
   halyard_status launch(const Launch& launch) override {
     std::array<void*, kMaxGpuArguments> pointers;
     for (int i = 0; launch.sizes[i] != '\0'; ++i) pointers[i] = &launch.arguments[i];
@@ -188,25 +200,51 @@ class Stream final : public Gpu {
     return module_->entries[index];
   }
 
+  halyard_status find_card(Card& card) const {
+    int device = 0, major = 0, minor = 0;
+    HALYARD_TRY(check("cuCtxGetDevice", api.current_device(&device)));
+    for (const auto& [attribute, value] : {std::pair(kMajor, &major), std::pair(kMinor, &minor),
+                                           std::pair(kMostSharedBytes, &card.shared_bytes)})
+      HALYARD_TRY(check("cuDeviceGetAttribute", api.device_attribute(value, attribute, device)));
+    card.capability = (10 * major) + minor;
+    if (card.capability >= kOldestCard) return HALYARD_OK;
+    return Message(subject_)
+        .add("this GPU has compute capability %d.%d, and kernels need 7.5 or more", major, minor)
+        .unsupported();
+  }
+
   halyard_status compile() {
+    Card& card = module_->card;
+    HALYARD_TRY(find_card(card));
+    const char* end = next_name(module_->program);
+    while (*end != '\0') end = next_name(end);
+    // That source lacks the entries which such a card cannot run.
+    const bool is_older = card.capability < 80 && end[1] != '\0';
+
     std::array<char, 320> log{};
     std::array options = {kErrorLog, kErrorLogSize};
     std::array<void*, 2> values = {log.data(), std::bit_cast<void*>(log.size() - 1)};
     void* handle = module_->handle = nullptr;
-    int error = api.load_module(&handle, module_->program, 2, options.data(), values.data());
+    int error = api.load_module(&handle, is_older ? end + 1 : module_->program, 2, options.data(),
+                                values.data());
     // The driver may put off loading an entry until it is asked for.
     void** entry = module_->entries.data();
-    for (auto name = next_name(module_->program); error == 0 && *name != '\0';
-         name = next_name(name))
-      error = api.function(entry++, handle, name);
+    for (auto name = next_name(module_->program); error == 0 && name != end;
+         name = next_name(name), ++entry) {
+      error = api.function(entry, handle, name);
+      if (error == 0) {
+        error = api.set_function_attribute(*entry, kMostDynamicSharedBytes, card.shared_bytes);
+      } else if (error == kNotFound && is_older) {
+        error = 0;
+      }
+    }
     if (error == 0) {
       module_->handle = handle;
       return HALYARD_OK;
     }
     if (handle != nullptr) api.unload_module(handle);
     return Message(subject_)
-        .add("loading a kernel, which needs compute capability 8.0, failed with %s %s",
-             name_of(error), log.data())
+        .add("loading a kernel failed with %s %s", name_of(error), log.data())
         .device_failed();
   }
 

@@ -1,5 +1,7 @@
 #include "runtime/gpu.h"
 
+#include <algorithm>
+
 namespace halyard::runtime {
 namespace {
 
@@ -9,8 +11,13 @@ class Planner : public GpuHost {
 
   Verdict plan(Frame&, const Plan& plan) override {
     if (*plan.refusal != '\0') status = call_.error().add("%s", plan.refusal).unsupported();
-    bytes = plan.shared_bytes;
+    bytes = std::max<size_t>(bytes, plan.shared_bytes);
     return Verdict::stop;
+  }
+  // The workspace is to be enough for whichever the card takes.
+  bool accepts(const Needs& needs) override {
+    bytes = std::max<size_t>(bytes, needs.workspace_bytes);
+    return needs.is_last;
   }
   void launch(const Launch&) override {}
 
@@ -30,6 +37,20 @@ class Launcher final : public Planner {
     if (status == HALYARD_OK && bytes > 0) status = check_workspace();
     frame.scratch = static_cast<char*>(context_.workspace);
     return status == HALYARD_OK ? Verdict::run : Verdict::stop;
+  }
+
+  bool accepts(const Needs& needs) override {
+    const Card card = gpu_.card();
+    const size_t given = context_.workspace != nullptr ? context_.workspace_size : 0;
+    if (needs.capability <= card.capability && needs.shared_bytes <= card.shared_bytes)
+      return needs.is_last || static_cast<size_t>(needs.workspace_bytes) <= given;
+    if (needs.is_last) {
+      status = call_.error()
+                   .add("this schedule needs sm_%d and %d bytes of shared memory, and the GPU is sm_%d with %d",
+                        std::max(needs.capability, kOldestCard), needs.shared_bytes, card.capability, card.shared_bytes)
+                   .unsupported();
+    }
+    return false;
   }
 
   void launch(const Launch& launch) override {

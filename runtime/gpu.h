@@ -14,8 +14,8 @@ inline void* open_driver(Backend gpu) {
   return dlopen(info(gpu).driver, RTLD_NOW);
 }
 
-// A kernel's code for the device: the source, the name of each entry, and an empty name, each with
-// its terminator.
+// A kernel's code for the device: the source, the name of each entry, an empty name, and another
+// source for sm_75 or nothing, each with its terminator.
 using Program = const char*;
 
 // The bytes of the caller's memory that a tensor spans.
@@ -43,6 +43,13 @@ struct Region {
 inline constexpr const char* kAliasedBuffers =
     "%s overlaps %s: they are in a buffer and its sub-buffer, or in sub-buffers that overlap";
 
+constexpr int kOldestCard = 75;
+
+struct Card {
+  int capability = INT32_MAX;    // 80 for sm_80
+  int shared_bytes = INT32_MAX;  // for one thread block
+};
+
 class Gpu {
  public:
   // Checks that kernels can reach the range. OpenCL also makes up an address for the buffer.
@@ -51,6 +58,8 @@ class Gpu {
   virtual bool can_run(Program program) = 0;
   // Makes this the program that launch() runs. Only its first use in a context takes any time.
   virtual halyard_status load(Program program) = 0;
+  // These two are for after that.
+  virtual Card card() { return {}; }
   virtual halyard_status launch(const Launch& launch) = 0;
   // Frees all that load() has made in this context.
   virtual void release() = 0;

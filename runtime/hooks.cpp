@@ -25,6 +25,12 @@ int32_t halyard_plan(Frame* frame, const char* refusal, int64_t shared_bytes, in
       *frame, {refusal, shared_bytes, task_bytes, work, stored_bytes, packed_bytes, packed_tag}));
 }
 
+int32_t halyard_accepts(Frame* frame, int32_t capability, int32_t shared_bytes,
+                        int64_t workspace_bytes, int32_t is_last) {
+  return static_cast<int32_t>(static_cast<halyard::runtime::GpuHost*>(frame->host)
+                                  ->accepts({capability, shared_bytes, workspace_bytes, is_last != 0}));
+}
+
 int32_t halyard_launch(Frame* frame, int32_t entry, int32_t blocks, int32_t threads,
                        int32_t shared_bytes, const char* sizes, uint64_t* arguments) {
   static_cast<halyard::runtime::GpuHost*>(frame->host)

@@ -50,6 +50,13 @@ struct Launch {
   uint64_t* arguments;  // each in the low bytes of its word
 };
 
+// What one of the alternatives of a GPU schedule needs.
+struct Needs {
+  int32_t capability, shared_bytes;  // of the card: 80 for sm_80, and for a thread block
+  int64_t workspace_bytes;
+  bool is_last;
+};
+
 struct Frame;
 using LoopBody = int (*)(Frame* frame, int index, void* closure);
 
@@ -74,6 +81,7 @@ class CpuHost : public Host {
 
 class GpuHost : public Host {
  public:
+  virtual bool accepts(const Needs& needs) = 0;
   virtual void launch(const Launch& launch) = 0;
 
  protected:

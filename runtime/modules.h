@@ -30,6 +30,7 @@ struct Module {
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;  // for the rest
   void* handle = nullptr;                             // null until it is loaded
   std::array<void*, kMaxGpuEntries> entries{};
+  Card card{};
 };
 
 class Modules {

@@ -4,8 +4,6 @@
 #include "base/text.h"
 #include "dsl/paths.h"
 #include "dsl/registry.h"
-#include "schedules/gpu_recipes.h"
-#include "schedules/gpu_tiles.h"
 #include "schedules/internal/analysis.h"
 #include "schedules/matmul.h"
 #include "schedules/recipes.h"
@@ -16,10 +14,6 @@ namespace {
 
 // When decoding, threads share the keys, in parts.
 constexpr int kMostParts = 64, kLeastKeysInPart = 256;
-
-bool decodes(const Schedule& s) {
-  return internal::is_path(s, "one_row") || internal::is_path(s, "few_rows");
-}
 
 // The input that a stage is an exact copy of, if it is one.
 std::optional<std::string> input_of(const Schedule& s, const Name& stage) {
@@ -229,59 +223,13 @@ std::vector<Op::Path> attention_paths(const Op& op) {
 
 void schedule_attention(Schedule& s, const Name& output) {
   const StageLoops y = s.get_loops()[output];
-  if (decodes(s)) return schedule_decode(s, y);
+  if (internal::decodes(s)) return schedule_decode(s, y);
   // The weights are rounded to T, so that is what the other operands must have.
   const DType type = internal::nest_of(s).definition->variant.dtype;
   const auto has_type = [&](const char* stage) { return type_of(s, stage) == type; };
   const bool on_unit =
       s.microkernel(type) && std::ranges::all_of(std::array{"queries", "keys", "values"}, has_type);
   on_unit ? schedule_prefill_on_unit(s, y, type) : schedule_prefill(s, y);
-}
-
-// A thread block has a tile of rows and up to 128 columns, whose state is in registers. Wider
-// values take more thread blocks, each of which computes the scores again.
-void schedule_attention_gpu(Schedule& s, const Name& output) {
-  const StageLoops y = s.get_loops()[output];
-  const bool prefill = !decodes(s);
-  const int rows = prefill ? 32 : internal::is_path(s, "one_row") ? 1 : 4;
-  const int threads = prefill ? 256 : 128, keys = prefill ? 32 : 128;
-  const GpuSide row{"row", prefill ? 16 : 1, prefill ? 2 : rows};
-  const GpuSide col{"col", prefill ? 16 : 128, prefill ? 8 : 1},
-      key{"key", prefill ? 16 : 128, prefill ? 2 : 1};
-  s.split_stages(y["row"], rows);
-  const Name blocks = s.block_reduction("state.key", keys);
-
-  move_inside(s, y, {"head", "tile", "row", "col"});
-  if (prefill) {
-    s.compute_at("state", gpu_share_tile(s, y, row, col));
-    gpu_blocks_of_tiles(s, y);
-    move_inside(s, "state", {"row", "col"});
-    s.unroll("state.row", row.each);
-    s.unroll("state.col", col.each);
-  } else {
-    const StageLoops merged = s.split_reduction(blocks, kLeastKeysInPart / keys, kMostParts);
-    s.compute_at(merged, gpu_flatten(s, y, 1));
-    move_inside(s, "state", {"row", "col"});
-    gpu_share_tile(s, "state", row, col);
-    const std::vector<Name> loops = s.get_loops()["state"].loops();
-    const auto tile = loops.end() - 4;
-    move_inside(s, {tile[0], tile[1], blocks, tile[2], tile[3]});
-    for (auto loop = loops.begin(); loop != tile; ++loop) {
-      if (loop->text() != blocks.text()) s.gpu_blocks(*loop);
-    }
-  }
-  for (const char* stage : {"first", "last", "top"}) s.compute_inline(stage);
-  for (const char* stage : {"logits", "peak", "weights", "mass", "weighted"})
-    s.compute_at(stage, blocks);
-  s.compute_at("scores", gpu_share_tile(s, "logits", row, key));
-  gpu_accumulate_tile(s, "scores", row, key, {"k", 16},
-                      {{"queries", "row", "k"}, {"keys", "key", "k"}});
-  gpu_share_all(s, "weights", "row", threads);
-  for (const std::string stage : {"peak", "mass"}) {
-    s.gpu_threads(stage + ".row", rows);
-    s.gpu_lanes(stage + ".key", std::min(threads / rows, 32));
-  }
-  gpu_accumulate_tile(s, "weighted", row, col, {"key", 16}, {{"values", "col", "col"}});
 }
 
 namespace {

@@ -257,6 +257,7 @@ void schedule_conv2d_cpu(Schedule& s) {
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
+  const bool shallow = s.variant("path", "few_channels") || s.variant("path", "shallow");
   // Transforms and padded channels would cost a GPU more than they save.
   if (is_winograd(s) || s.variant("path", "few_channels")) s.fall_back();
   s.compute_inline("padded");
@@ -264,7 +265,7 @@ void schedule_conv2d_gpu(Schedule& s) {
     s.compute_inline("filters");
     return s.compute_at("sum", gpu_flatten(s, "y", 1));
   }
-  schedule_matmul_gpu(s, "y", "sum");
+  schedule_matmul_gpu(s, "y", "sum", shallow);
 }
 
 HALYARD_PATHS(conv2d, conv2d_paths);

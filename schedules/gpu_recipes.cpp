@@ -22,6 +22,14 @@ Name gpu_flatten(Schedule& s, const Name& stage, const Size& lanes, const Size& 
   return threads;
 }
 
+void gpu_blocks_through(Schedule& s, const Name& last) {
+  const StageLoops own = s.get_loops().owner(last);
+  for (const Name& loop : own.loops()) {
+    s.gpu_blocks(loop);
+    if (loop.text() == own.like(last).text()) break;
+  }
+}
+
 Name gpu_share_row(Schedule& s, const Name& stage, const RowShare& share) {
   const Name vectors = s.vectorize(s.get_loops()[stage].loops().back(), s.lanes());
   return s.gpu_spread(vectors, share.threads, share.each)[2];

@@ -10,6 +10,9 @@ namespace halyard {
 // them. Returns the loop over threads.
 Name gpu_flatten(Schedule& s, const Name& stage, const Size& lanes, const Size& each = 1);
 
+// Gives a thread block to each iteration of a loop, and of its stage's loops around it.
+void gpu_blocks_through(Schedule& s, const Name& last);
+
 // How a row is shared among threads: each takes `each` vectors at a time. Stages that share it in
 // the same way load an input once, if the row is no longer than `threads` times that. Neither is a
 // knob, since they decide the order of a sum.

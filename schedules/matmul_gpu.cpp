@@ -1,3 +1,4 @@
+#include "schedules/gpu_recipes.h"
 #include "schedules/gpu_tiles.h"
 #include "schedules/internal/product.h"
 #include "schedules/matmul.h"
@@ -14,10 +15,7 @@ void schedule_warps(Schedule& s, const internal::Product& p, const Size& rows) {
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto [across, down, warp, row] =
       s.tile(p.output[p.output_cols], p.output[p.output_rows], 4, rows);
-  for (const Name& loop : p.output.loops()) {
-    if (loop.text() == warp.text()) break;
-    s.gpu_blocks(loop);
-  }
+  gpu_blocks_through(s, down);
   s.gpu_threads(warp);
   s.unroll(row);
   s.compute_at(p.sum, warp);
@@ -29,18 +27,8 @@ void schedule_warps(Schedule& s, const internal::Product& p, const Size& rows) {
   s.unroll(p.sum[p.shape.rows], rows);
 }
 
-}  // namespace
-
-void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum) {
-  internal::Product p(s, output, sum);
-  const bool one_row = internal::is_path(s, "one_row");
-  // Shared memory has no room for all the matrices that the data might choose.
-  const bool chosen = std::ranges::any_of(
-      p.shape.right.index, [](const Expr& e) { return !internal::reads_in(e).empty(); });
-  if (p.shape.depth.size() == 1 && p.shape.right_along_depth &&
-      (one_row || chosen || internal::is_path(s, "few_rows")))
-    return schedule_warps(s, p, one_row ? 1 : 4);
-
+// Each thread has a few sums, and multiplies in f32.
+void schedule_threads(Schedule& s, internal::Product p) {
   const auto in_shared = [&](const internal::Product::Operand& operand,
                              const internal::Read& read) {
     const bool along_depth = internal::as_loop(read.index.back()) == p.shape.depth.back();
@@ -64,6 +52,28 @@ void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum) {
   }
   move_inside(s, p.output, {product.output_sides[0], product.output_sides[1]});
   schedule_product_gpu(s, product);
+}
+
+}  // namespace
+
+void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool shallow) {
+  const internal::Product p(s, output, sum);
+  const bool one_row = internal::is_path(s, "one_row");
+  // Shared memory has no room for all the matrices that the data might choose.
+  const bool chosen = std::ranges::any_of(
+      p.shape.right.index, [](const Expr& e) { return !internal::reads_in(e).empty(); });
+  const bool by_rows = p.shape.depth.size() == 1 && p.shape.right_along_depth &&
+                       (one_row || chosen || internal::is_path(s, "few_rows"));
+
+  std::vector<std::function<void()>> alternatives;
+  if (!shallow && !chosen && !by_rows && internal::suits_tensor_cores(s, p)) {
+    for (const auto tiles : {internal::schedule_large_tiles, internal::schedule_medium_tiles,
+                             internal::schedule_small_tiles})
+      alternatives.emplace_back([&, tiles] { tiles(s, p); });
+  }
+  alternatives.emplace_back(
+      [&] { by_rows ? schedule_warps(s, p, one_row ? 1 : 4) : schedule_threads(s, p); });
+  s.choose(alternatives);
 }
 
 }  // namespace halyard

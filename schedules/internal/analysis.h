@@ -14,6 +14,7 @@ inline const Stage& stage_of(const Schedule& s, const Name& name) {
 
 // False if the operator has no such path, or no constant.
 bool is_path(const Schedule& s, const std::string& path);
+inline bool decodes(const Schedule& s) { return is_path(s, "one_row") || is_path(s, "few_rows"); }
 bool is_packed(const Schedule& s);
 
 // The index, in the stage's largest read, of the axis whose elements are adjacent in memory.

@@ -43,4 +43,11 @@ class Product {
 bool is_quantized(const Schedule& s, const ProductShape& shape);
 void schedule_quantized(Schedule& s, Product& product);
 
+// Whether a card's tensor cores can take the operands as they are; and whole schedules on them. The
+// last suits any product, and the others those that are aligned and large enough.
+bool suits_tensor_cores(const Schedule& s, const Product& product);
+void schedule_large_tiles(Schedule& s, const Product& product);
+void schedule_medium_tiles(Schedule& s, const Product& product);
+void schedule_small_tiles(Schedule& s, const Product& product);
+
 }  // namespace halyard::internal

@@ -4,6 +4,7 @@
 
 #include "dsl/internal/codegen/elementary.h"
 #include "dsl/internal/codegen/numerics.h"
+#include "dsl/math.h"
 
 namespace halyard::internal {
 namespace {
@@ -49,6 +50,18 @@ Expr scaled_hypot(const Expr& a, const Expr& b) {
                     select(large, power(shift), small, power(-shift), power(0));
   const Expr infinity = a.type().max();
   return select(abs(a) == infinity || abs(b) == infinity, infinity, root);
+}
+
+// The x of rough_exp2_nonpositive(x, Underflow::to_zero), which starts with a power of two.
+Expr as_rough_exp2(const ir::Mul* op) {
+  if (op->type != Halide::Float(32) || op->a.as<ir::Reinterpret>() == nullptr) return {};
+  Expr x;
+  for_each_node(op->a, [&](const Expr& node) {
+    if (const auto* limited = node.as<ir::Select>()) x = limited->false_value;
+  });
+  const bool matches = x.defined() && x.type() == op->type &&
+                       ir::graph_equal(Expr(op), rough_exp2_nonpositive(x, Underflow::to_zero));
+  return matches ? x : Expr();
 }
 
 class ToIeee : public ir::IRGraphMutator {
@@ -129,6 +142,8 @@ class ToIeee : public ir::IRGraphMutator {
 
   // erf() leaves no call, but a polynomial that overflows. It starts with the argument's sign.
   Expr visit(const ir::Mul* op) override {
+    if (const Expr x = backend_ == Backend::cuda ? as_rough_exp2(op) : Expr(); x.defined())
+      return ir::Call::make(op->type, kFastExp2, {mutate(x)}, ir::Call::PureExtern);
     const auto* sign = op->a.as<ir::Select>();
     const auto* negative = sign != nullptr ? sign->condition.as<ir::LT>() : nullptr;
     if (negative == nullptr || negative->a.type() != Halide::Float(32) ||

@@ -14,4 +14,7 @@ Nest to_ieee(Nest nest);
 // Whether it is one of the calls that to_ieee() makes of a GPU's own library, which the host lacks.
 bool is_device_call(const Expr& e);
 
+// For CUDA: a call of 2^x, to 22 bits and without subnormals.
+inline const std::string kFastExp2 = "halyard_exp2";
+
 }  // namespace halyard::internal

@@ -8,7 +8,6 @@
 #include "base/embedded.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "dsl/internal/codegen/ieee.h"
 #include "dsl/internal/cpu/lower.h"
 #include "dsl/internal/driver/toolchain.h"
 #include "dsl/internal/gpu/layout.h"
@@ -47,12 +46,10 @@ void write_kernel(const Log& log, const std::string& function, Listing kind,
       assembly ? Halide::OutputFileType::assembly : Halide::OutputFileType::conceptual_stmt;
   if (!log.target().is_gpu()) return lower(log, function).compile({{type, path}});
 
-  const gpu::Lowered lowered = gpu::lower(to_ieee(log.nest()), function);
-  if (!assembly) return write_file(path, {lowered.statements});
-  lowered.host.compile({{type, path}});
-  std::string program = lowered.source + '\0';
-  for (const std::string& entry : lowered.entries) program += entry + '\0';
-  write_file(directory / "kernel.program", {program + '\0'});
+  const gpu::Lowered lowered = gpu::lower(log.alternatives(), function);
+  if (!assembly) return write_file(path, {statements_of(lowered)});
+  lowered.module.compile({{type, path}});
+  write_file(directory / "kernel.program", {program_of(lowered, log.target().backend)});
 }
 
 // Our own programs give each kernel a process, so that it meets Halide's global counters in one
@@ -142,7 +139,9 @@ std::string algorithm_text(const Log& log) {
     opaque |= stage.kind == Stage::Kind::halide;
   }
   // Only compiling it shows what plain Halide does.
-  if (opaque) out << assembly_of(log, "kernel", TemporaryDirectory(cache_work_directory()).path());
+  if (!opaque) return out.str();
+  check_schedule(log);
+  out << assembly_of(log, "kernel", TemporaryDirectory(cache_work_directory()).path());
   return out.str();
 }
 
@@ -168,10 +167,12 @@ void check_loops(const Nest& nest) {
 void check_schedule(const Log& log) {
   within(log.definition().interface.name, [&] {
     log.check_knobs();
-    try {
-      check_loops(log.nest());
-    } catch (const Error& e) {
-      fail("{}\n{}", e.what(), print_tree(log.nest()));
+    for (const Nest& nest : log.alternatives()) {
+      try {
+        check_loops(nest);
+      } catch (const Error& e) {
+        fail("{}\n{}", e.what(), print_tree(nest));
+      }
     }
   });
 }
@@ -186,8 +187,10 @@ std::string fingerprint(const Log& log) {
 }
 
 KernelObject::KernelObject(const Log& log) : log_(log) {
-  check_schedule(log);
-  function_ = fmt::format("{}_{}", log.definition().interface.name, digest(identity(log)));
+  const std::string& name = log.definition().interface.name;
+  within(name, [&] { log.check_knobs(); });
+  function_ = fmt::format("{}_{}", name, digest(identity(log)));
+  if (!is_cached()) check_schedule(log);
 }
 
 bool KernelObject::is_cached() const { return internal::is_cached(function_ + ".o"); }

@@ -46,7 +46,7 @@ void check_blocks(const Nest& nest, const Stage& stage) {
 void check_threads(const Nest& nest, const Stage& stage) {
   for (const Place& loop : own_loops(stage)) {
     const Level &own = nest.level(loop), &bound = nest.level(nest.canonical(loop));
-    if (!bound.is_threads()) continue;
+    if (!bound.is_threads() || (stage.fragments && own.kind == Level::Kind::lanes)) continue;
     if ((own.reduces || bound.kind == Level::Kind::lanes) &&
         !ir::is_const_one(threads_inside(nest, loop))) {
       fail("{} {}, so no loop inside it can be over threads", loop.text(),
@@ -57,7 +57,7 @@ void check_threads(const Nest& nest, const Stage& stage) {
       fail("{} has {} lanes, expected a power of two", loop.text(), size_text(bound.extent));
     if (own.reduces && nest.group(stage).size() > 1)
       fail("{} reduces across threads, so {} cannot share its loops", loop.text(), stage.name);
-    if (!own.reduces && home_of(stage) == Home::registers)
+    if (!own.reduces && home_of(stage) < Home::shared)
       fail("{} is over threads, which cannot see each other's registers: store it in shared",
            loop.text());
   }
@@ -226,6 +226,7 @@ void check_launch(const Layout& layout, const LaunchLayout& launch) {
     check_storage(layout.nest, *stage, own);
     if (own.reduced_across() != nullptr) check_all_reduce(layout, launch, *stage);
     if (own.reduced_across() != nullptr || stage->is_scan()) check_accumulators(*stage, own);
+    if (stage->fragments) check_fragments(layout, launch, *stage);
     if (!stage->at) continue;
     const std::string size =
         fmt::format("{} has {} values at {}", stage->name, own.size, stage->at->text());
@@ -251,7 +252,9 @@ void check_layout(const Nest& nest) {
     check_blocks(nest, stage);
     check_threads(nest, stage);
     if (stage.at) check_gaps(nest, stage, *stage.at);
-    if (home_of(stage) == Home::registers) check_registers(nest, stage);
+    if (home_of(stage) < Home::shared) check_registers(nest, stage);
+    if (stage.at && (home_of(stage) == Home::fragments) != (stage.fragments && home_of(stage) != Home::shared))
+      fail("{} must be in fragments or shared memory if it has gpu_fragments(), and not in fragments otherwise", stage.name);
   }
   const Layout layout(nest);
   if (layout.launches.size() > kMaxLaunches)

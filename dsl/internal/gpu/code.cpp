@@ -81,16 +81,27 @@ std::string Code::allocate(Halide::Type type, int64_t size) {
   return array;
 }
 
-void Code::loop(const Expr& extent, const std::function<void(const Expr&)>& body) {
-  const std::string variable = fmt::format("i{}", count_++);
-
+Stmt Code::nested(const std::function<void()>& body) {
   at_barrier_ = false;
   scopes_.emplace_back();
-  body(loop_variable(variable));
-  const Stmt inside = finish();
+  body();
+  return finish();
+}
 
-  add(ir::For::make(variable, 0, extent, ir::ForType::Serial, Halide::Partition::Never,
-                    Halide::DeviceAPI::None, inside));
+void Code::loop(const Expr& extent, ir::ForType type, const Body& body) {
+  const std::string variable = fmt::format("i{}", count_++);
+  add(ir::For::make(variable, 0, extent, type, Halide::Partition::Never, Halide::DeviceAPI::None,
+                    nested([&] { body(loop_variable(variable)); })));
+}
+
+void Code::unrolled(int extent, const Body& body) {
+  extent == 1 ? body(0) : loop(extent, ir::ForType::Unrolled, body);
+}
+
+void Code::branch(const Expr& condition, const std::function<void()>& then,
+                  const std::function<void()>& otherwise) {
+  const Stmt first = nested(then);
+  add(ir::IfThenElse::make(condition, first, nested(otherwise)));
 }
 
 void Code::barrier() {

@@ -26,8 +26,14 @@ class Code {
   void add(const std::vector<Guarded>& statements);
   // An array in registers, until the end of the loop. Returns its name.
   std::string allocate(Halide::Type type, int64_t size);
-  // The extent must be at least 1.
-  void loop(const Expr& extent, const std::function<void(const Expr& variable)>& body);
+  using Body = std::function<void(const Expr& variable)>;
+  // For OpenCL, the extent must be at least 1.
+  void loop(const Expr& extent, const Body& body) { loop(extent, ir::ForType::Serial, body); }
+  // For CUDA. Its body is built once, and copied as it is printed.
+  void unrolled(int extent, const Body& body);
+  // All the threads that meet at a barrier or a shuffle in there must take the same side.
+  void branch(const Expr& condition, const std::function<void()>& then,
+              const std::function<void()>& otherwise);
   void barrier();
 
   ir::Stmt finish();
@@ -45,6 +51,8 @@ class Code {
     std::map<Expr, Expr, ir::IRGraphDeepCompare> names;
   };
 
+  void loop(const Expr& extent, ir::ForType type, const Body& body);
+  ir::Stmt nested(const std::function<void()>& body);
   Expr insert_let(const Expr& value, size_t position);
 
   std::vector<Scope> scopes_{1};

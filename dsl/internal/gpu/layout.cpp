@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "dsl/internal/gpu/primitives.h"
 #include "runtime/kernel.h"
 
 namespace halyard::internal::gpu {
@@ -26,7 +27,32 @@ const Stage& leader_of(const Nest& nest, const Stage& stage) {
   return stage.at ? leader_of(nest, nest.stage(stage.at->stage)) : *nest.group(stage)[0];
 }
 
+// Such as the maximum and the mass of an online softmax.
+std::vector<bool> find_same_in_row(const Stage& stage, const StageLayout& own) {
+  std::vector<bool> same(stage.writes.size());
+  if (!stage.fragments || stage.kind != Stage::Kind::fold) return same;
+  const std::string& cols = stage.fragments->cols;
+  if (stage.condition.defined() && ir::expr_uses_var(stage.condition, cols)) return same;
+  for (size_t depth = own.first_reduction(); depth <= own.last_reduction(); ++depth) {
+    if (stage.levels[depth].origins.contains(cols)) return same;
+  }
+  same.flip();
+  for (size_t round = 0; round < same.size(); ++round) {
+    Index state;
+    for (const bool is_same : same)
+      state.push_back(cast(stage.type, loop_variable(is_same ? "" : cols)));
+    for (size_t c = 0; c < same.size(); ++c)
+      same[c] = same[c] && !ir::expr_uses_var(substitute_state(state, stage.writes[c].value), cols);
+  }
+  return same;
+}
+
 }  // namespace
+
+size_t StageLayout::last_reduction() const {
+  const auto it = std::ranges::find_if(std::views::reverse(loops), &LoopLayout::reduces);
+  return std::max<ptrdiff_t>(loops.rend() - it - 1, 0);
+}
 
 size_t StageLayout::first_reduction() const {
   const auto starts = [](const LoopLayout& l) {
@@ -43,7 +69,7 @@ const LoopLayout* StageLayout::reduced_across() const {
 
 std::optional<DType> Layout::narrow_type(const Stage& stage) {
   const std::optional<DType> type = stage.stored_type();
-  return type && bytes_of(*type) == 2 && home_of(stage) != Home::registers ? type : std::nullopt;
+  return type && bytes_of(*type) == 2 && home_of(stage) >= Home::shared ? type : std::nullopt;
 }
 
 Halide::Type Layout::storage_type(const Stage& stage) {
@@ -132,6 +158,11 @@ ir::Interval Layout::bounds_read(const Stage& stage, size_t axis) const {
 void Layout::find_region(const Stage& stage) {
   StageLayout& layout = stages_[stage.name];
   layout.home = home_of(stage);
+  layout.is_operand =
+      layout.home == Home::shared && stage.kind == Stage::Kind::pure &&
+      std::ranges::all_of(nest.consumers(stage), [](const Stage* s) { return s->tensorized.has_value(); });
+  // These are whole tiles, even of an axis that is shorter.
+  const bool padded = layout.is_operand || stage.fragments;
   Index bounds;
   for (size_t i = 0; i < stage.axes.size(); ++i) {
     const Axis& axis = stage.axes[i];
@@ -146,8 +177,9 @@ void Layout::find_region(const Stage& stage) {
         others_cover && ir::can_prove(read.min >= axis.min && read.max < axis.min + axis.extent);
     Expr extent = difference(read.max + 1, read.min);
     if (!is_uniform(extent)) extent = ir::find_constant_bound(extent, ir::Direction::Upper);
-    const auto most = extent.defined() ? constant_bound(extent) : std::nullopt;
-    if (!most || (*most > 1 && *most >= constant_bound(axis.extent).value_or(INT64_MAX))) continue;
+    const int64_t most = extent.defined() ? constant_bound(extent).value_or(INT64_MAX) : INT64_MAX;
+    const int64_t whole = padded ? INT64_MAX : constant_bound(axis.extent).value_or(INT64_MAX);
+    if (most > 1 && most >= whole) continue;
     layout.covers_reads = others_cover;
     layout.min.back() = read.min;
     layout.extent.back() = extent;
@@ -160,7 +192,11 @@ void Layout::find_region(const Stage& stage) {
     layout.offset = scratch_bytes;
     scratch_bytes += aligned(cast<int64_t>(min(bytes, Expr(0x1p48))));
   }
-  if (!stage.at) return;
+  if (stage.at) find_size(stage);
+}
+
+void Layout::find_size(const Stage& stage) {
+  StageLayout& layout = stages_[stage.name];
   for (size_t i = 0; i < stage.axes.size(); ++i) {
     if (constant_bound(layout.extent[i]).value_or(INT64_MAX) <= 1 << 16) continue;
     fail(
@@ -170,6 +206,8 @@ void Layout::find_region(const Stage& stage) {
   }
   layout.size = std::max<int64_t>(constant_bound(product(layout.extent)).value_or(INT32_MAX), 1) *
                 std::ssize(stage.writes);
+  if (layout.home == Home::fragments && stage.fragments)
+    layout.size /= index_of(stage.axes, stage.fragments->cols) >= 0 ? kWarp : 8;
 }
 
 // The stage's splits and fusions again, on its region.
@@ -192,9 +230,12 @@ void Layout::place_loops(const Stage& stage) {
     const Expr& extent = extents[level.name];
     const bool fixed =
         bound.is_threads() || (bound.kind >= Level::Kind::vectorized && !as_constant(extent));
-    layout.loops.push_back({place.text(), fixed ? bound.extent : extent, bound.kind, level.reduces,
-                            bound.spread, threads_inside(nest, place)});
+    layout.loops.push_back({place.text(), fixed ? bound.extent : level.padded > 0 ? level.padded : extent,
+                            bound.kind, level.reduces, bound.spread, threads_inside(nest, place)});
+    if (stage.fragments && level.kind == Level::Kind::lanes)
+      layout.loops.back().lane = ir::is_const(level.extent, 8) ? fragment_row() : fragment_col();
   }
+  layout.same_in_row = find_same_in_row(stage, layout);
 }
 
 void Layout::share_loops(const Stage& leader) {
@@ -273,8 +314,10 @@ void Layout::find_values(const Stage& stage) {
     if (overruns.contains(axis.name)) guard(false, values[axis.name], layout.extent[i]);
     if (layout.min[i].same_as(axis.min) && layout.extent[i].same_as(axis.extent)) continue;
     guard(false, value, axis.min + axis.extent);
-    layout.spare_guards.push_back(layout.guards.back());
-    if (may_underrun(stage, i)) guard(false, axis.min - 1, value);
+    layout.spare_guards.push_back(layout.edge_guards.emplace_back(layout.guards.back()));
+    if (!may_underrun(stage, i)) continue;
+    guard(false, axis.min - 1, value);
+    layout.edge_guards.push_back(layout.guards.back());
   }
 }
 
@@ -296,6 +339,7 @@ void Layout::inherit_guards(const Stage& stage) {
     StageLayout& layout = stages_[stage.name];
     layout.spare_guards.push_back(
         layout.guards.emplace_back(ir::LT::make(simplified(first.min), less->b)));
+    layout.edge_guards.push_back(layout.guards.back());
   }
 }
 
@@ -329,6 +373,7 @@ void Layout::add_launch(const Stage& leader) {
   for (const Stage& stage : nest.stages) {
     if (&leader_of(nest, stage) != &leader) continue;
     launch.stages.push_back(&stage);
+    launch.has_fragments |= stage.fragments.has_value();
     if (of(stage).home == Home::shared)
       launch.team = max(launch.team, threads_from(nest, stage, 0));
     // A shuffle takes a whole warp.

@@ -20,8 +20,9 @@ struct LoopLayout {
   std::string variable;  // the same in the stages that share the loop
   Expr extent;           // uniform; the largest of those stages'
   Level::Kind kind;
-  bool reduces, spread;
-  Expr team;  // threads_inside()
+  bool reduces, spread = false;
+  Expr team = {};  // threads_inside()
+  Expr lane = {};  // its value, if it is one of the two over the lanes of fragments
 
   bool is_threads() const { return kind == Level::Kind::threads || kind == Level::Kind::lanes; }
 };
@@ -33,9 +34,16 @@ struct StageLayout {
   Bindings values;    // of its axes and reductions, in terms of loop variables
   // Each is `a < b`. They keep it inside its region, and inside its reductions.
   std::vector<Expr> guards, reduction_guards;
-  // Those of `guards` that only keep it from the edge of a tensor, and that the terms of a sum can
-  // do without: all that they read is in shared memory, and what they add there is never stored.
+  // Those of `guards` that only keep it from the edge of a tensor.
+  std::vector<Expr> edge_guards;
+  // Those of them that the terms of a sum can do without: all that they read is in shared memory,
+  // and what they add there is never stored.
   std::vector<Expr> spare_guards;
+  // Whether it is in shared memory for tensor cores, which read all of it. It has zeros where it
+  // has no values.
+  bool is_operand = false;
+  // For each value of a state in fragments: whether all the columns of a row have the same.
+  std::vector<bool> same_in_row;
   bool covers_reads = true;  // its region has all that its consumers would read past their edges
   int64_t size = 0;          // in registers or shared memory: the most values
   // Into the workspace or the thread block's shared memory, in bytes.
@@ -44,6 +52,7 @@ struct StageLayout {
   // The depth of the outermost reduction loop. After rfactor there may be none: then that of the
   // body.
   size_t first_reduction() const;
+  size_t last_reduction() const;
   // The reduction loop that is shared among threads, if any.
   const LoopLayout* reduced_across() const;
 };
@@ -54,6 +63,7 @@ struct LaunchLayout {
   Index grid;                        // the extents of the loops over thread blocks
   Expr team, threads;                // how many a thread block has work for, and how many it has
   int64_t most_threads = 0, shared_bytes = 0;
+  bool has_fragments = false;
 };
 
 class Layout {
@@ -75,6 +85,7 @@ class Layout {
   void share_loops(const Stage& leader);
   void find_values(const Stage& stage);
   void find_region(const Stage& stage);
+  void find_size(const Stage& stage);
   ir::Scope<ir::Interval> varying_loops(const Stage& stage, const Stage& consumer) const;
   ir::Interval bounds_read(const Stage& stage, size_t axis) const;
   void inherit_guards(const Stage& stage);
@@ -88,5 +99,7 @@ class Layout {
 
 // Throws if a GPU could not run the nest, or would race (checks.cpp).
 void check_layout(const Nest& nest);
+// The part of that for a stage in fragments (fragment_checks.cpp).
+void check_fragments(const Layout& layout, const LaunchLayout& launch, const Stage& stage);
 
 }  // namespace halyard::internal::gpu

@@ -1,8 +1,12 @@
 #include "dsl/internal/gpu/lower.h"
 
+#include <ranges>
 #include <sstream>
 
 #include "base/text.h"
+#include "dsl/internal/codegen/ieee.h"
+#include "dsl/internal/gpu/opencl.h"
+#include "dsl/internal/gpu/ptx/printer.h"
 #include "dsl/internal/gpu/thread.h"
 #include "runtime/kernel.h"
 
@@ -31,15 +35,15 @@ Stmt launch_entry(const Entry& entry, size_t index, const Expr& blocks, const Ex
        ir::Call::make(Halide::Handle(), ir::Call::make_struct, words, ir::Call::Intrinsic)}));
 }
 
-}  // namespace
-
-Lowered lower(const Nest& nest, const std::string& name) {
-  const Halide::Target target(nest.target.halide_target());
-  const Buffers buffers(*nest.definition, target);
+// Adds a nest's entries, and returns the host's code. That is `otherwise` if the nest does not suit
+// the call or the card, unless this is the last.
+Stmt lower_alternative(const Nest& nest, const Buffers& buffers, std::vector<Entry>& entries,
+                       const Stmt& otherwise) {
   const Layout layout(nest);
   std::vector<Precondition> preconditions = nest.preconditions();
-  std::vector<Entry> entries;
   std::vector<Stmt> launches;
+  int64_t shared_bytes = 0;
+  Expr tensors_suit = ir::const_true();
   for (const LaunchLayout& launch : layout.launches) {
     // The grid has one dimension, since the others stop at 65535.
     Expr blocks = cast<int64_t>(1);
@@ -47,8 +51,10 @@ Lowered lower(const Nest& nest, const std::string& name) {
     preconditions.push_back(
         {blocks <= Expr(runtime::kMaxExtent),
          fmt::format("at these sizes, {} would pass 2^31 thread blocks", launch.leader->name)});
+    shared_bytes = std::max(shared_bytes, launch.shared_bytes);
     const size_t first = entries.size();
     std::ranges::move(entries_of(layout, launch, buffers), std::back_inserter(entries));
+    tensors_suit = tensors_suit && entries.back().condition;
     Stmt best;
     for (size_t i = entries.size(); i-- > first;) {
       const Stmt own = launch_entry(entries[i], i, cast<int>(blocks), launch.threads);
@@ -58,27 +64,65 @@ Lowered lower(const Nest& nest, const std::string& name) {
   }
 
   const Expr none = cast<int64_t>(0);
-  const Expr verdict = call_runtime(
-      Halide::Int(32), "halyard_plan",
-      {refusal(preconditions), layout.scratch_bytes, none, none, none, none - 1, none});
-  const Expr go = verdict != static_cast<int>(runtime::Verdict::stop);
-  const Stmt host =
-      map_expressions(ir::IfThenElse::make(go, ir::Block::make(launches)), [&](const Expr& e) {
-        return ir::common_subexpression_elimination(buffers.bind_symbols(expand_sizes(e)));
-      });
+  const Expr verdict = call_runtime(Halide::Int(32), "halyard_plan",
+                                    {otherwise.defined() ? Expr("") : refusal(preconditions),
+                                     layout.scratch_bytes, none, none, none, none - 1, none});
+  const Stmt run = ir::IfThenElse::make(verdict != static_cast<int>(runtime::Verdict::stop),
+                                        ir::Block::make(launches));
+  const Expr fits = call_runtime(Halide::Int(32), "halyard_accepts",
+                           {nest.capability(), static_cast<int>(shared_bytes),
+                            layout.scratch_bytes, otherwise.defined() ? 0 : 1}) != 0;
+  if (!otherwise.defined()) return ir::IfThenElse::make(fits, run);
+  // A query for the workspace has no tensors, and is to hear of whatever its sizes might take.
+  Expr sizes_suit = ir::const_true();
+  for (const auto& [condition, why] : preconditions) sizes_suit = sizes_suit && condition;
+  return ir::IfThenElse::make(either(sizes_suit, fits, ir::const_false()) && tensors_suit, run,
+                              otherwise);
+}
+
+}  // namespace
+
+Lowered lower(const std::vector<Nest>& alternatives, const std::string& name) {
+  const Halide::Target target(alternatives[0].target.halide_target());
+  const Buffers buffers(*alternatives[0].definition, target);
+  Lowered lowered{{}, {}, {name, target}};
+  for (const Nest& nest : std::views::reverse(alternatives))
+    lowered.host = lower_alternative(to_ieee(nest), buffers, lowered.entries, lowered.host);
+  if (lowered.entries.size() > runtime::kMaxGpuEntries) {
+    fail("the program would have {} entries, and the limit is {}", lowered.entries.size(),
+         runtime::kMaxGpuEntries);
+  }
+  lowered.host = map_expressions(lowered.host, [&](const Expr& e) {
+    return ir::common_subexpression_elimination(buffers.bind_symbols(expand_sizes(e)));
+  });
 
   std::vector<Halide::Argument> arguments = buffers.arguments();
   arguments.insert(arguments.begin(),
                    {"__user_context", Halide::Argument::InputScalar, Halide::Handle(), 0, {}});
-  Lowered lowered{{name, target}, emit_source(entries, nest.target.backend), names_of(entries), {}};
-  lowered.host.set_any_strict_float(true);
-  lowered.host.append(ir::LoweredFunc(name, arguments, ir::strip_asserts(ir::unpack_buffers(host)),
-                                      Halide::LinkageType::ExternalPlusArgv));
-  std::ostringstream text;
-  for (const Entry& entry : entries) text << "// " << entry.name << '\n' << entry.body << '\n';
-  text << "// The host\n" << host;
-  lowered.statements = text.str();
+  lowered.module.set_any_strict_float(true);
+  lowered.module.append(ir::LoweredFunc(name, arguments,
+                                        ir::strip_asserts(ir::unpack_buffers(lowered.host)),
+                                        Halide::LinkageType::ExternalPlusArgv));
   return lowered;
+}
+
+std::string program_of(const Lowered& lowered, Backend backend) {
+  std::array<std::string, 2> sources;
+  ir::run_with_large_stack([&] {
+    sources = backend == Backend::cuda ? ptx::print_modules(lowered.entries)
+                                       : std::array{print_opencl(lowered.entries), std::string()};
+  });
+  std::string program = sources[0] + '\0';
+  for (const Entry& entry : lowered.entries) program += entry.name + '\0';
+  return program + '\0' + sources[1] + '\0';
+}
+
+std::string statements_of(const Lowered& lowered) {
+  std::ostringstream text;
+  for (const Entry& entry : lowered.entries)
+    text << "// " << entry.name << '\n' << entry.body << '\n';
+  text << "// The host\n" << lowered.host;
+  return text.str();
 }
 
 }  // namespace halyard::internal::gpu

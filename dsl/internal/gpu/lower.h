@@ -1,17 +1,23 @@
 #pragma once
 
+#include "dsl/internal/gpu/entry.h"
 #include "dsl/internal/ir/nest.h"
 
 namespace halyard::internal::gpu {
 
 struct Lowered {
-  Halide::Module host;  // a runtime::Kernel that launches the program
-  std::string source;
-  std::vector<std::string> entries;
-  std::string statements;  // of the entries and the host, for people to read
+  ir::Stmt host;
+  std::vector<Entry> entries;
+  // A runtime::Kernel that launches the program, with the functions `name` and `name_argv`.
+  Halide::Module module;
 };
 
-// A nest that has been checked. The host has the functions `name` and `name_argv`.
-Lowered lower(const Nest& nest, const std::string& name);
+// The alternatives of a schedule that has been checked.
+Lowered lower(const std::vector<Nest>& alternatives, const std::string& name);
+
+// A runtime::Program.
+std::string program_of(const Lowered& lowered, Backend backend);
+// The entries and the host, for people to read.
+std::string statements_of(const Lowered& lowered);
 
 }  // namespace halyard::internal::gpu

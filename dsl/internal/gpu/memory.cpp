@@ -57,28 +57,6 @@ std::pair<Expr, int> split_constant(const Expr& e) {
   return constant ? std::pair(sum->a, *constant) : std::pair(e, 0);
 }
 
-// Halide has 16-byte accesses only for four 32-bit words.
-Expr to_words(const Index& elements) {
-  const int bits = elements[0].type().bits();
-  Index words;
-  for (size_t i = 0; i < elements.size(); i += bits == 16 ? 2 : 1) {
-    const Expr own =
-        elements[i].type().is_uint() ? elements[i] : reinterpret(Halide::UInt(bits), elements[i]);
-    words.push_back(bits == 16 ? join_halves(own, cast<uint16_t>(elements[i + 1]))
-                               : cast<uint32_t>(own));
-    if (bits == 64) words.push_back(cast<uint32_t>(own >> 32));
-  }
-  return ir::Shuffle::make_concat(words);
-}
-
-Expr from_words(Halide::Type type, const Expr& words, int element) {
-  const auto word = [&](int i) { return ir::Shuffle::make_extract_element(words, i); };
-  if (type.bits() == 32) return reinterpret(type, word(element));
-  if (type.bits() == 16) return cast(type, half_of(word(element / 2), element % 2));
-  return reinterpret(
-      type, cast<uint64_t>(word(2 * element)) | (cast<uint64_t>(word((2 * element) + 1)) << 32));
-}
-
 }  // namespace
 
 GlobalMemory::GlobalMemory(const Layout& layout, const Buffers& buffers, Code& code, Entry& entry,
@@ -104,8 +82,8 @@ Access GlobalMemory::element(int t, const Index& index, const Expr& predicate) {
     if (definition_.aliased_input(output) == t) stored = output;
   }
   if (layout_.nest.target.backend == Backend::cuda) {
-    // Halide tells LLVM that buffers never overlap, so an input that may be an output is reached
-    // through that output's pointer.
+    // A buffer that an entry never stores to is read through the read-only cache. So an input that
+    // may be an output is reached through that output's pointer.
     const Halide::Parameter& base = buffers_.input(stored >= 0 ? stored : t);
     handle = field(base, Halide::Handle(), "");
     access.buffer = base.name();
@@ -206,13 +184,9 @@ std::vector<GlobalMemory::Run> GlobalMemory::find_runs(const std::vector<Access>
 // Of an element, or of the words of several.
 Expr GlobalMemory::index_of_run(const Access& first, int elements) {
   // The constant goes last, where it can become part of the instruction.
-  const auto [variable, constant] =
-      split_constant(elements == 1 ? first.inner : simplified(first.inner / elements));
-  const Expr base = code_.name(code_.name(elements == 1 ? first.outer : first.outer / elements) +
-                               cast<int64_t>(variable));
-  if (elements == 1) return base + constant;
-  const int words = elements * first.type.bytes() / 4;
-  return ir::Ramp::make((base + constant) * words, cast<int64_t>(1), words);
+  const auto [variable, constant] = split_constant(first.inner);
+  const Expr index = code_.name(code_.name(first.outer) + cast<int64_t>(variable)) + constant;
+  return elements == 1 ? index : words_from(first.type, index, elements);
 }
 
 Index GlobalMemory::load(const std::vector<Access>& accesses, bool changing) {
@@ -231,6 +205,13 @@ Index GlobalMemory::load(const std::vector<Access>& accesses, bool changing) {
       values[run[i]] = count == 1 ? named : from_words(first.type, named, i);
   }
   return values;
+}
+
+Expr GlobalMemory::load_as_one(const std::vector<Access>& accesses) {
+  const std::vector<Run> runs = find_runs(accesses);
+  if (runs.size() > 1 || accesses.size() == 1 || !std::ranges::is_sorted(runs[0])) return {};
+  const Expr index = index_of_run(accesses[0], static_cast<int>(accesses.size()));
+  return gpu::load(Halide::UInt(32, index.type().lanes()), accesses[0].buffer, index);
 }
 
 int64_t GlobalMemory::bytes_loaded_since(size_t loads) const {

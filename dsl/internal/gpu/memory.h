@@ -6,7 +6,7 @@
 #include "dsl/internal/codegen/buffers.h"
 #include "dsl/internal/gpu/code.h"
 #include "dsl/internal/gpu/layout.h"
-#include "dsl/internal/gpu/source.h"
+#include "dsl/internal/gpu/entry.h"
 
 namespace halyard::internal::gpu {
 
@@ -29,6 +29,11 @@ class GlobalMemory {
   // With `changing`, the launch stores to these too, so they are loaded here and now.
   Index load(const std::vector<Access>& accesses, bool changing = false);
   void store(const std::vector<Access>& accesses);
+  // One load of the words of all of them, without its predicate; or nothing if that cannot be.
+  Expr load_as_one(const std::vector<Access>& accesses);
+
+  // Whether to ask for wide accesses from now on.
+  void set_wide(bool wide) { wide_ = wide; }
 
   // Whether conditions on the launch can make each a multiple of n. If so, they are added.
   bool require_multiples(const Index& values, int n);

@@ -1,13 +1,15 @@
+#include "dsl/internal/gpu/opencl.h"
+
 #include <bit>
 
 #include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
-#include "dsl/internal/gpu/source.h"
 
 namespace halyard::internal::gpu {
 namespace {
 
 using Halide::cast;
+using ir::Stmt;
 
 // Loading and storing halves needs no support for arithmetic on them.
 constexpr const char* kOpenclPrelude = R"(#pragma OPENCL FP_CONTRACT OFF
@@ -22,7 +24,27 @@ ushort halyard_narrow_bf16(float x) {
 }
 )";
 
-}  // namespace
+// Says what Code::loop promises. PoCL copies all that follows a loop that might not run.
+class NonEmptyLoops : public ir::IRMutator {
+  using IRMutator::visit;
+  Stmt visit(const ir::For* op) override {
+    return ir::For::make(op->name, op->min, max(op->extent, 1), op->for_type, op->partition_policy,
+                         op->device_api, mutate(op->body));
+  }
+};
+
+Stmt over_grid(const Entry& entry, Stmt body) {
+  const auto api = Halide::DeviceAPI::OpenCL;
+  body = ir::For::make(as_loop(thread_index()), 0, 1, ir::ForType::GPUThread,
+                       Halide::Partition::Never, api, body);
+  if (entry.shared_bytes > 0) {
+    body = ir::Allocate::make(kShared, Halide::UInt(8), Halide::MemoryType::GPUShared,
+                              {static_cast<int>(entry.shared_bytes)}, ir::const_true(),
+                              ir::Block::make(body, ir::Free::make(kShared)));
+  }
+  return ir::For::make(as_loop(block_index()), 0, 1, ir::ForType::GPUBlock,
+                       Halide::Partition::Never, api, body);
+}
 
 Expr to_opencl(const Expr& e) {
   // Halide would print a constant of f64 with the digits of f32.
@@ -41,10 +63,44 @@ Expr to_opencl(const Expr& e) {
     };
     return half(0) | (half(1) << 16);
   }
-  return as_call(e, kSharedBase) != nullptr ? Expr(0) : e;
+  if (const ir::Call* op = as_call(e, kWordsFrom)) {
+    const int words = e.type().lanes(), elements = 4 * words / as_constant(op->args[1]).value_or(4);
+    return ir::Ramp::make(op->args[0] / elements * words, ir::make_one(op->args[0].type()), words);
+  }
+  const auto* op = e.as<ir::Call>();
+  return op != nullptr && op->is_strict_float_intrinsic() ? ir::unstrictify_float(op) : e;
 }
 
-std::string finish_opencl(std::string text, bool doubles) {
+}  // namespace
+
+std::string print_opencl(const std::vector<Entry>& entries) {
+  bool doubles = false;
+  const auto translate = [&](const Expr& whole) {
+    return ir::common_subexpression_elimination(rewrite(whole, [&](const Expr& node) {
+      doubles |= node.type() == Halide::Float(64);
+      return to_opencl(node);
+    }));
+  };
+  std::vector<Stmt> bodies;
+  bodies.reserve(entries.size());
+  for (const Entry& entry : entries)
+    bodies.push_back(over_grid(entry, map_expressions(NonEmptyLoops().mutate(entry.body), translate)));
+
+  using Halide::Target;
+  Target target(Target::OSUnknown, Target::ArchUnknown, 64,
+                {Target::NoAsserts, Target::LargeBuffers, Target::OpenCL});
+  target.set_feature(Target::CLDoubles, doubles);
+  const auto generator = ir::new_CodeGen_OpenCL_Dev(target);
+  generator->init_module();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    std::vector<ir::DeviceArgument> arguments;
+    for (const auto& buffer : entries[i].buffers)
+      arguments.emplace_back(buffer.first, true, Halide::MemoryType::Auto, Halide::UInt(8), 0);
+    for (const auto& [name, value] : entries[i].scalars)
+      arguments.emplace_back(name, false, Halide::MemoryType::Auto, value.type(), 0);
+    generator->add_kernel(bodies[i], entries[i].name, arguments);
+  }
+  std::string text = generator->compile_to_src().data();
   // In place, two buffers are one.
   replace_all(text, "*restrict ", "*");
   replace_all(text, "#pragma OPENCL FP_CONTRACT ON\n", kOpenclPrelude);

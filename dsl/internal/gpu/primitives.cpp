@@ -11,9 +11,12 @@ using Halide::cast;
 using Halide::reinterpret;
 using ir::Stmt;
 
-Expr shared_index(Halide::Type type, const Expr& offset, const Expr& index) {
-  return (call(Halide::Int(32), kSharedBase, {}) / type.bytes()) +
-         ir::simplify((offset / type.bytes()) + index);
+Expr with_effect(Halide::Type type, const std::string& name, const Index& arguments) {
+  return ir::Call::make(type, name, arguments, ir::Call::Extern);
+}
+
+Stmt perform(const std::string& name, const Index& arguments) {
+  return ir::Evaluate::make(with_effect(Halide::Int(32), name, arguments));
 }
 
 }  // namespace
@@ -49,8 +52,12 @@ Expr widen(DType dtype, const Expr& stored) {
 Expr narrow(DType dtype, const Expr& value) {
   if (bytes_of(dtype) != 2) return cast(storage_type(dtype), value);
   // What is in that type already is copied, bit for bit.
-  if (const ir::Call* widened = as_call(value, kWiden + name_of(dtype)))
-    return half_of(widened->args[0], as_constant(widened->args[1]).value_or(0));
+  if (const ir::Call* widened = as_call(value, kWiden + name_of(dtype))) {
+    const auto* alone = widened->args[0].as<ir::Cast>();
+    return alone != nullptr && alone->value.type() == Halide::UInt(16)
+               ? alone->value
+               : half_of(widened->args[0], as_constant(widened->args[1]).value_or(0));
+  }
   return call(Halide::UInt(16), kNarrow + name_of(dtype), {cast<float>(value)});
 }
 
@@ -69,11 +76,40 @@ Expr shuffle(const Expr& value, int mask) {
   const Halide::Type bits = Halide::UInt(value.type().bits());
   const Expr whole = reinterpret(bits, value);
   const auto word = [&](const Expr& part) {
-    return cast(bits, ir::Call::make(Halide::UInt(32), kShuffle, {cast<uint32_t>(part), mask},
-                                     ir::Call::Extern));
+    return cast(bits, with_effect(Halide::UInt(32), kShuffle, {cast<uint32_t>(part), mask}));
   };
   return reinterpret(value.type(),
                      bits.bits() <= 32 ? word(whole) : word(whole) | (word(whole >> 32) << 32));
+}
+
+Expr words_from(Halide::Type element, const Expr& index, int count) {
+  return call(index.type().with_lanes(count * element.bytes() / 4), kWordsFrom,
+              {index, element.bytes()});
+}
+
+Expr to_words(const Index& elements) {
+  const int bits = elements[0].type().bits();
+  Index words;
+  for (size_t i = 0; i < elements.size(); i += bits == 16 ? 2 : 1) {
+    const Expr own =
+        elements[i].type().is_uint() ? elements[i] : reinterpret(Halide::UInt(bits), elements[i]);
+    words.push_back(bits == 16 ? join_halves(own, cast<uint16_t>(elements[i + 1]))
+                               : cast<uint32_t>(own));
+    if (bits == 64) words.push_back(cast<uint32_t>(own >> 32));
+  }
+  return ir::Shuffle::make_concat(words);
+}
+
+Expr from_words(Halide::Type type, const Expr& words, int element) {
+  const auto word = [&](int i) { return ir::Shuffle::make_extract_element(words, i); };
+  if (type.bits() == 32) return reinterpret(type, word(element));
+  if (type.bits() == 16) return cast(type, half_of(word(element / 2), element % 2));
+  return reinterpret(
+      type, cast<uint64_t>(word(2 * element)) | (cast<uint64_t>(word((2 * element) + 1)) << 32));
+}
+
+Expr shared_index(Halide::Type type, const Expr& offset, const Expr& index) {
+  return ir::simplify(offset / type.bytes()) + index;
 }
 
 Expr load_shared(Halide::Type type, const Expr& offset, const Expr& index) {
@@ -83,5 +119,23 @@ Expr load_shared(Halide::Type type, const Expr& offset, const Expr& index) {
 Stmt store_shared(const Expr& offset, const Expr& index, const Expr& value) {
   return store(kShared, shared_index(value.type(), offset, index), value);
 }
+
+Expr load_matrices(int count, const Expr& address, bool transposed) {
+  return with_effect(Halide::UInt(32, count), kLoadMatrices,
+                     {address, ir::make_bool(transposed)});
+}
+
+Expr multiply_matrices(const std::string& instruction, const Index& operands) {
+  return with_effect(operands.back().type().with_lanes(4), kMultiplyMatrices + instruction,
+                     operands);
+}
+
+Stmt copy_to_shared(const Expr& address, const Expr& load, const Expr& wanted, const Expr& active) {
+  return perform(kCopy, {address, load, wanted, active});
+}
+
+Stmt commit_copies() { return perform(kCommitCopies, {}); }
+
+Stmt await_copies(int groups) { return perform(kAwaitCopies, {groups}); }
 
 }  // namespace halyard::internal::gpu

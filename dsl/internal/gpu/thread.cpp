@@ -3,23 +3,33 @@
 #include <span>
 
 #include "base/text.h"
-#include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/gpu/all_reduce.h"
+#include "dsl/internal/gpu/pipeline.h"
 #include "dsl/internal/gpu/primitives.h"
-#include "dsl/internal/gpu/values.h"
+#include "dsl/internal/gpu/tensor_cores.h"
 
 namespace halyard::internal::gpu {
 namespace {
 
-// A long sum takes twice the registers, so a thread may have only one vector of them.
-constexpr int kMostLongSums = 8;
-
 // How much an entry assumes.
 enum class Assumes : uint8_t {
   resident,  // as wide, and gpu_spread() needs one round: what is loaded can stay in registers
+  usual,     // as wide, and usual_conditions() hold
   wide,      // vectors are whole and aligned
+  operands,  // those of the tensor cores' operands are
   nothing,
 };
+
+// What the parameters must be for each stage in fragments to take the first side of its branch().
+Index usual_conditions(const LaunchLayout& launch) {
+  Index conditions;
+  for (const Stage* stage : launch.stages) {
+    if (!stage->fragments || !is_branch(stage->value())) continue;
+    std::ranges::copy_if(terms_of(without_hints(stage->value().as<ir::Call>()->args[0])),
+                         std::back_inserter(conditions), is_uniform);
+  }
+  return conditions;
+}
 
 class Thread {
  public:
@@ -30,7 +40,12 @@ class Thread {
         launch_(launch),
         assumes_(assumes),
         memory_(layout, buffers, code_, entry, assumes != Assumes::nothing),
-        values_(layout, code_, memory_) {
+        values_(layout, launch, code_, memory_),
+        fastest_(entry.fastest) {
+    for (const Expr& condition : assumes == Assumes::usual ? usual_conditions(launch) : Index{}) {
+      memory_.require(ir::strictify_float(condition));
+      values_.facts.learn(condition, true);
+    }
     Cursor at = whole_block({});
     Expr rest = block_index();
     for (size_t depth = launch.grid.size(); depth-- > 0;) {
@@ -39,8 +54,15 @@ class Thread {
           depth == 0 ? rest : code_.name(rest - (outer * launch.grid[depth]));
       rest = outer;
     }
-    run(*launch.leader, 0, at);
-    entry.body = code_.finish();
+    if (!launch.has_fragments) {
+      run(*launch.leader, 0, at);
+      entry.body = code_.finish();
+      return;
+    }
+    code_.branch(has_work(at), [&] { run(*launch.leader, 0, at); }, [] {});
+    entry.body = ir::LetStmt::make(
+        as_loop(fragment_row()), thread_index() / 4 % 8,
+        ir::LetStmt::make(as_loop(fragment_col()), thread_index() % 4, code_.finish()));
   }
 
  private:
@@ -53,6 +75,16 @@ class Thread {
     if (!same_value(launch_.team, launch_.threads))
       at.active.push_back(thread_index() < launch_.team);
     return at;
+  }
+
+  // A thread block has none if its first element is past the end.
+  Expr has_work(Cursor at) {
+    Expr all = ir::const_true();
+    if (nest_.group(*launch_.leader).size() > 1) return all;
+    for (const LoopLayout& loop : layout_.of(*launch_.leader).loops) at.loops.emplace(loop.variable, 0);
+    for (const Expr& guard : layout_.of(*launch_.leader).guards)
+      all = all && substitute_loops(at.loops, guard);
+    return simplified(all);
   }
 
   // For loaded values: half of a thread's registers, of which a thread block has 65536 at most.
@@ -80,6 +112,11 @@ class Thread {
 
   void iterate(const LoopLayout& loop, Cursor at, const Body& body) {
     if (loop.kind == Level::Kind::blocks) return body(at);
+    if (loop.lane.defined()) {
+      at.loops[loop.variable] = loop.lane;
+      at.rank = 0, at.team = 1;
+      return body(at);
+    }
     if (loop.is_threads()) {
       enter_threads(loop, at);
       return body(at);
@@ -94,6 +131,11 @@ class Thread {
       if (!once && shared_writes_ > before) code_.barrier();
     };
     if (once) return iteration(0);
+    if (launch_.has_fragments) {
+      return loop.kind == Level::Kind::unrolled
+                 ? code_.unrolled(as_constant(loop.extent).value_or(0), iteration)
+                 : code_.loop(loop.extent, iteration);
+    }
     // The general entry is kept short.
     if (loop.kind != Level::Kind::unrolled || (loop.spread && assumes_ == Assumes::nothing)) {
       return code_.loop(max(loop.extent, 1), [&](const Expr& i) {
@@ -131,41 +173,121 @@ class Thread {
     const std::vector<LoopLayout>& loops = layout_.of(stage).loops;
     if (depth == loops.size() || loops[depth].kind == Level::Kind::vectorized) {
       compute(stage, at);
-    } else {
-      const Place here{stage.name, stage.levels[depth].name};
-      LoopLayout loop = loops[depth];
-      if (loop.reduces && loop.kind == Level::Kind::serial && !loop.spread &&
-          nest_.group(stage).size() == 1)
-        loop.extent = values_.trip_count(stage, depth, at);
-      iterate(loop, at, [&](const Cursor& inside) {
-        run_producers(here, inside);
-        run(stage, depth + 1, inside);
-        for (const Stage& other : nest_.stages) {
-          if (other.with == here) run(other, depth + 1, inside);
-        }
-        if (const auto sum = long_sums_.find(stage.name);
-            sum != long_sums_.end() && sum->second.depth == depth)
-          carry(stage, sum->second);
-      });
-      for (const Stage* producer : nest_.producers_at(here))
-        shared_writes_ += producer->storage.buffers > 1 ? 1 : 0;
+    } else if (stage.levels[depth].name == stage.tensorized) {
+      memory_.set_wide(assumes_ <= Assumes::operands);
+      multiply_on_tensor_cores(code_, layout_, values_, stage, accumulators_.at(stage.name), at);
+    } else if (depth != stage.fragment_depth() || !run_each_side(stage, at)) {
+      run_loop(stage, depth, at);
     }
     for (const Stage* member : starting) end_reduction(*member, at);
   }
 
-  void run_producers(const Place& loop, const Cursor& at) {
+  // A branch() that the whole tile takes alike goes around the loops of its fragments.
+  bool run_each_side(const Stage& stage, const Cursor& at) {
+    const Expr value = values_.facts.apply(stage.value());
+    if (stage.reduces() || !is_branch(value)) return false;
+    const Expr condition = without_hints(value.as<ir::Call>()->args[0]);
+    const FragmentAxes axes = stage.fragments.value_or(FragmentAxes{});
+    if (ir::expr_uses_var(condition, axes.rows) || ir::expr_uses_var(condition, axes.cols))
+      return false;
+    Cursor first = at;
+    first.rank = 0;
+    for (const LoopLayout& loop : layout_.of(stage).loops) first.loops.emplace(loop.variable, 0);
+    const auto side = [&](bool holds) {
+      return [&, holds] {
+        const Facts before = values_.facts;
+        values_.facts.learn(condition, holds);
+        run(stage, stage.fragment_depth(), at);
+        values_.facts = before;
+      };
+    };
+    code_.branch(values_.test(stage, condition, first), side(true), side(false));
+    return true;
+  }
+
+  void run_loop(const Stage& stage, size_t depth, Cursor at) {
+    const Place here{stage.name, stage.levels[depth].name};
+    LoopLayout loop = layout_.of(stage).loops[depth];
+    if (loop.reduces && loop.kind == Level::Kind::serial && !loop.spread &&
+        nest_.group(stage).size() == 1)
+      loop.extent = values_.trip_count(stage, depth, at);
+    // The slower entries are kept short.
+    if (depth == stage.fragment_depth() && !stage.at && !stage.reduces() && !fastest_)
+      loop.kind = Level::Kind::serial;
+
+    const Pipeline pipeline(layout_, here);
+    for (const Pipeline::Fill& fill : pipeline.first_fills()) {
+      run_ahead(fill.stages, loop, fill.ahead, at);
+      code_.add(commit_copies());
+    }
+    iterate(loop, at, [&](const Cursor& inside) {
+      const auto sums = accumulators_.find(stage.name);
+      if (sums != accumulators_.end()) sums->second.begin_iteration(depth);
+      const std::function<void()> finish_fill = run_producers(here, loop, pipeline, inside);
+      run(stage, depth + 1, inside);
+      for (const Stage& other : nest_.stages) {
+        if (other.with == here) run(other, depth + 1, inside);
+      }
+      finish_fill();
+      if (sums != accumulators_.end()) sums->second.end_iteration(depth);
+    });
+    if (!pipeline.first_fills().empty()) code_.add(await_copies(0));
+    for (const Stage* producer : nest_.producers_at(here))
+      shared_writes_ += producer->storage.buffers > 1 || pipeline.contains(producer) ? 1 : 0;
+  }
+
+  // Computes stages in shared memory for an iteration of a loop, which may be past its end.
+  void run_ahead(const std::vector<const Stage*>& stages, const LoopLayout& loop,
+                 const Expr& iteration, const Cursor& at) {
+    Cursor all = whole_block(at.loops);
+    all.loops[loop.variable] = iteration;
+    all.wanted = {iteration < loop.extent};
+    for (const Stage* stage : stages) run(*stage, 0, all);
+  }
+
+  // Waits for what a step of a pipelined loop reads, and starts the next copies. Returns a function
+  // that computes the operands which are not copies: after the step, so that their loads overlap it.
+  std::function<void()> advance(const Pipeline& pipeline, const Pipeline::Fill& fill,
+                                const LoopLayout& loop, const Cursor& at) {
+    code_.add(await_copies(pipeline.slack()));
+    code_.barrier();
+    code_.settle();
+    std::vector<const Stage*> copied, computed;
+    for (const Stage* stage : fill.stages) (is_copy(layout_, *stage) ? copied : computed).push_back(stage);
+    const Expr iteration = at.loops.at(loop.variable) + fill.ahead;
+    run_ahead(copied, loop, iteration, at);
+    code_.add(commit_copies());
+    return [=, this] { run_ahead(computed, loop, iteration, at); };
+  }
+
+  // Returns the rest of the pipeline's last fill.
+  std::function<void()> run_producers(const Place& place, const LoopLayout& loop,
+                                      const Pipeline& pipeline, const Cursor& at) {
     std::set<const Stage*> unseen;  // shared, and written since the last barrier
     const auto synchronize = [&] {
+      if (std::ranges::any_of(unseen, [&](const Stage* s) { return layout_.of(*s).is_operand; })) {
+        code_.add(commit_copies());
+        code_.add(await_copies(0));
+      }
       code_.barrier();
       unseen.clear();
     };
-    const std::vector<const Stage*> producers = nest_.producers_at(loop);
+    std::function<void()> finish_fill = [] {};
+    const auto begin_step = [&](size_t step) {
+      if (const auto fill = pipeline.fill_at(step)) {
+        finish_fill();
+        finish_fill = advance(pipeline, *fill, loop, at);
+      }
+    };
+    const std::vector<const Stage*> producers = nest_.producers_at(place);
 
     const size_t before = memory_.loads();
-    for (const Stage* stage : producers) {
+    for (size_t step = 0; const Stage* stage : producers) {
+      begin_step(step++);
+      if (pipeline.contains(stage)) continue;
       if (std::ranges::any_of(unseen, [&](const Stage* s) { return nest_.depends_on(*stage, *s); }))
         synchronize();
-      if (layout_.of(*stage).home == Home::registers) {
+      if (layout_.of(*stage).home != Home::shared) {
         values_.allocate(*stage);
         run(*stage, 0, at);
       } else {
@@ -178,16 +300,21 @@ class Thread {
     // In place, one thread of a team may be about to store what another has yet to load.
     const bool racy = !producers.empty() && code_.loaded_in_place && !ir::is_const_one(at.team);
     if (!unseen.empty() || racy) synchronize();
+    begin_step(producers.size());
     // The consumer's loads go with the producers' only if those leave them room.
     if (memory_.bytes_loaded_since(before) > room_in_bytes() / 2) code_.settle();
+    return finish_fill;
   }
 
   // Stages.
 
   void compute(const Stage& stage, const Cursor& at) {
+    const bool is_operand = layout_.of(stage).is_operand;
+    memory_.set_wide(assumes_ <= (is_operand ? Assumes::operands : Assumes::wide));
     const std::vector<Point> points =
         values_.points(stage, at, true, accumulators_.contains(stage.name) && !stage.is_scan());
     if (stage.kind == Stage::Kind::store) return values_.store_output(stage, points);
+    if (is_operand) return values_.fill(stage, points);
     const Index terms = values_.compute(stage, points);
     if (!stage.reduces()) return values_.write(stage, points, terms);
 
@@ -197,7 +324,9 @@ class Thread {
       Index state(first, first + static_cast<ptrdiff_t>(count)), next;
       // Each value is stored before the next is computed.
       for (Expr& value : count > 1 ? std::span(state) : std::span<Expr>())
-        value = code_.bind(either(points[point].predicate, value, ir::make_zero(stage.type)));
+        value = code_.bind(either(points[point].kept, value, ir::make_zero(stage.type)));
+      if (stage.fragments && stage.kind == Stage::Kind::maximum && stage.type == Halide::Float(32))
+        return Index{call(stage.type, kMaximum, {state[0], terms[point]})};
       for (size_t c = 0; c < count; ++c)
         next.push_back(stage.step(state, terms[(point * count) + c]));
       return next;
@@ -206,11 +335,10 @@ class Thread {
       std::vector<Guarded> updates;
       Index states;
       for (size_t i = 0; i < points.size(); ++i) {
-        const Index state = load_sums(stage, array->second, points[i]);
+        const Index state = array->second.load(points[i].loops);
         states.insert(states.end(), state.begin(), state.end());
         for (int c = 0; const Expr& next : advance(i, state.begin()))
-          updates.push_back(
-              {points[i].predicate, store(array->second, slot(stage, points[i], c++), next)});
+          updates.push_back({points[i].kept, array->second.store(points[i].loops, c++, next)});
         // The next lane of a vector that reduces starts from this state.
         if (stage.components() > 1 && !stage.is_scan() && layout_.of(stage).loops.back().reduces)
           code_.add(std::exchange(updates, {}));
@@ -235,33 +363,6 @@ class Thread {
 
   // Reductions. A thread keeps its sums in registers if they are few, and otherwise in the stage.
 
-  // The loops that tell a thread's sums apart, and their extents: 0 if that is not constant.
-  std::vector<std::pair<std::string, int>> sum_loops(const Stage& stage) const {
-    const StageLayout& own = layout_.of(stage);
-    std::vector<std::pair<std::string, int>> loops;
-    for (size_t depth = own.first_reduction(); depth < own.loops.size(); ++depth) {
-      const LoopLayout& loop = own.loops[depth];
-      if (!loop.reduces && !loop.is_threads())
-        loops.emplace_back(loop.variable,
-                           is_single_round(loop) ? 1 : as_constant(loop.extent).value_or(0));
-    }
-    return loops;
-  }
-
-  Expr slot(const Stage& stage, const Point& point, int component) const {
-    Expr flat = 0;
-    for (const auto& [variable, extent] : sum_loops(stage))
-      flat = (flat * extent) + point.loops.at(variable);
-    return ir::simplify((flat * static_cast<int>(stage.components())) + component);
-  }
-
-  Index load_sums(const Stage& stage, const std::string& array, const Point& point) const {
-    Index sums;
-    for (int c = 0; c < std::ssize(stage.writes); ++c)
-      sums.push_back(load(stage.type, array, slot(stage, point, c)));
-    return sums;
-  }
-
   // For each element that the reduction loops from this depth add to.
   void for_each_sum(const Stage& stage, size_t depth, const Cursor& at,
                     const std::function<void(const std::vector<Point>&)>& f) {
@@ -273,70 +374,26 @@ class Thread {
   }
 
   void begin_reduction(const Stage& stage, const Cursor& at) {
-    const auto identities = [&](size_t count) {
-      Index all;
-      for (size_t i = 0; i < count; ++i) all.push_back(stage.identity(i % stage.components()));
-      return all;
-    };
-    int64_t count = std::ssize(stage.writes);
-    for (const auto& loop : sum_loops(stage))
-      count = std::min<int64_t>(count * loop.second, INT32_MAX);
-    if (count < 1 || count > kMaxRegisters) {
-      return for_each_sum(stage, layout_.of(stage).first_reduction(), at, [&](const auto& points) {
-        values_.write(stage, points, identities(points.size() * stage.components()));
-      });
-    }
-    const std::string& array = accumulators_[stage.name] = code_.allocate(stage.type, count);
-    for (int i = 0; const Expr& identity : identities(count))
-      code_.add(store(array, i++, identity));
-    if (stage.is_long_sum() && count <= kMostLongSums) begin_long_sum(stage, count);
-  }
-
-  // As in compensate_sums(), but a block is one iteration, since a counter would take a register.
-
-  struct LongSum {
-    std::string high;
-    int size;
-    size_t depth;  // of the innermost serial loop that reduces
-  };
-
-  void begin_long_sum(const Stage& stage, int size) {
-    const std::vector<LoopLayout>& loops = layout_.of(stage).loops;
-    for (size_t depth = loops.size(); depth-- > 0;) {
-      const LoopLayout& loop = loops[depth];
-      if (!loop.reduces || loop.is_threads() || loop.kind != Level::Kind::serial) continue;
-      if (is_single_round(loop) || nest_.group(stage).size() > 1) return;
-      const LongSum& sum = long_sums_[stage.name] = {code_.allocate(stage.type, size), size, depth};
-      for (int i = 0; i < size; ++i) code_.add(store(sum.high, i, ir::make_zero(stage.type)));
-      return;
-    }
-  }
-
-  void carry(const Stage& stage, const LongSum& sum) {
-    const std::string& low = accumulators_.at(stage.name);
-    for (int i = 0; i < sum.size; ++i) {
-      const auto [high, error] =
-          two_sum(code_.bind(load(stage.type, sum.high, i)), code_.bind(load(stage.type, low, i)));
-      code_.add(store(sum.high, i, high));
-      code_.add(store(low, i, error));
-    }
-  }
-
-  void end_long_sum(const Stage& stage, const std::string& low) {
-    const auto sum = long_sums_.extract(stage.name);
-    for (int i = 0; !sum.empty() && i < sum.mapped().size; ++i)
-      code_.add(store(low, i, load(stage.type, low, i) + load(stage.type, sum.mapped().high, i)));
+    if (const auto sums = Accumulators::begin(code_, layout_, stage, assumes_ == Assumes::resident))
+      return void(accumulators_.emplace(stage.name, *sums));
+    for_each_sum(stage, layout_.of(stage).first_reduction(), at, [&](const auto& points) {
+      Index identities;
+      for (size_t i = 0; i < points.size() * stage.components(); ++i)
+        identities.push_back(stage.identity(i % stage.components()));
+      values_.write(stage, points, identities);
+    });
   }
 
   void end_reduction(const Stage& stage, const Cursor& at) {
     const auto array = accumulators_.extract(stage.name);
     if (array.empty() || stage.is_scan()) return;
-    end_long_sum(stage, array.mapped());
+    array.mapped().finish();
+    memory_.set_wide(assumes_ <= Assumes::wide);
     const StageLayout& own = layout_.of(stage);
     for_each_sum(stage, own.first_reduction(), at, [&](const std::vector<Point>& points) {
       Index sums;
       for (const Point& point : points) {
-        Index state = load_sums(stage, array.mapped(), point);
+        Index state = array.mapped().load(point.loops);
         if (own.reduced_across() != nullptr) {
           if (own.exchange_offset.defined() && !sums.empty()) code_.barrier();
           state = all_reduce(code_, layout_, stage, state);
@@ -355,8 +412,8 @@ class Thread {
   Code code_;
   GlobalMemory memory_;
   Values values_;
-  std::map<std::string, std::string> accumulators_;  // by stage
-  std::map<std::string, LongSum> long_sums_;         // by stage
+  bool fastest_;
+  std::map<std::string, Accumulators> accumulators_;  // by stage
   int shared_writes_ = 0;
 };
 
@@ -372,8 +429,11 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
   std::vector<Entry> entries;
   const auto add = [&](Assumes assumes, const char* suffix) {
     Entry& entry = entries.emplace_back();
-    entry.name = fmt::format("{}_{}_{}_{}", layout.nest.definition->interface.name,
+    const Nest& nest = layout.nest;
+    entry.name = fmt::format("{}_{}_{}_{}", nest.definition->interface.name,
                              &launch - layout.launches.data(), launch.leader->name, suffix);
+    if (nest.alternative > 0) entry.name += fmt::format("_{}", nest.alternative);
+    entry.capability = nest.capability();
     std::ranges::replace(entry.name, '.', '_');
     entry.fastest = entries.size() == 1 && assumes != Assumes::nothing;
     entry.most_threads = launch.most_threads;
@@ -381,10 +441,17 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     const Thread thread(layout, launch, buffers, entry, assumes);
     hoist_scalars(entry);
   };
-  if (any_loop([](const LoopLayout& loop) { return loop.spread; }))
+  const Assumption assumption = launch.has_fragments ? layout.nest.assumption : Assumption::nothing;
+  const bool has_usual = !usual_conditions(launch).empty();
+  if (has_usual) add(Assumes::usual, "usual");
+  if (has_usual && assumption == Assumption::usual) return entries;
+  if (!launch.has_fragments && any_loop([](const LoopLayout& loop) { return loop.spread; }))
     add(Assumes::resident, "resident");
-  if (any_loop([](const LoopLayout& loop) { return loop.kind == Level::Kind::vectorized; }))
+  if (launch.has_fragments ||
+      any_loop([](const LoopLayout& loop) { return loop.kind == Level::Kind::vectorized; }))
     add(Assumes::wide, "wide");
+  if (assumption != Assumption::nothing) return entries;
+  if (launch.has_fragments) add(Assumes::operands, "operands");
   add(Assumes::nothing, "general");
   return entries;
 }

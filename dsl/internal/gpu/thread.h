@@ -3,7 +3,7 @@
 
 #include "dsl/internal/codegen/buffers.h"
 #include "dsl/internal/gpu/layout.h"
-#include "dsl/internal/gpu/source.h"
+#include "dsl/internal/gpu/entry.h"
 
 namespace halyard::internal::gpu {
 

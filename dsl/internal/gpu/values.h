@@ -1,6 +1,8 @@
 // The innermost part of a stage on a GPU: which elements a thread computes, and from what.
 #pragma once
 
+#include "dsl/internal/gpu/facts.h"
+#include "dsl/internal/gpu/local_memory.h"
 #include "dsl/internal/gpu/memory.h"
 
 namespace halyard::internal::gpu {
@@ -11,21 +13,29 @@ struct Cursor {
   // The threads that are in the same iteration of the loops so far, and this one's place in them.
   Expr team, rank;
   Index active;  // conditions, false for a thread that the loops so far have no use for
+  Index wanted = {};  // conditions, false where a pipeline has run past its loop's end
+  Index implied = {};  // terms of `where` that the loops so far make true
 };
 
 // One element of a stage, or one term of a reduction.
 struct Point {
   Bindings loops, values;
   Expr in_loops, predicate;  // the second adds any of `where` that reads a tensor
+  // When it is written, or added. Fragments and operands have values past a tensor's edge too.
+  Expr kept;
 };
 
 class Values {
  public:
-  Values(const Layout& layout, Code& code, GlobalMemory& memory)
-      : layout_(layout), definition_(*layout.nest.definition), code_(code), memory_(memory) {}
+  Values(const Layout& layout, const LaunchLayout& launch, Code& code, GlobalMemory& memory)
+      : layout_(layout),
+        launch_(launch),
+        definition_(*layout.nest.definition),
+        code_(code),
+        memory_(memory),
+        local_(layout, code) {}
 
-  // Gives a stage its array in registers.
-  void allocate(const Stage& stage);
+  void allocate(const Stage& stage) { local_.allocate(stage); }
 
   // One for each lane of the stage's vector. Without `terms`, its reductions are left out. Terms
   // that are added `in_registers` do without the spare guards.
@@ -34,7 +44,7 @@ class Values {
 
   // How often a reduction loop must run: less than its extent, if `where` ends it at a value that a
   // whole thread block agrees on.
-  Expr trip_count(const Stage& stage, size_t depth, const Cursor& at);
+  Expr trip_count(const Stage& stage, size_t depth, Cursor& at);
 
   // The stage's right sides at each point. Each may be used only under the point's predicate.
   Index compute(const Stage& stage, const std::vector<Point>& points);
@@ -42,6 +52,18 @@ class Values {
   Index read(const Stage& stage, const std::vector<Point>& points);
   void write(const Stage& stage, const std::vector<Point>& points, const Index& values);
   void store_output(const Stage& stage, const std::vector<Point>& points);
+  // Computes and writes an operand of the tensor cores. A copy may not have arrived when it returns.
+  void fill(const Stage& stage, const std::vector<Point>& points);
+
+  // For one factor of a sum: its values along a vector of terms, with 0 for those that are left out;
+  // and its address, if it is a read of shared memory.
+  Index compute_terms(const Stage& stage, const Expr& factor, const Cursor& at,
+                      const LoopLayout& vector);
+  Expr address(const Stage& stage, const Expr& factor, const Cursor& at);
+  // Of a condition in the stage's terms.
+  Expr test(const Stage& stage, const Expr& condition, const Cursor& at);
+
+  Facts facts;
 
  private:
   struct Item {
@@ -59,14 +81,21 @@ class Values {
   Expr in_range(const Index& index, const Point& point);
   Access prepare_load(int tensor, const Index& index, const Point& point, const Expr& valid);
   Expr load_index(const Access& low_word, int tensor);
-  Expr position(const Stage& stage, const Read& read, const Point& point) const;
-  Expr load_local(const Stage& stage, const Read& read, const Point& point) const;
+  std::vector<Point> points_along(const LoopLayout* vector, const Stage& stage, const Cursor& at,
+                                  bool terms, bool in_registers);
+  Point place(const Stage& stage, const Bindings& loops) const;
+  Expr is_inside(int tensor, const Index& index);
+  bool copy(const Stage& stage, const std::vector<Point>& points);
 
   const Layout& layout_;
+  const LaunchLayout& launch_;
   const Definition& definition_;
   Code& code_;
   GlobalMemory& memory_;
-  std::map<std::string, std::string> arrays_;  // by stage
+  LocalMemory local_;
 };
+
+// Whether an operand is a copy of an input, or of zeros beside it.
+bool is_copy(const Layout& layout, const Stage& stage);
 
 }  // namespace halyard::internal::gpu

@@ -17,10 +17,16 @@ const Intrinsic* find_intrinsic(const Target& target, DType operand) {
     {"vpmaddubsw",  1,  8,  2, i8,   u8,   i32, 4, vectors,  4, 16, Isa::avx2,        "",                         "vpmaddubsw %1, %2, %0",                  "x"},
     {"smmla",       2,  2,  8, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_i8mm,   "-march=armv8.2-a+i8mm",    "smmla %0.4s, %1.16b, %2.16b",            "w"},
     {"sdot",        1,  4,  4, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_dot,    "-march=armv8.2-a+dotprod", "sdot %0.4s, %1.16b, %2.16b",             "w"},
+    {"mma.sync",   16,  8, 16, f16,  f16,  f32, 2, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k16.row.col.f32.f16.f16.f32",       "", 75},
+    {"mma.sync",   16,  8, 16, bf16, bf16, f32, 2, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k16.row.col.f32.bf16.bf16.f32",     "", 80},
+    {"mma.sync",   16,  8,  8, f32,  f32,  f32, 1, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k8.row.col.f32.tf32.tf32.f32",      "", 80},
+    {"mma.sync",   16,  8, 32, i8,   i8,   i32, 4, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k32.row.col.s32.s8.s8.s32",         "", 75},
   });
   // clang-format on
   const auto* found = std::ranges::find_if(kTable, [&](const Intrinsic& row) {
-    return row.operand == operand && includes(target.scheduled_isa(), row.isa);
+    return row.operand == operand &&
+           (row.capability > 0 ? target.backend == Backend::cuda
+                               : !target.is_gpu() && includes(target.scheduled_isa(), row.isa));
   });
   return found != kTable.end() ? found : nullptr;
 }

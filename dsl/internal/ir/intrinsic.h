@@ -7,7 +7,7 @@
 namespace halyard::internal {
 
 struct Intrinsic {
-  enum class Registers : uint8_t { vectors, tiles };
+  enum class Registers : uint8_t { vectors, tiles, fragments };
 
   const char* name;
   int m, n, k;                // one instruction adds [m, k] times [k, n] to [m, n]
@@ -18,10 +18,13 @@ struct Intrinsic {
   Isa isa;
   const char* flag;  // for the C++ compiler, beside those for the vectors
   // Inline assembly whose operands are the sums, `a` and `b`, with the constraint for a register.
+  // For CUDA it is what follows mma.sync.aligned.
   const char *assembly, *constraint;
+  int capability = 0;  // if it is for CUDA: the least that a card must have, 80 for sm_80
 };
 
-// The best one that the target has for operands of this type, or null.
+// The best one that the target has for operands of this type, or null. The one for f32 rounds them
+// to tf32.
 const Intrinsic* find_intrinsic(const Target& target, DType operand);
 
 // The codes of quantized weights as they are packed, from 0 to `largest`. See runtime/codes.h.

@@ -118,6 +118,12 @@ std::set<const Intrinsic*> Nest::intrinsics() const {
   return used;
 }
 
+int Nest::capability() const {
+  int least = 0;
+  for (const Intrinsic* intrinsic : intrinsics()) least = std::max(least, intrinsic->capability);
+  return least;
+}
+
 MicrokernelInstance Nest::instance_of(const Intrinsic* intrinsic) const {
   return {intrinsic, target.vector_bytes() / 4, target.vector_registers()};
 }
@@ -125,7 +131,7 @@ MicrokernelInstance Nest::instance_of(const Intrinsic* intrinsic) const {
 std::set<MicrokernelInstance> Nest::microkernels() const {
   std::set<MicrokernelInstance> used;
   for (const Stage& stage : stages) {
-    if (stage.intrinsic != nullptr) used.insert(instance_of(stage.intrinsic));
+    if (stage.intrinsic != nullptr && !target.is_gpu()) used.insert(instance_of(stage.intrinsic));
     if (stage.quantized) used.insert(stage.quantized->microkernel);
   }
   return used;
@@ -133,6 +139,7 @@ std::set<MicrokernelInstance> Nest::microkernels() const {
 
 std::vector<Precondition> Nest::preconditions() const {
   std::vector<Precondition> all = definition->preconditions;
+  all.insert(all.end(), bounds.begin(), bounds.end());
   for (const Stage& stage : stages) {
     // Inside a GPU's thread block, a stage is small.
     if (target.is_gpu() && stage.at && stage.reductions.empty()) continue;

@@ -16,6 +16,13 @@ struct Specialization {
   bool operator==(const Specialization&) const = default;
 };
 
+// What an alternative of a GPU schedule takes for granted. Each includes those before it.
+enum class Assumption : uint8_t {
+  nothing,
+  aligned,  // vectors are whole and aligned
+  usual,    // each branch() on parameters takes its first side, and tests no optional input
+};
+
 struct Nest {
   Nest(std::shared_ptr<const Definition> d, const Target& t)
       : definition(std::move(d)), target(t), stages(definition->stages) {}
@@ -24,6 +31,13 @@ struct Nest {
   Target target;
   std::vector<Stage> stages;  // each after those that it reads
   std::vector<Specialization> specializations;
+
+  // The rest are for GPUs. In a choice: the nest that each of its alternatives starts from.
+  std::shared_ptr<const Nest> before_choice;
+  int alternative = 0;  // counted from 1, unless it is the last
+  std::vector<Precondition> bounds;
+  Assumption assumption = Assumption::nothing;
+  bool allows_tf32 = false;
 
   // These throw, with the nearest name and the tree, if there is no such thing.
   const Stage& stage(const std::string& name) const;
@@ -54,6 +68,8 @@ struct Nest {
 
   // Those that tensorize() has chosen.
   std::set<const Intrinsic*> intrinsics() const;
+  // What a CUDA card must have for them: 80 for sm_80.
+  int capability() const;
   // For those, and for the products with quantized weights.
   std::set<MicrokernelInstance> microkernels() const;
   MicrokernelInstance instance_of(const Intrinsic* intrinsic) const;

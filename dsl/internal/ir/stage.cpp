@@ -189,6 +189,7 @@ std::set<std::string> Stage::origins_of(const std::string& loop) const {
 }
 
 void Stage::reset_levels() {
+  fragments = {};
   levels.clear();
   transforms.clear();
   for (Write& write : writes) {

@@ -42,6 +42,7 @@ struct Level {
   Kind kind = Kind::serial;
   Expr bound = {};      // as Axis::bound
   bool spread = false;  // one of the two loops that gpu_spread() leaves to each thread
+  int padded = 0;       // if not 0, bound() has it run this often, with the spare terms left out
 
   bool is_threads() const { return kind == Kind::threads || kind == Kind::lanes; }
 };
@@ -89,6 +90,12 @@ struct QuantizedCall {
   std::vector<std::vector<std::string>> layouts;  // the axes of the stage and of those operands
 };
 
+// Of a tile that lies over the lanes of a warp: the axis that goes over eight groups of four lanes,
+// and the axis or reduction, if any, that goes over those four.
+struct FragmentAxes {
+  std::string rows, cols;
+};
+
 struct Stage {
   enum class Kind : uint8_t { pure, sum, maximum, minimum, fold, store, halide };
 
@@ -119,7 +126,8 @@ struct Stage {
   std::optional<Place> with;  // shares the loops down to this one
   StageStorage storage;
   const Intrinsic* intrinsic = nullptr;    // that runs its last three loops,
-  std::optional<std::string> tensorized;   // of which this is the first
+  std::optional<std::string> tensorized;   // of which this is the first; on a GPU, the reduction
+  std::optional<FragmentAxes> fragments;
   std::optional<QuantizedCall> quantized;  // that runs its last three loops instead
   std::vector<Prefetch> prefetches;
 
@@ -169,6 +177,10 @@ struct Stage {
   // reads safe even so.
   Expr clamped_condition() const;
 
+  // Of the first of the loops that gpu_fragments() has made.
+  size_t fragment_depth() const {
+    return levels.size() - (!fragments ? 0 : fragments->cols.empty() ? 2 : 5);
+  }
   // The axes and reductions that a loop is, or was, a piece of.
   std::set<std::string> origins_of(const std::string& loop) const;
   // One level for each axis and then each reduction. An intermediate stage writes at those axes.

@@ -31,7 +31,8 @@ struct Target {
   bool is_gpu() const { return backend != Backend::cpu; }
   // Of one thread block. OpenCL's are what its common GPUs all have.
   int max_threads() const { return backend == Backend::cuda ? 1024 : 256; }
-  int max_shared_bytes() const { return (backend == Backend::cuda ? 48 : 32) << 10; }
+  // CUDA's is the most that any card has. Each call checks its own.
+  int max_shared_bytes() const { return (backend == Backend::cuda ? 227 : 32) << 10; }
   // "avx2" or "cuda".
   std::string name() const;
 

@@ -1,9 +1,12 @@
 #include "dsl/internal/ir/threads.h"
 
+#include "dsl/internal/ir/sizes.h"
+
 namespace halyard::internal {
 
 Expr threads_from(const Nest& nest, const Stage& stage, size_t depth) {
   if (depth == stage.levels.size()) return 1;
+  if (depth >= stage.fragment_depth()) return kWarp;
   const Place loop = nest.canonical({stage.name, stage.levels[depth].name});
   const Expr inside = threads_inside(nest, loop);
   return nest.level(loop).is_threads() ? ir::simplify(nest.level(loop).extent * inside) : inside;
@@ -12,11 +15,15 @@ Expr threads_from(const Nest& nest, const Stage& stage, size_t depth) {
 Home home_of(const Stage& stage) {
   if (stage.kind == Stage::Kind::store) return Home::output;
   if (!stage.at) return Home::scratch;
-  const bool among_threads = std::ranges::any_of(
-      stage.levels, [](const Level& level) { return level.is_threads() && !level.reduces; });
-  const Memory memory =
-      stage.storage.space.value_or(among_threads ? Memory::shared : Memory::registers);
-  return memory == Memory::shared ? Home::shared : Home::registers;
+  const auto tile = stage.levels.begin() + static_cast<ptrdiff_t>(stage.fragment_depth());
+  const bool among_threads = std::any_of(stage.levels.begin(), tile, [](const Level& level) {
+    return level.is_threads() && !level.reduces;
+  });
+  const Memory memory = stage.storage.space.value_or(among_threads     ? Memory::shared
+                                                     : stage.fragments ? Memory::fragments
+                                                                       : Memory::registers);
+  constexpr std::array kHomes = {Home::registers, Home::shared, Home::fragments};
+  return kHomes[static_cast<size_t>(memory)];
 }
 
 bool varies_for(const Nest& nest, const Stage& stage, const Place& loop) {
@@ -33,7 +40,7 @@ Expr threads_inside(const Nest& nest, const Place& place) {
     if (other.with == loop) most = max(most, threads_from(nest, other, next));
   }
   for (const Stage* producer : nest.producers_at(loop)) {
-    if (home_of(*producer) == Home::registers) most = max(most, threads_from(nest, *producer, 0));
+    if (home_of(*producer) != Home::shared) most = max(most, threads_from(nest, *producer, 0));
   }
   return ir::simplify(most);
 }

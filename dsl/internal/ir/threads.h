@@ -7,6 +7,7 @@ namespace halyard::internal {
 
 enum class Home : uint8_t {
   registers,  // each thread computes its own copy
+  fragments,  // each warp does, and its lanes have a part each
   shared,     // the thread block computes one, for all of its threads
   scratch,    // in the workspace, by a launch of its own
   output,

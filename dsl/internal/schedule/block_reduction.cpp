@@ -26,7 +26,8 @@ class BlockedReduction {
         loop_(stage_.reductions[0]),
         range_(nest, stage_, loop_),
         producers_(nest, stage_, loop.loop),
-        step_(step) {
+        step_(step),
+        one_step_(nest.target.is_gpu() && step >= size) {
     // The blocks cover just the terms that some row of a tile takes, so no other is ever read.
     const int tile_rows = range_.row != nullptr ? as_constant(range_.row->extent).value_or(1) : 1;
     const auto [first, end] = range_.some(0, tile_rows - 1);
@@ -120,7 +121,7 @@ class BlockedReduction {
   }
 
   Expr whole_steps() const { return divide_up(taken_, step_) * step_; }
-  Expr step_start() const { return step_ > 1 ? index_ / step_ * step_ : index_; }
+  Expr step_start() const { return one_step_ ? 0 : step_ > 1 ? index_ / step_ * step_ : index_; }
 
   // The mask goes into the stage that gives the value, if nothing else reads that.
   void mask(Expr& value, const Expr& neutral) {
@@ -160,7 +161,8 @@ class BlockedReduction {
     stage.axes = outer_;
     if (stage.reduces()) {
       stage.reductions = {inner_};
-      stage.condition = masked                              ? step_start() < taken_
+      stage.condition = masked && one_step_                 ? Expr()
+                        : masked                            ? step_start() < taken_
                         : stage_.reducer->neutral.defined() ? index_ < taken_
                                                             : in_range();
     } else if (ir::expr_uses_var(stage.value(), loop_.name)) {
@@ -184,6 +186,7 @@ class BlockedReduction {
   TermRange range_;
   Reindexing producers_;
   int step_;
+  bool one_step_;  // so that tensor cores can take a whole block
   std::vector<Axis> outer_;
   Axis inner_;
   // The block's first term; how many from there a group of rows takes; and which they all take.

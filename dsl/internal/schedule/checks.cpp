@@ -1,6 +1,7 @@
 #include "dsl/internal/schedule/checks.h"
 
 #include "base/text.h"
+#include "dsl/internal/schedule/fragments.h"
 
 namespace halyard::internal {
 namespace {
@@ -162,7 +163,8 @@ void check_nest(const Nest& nest) {
   for (const Stage& stage : nest.stages) {
     check_loops_around(nest, stage);
     check_prefetches(nest, stage);
-    if (stage.tensorized) check_tensorized(nest, stage);
+    if (stage.fragments) check_fragment_loops(nest, stage);
+    if (stage.tensorized && !stage.fragments) check_tensorized(nest, stage);
     check_quantized(nest, stage);
     if (stage.storage.packed) check_prepacked(nest, stage);
     if (stage.is_ordered()) check_steps(nest, stage);

@@ -39,7 +39,7 @@ Stage& insert_stage(Nest& nest, Stage stage, const std::string& before);
 // Moves the stages that are computed at one loop to another.
 void move_attachments(Nest& nest, const Place& from, const Place& to);
 
-// "registers" or "shared".
+// "registers", "shared" or "fragments".
 Memory parse_memory(std::string_view word);
 
 }  // namespace halyard::internal

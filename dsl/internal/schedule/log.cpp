@@ -20,6 +20,8 @@ const Declaration& declaration_of(const Directive& directive) {
   fail("expected {}, with names in quotes", fmt::join(forms, " or "));
 }
 
+bool redefines(const Directive& d) { return d.name == "resize" || d.name == "fall_back"; }
+
 }  // namespace
 
 Log::Log(Definition definition, const Target& target, std::map<std::string, int> knob_settings)
@@ -48,9 +50,6 @@ std::vector<std::string> Log::apply(Directive directive, const std::string& scop
   }
   if (directives_.size() >= kMaxDirectives)
     fail("a schedule may have at most {} directives", kMaxDirectives);
-  const auto redefines = [](const Directive& d) {
-    return d.name == "resize" || d.name == "fall_back";
-  };
   if (redefines(directive) && !std::ranges::all_of(directives_, redefines))
     fail("{}: it defines the stages anew, so it comes before any other directive", directive.name);
   for (std::string& name : directive.names) name = resolve(name, scope);
@@ -61,6 +60,34 @@ std::vector<std::string> Log::apply(Directive directive, const std::string& scop
   nest_ = std::move(changed);
   directives_.push_back(std::move(directive));
   return result;
+}
+
+// The nth has the nth alternative of each choice, or its last.
+std::vector<Nest> Log::alternatives() const {
+  if (nest_.before_choice) fail("a choice has no end_choice()");
+  std::vector<Nest> nests;
+  for (int n = 0, most = 0; n <= most; ++n) {
+    std::vector<const Directive*> taken;
+    size_t start = 0;
+    int current = 0;
+    for (const Directive& directive : directives_) {
+      if (directive.name == "begin_choice" || directive.name == "end_choice") {
+        start = taken.size(), current = 0;
+      } else if (directive.name == "otherwise") {
+        most = std::max(most, ++current);
+        if (current <= n) taken.resize(start);
+      } else if (current <= n && !redefines(directive)) {
+        taken.push_back(&directive);
+      }
+    }
+    if (n == most) break;
+    Nest& nest = nests.emplace_back(nest_.definition, nest_.target);
+    nest.alternative = n + 1;
+    for (const Directive* directive : taken)
+      within(directive->name, [&] { declaration_of(*directive).run(nest, *directive); });
+  }
+  nests.push_back(nest_);
+  return nests;
 }
 
 Size Log::lanes() const {

@@ -46,6 +46,8 @@ class Log {
 
   const Definition& definition() const { return *nest_.definition; }
   const Nest& nest() const { return nest_; }
+  // The nests that the choices give, best first. The last is nest().
+  std::vector<Nest> alternatives() const;
   const Target& target() const { return nest_.target; }
   // Whether setting it changes nothing. A text that was printed from C++ may have such a knob,
   // since it holds just the branch that was taken.

@@ -124,9 +124,13 @@ Places split_by(Nest& nest, const Place& loop, const Expr& factor, const Expr& o
   Stage& stage = nest.stage(loop.stage);
   if (stage.levels.size() >= kMaxLoops)
     fail("{} has {} loops, which is the limit", stage.name, kMaxLoops);
-  int64_t product = constant_bound(factor).value_or(1);
-  for (const Transform& t : stage.transforms)
-    product *= t.is_split ? constant_bound(t.factor).value_or(1) : 1;
+  // One that divides a constant extent rounds nothing up.
+  const auto rounding = [](const Expr& extent, const Expr& by) {
+    const int64_t size = constant_bound(by).value_or(1);
+    return as_constant(by) && as_constant(extent).value_or(1) % size == 0 ? 1 : size;
+  };
+  int64_t product = rounding(nest.level(loop).extent, factor);
+  for (const Transform& t : stage.transforms) product *= t.is_split ? rounding(t.extent, t.factor) : 1;
   if (product > kMaxProduct)
     fail("the factors of {} multiply to {}, past the limit of {}", stage.name, product,
          kMaxProduct);

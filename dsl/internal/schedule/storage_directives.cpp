@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "dsl/internal/ir/factors.h"
 #include "dsl/internal/schedule/directives.h"
 
 namespace halyard::internal {
@@ -130,20 +131,6 @@ Index blocked_index(const Stage& stage, const Index& index) {
   return result;
 }
 
-// The type of the inputs that a value is an exact copy of, or of zeros beside them.
-void find_copied_types(const Nest& nest, const Expr& value, std::set<std::optional<DType>>& types) {
-  if (const auto* choice = value.as<ir::Select>()) {
-    find_copied_types(nest, choice->true_value, types);
-    find_copied_types(nest, choice->false_value, types);
-  } else if (const auto read = as_read(value); read && value.type().is_float()) {
-    const int t = nest.definition->readable(read->name);
-    types.insert(t >= 0 ? nest.definition->operands[t].dtype
-                        : nest.stage(read->name).stored_type());
-  } else if (!ir::is_const_zero(value)) {
-    types.insert(std::nullopt);
-  }
-}
-
 }  // namespace
 
 void block(Nest& nest, const std::string& name) {
@@ -195,9 +182,12 @@ void keep_narrow(Nest& nest, const std::string& name) {
         make_rounding({nest.definition->variant.dtype, std::exchange(stage.rough, {})});
     return;
   }
-  std::set<std::optional<DType>> types;
-  if (stage.kind == Stage::Kind::pure) find_copied_types(nest, stage.value(), types);
-  const std::optional<DType> type = types.size() == 1 ? *types.begin() : std::nullopt;
+  if (stage.stored_type()) return;
+  // Quantized weights may be rounded to T.
+  const std::optional<DType> type = stage.encoding ? nest.definition->variant.dtype
+                                    : stage.kind == Stage::Kind::pure && stage.type.is_float()
+                                        ? exact_type(nest, stage.value())
+                                        : std::nullopt;
   if (!type) fail("{} is not a plain copy of an input, so a narrower type would change it", name);
   stage.writes[0].value = make_rounding({*type, stage.value()});
 }
@@ -208,7 +198,7 @@ void prepack(Nest& nest, const std::string& name) {
 }
 
 Memory parse_memory(std::string_view word) {
-  return static_cast<Memory>(parse_choice("memory", word, {"registers", "shared"}));
+  return static_cast<Memory>(parse_choice("memory", word, {"registers", "shared", "fragments"}));
 }
 
 void store_in(Nest& nest, const std::string& name, const std::string& memory) {

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "dsl/internal/schedule/checks.h"
 #include "dsl/internal/schedule/directives.h"
+#include "dsl/internal/schedule/fragments.h"
 
 namespace halyard::internal {
 namespace {
@@ -33,13 +34,14 @@ const Intrinsic& intrinsic_for(const Nest& nest, const Stage& stage) {
 }
 
 void tensorize(Nest& nest, const Place& loop) {
+  if (nest.target.is_gpu()) return use_tensor_cores(nest, loop);
   Stage& stage = nest.stage(loop.stage);
   stage.intrinsic = &intrinsic_for(nest, stage);
   stage.tensorized = loop.loop;
   check_tensorized(nest, stage);
 }
 
-const Declare kTensorizeDirective("tensorize", "loop", tensorize, For::cpu);
+const Declare kTensorizeDirective("tensorize", "loop", tensorize);
 
 }  // namespace
 

@@ -1,0 +1,35 @@
+#include "schedules/tensor_cores.h"
+
+#include "schedules/internal/analysis.h"
+#include "schedules/recipes.h"
+
+namespace halyard {
+
+void gpu_stage_operand(Schedule& s, const SharedOperand& operand, const Name& loop, int threads,
+                       const Size& buffers) {
+  const auto& [name, across, along, gathers] = operand;
+  const StageLoops stage = s.get_loops()[name];
+  const bool narrow = !internal::nest_of(s).allows_tf32 || s.lanes().value() > 4;
+  const bool in_order = internal::stage_of(s, stage).axes.back().name == along.loop;
+  s.store(stage, {.narrow = narrow,
+                  .order = in_order ? std::vector<std::string>{} : std::vector{along.loop},
+                  .swizzle = 16,
+                  .space = Memory::shared});
+  if (buffers.text() != "1") s.multi_buffer(stage, buffers);
+  s.compute_at(stage, loop);
+
+  const Name rows = s.split(stage[across.loop], across.size)[1];
+  const auto [vectors, lanes] = s.split(s.split(stage[along.loop], along.size)[1], narrow ? 8 : 4);
+  const std::vector<Name> shared = gathers ? std::vector{vectors, rows} : std::vector{rows, vectors};
+  move_inside(s, {shared[0], shared[1], lanes});
+  s.vectorize(lanes);
+  s.unroll(s.gpu_threads(s.fuse(shared), threads));
+}
+
+void gpu_tensorize(Schedule& s, const Name& sum, const std::string& rows, const std::string& cols,
+                   const std::string& depth) {
+  move_inside(s, sum, cols.empty() ? std::vector{rows, depth} : std::vector{rows, cols, depth});
+  s.tensorize(s.get_loops()[sum][rows]);
+}
+
+}  // namespace halyard
