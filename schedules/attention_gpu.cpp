@@ -148,9 +148,9 @@ void schedule_attention_gpu(Schedule& s, const Name& output) {
     } else {
       // With 32 rows for a warp, there are no registers to spare for masks and soft caps.
       add("usual", {64, 4, 128, 64, 1});
-      add("aligned", {64, 4, 64, 64, 1});
+      add("aligned", {64, 4, 64, 32, 1});
       add("usual", {128, 4, 128, 64, 1});
-      add("aligned", {128, 4, 64, 64, 1});
+      add("aligned", {128, 4, 64, 32, 1});
       add("aligned", {256, 4, 64, 32, 1});
     }
   }

@@ -33,7 +33,11 @@ SharedOperand in_shared(Schedule& s, const Product::Operand& operand, const Size
   const TileSide across{operand.side, side}, along{operand.depth.back(), depth};
   const Expr fastest = stage.encoding ? loop_variable(along.loop) : fastest_index(nest_of(s), stage);
   if (fastest.defined() && as_loop(fastest) == across.loop) return {operand.stage, along, across};
-  return {operand.stage, across, along, !fastest.defined() || !ir::expr_uses_var(fastest, along.loop)};
+  // Blocks are padded with the last row, so that a copy needs no test of its own.
+  const Name rows = s.split(operand.stage[across.loop], side)[1];
+  s.block(operand.stage);
+  return {operand.stage, {rows.own_name(), side}, along,
+          !fastest.defined() || !ir::expr_uses_var(fastest, along.loop)};
 }
 
 // Returns the loops over tiles.

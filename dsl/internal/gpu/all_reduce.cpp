@@ -55,7 +55,7 @@ class AllReduce {
       const Expr lower = (thread_ & mask) == 0;
       const Index both =
           stage_.reducer ? stage_.merge(choose(lower, state, other), choose(lower, other, state))
-                         : stage_.merge(state, other);
+                         : Index{combine(stage_, state[0], other[0])};
       state = bound(as_constant(count) ? both : choose(mask < count, both, state));
     }
     return state;
@@ -98,6 +98,12 @@ class AllReduce {
 };
 
 }  // namespace
+
+Expr combine(const Stage& stage, const Expr& a, const Expr& b) {
+  const bool is_one_instruction =
+      stage.fragments && stage.kind == Stage::Kind::maximum && stage.type == Halide::Float(32);
+  return is_one_instruction ? call(stage.type, kMaximum, {a, b}) : stage.combine(a, b);
+}
 
 Index all_reduce(Code& code, const Layout& layout, const Stage& stage, const Index& state) {
   AllReduce reduction(code, stage, layout.of(stage));

@@ -10,4 +10,7 @@ namespace halyard::internal::gpu {
 // of them the result. The order of the terms depends only on how many threads those are.
 Index all_reduce(Code& code, const Layout& layout, const Stage& stage, const Index& state);
 
+// As Stage::combine(), but the maximum of fragments may give either zero, and any NaN.
+Expr combine(const Stage& stage, const Expr& a, const Expr& b);
+
 }  // namespace halyard::internal::gpu

@@ -65,7 +65,7 @@ void check_operand(const Layout& layout, const Stage& sum, const Read& read) {
     const auto at = std::ranges::find(read.index, reduction.name, as_loop);
     return at != read.index.end() && same_value(stage.axes[at - read.index.begin()].extent, reduction.extent);
   };
-  if (sum.condition.defined() || !std::ranges::all_of(sum.reductions, ends_with))
+  if (!layout.of(sum).conditions.empty() || !std::ranges::all_of(sum.reductions, ends_with))
     fail("{} is in shared memory, so {} must sum all of it", stage.name, sum.name);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
+#include "dsl/internal/ir/factors.h"
 #include "runtime/kernel.h"
 
 namespace halyard::internal::gpu {
@@ -40,7 +41,7 @@ std::vector<bool> find_same_in_row(const Stage& stage, const StageLayout& own) {
   for (size_t round = 0; round < same.size(); ++round) {
     Index state;
     for (const bool is_same : same)
-      state.push_back(cast(stage.type, loop_variable(is_same ? "" : cols)));
+      state.push_back(cast(stage.type, is_same ? thread_index() : loop_variable(cols)));
     for (size_t c = 0; c < same.size(); ++c)
       same[c] = same[c] && !ir::expr_uses_var(substitute_state(state, stage.writes[c].value), cols);
   }
@@ -98,7 +99,7 @@ Layout::Layout(const Nest& nest) : nest(nest), scratch_bytes(cast<int64_t>(0)) {
     inherit_guards(stage);
   }
 
-  for (const Stage& stage : nest.stages) keep_needed_guards(stage);
+  for (const Stage& stage : nest.stages) keep_needed_guards(stage), find_conditions(stage);
 
   // A launch goes after those whose stages it reads.
   std::set<const Stage*> launched;
@@ -363,6 +364,18 @@ void Layout::keep_needed_guards(const Stage& stage) {
   };
   if (!std::ranges::all_of(stage.reads(), is_safe)) layout.spare_guards.clear();
   std::erase_if(layout.spare_guards, is_common);
+}
+
+void Layout::find_conditions(const Stage& stage) {
+  Index& conditions = stages_[stage.name].conditions = terms_of(without_hints(stage.condition));
+  for (const Expr& factor : stage.tensorized ? factors_along(stage, "") : std::array<Expr, 2>{}) {
+    const auto read = as_read(factor);
+    if (!read || nest.definition->readable(read->name) >= 0) continue;
+    const Stage& operand = nest.stage(read->name);
+    if (!of(operand).is_operand || !operand.needed.defined()) continue;
+    const Expr nonzero = substitute_loops(operand.axes_at(read->index), without_hints(operand.needed));
+    std::erase_if(conditions, [&](const Expr& term) { return ir::graph_equal(term, nonzero); });
+  }
 }
 
 void Layout::add_launch(const Stage& leader) {

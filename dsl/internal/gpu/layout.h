@@ -42,6 +42,8 @@ struct StageLayout {
   // Whether it is in shared memory for tensor cores, which read all of it. It has zeros where it
   // has no values.
   bool is_operand = false;
+  // The terms of its `where`, but for those that the zeros of such an operand see to.
+  Index conditions;
   // For each value of a state in fragments: whether all the columns of a row have the same.
   std::vector<bool> same_in_row;
   bool covers_reads = true;  // its region has all that its consumers would read past their edges
@@ -90,6 +92,7 @@ class Layout {
   ir::Interval bounds_read(const Stage& stage, size_t axis) const;
   void inherit_guards(const Stage& stage);
   void keep_needed_guards(const Stage& stage);
+  void find_conditions(const Stage& stage);
   bool may_underrun(const Stage& stage, size_t axis) const;
   void add_launch(const Stage& leader);
 

@@ -14,22 +14,11 @@ namespace {
 // How much an entry assumes.
 enum class Assumes : uint8_t {
   resident,  // as wide, and gpu_spread() needs one round: what is loaded can stay in registers
-  usual,     // as wide, and usual_conditions() hold
+  usual,     // as wide, and see Facts::learn_usual()
   wide,      // vectors are whole and aligned
   operands,  // those of the tensor cores' operands are
   nothing,
 };
-
-// What the parameters must be for each stage in fragments to take the first side of its branch().
-Index usual_conditions(const LaunchLayout& launch) {
-  Index conditions;
-  for (const Stage* stage : launch.stages) {
-    if (!stage->fragments || !is_branch(stage->value())) continue;
-    std::ranges::copy_if(terms_of(without_hints(stage->value().as<ir::Call>()->args[0])),
-                         std::back_inserter(conditions), is_uniform);
-  }
-  return conditions;
-}
 
 class Thread {
  public:
@@ -42,10 +31,8 @@ class Thread {
         memory_(layout, buffers, code_, entry, assumes != Assumes::nothing),
         values_(layout, launch, code_, memory_),
         fastest_(entry.fastest) {
-    for (const Expr& condition : assumes == Assumes::usual ? usual_conditions(launch) : Index{}) {
-      memory_.require(ir::strictify_float(condition));
-      values_.facts.learn(condition, true);
-    }
+    if (assumes == Assumes::usual)
+      memory_.require(values_.facts.learn_usual(*nest_.definition, launch.stages));
     Cursor at = whole_block({});
     Expr rest = block_index();
     for (size_t depth = launch.grid.size(); depth-- > 0;) {
@@ -132,7 +119,7 @@ class Thread {
     };
     if (once) return iteration(0);
     if (launch_.has_fragments) {
-      return loop.kind == Level::Kind::unrolled
+      return loop.kind == Level::Kind::unrolled && !keeps_short_
                  ? code_.unrolled(as_constant(loop.extent).value_or(0), iteration)
                  : code_.loop(loop.extent, iteration);
     }
@@ -201,7 +188,13 @@ class Thread {
         values_.facts = before;
       };
     };
-    code_.branch(values_.test(stage, condition, first), side(true), side(false));
+    // If the first side only goes to registers, it may as well always run. The second can then use
+    // its values, as a mask does.
+    const bool always = layout_.of(stage).home == Home::fragments &&
+                        has_node(value.as<ir::Call>()->args[2], [&](const Expr& node) { return ir::graph_equal(node, value.as<ir::Call>()->args[1]); }) &&
+                        reads_in(value.as<ir::Call>()->args[1]).size() == 1;
+    if (always) side(true)();
+    code_.branch(values_.test(stage, condition, first), always ? std::function<void()>([] {}) : side(true), side(false));
     return true;
   }
 
@@ -242,7 +235,21 @@ class Thread {
     Cursor all = whole_block(at.loops);
     all.loops[loop.variable] = iteration;
     all.wanted = {iteration < loop.extent};
-    for (const Stage* stage : stages) run(*stage, 0, all);
+    for (const Stage* stage : stages) run_shared(*stage, all);
+  }
+
+  void run_shared(const Stage& stage, const Cursor& at) {
+    if (!layout_.of(stage).is_operand) return run(stage, 0, at);
+    const Expr faults = values_.with_copies([&] { run(stage, 0, at); });
+    if (!faults.defined()) return;
+    // Plain loads give NaN for those.
+    code_.branch(faults, [&] {
+      code_.add(commit_copies());
+      code_.add(await_copies(0));
+      keeps_short_ = true;
+      run(stage, 0, at);
+      keeps_short_ = false;
+    }, [] {});
   }
 
   // Waits for what a step of a pipelined loop reads, and starts the next copies. Returns a function
@@ -291,7 +298,7 @@ class Thread {
         values_.allocate(*stage);
         run(*stage, 0, at);
       } else {
-        run(*stage, 0, whole_block(at.loops));
+        run_shared(*stage, whole_block(at.loops));
         unseen.insert(stage);
         // With several buffers, the barrier of one iteration protects those of the others.
         if (stage->storage.buffers == 1) ++shared_writes_;
@@ -325,8 +332,7 @@ class Thread {
       // Each value is stored before the next is computed.
       for (Expr& value : count > 1 ? std::span(state) : std::span<Expr>())
         value = code_.bind(either(points[point].kept, value, ir::make_zero(stage.type)));
-      if (stage.fragments && stage.kind == Stage::Kind::maximum && stage.type == Halide::Float(32))
-        return Index{call(stage.type, kMaximum, {state[0], terms[point]})};
+      if (stage.kind == Stage::Kind::maximum) return Index{combine(stage, state[0], terms[point])};
       for (size_t c = 0; c < count; ++c)
         next.push_back(stage.step(state, terms[(point * count) + c]));
       return next;
@@ -412,7 +418,7 @@ class Thread {
   Code code_;
   GlobalMemory memory_;
   Values values_;
-  bool fastest_;
+  bool fastest_, keeps_short_ = false;
   std::map<std::string, Accumulators> accumulators_;  // by stage
   int shared_writes_ = 0;
 };
@@ -442,7 +448,7 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     hoist_scalars(entry);
   };
   const Assumption assumption = launch.has_fragments ? layout.nest.assumption : Assumption::nothing;
-  const bool has_usual = !usual_conditions(launch).empty();
+  const bool has_usual = Facts().learn_usual(*layout.nest.definition, launch.stages).defined();
   if (has_usual) add(Assumes::usual, "usual");
   if (has_usual && assumption == Assumption::usual) return entries;
   if (!launch.has_fragments && any_loop([](const LoopLayout& loop) { return loop.spread; }))

@@ -29,10 +29,15 @@ class OuterReads : public ir::IRGraphMutator {
   std::function<Expr(const Expr&)> f_;
 };
 
-// An expression of the stage at a point. Being strict, its floats are safe from the simplifier.
-Expr at_point(const Expr& e, const Point& point) {
-  return substitute_loops(point.values, ir::strictify_float(without_hints(e)));
+// Its floats are then safe from the simplifier. Nodes that were shared still are.
+Expr strict(const Expr& e) {
+  const Expr plain = without_hints(e);
+  if (!has_node(plain, [](const Expr& node) { return node.type().is_float(); })) return plain;
+  return ir::substitute_in_all_lets(ir::strictify_float(ir::common_subexpression_elimination(plain)));
 }
+
+// An expression of the stage at a point.
+Expr at_point(const Expr& e, const Point& point) { return substitute_loops(point.values, strict(e)); }
 
 Index at_point(const Index& index, const Point& point) {
   Index result;
@@ -64,7 +69,18 @@ std::pair<Expr, Index> nonzero_part(const Stage& stage) {
        (choice = value.as<ir::Select>()) != nullptr && ir::is_const_zero(choice->false_value);
        value = Expr(choice->true_value))
     std::ranges::copy(terms_of(choice->condition), std::back_inserter(conditions));
-  return {value, conditions};
+  // Where it is needed, an index does not reach the clamp that block_reduction() has put on it.
+  const Expr needed = without_hints(stage.needed);
+  const auto* below = needed.as<ir::LT>();
+  const auto unclamped = [&](const Expr& node) {
+    const auto* clamp = node.as<ir::Min>();
+    const auto* last = clamp != nullptr ? clamp->b.as<ir::Max>() : nullptr;
+    const bool idle = last != nullptr && node.type() == Halide::Int(32) &&
+                      ir::expr_uses_var(clamp->a, as_loop(below->a)) &&
+                      ir::is_const(difference(clamp->a - below->a + below->b, last->a), 1);
+    return idle ? clamp->a : node;
+  };
+  return {below != nullptr ? rewrite(value, unclamped) : value, conditions};
 }
 
 void remove_each(Index& conditions, const Index& unwanted) {
@@ -150,7 +166,7 @@ std::vector<Point> Values::points_along(const LoopLayout* vector, const Stage& s
   }
   if (terms) conditions.insert(conditions.end(), own.reduction_guards.begin(), own.reduction_guards.end());
   for (const Expr& term : own.is_operand ? nonzero_part(stage).second
-                          : terms        ? terms_of(without_hints(stage.condition))
+                          : terms        ? own.conditions
                                          : Index{}) {
     if (std::ranges::any_of(at.implied, [&](const Expr& e) { return ir::graph_equal(e, term); }))
       continue;
@@ -234,11 +250,11 @@ Expr Values::trip_count(const Stage& stage, size_t depth, Cursor& at) {
 }
 
 // Nothing has checked the index tensors, as the runtime does for the CPU.
-Expr Values::in_range(const Index& index, const Point& point) {
+Expr Values::in_range(const Index& index, const Point& point, const std::vector<Read>& harmless) {
   Expr valid = ir::const_true();
   OuterReads check([&](const Expr& node) {
     const int t = definition_.readable(as_read(node).value_or(Read{}).name);
-    if (t < 0 || !definition_.operands[t].high.defined()) return node;
+    if (t < 0 || !definition_.operands[t].high.defined() || index_of(harmless, definition_.operands[t].name) >= 0) return node;
     const Expr value = evaluate_one(node, point);
     Expr inside = value <= cast<int64_t>(definition_.operands[t].high);
     if (definition_.spec(t).low != kNone) inside = inside && value >= 0;
@@ -362,24 +378,28 @@ Index Values::resolve(Index index, const Point& point) {
   return index;
 }
 
-Index Values::compute(const Stage& stage, const std::vector<Point>& points) {
-  Index values;
-  // Fragments are rounded as they are read.
-  for (const Write& write : stage.writes)
-    values.push_back(facts.apply(layout_.of(stage).home == Home::fragments ? unrounded(write.value) : write.value));
+Index Values::evaluate_at(Index values, const std::vector<Point>& points) {
+  for (Expr& value : values) value = strict(value);
   std::vector<Item> items;
   for (const Point& point : points) {
-    for (const Expr& value : values) items.push_back({at_point(value, point), &point});
+    for (const Expr& value : values) items.push_back({substitute_loops(point.values, value), &point});
   }
   return evaluate(items, false);
+}
+
+Index Values::compute(const Stage& stage, const std::vector<Point>& points) {
+  // Fragments are rounded as they are read.
+  const bool rounds = layout_.of(stage).home != Home::fragments;
+  Index values;
+  for (const Write& write : stage.writes)
+    values.push_back(facts.apply(rounds ? write.value : unrounded(write.value)));
+  return evaluate_at(values, points);
 }
 
 Index Values::compute_terms(const Stage& stage, const Expr& factor, const Cursor& at,
                             const LoopLayout& vector) {
   const std::vector<Point> points = points_along(&vector, stage, at, true, true);
-  std::vector<Item> items;
-  for (const Point& point : points) items.push_back({at_point(factor, point), &point});
-  Index values = evaluate(items, false);
+  Index values = evaluate_at({factor}, points);
   // A load that is left out gives 0 already.
   const auto read = as_read(unrounded(factor));
   const int t = read ? definition_.readable(read->name) : -1;
@@ -437,25 +457,32 @@ bool Values::copy(const Stage& stage, const std::vector<Point>& points) {
   Expr valid;
   for (const Point& point : points) {
     const Read read = as_read(at_point(nonzero_part(stage).first, point)).value_or(Read{});
-    valid = in_range(read.index, point);
+    // The bounds of a block of terms are clamped, whatever they are made of.
+    valid = in_range(read.index, point, reads_in(stage.needed));
     accesses.push_back(prepare_load(definition_.readable(read.name), resolve(read.index, point), point, valid));
   }
   const Expr words = memory_.load_as_one(accesses);
   if (!words.defined()) return false;
-  // An index that is out of range gives NaN.
-  const Expr faults = ir::is_const_one(valid) ? ir::const_false() : code_.name(points[0].predicate && !valid);
-  code_.add(copy_to_shared(local_.address(elements[0]), words, accesses[0].predicate,
-                           ir::is_const_zero(faults) ? points[0].kept : points[0].kept && !faults));
-  local_.store(elements, Index(points.size(), decoded(stage, accesses[0].value)), Index(points.size(), faults));
+  code_.add(copy_to_shared(local_.address(elements[0]), words, accesses[0].predicate, points[0].kept));
+  if (!ir::is_const_one(valid)) {
+    code_.add(store(all_valid_, 0, load(Halide::Bool(), all_valid_, 0) && valid));
+    may_fault_ = true;
+  }
   return true;
+}
+
+Expr Values::with_copies(const std::function<void()>& fills) {
+  const std::string valid = all_valid_ = code_.allocate(Halide::Bool(), 1);
+  code_.add(store(valid, 0, ir::const_true()));
+  fills();
+  all_valid_.clear();
+  return std::exchange(may_fault_, false) ? !load(Halide::Bool(), valid, 0) : Expr();
 }
 
 void Values::fill(const Stage& stage, const std::vector<Point>& points) {
   const bool copies = is_copy(layout_, stage);
-  if (copies && copy(stage, points)) return;
-  std::vector<Item> items;
-  for (const Point& point : points) items.push_back({at_point(nonzero_part(stage).first, point), &point});
-  Index values = evaluate(items, false);
+  if (copies && !all_valid_.empty() && copy(stage, points)) return;
+  Index values = evaluate_at({nonzero_part(stage).first}, points);
   for (size_t i = 0; i < values.size() && !copies; ++i)
     values[i] = either(points[i].predicate, values[i], ir::make_zero(stage.type));
   write(stage, points, values);

@@ -52,8 +52,11 @@ class Values {
   Index read(const Stage& stage, const std::vector<Point>& points);
   void write(const Stage& stage, const std::vector<Point>& points, const Index& values);
   void store_output(const Stage& stage, const std::vector<Point>& points);
-  // Computes and writes an operand of the tensor cores. A copy may not have arrived when it returns.
+  // Computes and writes an operand of the tensor cores.
   void fill(const Stage& stage, const std::vector<Point>& points);
+  // Lets those in there use cp.async, which gives zeros where an index tensor is out of range.
+  // Returns the condition that this happened, if it can.
+  Expr with_copies(const std::function<void()>& fills);
 
   // For one factor of a sum: its values along a vector of terms, with 0 for those that are left out;
   // and its address, if it is a read of shared memory.
@@ -74,11 +77,12 @@ class Values {
   // Replaces reads with loads. With `anywhere`, the results are safe to use without the predicate.
   Index evaluate(const std::vector<Item>& items, bool anywhere);
   Expr evaluate_one(const Expr& e, const Point& point) { return evaluate({{e, &point}}, true)[0]; }
+  Index evaluate_at(Index values, const std::vector<Point>& points);
   Index load_all(const std::vector<Item>& reads, bool anywhere);
   Index resolve(Index index, const Point& point);
   Expr all_of(const Index& conditions);
   Expr lane_condition(const Expr& condition, const LoopLayout& vector);
-  Expr in_range(const Index& index, const Point& point);
+  Expr in_range(const Index& index, const Point& point, const std::vector<Read>& harmless = {});
   Access prepare_load(int tensor, const Index& index, const Point& point, const Expr& valid);
   Expr load_index(const Access& low_word, int tensor);
   std::vector<Point> points_along(const LoopLayout* vector, const Stage& stage, const Cursor& at,
@@ -93,6 +97,8 @@ class Values {
   Code& code_;
   GlobalMemory& memory_;
   LocalMemory local_;
+  std::string all_valid_;  // an array, in with_copies()
+  bool may_fault_ = false;
 };
 
 // Whether an operand is a copy of an input, or of zeros beside it.

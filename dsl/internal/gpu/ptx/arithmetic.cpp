@@ -95,6 +95,24 @@ Register Arithmetic::add_term(std::optional<Register> sum, Register term, int64_
   return emit(fmt::format("mad.lo.s{} $0, {}, {}, {};", bits, own, factor, before));
 }
 
+std::optional<Register> Arithmetic::flipped_last(const Value& value) {
+  for (const auto& [r, factor] : value.terms) {
+    const auto flip = flips_.find(r);
+    if (flip == flips_.end() || !std::has_single_bit(static_cast<uint64_t>(factor))) continue;
+    Value rest = value;
+    rest.terms.erase(r);
+    const uint64_t own = bits_of({value.type, {{r, factor}}});
+    if ((bits_of(rest) & all_bits(std::bit_width(own))) != 0) continue;
+    const auto [original, bits] = flip->second;
+    const Register flipped = register_of(
+        apply(value.type, fmt::format("xor.b{}", register_bits(value.type)),
+              {add(rest, in(value.type, original), factor), constant(value.type, bits * factor)}));
+    bits_[flipped] = bits_of(value);
+    return flipped;
+  }
+  return {};
+}
+
 Register Arithmetic::register_of(const Value& value) {
   const Type type = value.type;
   if (value.is_constant())
@@ -102,8 +120,11 @@ Register Arithmetic::register_of(const Value& value) {
                               width_of(type));
   if (value.terms.size() == 1 && value.terms.begin()->second == 1 && value.constant == 0)
     return value.terms.begin()->first;
+  if (const std::optional<Register> flipped = flipped_last(value)) return *flipped;
   std::vector<std::pair<Register, int64_t>> terms(value.terms.begin(), value.terms.end());
-  std::ranges::stable_sort(terms, {}, [&](const auto& term) { return assembler_.depth(term.first); });
+  std::ranges::stable_sort(terms, {}, [&](const auto& term) {
+    return strides_.contains(term.first) ? INT32_MAX : assembler_.depth(term.first);
+  });
   Register sum = add_term({}, terms[0].first, terms[0].second, type);
   for (size_t i = 1; i < terms.size(); ++i) sum = add_term(sum, terms[i].first, terms[i].second, type);
   if (value.constant != 0) {
@@ -167,6 +188,14 @@ Value Arithmetic::add(Value a, const Value& b, int64_t factor) {
 Value Arithmetic::multiply(const Value& a, const Value& b) {
   if (b.is_constant()) return add(constant(a.type, 0), a, b.constant);
   if (a.is_constant()) return multiply(b, a);
+  if (const auto stride = extended_.find(register_of(b)); stride != extended_.end() && a.constant != 0) {
+    // A register of its own, so that this term is added last.
+    const Value narrow = stride->second;
+    const Value step = apply(b.type, "mov.b64", {b});
+    extended_[register_of(step)] = narrow;
+    strides_.insert(register_of(step));
+    return add(multiply({a.type, a.terms}, b), step, a.constant);
+  }
   const auto x = extended_.find(register_of(a)), y = extended_.find(register_of(b));
   if (x != extended_.end() && y != extended_.end() && x->second.type == y->second.type)
     return apply(a.type, "mul.wide." + suffix_of(x->second.type), {x->second, y->second});
@@ -213,7 +242,9 @@ Value Arithmetic::exclusive_or(const Value& a, const Value& b) {
   const Value varying = plain(*x, *y);
   const auto bits = static_cast<int64_t>(bits_of(varying));
   const int64_t both = a.constant ^ b.constant;
-  return add(plain(varying, constant(a.type, both & bits)), constant(a.type, both & ~bits));
+  const Value flipped = plain(varying, constant(a.type, both & bits));
+  if ((both & bits) != 0) flips_[register_of(flipped)] = {register_of(varying), both & bits};
+  return add(flipped, constant(a.type, both & ~bits));
 }
 
 Value Arithmetic::convert(const Value& a, Type type) {
@@ -224,6 +255,8 @@ Value Arithmetic::convert(const Value& a, Type type) {
                may_wrap ? in(type, register_of(a)) : Value{type, a.terms, a.constant});
   }
   const Type word = a.type.with_bits(32);
+  if (type.bits() == 64 && a.type.is_int() && a.constant != 0)
+    return add(convert({a.type, a.terms}, type), constant(type, a.constant));
   if (type.bits() == 64) {
     const Value narrow = in(word, register_of(a));
     const Value wide = apply(type, fmt::format("cvt.{}.{}", suffix_of(a.type.with_bits(64)), suffix_of(word)), {narrow});
@@ -247,14 +280,28 @@ Value Arithmetic::compare(const std::string& test, const Value& a, const Value& 
     if (bits_of(a) < bound) return constant(boolean, test != "eq" ? 1 : 0);
     if (a.is_constant()) return constant(boolean, (a == b) == (test != "ne") && test != "lt" ? 1 : 0);
   }
+  // The copies of an unrolled loop then share the difference, and need no addition each.
+  if (unrolls && a.type == Halide::Int(32) && !a.is_constant() && !b.is_constant() &&
+      a.constant != b.constant && std::abs(b.constant - a.constant) < INT32_MAX) {
+    const Value x{a.type, a.terms}, y{b.type, b.terms};
+    return compare(test, apply(a.type, is_nonnegative(x) && is_nonnegative(y) ? "sub.s32" : "sub.sat.s32", {x, y}),
+                   constant(a.type, b.constant - a.constant));
+  }
   return apply(boolean, fmt::format("setp.{}.{}", test, suffix_of(a.type)), {a, b});
+}
+
+Value Arithmetic::extreme(const Value& a, const Value& b, bool least) {
+  const Value result = apply(a.type, (least ? "min." : "max.") + suffix_of(a.type), {a, b});
+  const bool has_no_sign = a.type.is_int() && (least ? is_nonnegative(a) && is_nonnegative(b)
+                                                     : is_nonnegative(a) || is_nonnegative(b));
+  return has_no_sign ? limited(result, all_bits(register_bits(a.type) - 1)) : result;
 }
 
 Value Arithmetic::negate(const Value& a) {
   return a.is_constant() ? constant(a.type, 1 - a.constant) : apply(a.type, "not.pred", {a});
 }
 
-// Those that belong to one loop are joined first, so that this is done once, and in that loop.
+// Those that a loop does not change go first.
 Value Arithmetic::all_of(std::vector<Value> predicates) {
   const Value yes = constant(Halide::Bool(), 1), no = constant(Halide::Bool(), 0);
   if (std::ranges::count(predicates, no) > 0) return no;
@@ -269,16 +316,8 @@ Value Arithmetic::all_of(std::vector<Value> predicates) {
     return std::pair(assembler_.depth(register_of(p)), register_of(p));
   });
   predicates.erase(std::ranges::unique(predicates).begin(), predicates.end());
-  const auto both = [&](const Value& a, const Value& b) {
-    return a == yes ? b : b == yes ? a : apply(a.type, "and.pred", {a, b});
-  };
-  Value outer = yes, own = yes;
-  for (const Value& p : predicates) {
-    if (own != yes && assembler_.depth(register_of(p)) > assembler_.depth(register_of(own)))
-      outer = both(outer, std::exchange(own, yes));
-    own = both(own, p);
-  }
-  const Value all = both(outer, own);
+  Value all = yes;
+  for (const Value& p : predicates) all = all == yes ? p : apply(p.type, "and.pred", {all, p});
   if (predicates.size() > 1) conjuncts_[register_of(all)] = predicates;
   return all;
 }

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "dsl/internal/gpu/ptx/assembler.h"
 #include "dsl/internal/ir/expressions.h"
@@ -47,6 +48,7 @@ class Arithmetic {
 
   Value add(Value a, const Value& b, int64_t factor = 1);
   Value multiply(const Value& a, const Value& b);
+  Value extreme(const Value& a, const Value& b, bool least);
   Value shift_right(const Value& a, int count);
   Value mask(const Value& a, int64_t bits);
   Value exclusive_or(const Value& a, const Value& b);
@@ -60,6 +62,8 @@ class Arithmetic {
   Value all_of(std::vector<Value> predicates);
   Value select(const Value& predicate, const Value& then, const Value& otherwise);
 
+  bool unrolls = false;  // whether a loop is being unrolled
+
  private:
   // The bits that may be set.
   uint64_t bits_of(const Value& value) const;
@@ -67,12 +71,17 @@ class Arithmetic {
   std::optional<Value> without_disjoint_constant(const Value& value) const;
   // Extends a narrow integer again, after an operation that may have overflowed it.
   Value normalized(Value value);
+  // A sum one of whose terms has bits flipped, as that sum with bits flipped. The addresses in a
+  // swizzled row then all follow from one register.
+  std::optional<Register> flipped_last(const Value& value);
   Register add_term(std::optional<Register> sum, Register term, int64_t factor, Type type);
 
   Assembler& assembler_;
   std::map<Register, uint64_t> bits_;
   // For each register of 64 bits that extends one of 32, that one.
   std::map<Register, Value> extended_;
+  std::map<Register, std::pair<Register, int64_t>> flips_;  // each is another ^ a constant
+  std::set<Register> strides_;  // whose multiples tell the addresses of neighbours apart
   std::map<Register, std::vector<Value>> conjuncts_;  // of what all_of() has made
 };
 

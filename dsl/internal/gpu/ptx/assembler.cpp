@@ -153,19 +153,24 @@ void Assembler::branch(Register predicate, const std::vector<Register>& variable
     assign(variables, side());
     return close_scope();
   };
-  std::vector<Instruction> first = collect(then);
-  const std::vector<Instruction> second = collect(otherwise);
+  std::vector<Instruction> first = collect(then), second = collect(otherwise);
   // A side that only moves values needs no jump of its own.
-  const bool only_moves = std::ranges::all_of(
-      second, [](const Instruction& i) { return i.text.starts_with("mov.") && i.text.ends_with(';'); });
+  const auto has_only_moves = [](const std::vector<Instruction>& code) {
+    return std::ranges::all_of(code, [](const Instruction& i) {
+      return i.text.starts_with("mov.") && std::ranges::count(i.text, ';') == 1;
+    });
+  };
+  const bool swapped = has_only_moves(first);
+  if (swapped) first.swap(second);
+  const bool only_moves = has_only_moves(second);
   const std::string middle = new_label(), end = new_label();
   if (only_moves) append(second);
-  perform(fmt::format("@!{} bra {};", name(predicate), only_moves ? end : middle));
+  perform(fmt::format("@{}{} bra {};", swapped ? "" : "!", name(predicate), only_moves ? end : middle));
   append(std::move(first));
   if (!only_moves) {
     perform(fmt::format("bra {};", end));
     perform(middle + ":");
-    append(second);
+    append(std::move(second));
   }
   perform(end + ":");
 }

@@ -22,6 +22,20 @@ Value float_constant(Type type, double value) {
                                         : std::bit_cast<int32_t>(static_cast<float>(value)));
 }
 
+// Goes down an expression, but not into the nodes that it is told to take.
+class Outermost : public ir::IRGraphMutator {
+ public:
+  explicit Outermost(std::function<bool(const Expr&)> take) : take_(std::move(take)) {}
+  using IRGraphMutator::mutate;
+  Expr mutate(const Expr& e) override {
+    return !seen_.insert(e).second || e.as<ir::Let>() != nullptr || take_(e) ? e : IRGraphMutator::mutate(e);
+  }
+
+ private:
+  std::function<bool(const Expr&)> take_;
+  std::set<Expr, Halide::ExprCompare> seen_;
+};
+
 }  // namespace
 
 std::string access_suffix(Type type) {
@@ -95,6 +109,10 @@ Value Evaluator::compute_scalar(const Expr& e) {
     const Value a = scalar(op->a);
     return math.add(a, scalar(op->b), sign);
   };
+  const auto extreme = [&](const auto* op, bool least) {
+    const Value a = scalar(op->a);
+    return math.extreme(a, scalar(op->b), least);
+  };
   switch (e.node_type()) {
     using enum ir::IRNodeType;
     case IntImm:
@@ -127,10 +145,10 @@ Value Evaluator::compute_scalar(const Expr& e) {
     }
     case Min:
       return type.is_bool() ? scalar(e.as<ir::Min>()->a && e.as<ir::Min>()->b)
-                            : with("min.", e.as<ir::Min>());
+                            : extreme(e.as<ir::Min>(), true);
     case Max:
       return type.is_bool() ? scalar(e.as<ir::Max>()->a || e.as<ir::Max>()->b)
-                            : with("max.", e.as<ir::Max>());
+                            : extreme(e.as<ir::Max>(), false);
     case EQ:
       return compare("eq", e.as<ir::EQ>()->a, e.as<ir::EQ>()->b);
     case NE:
@@ -272,13 +290,29 @@ Lanes Evaluator::load(const ir::Load* op, const Value& predicate, const Expr& ot
 }
 
 Lanes Evaluator::choose(const Expr& condition, const Expr& then, const Expr& otherwise) {
-  constexpr int kFewNodes = 12;
+  constexpr int kFewNodes = 20;
   const Value predicate = scalar(condition);
   if (predicate.is_constant()) return lanes(predicate.constant != 0 ? then : otherwise);
   if (const auto* op = then.as<ir::Load>(); op != nullptr && !has_load(otherwise))
     return load(op, predicate, otherwise);
-  if (is_cheap(then, arrays, kFewNodes) && is_cheap(otherwise, arrays, kFewNodes))
-    return {scalar(ir::Select::make(condition, then, otherwise))};
+
+  // What both sides use goes first, or nested branches would copy it again and again. So does
+  // arithmetic on indices, which other elements share.
+  std::set<Expr, Halide::ExprCompare> in_first;
+  for_each_node(then, [&](const Expr& node) { in_first.insert(node); });
+  int nodes = 0;
+  for (const Expr* side : {&otherwise, &then}) {
+    Outermost([&](const Expr& node) {
+      if (known_.contains(node) || ir::is_const(node)) return true;
+      const bool shared = side == &otherwise && in_first.contains(node);
+      const bool early = (shared || !has_node(node, [](const Expr& e) { return e.type().is_float(); })) &&
+                         is_cheap(node, arrays, INT32_MAX);
+      early ? void(lanes(node)) : void(++nodes);
+      return early;
+    }).mutate(*side);
+  }
+  const Expr selected = ir::Select::make(condition, then, otherwise);
+  if (nodes <= kFewNodes && is_cheap(selected, arrays, INT32_MAX)) return {scalar(selected)};
 
   const Type type = kept_as(then.type());
   const Register result = assembler_.variable(width_of(type));

@@ -76,7 +76,7 @@ class Printer : private ir::IRVisitor {
     }
     for (const auto& [name, value] : entry_.scalars)
       values_.variables[name] = {parameter(value.type())};
-    values_.arrays[kShared] = {"shared", compute(offset, "mov.u32", "halyard_shared")};
+    values_.arrays[kShared] = {"shared", math_.limited(compute(offset, "mov.u32", "halyard_shared"), INT32_MAX & ~127)};
     values_.variables[as_loop(block_index())] = {
         math_.limited(compute(offset, "mov.u32", "%ctaid.x"), INT32_MAX)};
     values_.variables[as_loop(thread_index())] = {math_.limited(
@@ -167,15 +167,18 @@ class Printer : private ir::IRVisitor {
   }
 
   void visit(const ir::For* op) override {
-    const Type type = Halide::Int(32);
     const Value extent = values_.evaluate(op->extent)[0];
-    if (op->for_type == ir::ForType::Unrolled) {
-      for (int i = 0; i < extent.constant; ++i) {
-        values_.variables[op->name] = {Arithmetic::constant(type, i)};
-        op->body.accept(this);
-      }
-      return;
+    const bool unrolled = op->for_type == ir::ForType::Unrolled;
+    const ir::ScopedValue<bool> inside(math_.unrolls, unrolled);
+    if (!unrolled) return print_loop(op, extent);
+    for (int i = 0; i < extent.constant; ++i) {
+      values_.variables[op->name] = {Arithmetic::constant(extent.type, i)};
+      op->body.accept(this);
     }
+  }
+
+  void print_loop(const ir::For* op, const Value& extent) {
+    const Type type = extent.type;
     const Value runs = math_.compare("lt", {type, {}}, extent);
     const std::string end = math_.operand(extent);
 
