@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <utility>
 
 #include "base/text.h"
@@ -22,6 +23,17 @@ void for_each_register(const std::string& text, const F& f) {
     const char* end = std::from_chars(&text[at + 2], text.data() + text.size(), r).ptr;
     f(r, at, static_cast<size_t>(end - text.data()));
   }
+}
+
+template <class F>
+std::string with_names(const std::string& text, const F& name_of) {
+  std::string changed;
+  size_t copied = 0;
+  for_each_register(text, [&](Register r, size_t begin, size_t end) {
+    changed.append(text, copied, begin - copied).append(name_of(r));
+    copied = end;
+  });
+  return changed.append(text, copied);
 }
 
 // The register that a value is, or -1 for a constant.
@@ -146,6 +158,25 @@ void Assembler::loop(const std::vector<Assignment>& variables, const std::string
   for (const Register variable : carried) registers_[variable].depth -= 2;
 }
 
+// Up to where the code assigns a copy, it reads that in place of the original, which is then dead.
+void Assembler::read_copies(const std::vector<Instruction>& moves,
+                            std::vector<Instruction>& code) const {
+  std::map<Register, Register> copies;  // by original
+  for (const Instruction& move : moves) copies[register_of(move.text)] = move.results[0];
+  for (Instruction& instruction : code) {
+    // A label may be a loop's, and of several instructions the first may assign.
+    if (instruction.text.ends_with(':') || std::ranges::count(instruction.text, ';') > 1) return;
+    instruction.text = with_names(instruction.text, [&](Register r) {
+      return name(copies.contains(r) ? copies.at(r) : r);
+    });
+    for (const Register r : instruction.results) {
+      std::erase_if(copies, [&](const auto& copy) {
+        return copy.second == r || copy.second == registers_[r].renamed;
+      });
+    }
+  }
+}
+
 void Assembler::branch(Register predicate, const std::vector<Register>& variables, const Side& then,
                        const Side& otherwise) {
   const auto collect = [&](const Side& side) {
@@ -164,7 +195,7 @@ void Assembler::branch(Register predicate, const std::vector<Register>& variable
   if (swapped) first.swap(second);
   const bool only_moves = has_only_moves(second);
   const std::string middle = new_label(), end = new_label();
-  if (only_moves) append(second);
+  if (only_moves) read_copies(second, first), append(second);
   perform(fmt::format("@{}{} bra {};", swapped ? "" : "!", name(predicate), only_moves ? end : middle));
   append(std::move(first));
   if (!only_moves) {
@@ -205,13 +236,7 @@ std::string Assembler::finish() const {
   for (size_t i = 0; i < code.size(); ++i) {
     if (!live[i]) continue;
     const std::string& text = code[i].text;
-    std::string line = text.ends_with(':') ? "" : "\t";
-    size_t copied = 0;
-    for_each_register(text, [&](Register r, size_t begin, size_t end) {
-      line.append(text, copied, begin - copied).append(final_name(r));
-      copied = end;
-    });
-    line.append(text, copied);
+    const std::string line = (text.ends_with(':') ? "" : "\t") + with_names(text, final_name);
     const std::string& own = code[i].results.empty() ? text : final_name(code[i].results[0]);
     if (!line.ends_with(fmt::format(" {0}, {0};", own)) || !text.starts_with("mov."))
       body += line + '\n';

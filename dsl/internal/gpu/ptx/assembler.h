@@ -81,6 +81,7 @@ class Assembler {
   void add(size_t scope, Instruction instruction);
   void move(Register to, const std::string& value);
   void assign(const std::vector<Register>& variables, std::vector<std::string> values);
+  void read_copies(const std::vector<Instruction>& moves, std::vector<Instruction>& code) const;
   void open_scope(Scope::Kind kind);
   std::vector<Instruction> close_scope();
   void append(std::vector<Instruction> code);

@@ -164,6 +164,13 @@ Value Evaluator::narrow(const std::string& type, const Value& low, const Value& 
   const auto emit = [&](const std::string& text) {
     return results(kWord, text, Assembler::Moves::freely)[0];
   };
+  if (low.is_constant() && high.is_constant()) {
+    const auto bits = [&](const Value& x) {
+      const auto value = std::bit_cast<float>(static_cast<uint32_t>(x.constant));
+      return type == "f16" ? Halide::float16_t(value).to_bits() : Halide::bfloat16_t(value).to_bits();
+    };
+    return word(bits(low) + (int64_t{bits(high)} << 16));
+  }
   const std::string first = list({low}), second = list({high});
   if (capability_ >= 80) return emit(fmt::format("cvt.rn.{}x2.f32 $0, {}, {};", type, second, first));
   if (type == "f16") {
