@@ -3,27 +3,11 @@
 
 #include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/frontend/builder.h"
+#include "dsl/internal/ir/encoded.h"
 
 namespace halyard {
 
 using internal::fail;
-
-namespace {
-
-// Four entries fit in a word, so this needs no memory and few selects.
-Expr look_up(const std::vector<int>& table, const Expr& index) {
-  const auto fits = [](int entry) { return entry == static_cast<int8_t>(entry); };
-  if (table.size() != 16 || !std::ranges::all_of(table, fits))
-    fail("an encoding's table must have 16 entries from -128 to 127");
-  std::array<uint32_t, 4> words{};
-  for (size_t i = 0; i < table.size(); ++i)
-    words[i / 4] |= (table[i] & 0xffU) << (24 - (i % 4 * 8));
-  const Expr word = select(index < 8, select(index < 4, Expr(words[0]), Expr(words[1])),
-                           select(index < 12, Expr(words[2]), Expr(words[3])));
-  return Halide::reinterpret<int>(word << Halide::cast<uint32_t>(index % 4 * 8)) >> 24;
-}
-
-}  // namespace
 
 Expr EncodedBlock::i8(const Expr& offset) const {
   return Halide::cast<int>(Halide::cast<int8_t>(u8(offset)));
@@ -35,7 +19,7 @@ Expr EncodedBlock::bits(const Expr& offset, const Expr& first, int count) const 
 }
 
 Expr EncodedBlock::f16(const Expr& offset) const {
-  return internal::mark_f16_bits(Halide::cast<uint16_t>(u8(offset) | (u8(offset + 1) << 8)));
+  return internal::mark_f16_bits(Halide::cast<uint16_t>(pair_ ? pair_(offset) : u8(offset) | (u8(offset + 1) << 8)));
 }
 
 Encoding Op::encoding(const std::string& name, const std::vector<Encoding>& encodings,
@@ -80,7 +64,7 @@ Tensor Op::encoded_input(const std::string& name, const std::string& shape,
   if (!code.defined() || !scale.defined() || code.type().is_float())
     fail("the encoding {} must give an integer code and a scale", encoding.name);
   const Halide::Type real = builder_->definition.real;
-  const Expr scaled = cast(real, table.empty() ? code : look_up(table, code)) * cast(real, scale);
+  const Expr scaled = cast(real, table.empty() ? code : internal::look_up(table, code)) * cast(real, scale);
   Tensor decoded = stage(name + "_decoded");
   decoded(outer, col) = offset.defined() ? scaled + cast(real, offset) : scaled;
   builder_->definition.stages.back().encoding = std::make_shared<Encoding>(encoding);

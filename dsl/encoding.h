@@ -13,7 +13,10 @@ namespace halyard {
 class EncodedBlock {
  public:
   using Expr = Halide::Expr;
-  explicit EncodedBlock(std::function<Expr(const Expr&)> byte) : byte_(std::move(byte)) {}
+  using Reader = std::function<Expr(const Expr& offset)>;
+  // If there is a `pair`, it gives two bytes at once.
+  explicit EncodedBlock(Reader byte, Reader pair = {})
+      : byte_(std::move(byte)), pair_(std::move(pair)) {}
 
   // Each is an int32.
   Expr u8(const Expr& offset) const { return byte_(offset); }
@@ -24,7 +27,7 @@ class EncodedBlock {
   Expr f16(const Expr& offset) const;
 
  private:
-  std::function<Expr(const Expr&)> byte_;
+  Reader byte_, pair_;
 };
 
 // An element is code * scale + offset. The code is an integer, and the offset may be left out.

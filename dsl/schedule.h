@@ -246,6 +246,11 @@ class Schedule {
     return as_array<2>(apply("gpu_fragments", {rows, cols}, {width}));
   }
   Name gpu_fragments(const Name& rows) { return apply("gpu_fragments", {rows})[0]; }
+  // Has the stage that decodes an input read it from stages that suit a warp, which are returned.
+  std::vector<Name> repack(const Name& stage) { return apply("repack", {stage}); }
+  // Makes a product with an encoded input a sum over its groups. Returns the stages that sum one
+  // group: with the codes, and if there are offsets, without.
+  std::vector<Name> factor_scales(const Name& sum) { return apply("factor_scales", {sum}); }
   // Lets tensorize() round operands of f32 to tf32.
   void allow_tf32() { apply("allow_tf32", {}); }
 

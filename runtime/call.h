@@ -86,7 +86,7 @@ halyard_status check_memory(Call& call, Gpu* gpu = nullptr);
 halyard_status check_indices(const Call& call);
 
 // The same for the inputs that can be packed, where the others need no data.
-halyard_status check_memory_of_constants(Call& call);
+halyard_status check_memory_of_constants(Call& call, Gpu* gpu);
 
 halyard_status check_workspace_size(const Call& call, const halyard_context& context,
                                     size_t needed);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/packed.h"
+
 namespace halyard::runtime {
 namespace {
 
@@ -35,6 +37,8 @@ class Launcher final : public Planner {
   Verdict plan(Frame& frame, const Plan& plan) override {
     Planner::plan(frame, plan);
     if (status == HALYARD_OK && bytes > 0) status = check_workspace();
+    if (status == HALYARD_OK && call_.packed != nullptr) status = check_packed(plan);
+    frame.packed = static_cast<char*>(const_cast<void*>(call_.packed));
     frame.scratch = static_cast<char*>(context_.workspace);
     return status == HALYARD_OK ? Verdict::run : Verdict::stop;
   }
@@ -66,24 +70,65 @@ class Launcher final : public Planner {
     }
     HALYARD_TRY(check_workspace_size(call_, context_, bytes));
     uintptr_t address = 0;
-    HALYARD_TRY(gpu_.locate({"the workspace", context_.workspace, 0, bytes, true, true}, address));
-    if (address == 0) address = reinterpret_cast<uintptr_t>(context_.workspace);
-    if (address % kGpuAlignment == 0) return check_workspace_apart(call_, address, bytes);
-    return call_.error().add("the workspace is not aligned to %d bytes", kGpuAlignment).invalid();
+    HALYARD_TRY(locate_aligned(call_, gpu_, {"the workspace", context_.workspace, 0, bytes, true, true}, address));
+    return check_workspace_apart(call_, address, bytes);
+  }
+
+  halyard_status check_packed(const Plan& plan) {
+    if (plan.packed_bytes < 0) return refuse_packing(call_);
+    uintptr_t address = 0;
+    return locate_aligned(call_, gpu_,
+                          {"packed", const_cast<void*>(call_.packed), 0,
+                           static_cast<uint64_t>(plan.packed_bytes), true, false},
+                          address);
   }
 
   Gpu& gpu_;
   const halyard_context& context_;
 };
 
+class Packer final : public GpuHost {
+ public:
+  Packer(Gpu& gpu, void* memory) : gpu_(gpu), memory_(memory) {}
+
+  Verdict plan(Frame& frame, const Plan&) override {
+    frame.packed = static_cast<char*>(memory_);
+    return Verdict::pack;
+  }
+  bool accepts(const Needs& needs) override { return needs.is_last; }
+  void launch(const Launch& launch) override {
+    if (status == HALYARD_OK) status = gpu_.launch(launch);
+  }
+
+ private:
+  Gpu& gpu_;
+  void* memory_;
+};
+
+halyard_status load(const Call& call, Gpu& gpu, Program program) {
+  if (gpu.can_run(program)) return gpu.load(program);
+  return call.error().add("this kernel computes in f64, which the device lacks").unsupported();
+}
+
 }  // namespace
+
+halyard_status locate_aligned(const Call& call, Gpu& gpu, const Range& range, uintptr_t& address) {
+  HALYARD_TRY(gpu.locate(range, address));
+  if (address == 0) address = reinterpret_cast<uintptr_t>(range.data);
+  if (address % kGpuAlignment == 0) return HALYARD_OK;
+  return call.error().add("%s is not aligned to %d bytes", range.name, kGpuAlignment).invalid();
+}
+
+halyard_status pack_on_gpu(const Call& call, const GpuKernel& kernel, Gpu& gpu, void* memory) {
+  HALYARD_TRY(load(call, gpu, kernel.program));
+  Packer packer(gpu, memory);
+  return run_once(call, kernel.kernel, packer);
+}
 
 halyard_status run_on_gpu(Call& call, const GpuKernel& kernel, const halyard_context& context) {
   return with_gpu(kernel.driver, call.subject(), context, [&](Gpu& gpu) {
     HALYARD_TRY(check_memory(call, &gpu));
-    if (!gpu.can_run(kernel.program))
-      return call.error().add("this kernel computes in f64, which the device lacks").unsupported();
-    HALYARD_TRY(gpu.load(kernel.program));
+    HALYARD_TRY(load(call, gpu, kernel.program));
     Launcher launcher(call, gpu, context);
     return run(call, kernel.kernel, launcher);
   });

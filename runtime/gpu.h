@@ -103,6 +103,11 @@ struct GpuKernel {
 // After describe(), if the call is not empty.
 halyard_status run_on_gpu(Call& call, const GpuKernel& kernel, const halyard_context& context);
 
+// For memory that is no tensor's. Gives its address, or the one that OpenCL has made up.
+halyard_status locate_aligned(const Call& call, Gpu& gpu, const Range& range, uintptr_t& address);
+// Runs only the launches that pack the operator's constants.
+halyard_status pack_on_gpu(const Call& call, const GpuKernel& kernel, Gpu& gpu, void* memory);
+
 // This needs no driver.
 halyard_status gpu_workspace(const Call& call, Kernel kernel, size_t& bytes);
 

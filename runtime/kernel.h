@@ -98,6 +98,8 @@ struct Frame {
 constexpr int kScratchAlignment = 64;
 // The bytes in a GPU's widest load or store.
 constexpr int kGpuAlignment = 16;
+// Packed memory on a GPU starts with Plan::packed_tag, in a cache line of its own.
+constexpr int kGpuTagBytes = 128;
 constexpr int kMaxGpuArguments = 128;
 constexpr int kMaxGpuEntries = 96;
 

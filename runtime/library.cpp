@@ -31,6 +31,11 @@ halyard_status find_variant(const Operator& op, const Call& call, Backend backen
   message.add("this library was not generated for");
   if (std::ranges::none_of(op.variants, [&](const Variant& v) { return has(v, backend); }))
     return message.add(" %s, where the tensors are", info(backend).title).unsupported();
+  for (const ParamSpec& param : signature.params) {
+    const Key packed = param.kind == ParamKind::packed ? key & selector_key(param.selector, 1) : 0;
+    const auto is_plain = [&](const Variant& v) { return v.key == key - packed && has(v, backend); };
+    if (backend != Backend::cpu && std::ranges::any_of(op.variants, is_plain)) return refuse_packing(call);
+  }
   int seen = 0;
   for (int t = 0; t < signature.tensors.count; ++t) {
     const Id type = signature.tensors[t].type;
@@ -115,11 +120,14 @@ halyard_status workspace_of(const Operator& op, const Call& call, const Variant&
 
 // Any kernel that is tuned reads the same layout as this one.
 halyard_status find_packer(const Operator& op, Call& call, const DLTensor* const* tensors,
-                           const void* params, Kernel& kernel) {
-  HALYARD_TRY(describe_packed(call, tensors, params));
+                           const void* params, GpuKernel& kernel) {
+  Backend backend{};
+  HALYARD_TRY(describe_packed(call, tensors, params, backend));
   const Variant* variant = nullptr;
-  HALYARD_TRY(find_variant(op, call, Backend::cpu, call.key, variant));
-  return pick_isa(call, *variant, kernel);
+  HALYARD_TRY(find_variant(op, call, backend, call.key, variant));
+  if (backend == Backend::cpu) return pick_isa(call, *variant, kernel.kernel);
+  kernel = kernel_on(*variant, backend);
+  return HALYARD_OK;
 }
 
 // Calls f(Gpu&, Backend), unless the device is the CPU.
@@ -237,7 +245,7 @@ halyard_status query_packed_size(const Operator& op, const DLTensor* const* tens
                                  const void* params) {
   Call call(form_of(op.forms, params));
   if (bytes == nullptr) return call.error().add("bytes is null").invalid();
-  Kernel kernel = nullptr;
+  GpuKernel kernel{};
   HALYARD_TRY(find_packer(op, call, tensors, params, kernel));
   return packed_size(call, kernel, *bytes);
 }
@@ -248,9 +256,8 @@ halyard_status pack(const Operator& op, const halyard_context* given,
   Call call(form_of(op.forms, params));
   halyard_context context;
   HALYARD_TRY(read_context(call.subject(), given, context));
-  Kernel kernel = nullptr;
+  GpuKernel kernel{};
   HALYARD_TRY(find_packer(op, call, tensors, params, kernel));
-  HALYARD_TRY(check_memory_of_constants(call));
   return pack(call, kernel, context, memory, bytes);
 }
 

@@ -2,7 +2,6 @@
 #include "runtime/call.h"
 #include "runtime/gpu.h"
 #include "runtime/overlap.h"
-#include "runtime/packed.h"
 
 namespace halyard::runtime {
 namespace {
@@ -82,7 +81,6 @@ halyard_status find_backend(const Call& call, Backend& backend) {
              call.name(t), type, call.name(first), wanted)
         .invalid();
   }
-  if (wanted != kDLCPU && call.packed != nullptr) return refuse_packing(call);
   if (find_backend(wanted, backend)) return HALYARD_OK;
   return call.error()
       .add("%s is on DLPack device type %d, which is not the CPU, CUDA or OpenCL", call.name(first),
@@ -110,10 +108,10 @@ halyard_status check_workspace_apart(const Call& call, uintptr_t address, size_t
   return HALYARD_OK;
 }
 
-halyard_status check_memory_of_constants(Call& call) {
+halyard_status check_memory_of_constants(Call& call, Gpu* gpu) {
   Span span{};
   for (int t = 0; t < call.signature.tensors.count; ++t)
-    HALYARD_TRY(locate(call, t, call.signature.is_constant(t), nullptr, span));
+    HALYARD_TRY(locate(call, t, call.signature.is_constant(t), gpu, span));
   return HALYARD_OK;
 }
 

@@ -28,51 +28,63 @@ const char* constant_name(const Call& call) {
 }
 
 // Stops a kernel at its plan.
-class Survey final : public Host {
+class Survey final : public GpuHost {
  public:
   Verdict plan(Frame&, const Plan& plan) override {
     found = plan;
     return Verdict::stop;
   }
+  bool accepts(const Needs& needs) override { return needs.is_last; }
+  void launch(const Launch&) override {}
 
   Plan found{};
 };
 
-halyard_status survey(const Call& call, Kernel kernel, Plan& plan, size_t& bytes) {
+halyard_status survey(const Call& call, const GpuKernel& kernel, Plan& plan, size_t& bytes) {
   Survey host;
-  HALYARD_TRY(rehearse(call, kernel, host));
+  HALYARD_TRY(rehearse(call, kernel.kernel, host));
   plan = host.found;
   if (*plan.refusal != '\0') return call.error().add("%s", plan.refusal).unsupported();
-  if (plan.packed_bytes < 0)
-    return call.error().add("its schedule does not pack %s", constant_name(call)).unsupported();
-  bytes = sizeof(Label) + kScratchAlignment + plan.packed_bytes;
+  if (plan.packed_bytes < 0) return refuse_packing(call);
+  bytes = plan.packed_bytes + (kernel.driver == nullptr ? sizeof(Label) + kScratchAlignment : 0);
+  return HALYARD_OK;
+}
+
+halyard_status check_apart(const Call& call, uintptr_t start, size_t bytes) {
+  for (int t = 0; t < call.signature.tensors.count; ++t) {
+    const View& view = call.views[t];
+    if (!call.signature.is_constant(t) || view.data == nullptr) continue;
+    const int size = bytes_of(view.element);
+    const uintptr_t begin = reinterpret_cast<uintptr_t>(view.data) + (view.lowest * size);
+    if (begin < start + bytes && start < begin + (view.count * size))
+      return call.error().add("the memory to pack into overlaps %s", call.name(t)).invalid();
+  }
   return HALYARD_OK;
 }
 
 }  // namespace
 
-halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params) {
+halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params, Backend& backend) {
   if (call.signature.packable == 0)
     return call.error().add("there is no constant to pack").unsupported();
   HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
-  Backend backend{};
   HALYARD_TRY(find_backend(call, backend));
-  if (backend != Backend::cpu) return refuse_packing(call);
   for (const ParamSpec& param : call.signature.params) {
     if (param.kind != ParamKind::packed) continue;
     call.symbols[param.symbol] = 1;
     call.key |= selector_key(param.selector, 1);
   }
+  if (backend != Backend::cpu) call.key &= ~kStridedKey;
   return HALYARD_OK;
 }
 
-halyard_status packed_size(const Call& call, Kernel kernel, size_t& bytes) {
+halyard_status packed_size(const Call& call, const GpuKernel& kernel, size_t& bytes) {
   Plan plan{};
   return survey(call, kernel, plan, bytes);
 }
 
-halyard_status pack(const Call& call, Kernel kernel, const halyard_context& context, void* memory,
-                    size_t bytes) {
+halyard_status pack(Call& call, const GpuKernel& kernel, const halyard_context& context,
+                    void* memory, size_t bytes) {
   Plan plan{};
   size_t needed = 0;
   HALYARD_TRY(survey(call, kernel, plan, needed));
@@ -82,18 +94,21 @@ halyard_status pack(const Call& call, Kernel kernel, const halyard_context& cont
         .add("the memory has %zu bytes, and %s packs into %zu", bytes, constant_name(call), needed)
         .invalid();
   }
-  char* const start = static_cast<char*>(memory);
-  for (int t = 0; t < call.signature.tensors.count; ++t) {
-    const View& view = call.views[t];
-    if (!call.signature.is_constant(t) || view.data == nullptr) continue;
-    const int size = bytes_of(view.element);
-    if (view.data + (view.lowest * size) < start + needed &&
-        start < view.data + ((view.lowest + view.count) * size))
-      return call.error().add("the memory to pack into overlaps %s", call.name(t)).invalid();
+  if (kernel.driver != nullptr) {
+    return with_gpu(kernel.driver, call.subject(), context, [&](Gpu& gpu) {
+      uintptr_t address = 0;
+      HALYARD_TRY(check_memory_of_constants(call, &gpu));
+      HALYARD_TRY(locate_aligned(call, gpu, {"the packed memory", memory, 0, needed, true, true}, address));
+      HALYARD_TRY(check_apart(call, address, needed));
+      HALYARD_TRY(pack_on_gpu(call, kernel, gpu, memory));
+      return gpu.upload(memory, 0, &plan.packed_tag, sizeof plan.packed_tag);
+    });
   }
 
+  HALYARD_TRY(check_memory_of_constants(call, nullptr));
+  HALYARD_TRY(check_apart(call, reinterpret_cast<uintptr_t>(memory), needed));
   const Label label{kMagic, plan.packed_tag, offset_of_values(memory)};
-  HALYARD_TRY(pack_on_cpu(call, kernel, context, start + label.offset));
+  HALYARD_TRY(pack_on_cpu(call, kernel.kernel, context, static_cast<char*>(memory) + label.offset));
   std::memcpy(memory, &label, sizeof label);
   return HALYARD_OK;
 }
@@ -116,7 +131,7 @@ halyard_status open_packed(const Call& call, const Plan& plan, char*& values) {
 
 halyard_status refuse_packing(const Call& call) {
   return call.error()
-      .add("%s is packed only for the CPU: a GPU reads it as it is", constant_name(call))
+      .add("its schedule does not pack %s, and reads it as it is", constant_name(call))
       .unsupported();
 }
 

@@ -78,7 +78,7 @@ Name block_keys(Schedule& s, const StageLoops& y, const AttentionTile& tile) {
 // second is computed for a few columns at a time, and merged into the state at once.
 void attend_in_warp(Schedule& s, const AttentionTile& tile, const Name& blocks, const Name& cols,
                     const Name& queries_at) {
-  const auto [chunks, chunk] = s.split(cols, 16);
+  const auto [chunks, chunk] = s.split(cols, 8);
   move_inside(s, {blocks, chunks, "state.row", chunk});
   s.unroll(chunks);
   s.gpu_fragments("state.row", chunk);

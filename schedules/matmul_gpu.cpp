@@ -7,24 +7,16 @@
 namespace halyard {
 namespace {
 
-// A warp takes one row of the weights, for a few rows of the left operand.
-void schedule_warps(Schedule& s, const internal::Product& p, const Size& rows) {
-  if (!p.is_input(p.shape.right) &&
-      internal::stage_of(s, p.shape.right.name).kind == internal::Stage::Kind::pure)
-    s.compute_inline(p.shape.right.name);
-  move_inside(s, p.output, {p.output_rows, p.output_cols});
-  const auto [across, down, warp, row] =
-      s.tile(p.output[p.output_cols], p.output[p.output_rows], 4, rows);
-  gpu_blocks_through(s, down);
-  s.gpu_threads(warp);
-  s.unroll(row);
-  s.compute_at(p.sum, warp);
-  const Name vectors = s.vectorize(p.sum[p.shape.depth[0]], s.lanes()),
-             element = p.sum.loops().back();
-  const auto [turn, lane] = s.split(vectors, 32);
-  s.gpu_lanes(lane);
-  move_inside(s, {lane, turn, p.sum[p.shape.rows], element});
-  s.unroll(p.sum[p.shape.rows], rows);
+// Returns whether the weights are quantized, and packed ahead of time.
+bool repack_weights(Schedule& s, const internal::Product& p) {
+  if (!internal::is_packed(s) || !internal::has_constant_codes(s, p.shape)) return false;
+  for (const Name& name : s.repack(p.shape.right.name)) {
+    std::vector<Name> loops = s.get_loops()[name].loops();
+    if (internal::stage_of(s, name).reduces()) loops.pop_back();
+    s.gpu_tile(s.fuse(loops), 128);
+    s.prepack(name);
+  }
+  return true;
 }
 
 // Each thread has a few sums, and multiplies in f32.
@@ -64,15 +56,22 @@ void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool 
       p.shape.right.index, [](const Expr& e) { return !internal::reads_in(e).empty(); });
   const bool by_rows = p.shape.depth.size() == 1 && p.shape.right_along_depth &&
                        (one_row || chosen || internal::is_path(s, "few_rows"));
+  const bool on_tensor_cores = !shallow && suits_tensor_cores(s, p);
+  const bool repacked = repack_weights(s, p);
+  const int rows = one_row ? 1 : 4;
 
   std::vector<std::function<void()>> alternatives;
-  if (!shallow && !chosen && !by_rows && internal::suits_tensor_cores(s, p)) {
+  if (on_tensor_cores && by_rows) {
+    alternatives.emplace_back([&] { schedule_few_rows_on_tensor_cores(s, p, one_row); });
+  } else if (on_tensor_cores && !chosen) {
     for (const auto tiles : {internal::schedule_large_tiles, internal::schedule_medium_tiles,
                              internal::schedule_small_tiles})
       alternatives.emplace_back([&, tiles] { tiles(s, p); });
   }
-  alternatives.emplace_back(
-      [&] { by_rows ? schedule_warps(s, p, one_row ? 1 : 4) : schedule_threads(s, p); });
+  alternatives.emplace_back([&] {
+    if (!by_rows) return schedule_threads(s, p);
+    repacked ? schedule_few_rows_repacked(s, p, rows) : schedule_few_rows_in_threads(s, p, rows);
+  });
   s.choose(alternatives);
 }
 

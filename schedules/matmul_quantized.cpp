@@ -39,10 +39,16 @@ bool is_quantized(const Schedule& s, const ProductShape& shape) {
          layout_of(*nest.stages[right].encoding);
 }
 
+bool has_constant_codes(const Schedule& s, const ProductShape& shape) {
+  const Definition& definition = *nest_of(s).definition;
+  return is_quantized(s, shape) &&
+         definition.interface.signature.is_constant(
+             definition.readable(stage_of(s, shape.right.name).reads()[0].name));
+}
+
 void schedule_quantized(Schedule& s, Product& p) {
   const bool packed = is_packed(s), int8 = nest_of(s).definition->allows_int8 && s.microkernel(i8);
-  const bool is_constant_input = nest_of(s).definition->interface.signature.is_constant(
-      nest_of(s).definition->readable(stage_of(s, p.shape.right.name).reads()[0].name));
+  const bool is_constant_input = has_constant_codes(s, p.shape);
   if (!p.is_input(p.shape.left) && as_read(stage_of(s, p.shape.left.name).value()) &&
       !stage_of(s, p.shape.left.name).reduces())
     s.compute_inline(p.shape.left.name);

@@ -100,9 +100,10 @@ bool suits_tensor_cores(const Schedule& s, const Product& p) {
                                                : nest.stage(read.name).axes[at].extent))
         return {};
     }
-    if (t < 0 && nest.stage(read.name).encoding) return nest.definition->variant.dtype;
+    if (t < 0 && nest.stage(read.name).encoding) return narrowest_type(nest, nest.stage(read.name));
     const bool is_own = t >= 0 || nest.consumers(nest.stage(read.name)).size() == 1;
-    return exact_type(nest, is_own ? source_of(nest, read) : make_read(sum.type, read)).value_or(f32);
+    return operand_type(
+        nest, exact_type(nest, is_own ? source_of(nest, read) : make_read(sum.type, read)).value_or(f32));
   };
   const std::optional<DType> type = type_of(p.shape.left);
   return type && type == type_of(p.shape.right) && !is_integer(*type) &&

@@ -20,10 +20,14 @@ void gpu_stage_operand(Schedule& s, const SharedOperand& operand, const Name& lo
 
   const Name rows = s.split(stage[across.loop], across.size)[1];
   const auto [vectors, lanes] = s.split(s.split(stage[along.loop], along.size)[1], narrow ? 8 : 4);
-  const std::vector<Name> shared = gathers ? std::vector{vectors, rows} : std::vector{rows, vectors};
-  move_inside(s, {shared[0], shared[1], lanes});
-  s.vectorize(lanes);
+  // Eight threads take a cache line. Each takes all the lines of a row, so it finds that just once.
+  const Size count = along.size / (narrow ? 8 : 4);
+  const auto [lines, line] = s.split(vectors, count.value() > 8 ? 8 : count);
+  const std::vector<Name> shared = gathers ? std::vector{line, rows} : std::vector{rows, line};
+  move_inside(s, {shared[0], shared[1], lines, lanes});
   s.unroll(s.gpu_threads(s.fuse(shared), threads));
+  s.unroll(lines);
+  s.vectorize(lanes);
 }
 
 void gpu_tensorize(Schedule& s, const Name& sum, const std::string& rows, const std::string& cols,

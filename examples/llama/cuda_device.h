@@ -27,6 +27,7 @@ class Cuda final : public Device {
     ok(cuMemAlloc(&memory, std::max<size_t>(bytes, 1)));
     return std::bit_cast<void*>(memory);
   }
+  void release(void* memory) override { cuMemFree(reinterpret_cast<CUdeviceptr>(memory)); }
   void copy_in(void* to, const void* from, size_t bytes) override {
     ok(cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(to), from, bytes, stream_));
   }

@@ -1,4 +1,4 @@
-// Where the model's memory is, and where its kernels run. What is allocated stays until the end.
+// Where the model's memory is, and where its kernels run. A CPU releases nothing.
 #pragma once
 
 #include <sys/mman.h>
@@ -14,6 +14,7 @@ class Device {
   virtual ~Device() = default;
 
   virtual void* allocate(size_t bytes) = 0;
+  virtual void release(void* /*memory*/) {}
   virtual void copy_in(void* to, const void* from, size_t bytes) = 0;
   // Waits for the work before it.
   virtual void copy_out(void* to, const void* from, size_t bytes) = 0;

@@ -45,6 +45,9 @@ class Loader {
 
   Loader(Checkpoint& checkpoint, Device& device, DLDataType dtype)
       : checkpoint_(checkpoint), device_(device), dtype_(dtype) {}
+  ~Loader() { device_.release(staged_); }
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
 
   Tensor vector(const std::string& name, int64_t size) {
     return device_.upload(stack({checkpoint_.tensor(name, {size})}, dtype_));
@@ -167,21 +170,39 @@ class Loader {
         stack(pieces, dtype_ == kF32 && alike ? stored : dtype_), {}, format_of(pieces[0])};
     if (experts > 0 && made.values.shape().size() == 2) made.values = made.values.split(0, experts);
 
-    if (device_.type != kDLCPU || (experts > 0 && !made.is_quantized())) {
+    // A GPU reads plain weights as they are.
+    const bool on_cpu = device_.type == kDLCPU;
+    const auto outline = [&](const std::vector<int64_t>& shape, DLDataType dtype) {
+      return Tensor(shape, dtype, nullptr, device_.type);
+    };
+    if (!made.is_quantized() && (experts > 0 || !on_cpu)) {
       made.values = device_.upload(made.values);
-    } else if (experts > 0) {
+    } else if (!on_cpu) {
+      made.values = stage_on_device(made.values);
+    }
+    if (made.is_quantized() && experts > 0) {
       pack(made, llm_linear_experts_quantized_packed_size, llm_linear_experts_quantized_pack,
-           llm_linear_experts_quantized_defaults(), Tensor({1, 1, depth}, dtype_), made.values,
-           Tensor({1, 1}, kI64));
+           llm_linear_experts_quantized_defaults(), outline({1, 1, depth}, dtype_), made.values,
+           outline({1, 1}, kI64));
     } else if (made.is_quantized()) {
       pack(made, llm_linear_quantized_packed_size, llm_linear_quantized_pack,
-           llm_linear_quantized_defaults(), Tensor({1, depth}, dtype_), made.values);
-    } else {
+           llm_linear_quantized_defaults(), outline({1, depth}, dtype_), made.values);
+    } else if (experts == 0 && on_cpu) {
       pack(made, llm_linear_packed_size, llm_linear_pack, llm_linear_defaults(),
-           Tensor({1, depth}, dtype_), made.values);
+           outline({1, depth}, dtype_), made.values);
     }
     Checkpoint::release(pieces[0].bytes);
     return made;
+  }
+
+  // The result is valid until the next.
+  Tensor stage_on_device(const Tensor& values) {
+    if (values.bytes() > staged_bytes_) {
+      device_.release(staged_);
+      staged_ = device_.allocate(staged_bytes_ = values.bytes());
+    }
+    device_.copy_in(staged_, values.data(), values.bytes());
+    return {values.shape(), values.dtype(), staged_, device_.type};
   }
 
   void pack(Weights& weights, auto size_function, auto pack_function, auto defaults,
@@ -191,7 +212,7 @@ class Loader {
     check(size_function(inputs..., &bytes, &params));
     void* memory = device_.allocate(bytes);
     check(pack_function(&device_.context, inputs..., memory, bytes, &params));
-    weights.values = {weights.values.shape(), weights.values.dtype()};
+    weights.values = {weights.values.shape(), weights.values.dtype(), nullptr, device_.type};
     weights.packed = memory;
   }
 
@@ -199,4 +220,6 @@ class Loader {
   Device& device_;
   DLDataType dtype_;
   std::vector<char> staging_;
+  void* staged_ = nullptr;  // on a GPU
+  size_t staged_bytes_ = 0;
 };

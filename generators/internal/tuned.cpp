@@ -82,11 +82,14 @@ Candidate build(const CatalogEntry& entry, const Log& fallback, const Knobs& kno
 Subject subject_of(const CatalogEntry& entry, const Row& row, Backend backend, double time_limit) {
   const Target host = host_target(entry.backend_for(backend));
   Problem problem = row.problem;
-  problem.packed &= !host.is_gpu();
+  const auto variant_for = [&](const Problem& own) {
+    const runtime::Key key = CallArguments(own).describe().key;
+    return variant_of(entry.interface(), key & ~(host.is_gpu() ? runtime::kStridedKey : 0));
+  };
+  if (problem.packed && host.is_gpu()) problem.packed = entry.packs(variant_for(problem), host.backend);
   const CallArguments arguments(problem);
   const runtime::Call call = arguments.describe();
-  const Variant variant =
-      variant_of(entry.interface(), call.key & ~(host.is_gpu() ? runtime::kStridedKey : 0));
+  const Variant variant = variant_for(problem);
   const std::shared_ptr<const Log> fallback = entry.scheduled_in_library(variant, host);
 
   RecordKey key{entry.name, fingerprint(*fallback),    type_of(*fallback),

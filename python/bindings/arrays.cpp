@@ -40,19 +40,25 @@ struct Versioned {
   uint64_t flags;
 };
 
-// A producer may copy unless it is told not to, and what is written to a copy is lost.
-nb::object export_in_place(nb::handle array, nb::handle title) {
+// A producer may copy unless it is told not to, and what is written to a copy is lost. It makes
+// `stream` wait for the array, unless that is None.
+nb::object export_in_place(nb::handle array, nb::handle title, bool written, nb::handle stream) {
+  using nb::literals::operator""_a;
   static const nb::handle version = nb::make_tuple(1, 0).release();
+  if (!nb::hasattr(array, "__dlpack__")) return nb::borrow(array);
+  nb::dict keywords;
+  if (!stream.is_none()) keywords["stream"] = stream;
   nb::object capsule;
   try {
-    capsule = array.attr("__dlpack__")(nb::arg("max_version") = version, nb::arg("copy") = false);
+    capsule = array.attr("__dlpack__")("max_version"_a = version,
+                                       "copy"_a = written ? nb::object(nb::bool_(false)) : nb::none(), **keywords);
   } catch (nb::python_error& error) {
-    // These keywords are as old as the permission to copy.
-    if (error.matches(PyExc_TypeError) || error.matches(PyExc_AttributeError))
-      return nb::borrow(array);
+    // These two keywords are as old as the permission to copy.
+    if (error.matches(PyExc_TypeError))
+      return stream.is_none() ? nb::borrow(array) : array.attr("__dlpack__")(**keywords);
     nb::raise_from(error, PyExc_TypeError, "%U cannot be shared through DLPack", title.ptr());
   }
-  if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName) != 0) {
+  if (written && PyCapsule_IsValid(capsule.ptr(), Versioned::kName) != 0) {
     const auto* tensor =
         static_cast<const Versioned*>(PyCapsule_GetPointer(capsule.ptr(), Versioned::kName));
     if ((tensor->flags & Versioned::kIsCopied) != 0)
@@ -94,10 +100,13 @@ DLDataType parse_dtype(const std::string& name) {
 
 Kind::Kind(nb::handle type) : exchange_(exchange_api_of(type)) {
   const nb::object kind = nb::module_::import_("halyard._kinds").attr("kind_of")(type);
+  framework_ = nb::borrow(kind.type());
   admit_ = kind.attr("admit");
   empty_ = kind.attr("empty");
   threads_ = kind.attr("threads");
   stream_ = kind.attr("stream");
+  stream_for_ = kind.attr("stream_for");
+  waits_ = nb::cast<bool>(kind.attr("waits"));
   may_copy_ = nb::cast<bool>(kind.attr("may_copy"));
   parallel_for_ = std::bit_cast<void*>(nb::cast<uintptr_t>(kind.attr("parallel_for")));
 }
@@ -126,11 +135,11 @@ void Kind::fill(halyard_context& context, nb::handle like, bool cuda) const {
   context.parallel_for_user = parallel_for_;
 }
 
-const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool written) {
+const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool written, nb::handle first) {
   if (nb::isinstance<Outline>(array)) {
     auto& outline = nb::cast<Outline&>(array);
     tensor_ = {nullptr,
-               {kDLCPU, 0},
+               outline.device,
                static_cast<int>(outline.shape.size()),
                outline.dtype,
                outline.shape.data(),
@@ -140,10 +149,10 @@ const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool writte
   }
   const Kind& kind = Kind::of(array);
   if (const nb::object bits = kind.admit_(array, title, written); !bits.is_none()) {
-    import(kind, bits, title, written);
+    import(kind, bits, title, written, first);
     tensor_.dtype = kBfloat16;
-  } else if (kind.exchange_ == nullptr) {
-    import(kind, array, title, written);
+  } else if (kind.exchange_ == nullptr || (!kind.shares_streams_with(Kind::of(first)) && !Kind::of(first).stream_for_(first, array).is_none())) {
+    import(kind, array, title, written, first);
   } else if (kind.exchange_->view(array.ptr(), &tensor_) != 0) {
     nb::python_error error;
     nb::raise_from(error, PyExc_TypeError, "%U cannot be shared through DLPack", title.ptr());
@@ -159,10 +168,12 @@ const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool writte
   return &tensor_;
 }
 
-void Borrowed::import(const Kind& kind, nb::handle array, nb::handle title, bool written) {
+void Borrowed::import(const Kind& kind, nb::handle array, nb::handle title, bool written, nb::handle first) {
   const auto say = [&](const std::string& fault) { return nb::str(title).c_str() + fault; };
-  const nb::object shared =
-      written && kind.may_copy_ ? export_in_place(array, title) : nb::borrow(array);
+  const nb::object stream = kind.may_copy_ ? Kind::of(first).stream_for_(first, array) : nb::none();
+  const nb::object shared = (written && kind.may_copy_) || !stream.is_none()
+                                ? export_in_place(array, title, written, stream)
+                                : nb::borrow(array);
   if (nb::ndarray<> writable; written && nb::try_cast(shared, writable, false)) {
     imported_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(shared, imported_, false)) {

@@ -15,13 +15,13 @@ struct Driver {
     found = library != nullptr && get_device.find(library, "cuDeviceGet") &&
             retain.find(library, "cuDevicePrimaryCtxRetain") &&
             release.find(library, "cuDevicePrimaryCtxRelease_v2") &&
-            push.find(library, "cuCtxPushCurrent_v2") && pop.find(library, "cuCtxPopCurrent_v2");
+            push.find(library, "cuCtxPushCurrent_v2") && pop.find(library, "cuCtxPopCurrent_v2") && wait.find(library, "cuStreamSynchronize");
   }
 
   runtime::Import<int(int*, int)> get_device{};
   runtime::Import<int(void**, int)> retain{};
   runtime::Import<int(int)> release{};
-  runtime::Import<int(void*)> push{};
+  runtime::Import<int(void*)> push{}, wait{};
   runtime::Import<int(void**)> pop{};
   bool found;
 };
@@ -48,6 +48,10 @@ PrimaryContext::PrimaryContext(const halyard_context& context, DLDevice device) 
   } else {
     driver().release(handle);
   }
+}
+
+bool PrimaryContext::wait(const halyard_context& context) {
+  return driver().found && driver().wait(context.cuda_stream) == 0;
 }
 
 PrimaryContext::~PrimaryContext() {

@@ -13,6 +13,9 @@ class PrimaryContext {
   PrimaryContext(const PrimaryContext&) = delete;
   PrimaryContext& operator=(const PrimaryContext&) = delete;
 
+  // For all the work in the stream.
+  static bool wait(const halyard_context& context);
+
  private:
   int device_ = -1;
 };

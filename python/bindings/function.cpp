@@ -66,17 +66,27 @@ class Function::Call {
   nb::list pack() {
     if (packed_ != nullptr)
       throw_python(PyExc_TypeError, "{}: the weights are packed already", f_.name_);
-    Kind::of(first_).fill(context_, first_, false);
+    Kind::of(first_).fill(context_, first_, is_cuda());
     size_t bytes = 0;
     check(without_gil([&] { return f_.engine_->packed_size(request(), bytes); }));
-    const std::shared_ptr<void> memory(std::malloc(bytes), std::free);
-    if (!memory) throw std::bad_alloc();
-    check(without_gil([&] { return f_.engine_->pack(request(), memory.get(), bytes); }));
+    nb::object memory;
+    void* address = nullptr;
+    if (is_cuda()) {
+      address = allocate(bytes, memory);
+    } else {
+      address = std::malloc(bytes);
+      if (address == nullptr) throw std::bad_alloc();
+      memory = nb::capsule(address, [](void* own) noexcept { std::free(own); });
+    }
+    check(without_gil([&] {
+      const PrimaryContext current(context_, device_);
+      return f_.engine_->pack(request(), address, bytes);
+    }));
     nb::list all;
     for (const Argument& argument : f_.arguments_) {
       if (!argument.constant) continue;
       const DLTensor& tensor = *tensors_.at(argument.position);
-      all.append(Packed{{{tensor.shape, tensor.shape + tensor.ndim}, tensor.dtype}, memory, bytes});
+      all.append(Packed{{{tensor.shape, tensor.shape + tensor.ndim}, tensor.dtype, device_}, memory, address, bytes});
     }
     return all;
   }
@@ -99,23 +109,21 @@ class Function::Call {
   }
 
   void run() {
-    const Kind& kind = Kind::of(first_);
-    kind.fill(context_, first_, is_cuda());
+    Kind::of(first_).fill(context_, first_, is_cuda());
     // The framework's allocator keeps this from other work until the stream has got past ours.
     nb::object memory;
-    Borrowed workspace;
     if (size_t& bytes = context_.workspace_size; is_cuda()) {
       check(without_gil([&] { return f_.engine_->workspace(request(), bytes); }));
-      if (bytes > 0) {
-        memory = kind.empty(first_, {{kDLUInt, 8, 1}, 1, {static_cast<int64_t>(bytes)}});
-        const DLTensor* tensor = workspace.borrow(memory, nb::str("the workspace"), true);
-        context_.workspace = static_cast<char*>(tensor->data) + tensor->byte_offset;
-      }
+      if (bytes > 0) context_.workspace = allocate(bytes, memory);
     }
+    bool finished = true;
     check(without_gil([&] {
       const PrimaryContext current(context_, device_);
-      return f_.engine_->call(request());
+      const halyard_status status = f_.engine_->call(request());
+      if (is_cuda() && waits_) finished = PrimaryContext::wait(context_);
+      return status;
     }));
+    if (!finished) throw_python(PyExc_RuntimeError, "{}: the CUDA stream has failed", f_.name_);
   }
 
   nb::object results() const {
@@ -126,6 +134,14 @@ class Function::Call {
   }
 
  private:
+  // From the framework, on the device.
+  void* allocate(size_t bytes, nb::object& owner) const {
+    owner = Kind::of(first_).empty(first_, {{kDLUInt, 8, 1}, 1, {static_cast<int64_t>(bytes)}});
+    Borrowed borrowed;
+    const DLTensor* tensor = borrowed.borrow(owner, nb::str("the workspace"), true, first_);
+    return static_cast<char*>(tensor->data) + tensor->byte_offset;
+  }
+
   void match(const nb::args& args, const nb::kwargs& kwargs) {
     const size_t most = f_.first_output_, outputs = f_.arguments_.size() - most;
     if (args.size() > most) {
@@ -166,7 +182,7 @@ class Function::Call {
   void set_tensor(size_t i) {
     const Argument& argument = f_.arguments_[i];
     const DLTensor* tensor =
-        borrowed_.at(count_++).borrow(values_[i], argument.title, argument.role != Role::input);
+        borrowed_.at(count_++).borrow(values_[i], argument.title, argument.role != Role::input, first_.is_none() ? values_[i] : first_);
     if (argument.position >= 0) {
       tensors_.at(argument.position) = tensor;
     } else {
@@ -174,8 +190,13 @@ class Function::Call {
     }
     if (tensor->data == nullptr && nb::isinstance<Packed>(values_[i])) {
       if (!argument.constant) wrong_type(argument.title, values_[i], "an array");
-      packed_ = nb::cast<const Packed&>(values_[i]).memory.get();
+      packed_ = nb::cast<const Packed&>(values_[i]).address;
       return;
+    }
+    // Another framework does not know of the first one's stream either.
+    if (tensor->device.device_type != kDLCPU) {
+      const Kind& kind = Kind::of(values_[i]);
+      waits_ |= kind.waits() || (!first_.is_none() && !kind.shares_streams_with(Kind::of(first_)));
     }
     if (!first_.is_none()) return;
     first_ = values_[i];
@@ -186,7 +207,7 @@ class Function::Call {
     for (size_t i = 0; i < f_.arguments_.size(); ++i) {
       if (f_.arguments_[i].constant &&
           !(nb::isinstance<Packed>(values_[i]) &&
-            nb::cast<const Packed&>(values_[i]).memory.get() == packed_))
+            nb::cast<const Packed&>(values_[i]).address == packed_))
         throw_python(PyExc_TypeError, "{} must come from the same pack() as the other constants",
                      text_of(f_.arguments_[i].title));
     }
@@ -255,6 +276,7 @@ class Function::Call {
   std::array<Borrowed, runtime::kMaxTensors> borrowed_;
   size_t count_ = 0;
   const void* packed_ = nullptr;
+  bool waits_ = false;
   std::array<const DLTensor*, runtime::kMaxTensors> tensors_{};
   std::array<int64_t, 1 + kMaxArguments> words_;
   std::array<halyard_shape, runtime::kMaxTensors> shapes_;

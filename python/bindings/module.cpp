@@ -30,7 +30,7 @@ NB_MODULE(_core,
           },
           "shape"_a, "dtype"_a);
   nb::class_<Packed, Outline>(module, "Packed",
-                              "Weights that an operator's pack() has laid out for this CPU.")
+                              "Weights that an operator's pack() has laid out for one device.")
       .def_prop_ro("shape",
                    [](const Packed& self) -> nb::typed<nb::tuple, int64_t, nb::ellipsis> {
                      return nb::tuple(nb::cast(self.shape));

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 _threads = 0
+# DLPack's device types for CUDA, and its name for the default stream.
+_CUDA_DEVICES = (2, 13)
+_DEFAULT_STREAM = 1
 
 
 def set_num_threads(count: int) -> None:
@@ -19,10 +22,11 @@ def set_num_threads(count: int) -> None:
 
 
 class Kind:
-    """Any array with __dlpack__. With no stream named, that makes it ready on the default one."""
+    """Any array with __dlpack__. On CUDA, work goes to the default stream."""
 
     parallel_for = 0  # the address of a function like torch_parallel_for
     may_copy = True  # in __dlpack__, unless it is told not to
+    waits = True  # the framework would read or free an array without regard to stream()
 
     def admit(self, array: Any, title: str, written: bool) -> Any:
         """Raises if the array will not do. Returns None, or the bits of an array of bfloat16."""
@@ -38,6 +42,14 @@ class Kind:
 
     def stream(self, like: Any) -> int:
         return 0
+
+    def stream_for(self, like: Any, array: Any) -> int | None:
+        """What to tell another array's __dlpack__, so that it is ready on the stream of this."""
+        for each in (like, array):
+            device = getattr(each, "__dlpack_device__", None)
+            if device is None or device()[0] not in _CUDA_DEVICES:
+                return None
+        return self.stream(like) or _DEFAULT_STREAM
 
 
 class NumPy(Kind):
@@ -70,6 +82,8 @@ def has_tangent(tensor: Any) -> bool:
 
 class Torch(Kind):
     """Work goes to PyTorch's own threads, which would spin against any others."""
+
+    waits = False
 
     def __init__(self) -> None:
         import torch
@@ -113,11 +127,38 @@ class Torch(Kind):
         return int(self.torch.cuda.current_stream(like.device).cuda_stream)
 
 
+class CuPy(Kind):
+    waits = False
+
+    def __init__(self) -> None:
+        self.cupy = sys.modules["cupy"]
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        with like.device:
+            return self.cupy.empty(shape, dtype)
+
+    def stream(self, like: Any) -> int:
+        with like.device:
+            return int(self.cupy.cuda.get_current_stream().ptr)
+
+
+class Jax(Kind):
+    """It has a stream for other libraries, but neither waits for it nor keeps arrays for it."""
+
+    def stream(self, like: Any) -> int:
+        return int(like.device.get_stream_for_external_ready_events())
+
+
 def kind_of(array_type: type) -> Kind:
     """An operator that is given no tensor at all asks about None, and returns NumPy's arrays."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and issubclass(array_type, torch.Tensor):
         return Torch()
+    cupy, jax = sys.modules.get("cupy"), sys.modules.get("jax")
+    if cupy and issubclass(array_type, cupy.ndarray):
+        return CuPy()
+    if jax and issubclass(array_type, jax.Array):
+        return Jax()
     if array_type is type(None) or (numpy and issubclass(array_type, numpy.ndarray)):
         return NumPy()
     return Kind()

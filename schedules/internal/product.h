@@ -38,9 +38,10 @@ class Product {
   Schedule& s_;
 };
 
-// Whether the right operand is an encoded input that a CPU's microkernels can take; and the whole
-// schedule if it is.
+// Whether the right operand is an encoded input that can be packed; and ahead of time.
 bool is_quantized(const Schedule& s, const ProductShape& shape);
+bool has_constant_codes(const Schedule& s, const ProductShape& shape);
+// The whole schedule for a CPU, if it is.
 void schedule_quantized(Schedule& s, Product& product);
 
 // Whether a card's tensor cores can take the operands as they are; and whole schedules on them. The
@@ -49,5 +50,10 @@ bool suits_tensor_cores(const Schedule& s, const Product& product);
 void schedule_large_tiles(Schedule& s, const Product& product);
 void schedule_medium_tiles(Schedule& s, const Product& product);
 void schedule_small_tiles(Schedule& s, const Product& product);
+
+// Whole schedules for a GPU, and a few rows of the left operand.
+void schedule_few_rows_on_tensor_cores(Schedule& s, Product product, bool one_row);
+void schedule_few_rows_repacked(Schedule& s, const Product& product, const Size& rows);
+void schedule_few_rows_in_threads(Schedule& s, const Product& product, const Size& rows);
 
 }  // namespace halyard::internal

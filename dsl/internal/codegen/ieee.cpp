@@ -207,7 +207,8 @@ Nest to_ieee(Nest nest) {
   const Backend backend = nest.target.backend;
   const Halide::Target target(nest.target.halide_target());
   for (Stage& stage : nest.stages) {
-    stage.rewrite_expressions([&](const Expr& e) { return widen_marked(e, target); });
+    if (!nest.target.is_gpu())
+      stage.rewrite_expressions([&](const Expr& e) { return widen_marked(e, target); });
     for (Write& write : stage.writes) {
       for (Expr& e : write.index) e = to_ieee(e, backend, true);
       write.value = to_ieee(write.value, backend);

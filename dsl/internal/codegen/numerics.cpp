@@ -10,8 +10,6 @@ using Halide::cast;
 using Halide::Expr;
 using Halide::reinterpret;
 
-const std::string kF16Bits = "halyard_f16_bits";
-
 Expr bits_of(const Expr& value) { return reinterpret<int32_t>(value); }
 Expr float_of(const Expr& bits) { return reinterpret<float>(bits); }
 

@@ -18,6 +18,7 @@ Halide::Expr index_from_words(const Halide::Expr& low, const Halide::Expr& high,
 Halide::Expr widen(DType dtype, const Halide::Expr& stored, const Halide::Target& target);
 
 // For a definition, which knows no target: an f16's bits as an f32. widen_marked() lowers it.
+inline const std::string kF16Bits = "halyard_f16_bits";
 Halide::Expr mark_f16_bits(const Halide::Expr& bits);
 Halide::Expr widen_marked(const Halide::Expr& e, const Halide::Target& target);
 

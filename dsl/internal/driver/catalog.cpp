@@ -183,6 +183,13 @@ std::shared_ptr<Log> CatalogEntry::scheduled(const Variant& variant, const Targe
   return log;
 }
 
+bool CatalogEntry::packs(const Variant& variant, Backend backend) const {
+  const auto log = unscheduled(variant, host_target(backend));
+  Schedule s(log);
+  within(name, [&] { schedule_for(log->target())(s); });
+  return std::ranges::any_of(log->nest().stages, [](const Stage& stage) { return stage.storage.packed; });
+}
+
 std::shared_ptr<Log> CatalogEntry::scheduled_in_library(const Variant& variant,
                                                         const Target& target) const {
   auto own = scheduled(variant, target);

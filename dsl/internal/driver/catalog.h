@@ -36,6 +36,8 @@ struct CatalogEntry {
   // The same, but a CPU with a matrix unit shares the kernel of one without, if they have the same
   // schedule. It may get another without tensorizing: to read weights that were packed for it.
   std::shared_ptr<Log> scheduled_in_library(const Variant& variant, const Target& target) const;
+  // Whether the schedule packs anything ahead of time, on this machine.
+  bool packs(const Variant& variant, Backend backend) const;
 };
 
 // For the operators that have no schedule. It is made of recipes, so schedules/ registers it.

@@ -127,9 +127,14 @@ halyard_status Jit::with_packer(
     const DLTensor* const* tensors, const void* params,
     const std::function<halyard_status(const runtime::Operator&)>& use) {
   runtime::Call call(form_of(forms_, params));
-  HALYARD_TRY(describe_packed(call, tensors, params));
+  Backend backend{};
+  HALYARD_TRY(describe_packed(call, tensors, params, backend));
   runtime::Variant variant{call.key, {}, {}};
-  variant.kernels.fill(kernel(call.key).kernel);
+  if (backend_ == Backend::cpu) {
+    variant.kernels.fill(kernel(call.key).kernel);
+  } else {
+    variant.gpus[static_cast<int>(backend_) - 1] = kernel(call.key);
+  }
   return use({forms_, {&variant, 1}});
 }
 

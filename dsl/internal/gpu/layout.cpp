@@ -78,7 +78,7 @@ Halide::Type Layout::storage_type(const Stage& stage) {
   return stage.type.is_bool() ? Halide::UInt(8) : stage.type;
 }
 
-Layout::Layout(const Nest& nest) : nest(nest), scratch_bytes(cast<int64_t>(0)) {
+Layout::Layout(const Nest& nest) : nest(nest), scratch_bytes(cast<int64_t>(0)), packed_bytes(cast<int64_t>(runtime::kGpuTagBytes)) {
   // A region follows from the consumers' loops, so those go first.
   for (const Stage& stage : nest.stages) {
     if (stage.at) continue;
@@ -190,8 +190,10 @@ void Layout::find_region(const Stage& stage) {
     // In floating point, which cannot overflow.
     Expr bytes = Expr(static_cast<double>(storage_type(stage).bytes() * stage.components()));
     for (const Expr& bound : bounds) bytes *= cast<double>(bound);
-    layout.offset = scratch_bytes;
-    scratch_bytes += aligned(cast<int64_t>(min(bytes, Expr(0x1p48))));
+    layout.is_packed = stage.storage.packed && nest.definition->variant.is_packed();
+    Expr& total = layout.is_packed ? packed_bytes : scratch_bytes;
+    layout.offset = total;
+    total += aligned(cast<int64_t>(min(bytes, Expr(0x1p48))));
   }
   if (stage.at) find_size(stage);
 }

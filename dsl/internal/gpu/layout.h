@@ -48,7 +48,8 @@ struct StageLayout {
   std::vector<bool> same_in_row;
   bool covers_reads = true;  // its region has all that its consumers would read past their edges
   int64_t size = 0;          // in registers or shared memory: the most values
-  // Into the workspace or the thread block's shared memory, in bytes.
+  bool is_packed = false;    // it is in the caller's packed memory, and not in the workspace
+  // Into that, the workspace or the thread block's shared memory, in bytes.
   Expr offset, exchange_offset;
 
   // The depth of the outermost reduction loop. After rfactor there may be none: then that of the
@@ -74,13 +75,16 @@ class Layout {
   explicit Layout(const Nest& nest);
 
   const StageLayout& of(const Stage& stage) const { return stages_.at(stage.name); }
+  bool packs() const {
+    return std::ranges::any_of(stages_, [](const auto& entry) { return entry.second.is_packed; });
+  }
   static std::optional<DType> narrow_type(const Stage& stage);
   // The 8-bit type for a boolean, and outside registers the bits of a narrow stage.
   static Halide::Type storage_type(const Stage& stage);
 
   const Nest& nest;
   std::vector<LaunchLayout> launches;  // in order
-  Expr scratch_bytes;
+  Expr scratch_bytes, packed_bytes;
 
  private:
   void place_loops(const Stage& stage);

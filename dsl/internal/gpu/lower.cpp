@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "dsl/internal/codegen/ieee.h"
+#include "dsl/internal/codegen/packing.h"
 #include "dsl/internal/gpu/opencl.h"
 #include "dsl/internal/gpu/ptx/printer.h"
 #include "dsl/internal/gpu/thread.h"
@@ -41,10 +42,12 @@ Stmt lower_alternative(const Nest& nest, const Buffers& buffers, std::vector<Ent
                        const Stmt& otherwise) {
   const Layout layout(nest);
   std::vector<Precondition> preconditions = nest.preconditions();
-  std::vector<Stmt> launches;
+  std::vector<Stmt> launches, packing;
   int64_t shared_bytes = 0;
   Expr tensors_suit = ir::const_true();
   for (const LaunchLayout& launch : layout.launches) {
+    const bool packs = layout.of(*launch.leader).is_packed;
+    if (packs && otherwise.defined()) continue;
     // The grid has one dimension, since the others stop at 65535.
     Expr blocks = cast<int64_t>(1);
     for (const Expr& extent : launch.grid) blocks = min(blocks * cast<int64_t>(extent), INT32_MAX);
@@ -60,15 +63,24 @@ Stmt lower_alternative(const Nest& nest, const Buffers& buffers, std::vector<Ent
       const Stmt own = launch_entry(entries[i], i, cast<int>(blocks), launch.threads);
       best = best.defined() ? ir::IfThenElse::make(entries[i].condition, own, best) : own;
     }
-    launches.push_back(ir::IfThenElse::make(blocks > 0, best));
+    (packs ? packing : launches).push_back(ir::IfThenElse::make(blocks > 0, best));
   }
 
   const Expr none = cast<int64_t>(0);
-  const Expr verdict = call_runtime(Halide::Int(32), "halyard_plan",
-                                    {otherwise.defined() ? Expr("") : refusal(preconditions),
-                                     layout.scratch_bytes, none, none, none, none - 1, none});
-  const Stmt run = ir::IfThenElse::make(verdict != static_cast<int>(runtime::Verdict::stop),
-                                        ir::Block::make(launches));
+  const Expr verdict = ir::Variable::make(Halide::Int(32), "verdict");
+  Stmt run = ir::IfThenElse::make(verdict != static_cast<int>(runtime::Verdict::stop),
+                                  ir::Block::make(launches));
+  if (!packing.empty()) {
+    run = ir::IfThenElse::make(verdict == static_cast<int>(runtime::Verdict::pack),
+                               ir::Block::make(packing), run);
+  }
+  run = ir::LetStmt::make(
+      as_loop(verdict),
+      call_runtime(Halide::Int(32), "halyard_plan",
+                   {otherwise.defined() ? Expr("") : refusal(preconditions), layout.scratch_bytes,
+                    none, none, none, layout.packs() ? layout.packed_bytes : none - 1,
+                    layout.packs() ? packed_tag(nest) : cast<uint64_t>(0)}),
+      run);
   const Expr fits = call_runtime(Halide::Int(32), "halyard_accepts",
                            {nest.capability(), static_cast<int>(shared_bytes),
                             layout.scratch_bytes, otherwise.defined() ? 0 : 1}) != 0;
@@ -86,8 +98,11 @@ Lowered lower(const std::vector<Nest>& alternatives, const std::string& name) {
   const Halide::Target target(alternatives[0].target.halide_target());
   const Buffers buffers(*alternatives[0].definition, target);
   Lowered lowered{{}, {}, {name, target}};
-  for (const Nest& nest : std::views::reverse(alternatives))
+  for (const Nest& nest : std::views::reverse(alternatives)) {
+    if (!ir::graph_equal(packed_tag(nest), packed_tag(alternatives.back())))
+      fail("the alternatives pack different things: call prepack() before begin_choice()");
     lowered.host = lower_alternative(to_ieee(nest), buffers, lowered.entries, lowered.host);
+  }
   if (lowered.entries.size() > runtime::kMaxGpuEntries) {
     fail("the program would have {} entries, and the limit is {}", lowered.entries.size(),
          runtime::kMaxGpuEntries);

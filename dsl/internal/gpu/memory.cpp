@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "dsl/internal/codegen/packing.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "runtime/kernel.h"
 
@@ -13,7 +14,8 @@ using Halide::cast;
 using Halide::reinterpret;
 using runtime::kGpuAlignment;
 
-const std::string kWorkspace = "workspace";
+// The second is the first again, for what earlier launches have written. So it is read-only.
+const std::string kWorkspace = "workspace", kFinished = "finished", kPacked = "packed";
 
 Expr field(const Halide::Parameter& buffer, Halide::Type type, const char* suffix) {
   return reinterpret<int64_t>(ir::Variable::make(type, buffer.name() + suffix, buffer));
@@ -107,13 +109,27 @@ Access GlobalMemory::element(int t, const Index& index, const Expr& predicate) {
   return access;
 }
 
+Access GlobalMemory::start_of(const std::string& buffer, Halide::Type type) {
+  const Expr start = cast<int64_t>(0);
+  entry_.buffers[buffer] = reinterpret<int64_t>(
+      buffer == kPacked ? call_runtime(Halide::Handle(), "halyard_packed", {start, start})
+                        : call_runtime(Halide::Handle(), "halyard_scratch", {start}));
+  return {buffer, type, start, 0, ir::const_true(), ir::make_zero(type)};
+}
+
+Expr GlobalMemory::has_packed_tag() {
+  const Access tag = start_of(kPacked, Halide::UInt(64));
+  return load({tag})[0] == packed_tag(layout_.nest);
+}
+
 Access GlobalMemory::element(const Stage& scratch, const Index& index, int component,
-                             const Expr& predicate) {
+                             const Expr& predicate, bool finished) {
   const StageLayout& own = layout_.of(scratch);
   const Halide::Type type = Layout::storage_type(scratch);
-  entry_.buffers[kWorkspace] =
-      reinterpret<int64_t>(call_runtime(Halide::Handle(), "halyard_scratch", {cast<int64_t>(0)}));
-  Access access{kWorkspace, type, own.offset / type.bytes(), 0, predicate, {}};
+  const bool is_cuda = layout_.nest.target.backend == Backend::cuda;
+  Access access = start_of(own.is_packed ? kPacked : finished && is_cuda ? kFinished : kWorkspace, type);
+  access.outer = own.offset / type.bytes();
+  access.predicate = predicate;
   Expr stride = cast<int64_t>(1);
   for (size_t axis = index.size(); axis-- > 0; stride *= cast<int64_t>(own.extent[axis])) {
     const Expr position = simplified(index[axis] - own.min[axis]);
@@ -171,7 +187,8 @@ std::vector<GlobalMemory::Run> GlobalMemory::find_runs(const std::vector<Access>
           continue;
         count = bytes / first.type.bytes();
         // The runtime has seen to the workspace, and OpenCL to its buffers.
-        if (first.buffer != kWorkspace && layout_.nest.target.backend == Backend::cuda)
+        if (first.buffer != kWorkspace && first.buffer != kFinished && first.buffer != kPacked &&
+            layout_.nest.target.backend == Backend::cuda)
           require(entry_.buffers[first.buffer] % bytes == 0);
       }
       Run& run = runs.emplace_back();

@@ -24,7 +24,11 @@ class GlobalMemory {
   GlobalMemory(const Layout& layout, const Buffers& buffers, Code& code, Entry& entry, bool wide);
 
   Access element(int tensor, const Index& index, const Expr& predicate);
-  Access element(const Stage& scratch, const Index& index, int component, const Expr& predicate);
+  // It is `finished` if an earlier launch has computed it.
+  Access element(const Stage& scratch, const Index& index, int component, const Expr& predicate,
+                 bool finished = false);
+  // Whether the packed memory was made for this call. The host cannot tell without a wait.
+  Expr has_packed_tag();
 
   // With `changing`, the launch stores to these too, so they are loaded here and now.
   Index load(const std::vector<Access>& accesses, bool changing = false);
@@ -48,6 +52,7 @@ class GlobalMemory {
   // Adjacent elements, as positions in a list of accesses.
   using Run = std::vector<size_t>;
   std::vector<Run> find_runs(const std::vector<Access>& accesses);
+  Access start_of(const std::string& buffer, Halide::Type type);
   Expr index_of_run(const Access& first, int elements);
 
   const Layout& layout_;

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
+#include "dsl/internal/ir/encoded.h"
 
 namespace halyard::internal::gpu {
 namespace {
@@ -54,6 +55,10 @@ Expr to_opencl(const Expr& e) {
     const Expr bits = half_of(op->args[0], as_constant(op->args[1]).value_or(0));
     return op->name == kWiden + "f16" ? call(e.type(), "widen_f16", {bits})
                                       : Halide::reinterpret<float>(cast<uint32_t>(bits) << 16);
+  }
+  if (const ir::Call* op = as_call(e, kCode)) {
+    const Expr half = cast<int>(op->args[0] >> cast<uint32_t>(op->args[1] * 16));
+    return cast<float>((half & ((1 << as_constant(op->args[2]).value_or(0)) - 1)) + op->args[3]);
   }
   if (const ir::Call* op = as_multiply_add(e)) return call(e.type(), "fma", op->args);
   if (const ir::Call* op = as_call(e, kNarrowPair)) {

@@ -31,7 +31,7 @@ class Multiplication {
     depth_ = &tile[-1];
     rows_ = {left, axes.rows, tile[0].variable, tile[axes.cols.empty() ? 1 : 2].variable,
              as_constant(tile[0].extent).value_or(0)};
-    cols_ = {right, axes.cols, "", "", 1};
+    cols_ = {right, axes.cols, "no_blocks", "no_cols", 1};
     if (!axes.cols.empty())
       cols_ = {right, axes.cols, tile[1].variable, tile[4].variable, as_constant(tile[1].extent).value_or(0)};
 

@@ -23,14 +23,14 @@ enum class Assumes : uint8_t {
 class Thread {
  public:
   Thread(const Layout& layout, const LaunchLayout& launch, const Buffers& buffers, Entry& entry,
-         Assumes assumes)
+         Assumes assumes, bool fastest)
       : layout_(layout),
         nest_(layout.nest),
         launch_(launch),
         assumes_(assumes),
         memory_(layout, buffers, code_, entry, assumes != Assumes::nothing),
         values_(layout, launch, code_, memory_),
-        fastest_(entry.fastest) {
+        fastest_(fastest) {
     if (assumes == Assumes::usual)
       memory_.require(values_.facts.learn_usual(*nest_.definition, launch.stages));
     Cursor at = whole_block({});
@@ -65,13 +65,25 @@ class Thread {
   }
 
   // A thread block has none if its first element is past the end.
-  Expr has_work(Cursor at) {
+  Expr has_work(const Cursor& first) {
+    Cursor at = first;
+    at.rank = 0;
     Expr all = ir::const_true();
     if (nest_.group(*launch_.leader).size() > 1) return all;
     for (const LoopLayout& loop : layout_.of(*launch_.leader).loops) at.loops.emplace(loop.variable, 0);
     for (const Expr& guard : layout_.of(*launch_.leader).guards)
       all = all && substitute_loops(at.loops, guard);
-    return simplified(all);
+    all = simplified(all);
+    // Or past the end of a ragged tile.
+    const StageLayout& own = layout_.of(*launch_.leader);
+    const auto is_of_block = [&](const std::string& loop) { return first.loops.contains(loop); };
+    for (const Expr& term : own.conditions) {
+      const auto* less = term.as<ir::LT>();
+      if (less != nullptr && !as_loop(less->a).empty() &&
+          std::ranges::all_of(loops_in(substitute_loops(own.values, less->b)), is_of_block))
+        all = all && values_.test(*launch_.leader, term, at);
+    }
+    return all;
   }
 
   // For loaded values: half of a thread's registers, of which a thread block has 65536 at most.
@@ -119,7 +131,7 @@ class Thread {
     };
     if (once) return iteration(0);
     if (launch_.has_fragments) {
-      return loop.kind == Level::Kind::unrolled && !keeps_short_
+      return loop.kind == Level::Kind::unrolled
                  ? code_.unrolled(as_constant(loop.extent).value_or(0), iteration)
                  : code_.loop(loop.extent, iteration);
     }
@@ -235,21 +247,7 @@ class Thread {
     Cursor all = whole_block(at.loops);
     all.loops[loop.variable] = iteration;
     all.wanted = {iteration < loop.extent};
-    for (const Stage* stage : stages) run_shared(*stage, all);
-  }
-
-  void run_shared(const Stage& stage, const Cursor& at) {
-    if (!layout_.of(stage).is_operand) return run(stage, 0, at);
-    const Expr faults = values_.with_copies([&] { run(stage, 0, at); });
-    if (!faults.defined()) return;
-    // Plain loads give NaN for those.
-    code_.branch(faults, [&] {
-      code_.add(commit_copies());
-      code_.add(await_copies(0));
-      keeps_short_ = true;
-      run(stage, 0, at);
-      keeps_short_ = false;
-    }, [] {});
+    for (const Stage* stage : stages) run(*stage, 0, all);
   }
 
   // Waits for what a step of a pipelined loop reads, and starts the next copies. Returns a function
@@ -298,7 +296,7 @@ class Thread {
         values_.allocate(*stage);
         run(*stage, 0, at);
       } else {
-        run_shared(*stage, whole_block(at.loops));
+        run(*stage, 0, whole_block(at.loops));
         unseen.insert(stage);
         // With several buffers, the barrier of one iteration protects those of the others.
         if (stage->storage.buffers == 1) ++shared_writes_;
@@ -418,7 +416,7 @@ class Thread {
   Code code_;
   GlobalMemory memory_;
   Values values_;
-  bool fastest_, keeps_short_ = false;
+  bool fastest_;
   std::map<std::string, Accumulators> accumulators_;  // by stage
   int shared_writes_ = 0;
 };
@@ -441,10 +439,11 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     if (nest.alternative > 0) entry.name += fmt::format("_{}", nest.alternative);
     entry.capability = nest.capability();
     std::ranges::replace(entry.name, '.', '_');
-    entry.fastest = entries.size() == 1 && assumes != Assumes::nothing;
+    const bool fastest = entries.size() == 1 && assumes != Assumes::nothing;
+    entry.is_lean = fastest && !launch.has_fragments;
     entry.most_threads = launch.most_threads;
     entry.shared_bytes = launch.shared_bytes;
-    const Thread thread(layout, launch, buffers, entry, assumes);
+    const Thread thread(layout, launch, buffers, entry, assumes, fastest);
     hoist_scalars(entry);
   };
   const Assumption assumption = launch.has_fragments ? layout.nest.assumption : Assumption::nothing;

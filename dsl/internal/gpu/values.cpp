@@ -1,5 +1,7 @@
 #include "dsl/internal/gpu/values.h"
 
+#include <span>
+
 #include "base/text.h"
 #include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/gpu/primitives.h"
@@ -20,6 +22,7 @@ class OuterReads : public ir::IRGraphMutator {
   Expr visit(const ir::Call* op) override {
     if (as_read(op)) return f_(op);
     Expr e = IRGraphMutator::visit(op);
+    if (op->name == kF16Bits) return widen(f16, e.as<ir::Call>()->args[0]);
     const auto rounding = as_rounding(e);
     return rounding
                ? cast(e.type(), widen(rounding->dtype, narrow(rounding->dtype, rounding->value)))
@@ -267,13 +270,28 @@ Expr Values::in_range(const Index& index, const Point& point, const std::vector<
   return valid;
 }
 
-Expr Values::is_inside(int t, const Index& index) {
+Expr Values::is_inside(const Index& extents, const Index& index) {
   Index conditions;
   for (size_t i = 0; i < index.size(); ++i) {
-    conditions.push_back(cast<uint32_t>(code_.name(index[i])) <
-                         cast<uint32_t>(definition_.operands[t].extents[i]));
+    conditions.push_back(cast<uint32_t>(code_.name(index[i])) < cast<uint32_t>(extents[i]));
   }
   return all_of(conditions);
+}
+
+// Around tensor cores, integers are loaded wherever they exist, so that elements share them.
+Access Values::prepare_load(const Stage& scratch, const Read& read, const Point& point,
+                            const Expr& valid) {
+  const StageLayout& own = layout_.of(scratch);
+  Expr wanted = point.predicate;
+  if (scratch.storage.packed || (launch_.has_fragments && !scratch.type.is_float())) {
+    Index offsets;
+    for (const Expr& e : read.index) offsets.push_back(simplified(e - own.min[offsets.size()]));
+    wanted = is_inside(own.extent, offsets);
+  }
+  Access access =
+      memory_.element(scratch, read.index, read.component, code_.name(both(wanted, valid)), true);
+  access.value = unread(access.type, valid);
+  return access;
 }
 
 Access Values::prepare_load(int t, const Index& index, const Point& point, const Expr& valid) {
@@ -283,7 +301,7 @@ Access Values::prepare_load(int t, const Index& index, const Point& point, const
   // An index that `where` tests is then loaded just once. Around tensor cores, one is also loaded
   // outside the loops that it does not depend on.
   const Expr wanted = operand.dtype != DType::i64 ? point.predicate
-                      : launch_.has_fragments     ? is_inside(t, index)
+                      : launch_.has_fragments     ? is_inside(operand.extents, index)
                                                   : point.in_loops;
   Access access = memory_.element(t, index, code_.name(both(both(wanted, valid), present)));
   access.value = operand.dtype == DType::i64 ? Expr(0) : unread(access.type, valid);
@@ -327,10 +345,8 @@ Index Values::load_all(const std::vector<Item>& reads, bool anywhere) {
       local_reads.push_back({i, anywhere || !ir::is_const_one(valid) ? predicate : ir::const_true(), unread(stage->type, valid)});
     } else {
       waiting.push_back(i);
-      accesses.push_back(
-          t >= 0 ? prepare_load(t, read.index, point, valid)
-                 : memory_.element(*stage, read.index, read.component, code_.name(predicate)));
-      if (t < 0) accesses.back().value = unread(accesses.back().type, valid);
+      accesses.push_back(t >= 0 ? prepare_load(t, read.index, point, valid)
+                                : prepare_load(*stage, read, point, valid));
     }
   }
   for (size_t next = 0; const Expr& value : local_.load(locals)) {
@@ -463,25 +479,17 @@ bool Values::copy(const Stage& stage, const std::vector<Point>& points) {
   }
   const Expr words = memory_.load_as_one(accesses);
   if (!words.defined()) return false;
-  code_.add(copy_to_shared(local_.address(elements[0]), words, accesses[0].predicate, points[0].kept));
-  if (!ir::is_const_one(valid)) {
-    code_.add(store(all_valid_, 0, load(Halide::Bool(), all_valid_, 0) && valid));
-    may_fault_ = true;
-  }
+  // It would give zeros where an index tensor is out of range.
+  const Expr faulty = ir::is_const_one(valid) ? ir::const_false() : points[0].predicate && !valid;
+  code_.add(copy_to_shared(local_.address(elements[0]), words, accesses[0].predicate,
+                           both(points[0].kept, simplified(!faulty))));
+  local_.store(elements, Index(points.size(), NAN), Index(points.size(), faulty));
   return true;
-}
-
-Expr Values::with_copies(const std::function<void()>& fills) {
-  const std::string valid = all_valid_ = code_.allocate(Halide::Bool(), 1);
-  code_.add(store(valid, 0, ir::const_true()));
-  fills();
-  all_valid_.clear();
-  return std::exchange(may_fault_, false) ? !load(Halide::Bool(), valid, 0) : Expr();
 }
 
 void Values::fill(const Stage& stage, const std::vector<Point>& points) {
   const bool copies = is_copy(layout_, stage);
-  if (copies && !all_valid_.empty() && copy(stage, points)) return;
+  if (copies && copy(stage, points)) return;
   Index values = evaluate_at({nonzero_part(stage).first}, points);
   for (size_t i = 0; i < values.size() && !copies; ++i)
     values[i] = either(points[i].predicate, values[i], ir::make_zero(stage.type));
@@ -489,7 +497,9 @@ void Values::fill(const Stage& stage, const std::vector<Point>& points) {
 }
 
 void Values::store_output(const Stage& stage, const std::vector<Point>& points) {
-  const Index values = compute(stage, points);
+  Index values = compute(stage, points);
+  for (Expr& value : layout_.packs() ? std::span(values) : std::span<Expr>())
+    value = select(memory_.has_packed_tag(), value, unread(value.type(), ir::const_false()));
   std::vector<Access> accesses;
   for (const Point& point : points) {
     for (const Write& write : stage.writes) {

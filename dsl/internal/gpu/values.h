@@ -52,11 +52,8 @@ class Values {
   Index read(const Stage& stage, const std::vector<Point>& points);
   void write(const Stage& stage, const std::vector<Point>& points, const Index& values);
   void store_output(const Stage& stage, const std::vector<Point>& points);
-  // Computes and writes an operand of the tensor cores.
+  // Computes and writes an operand of the tensor cores, by cp.async if it can.
   void fill(const Stage& stage, const std::vector<Point>& points);
-  // Lets those in there use cp.async, which gives zeros where an index tensor is out of range.
-  // Returns the condition that this happened, if it can.
-  Expr with_copies(const std::function<void()>& fills);
 
   // For one factor of a sum: its values along a vector of terms, with 0 for those that are left out;
   // and its address, if it is a read of shared memory.
@@ -84,11 +81,12 @@ class Values {
   Expr lane_condition(const Expr& condition, const LoopLayout& vector);
   Expr in_range(const Index& index, const Point& point, const std::vector<Read>& harmless = {});
   Access prepare_load(int tensor, const Index& index, const Point& point, const Expr& valid);
+  Access prepare_load(const Stage& scratch, const Read& read, const Point& point, const Expr& valid);
   Expr load_index(const Access& low_word, int tensor);
   std::vector<Point> points_along(const LoopLayout* vector, const Stage& stage, const Cursor& at,
                                   bool terms, bool in_registers);
   Point place(const Stage& stage, const Bindings& loops) const;
-  Expr is_inside(int tensor, const Index& index);
+  Expr is_inside(const Index& extents, const Index& index);
   bool copy(const Stage& stage, const std::vector<Point>& points);
 
   const Layout& layout_;
@@ -97,8 +95,6 @@ class Values {
   Code& code_;
   GlobalMemory& memory_;
   LocalMemory local_;
-  std::string all_valid_;  // an array, in with_copies()
-  bool may_fault_ = false;
 };
 
 // Whether an operand is a copy of an input, or of zeros beside it.

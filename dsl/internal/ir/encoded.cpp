@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/text.h"
 #include "runtime/codes.h"
 
 namespace halyard::internal {
@@ -22,6 +23,23 @@ Scaled decode_unknown(const Encoding& encoding, int i) {
 }
 
 }  // namespace
+
+// Four entries fit in a word, so this needs no memory and few selects.
+Expr look_up(const std::vector<int>& table, const Expr& index) {
+  const auto fits = [](int entry) { return entry == static_cast<int8_t>(entry); };
+  if (table.size() != 16 || !std::ranges::all_of(table, fits))
+    fail("an encoding's table must have 16 entries from -128 to 127");
+  std::array<uint32_t, 4> words{};
+  for (size_t i = 0; i < table.size(); ++i)
+    words[i / 4] |= (table[i] & 0xffU) << (24 - (i % 4 * 8));
+  const Expr word = select(index < 8, select(index < 4, Expr(words[0]), Expr(words[1])),
+                           select(index < 12, Expr(words[2]), Expr(words[3])));
+  return Halide::reinterpret<int>(word << Halide::cast<uint32_t>(index % 4 * 8)) >> 24;
+}
+
+Expr make_code(const Expr& word, const Expr& half, int bits, int lowest) {
+  return ir::Call::make(Halide::Float(32), kCode, {word, half, bits, lowest}, ir::Call::PureExtern);
+}
 
 std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
   if (encoding.values % runtime::kStep != 0) return {};

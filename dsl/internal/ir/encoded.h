@@ -15,6 +15,14 @@ struct EncodingLayout {
   std::vector<int> header;
 };
 
+// An entry of an encoding's table.
+Expr look_up(const std::vector<int>& table, const Expr& index);
+
+// For GPUs, a call of this name: `lowest` plus the low bits of one half of a word, as an f32. One
+// instruction makes a pair of 16-bit floats of both halves.
+inline const std::string kCode = "halyard_code";
+Expr make_code(const Expr& word, const Expr& half, int bits, int lowest);
+
 // Gives nothing unless a block has whole steps of 32 values, each 16 values share their scale and
 // offset, and the codes fit in 8 bits.
 std::optional<EncodingLayout> layout_of(const Encoding& encoding);

@@ -20,13 +20,26 @@ std::optional<DType> exact_type(const Nest& nest, const Expr& value) {
   return t >= 0 ? nest.definition->operands[t].dtype : nest.stage(read->name).stored_type();
 }
 
+DType operand_type(const Nest& nest, DType exact) {
+  return exact == f32 && nest.target.is_gpu() && nest.definition->allows_int8 ? bf16 : exact;
+}
+
+std::optional<DType> narrowest_type(const Nest& nest, const Stage& stage) {
+  if (stage.kind != Stage::Kind::pure || !stage.type.is_float()) return {};
+  const std::optional<DType> type =
+      stage.encoding ? nest.definition->variant.dtype : exact_type(nest, stage.value());
+  return type ? std::optional(operand_type(nest, *type)) : std::nullopt;
+}
+
 std::array<Expr, 2> factors_along(const Stage& sum, const std::string& axis) {
   std::array<Expr, 2> factors = {sum.value(), ir::make_one(sum.type)};
   if (const ir::Call* call = as_multiply_add(sum.value());
       call != nullptr && ir::is_const_zero(call->args[2]))
     factors = {call->args[0], call->args[1]};
   if (const auto* plain = sum.value().as<ir::Mul>()) factors = {plain->a, plain->b};
-  if (ir::expr_uses_var(factors[1], axis)) std::swap(factors[0], factors[1]);
+  if (ir::expr_uses_var(factors[1], axis) ||
+      (!axis.empty() && ir::is_const_one(factors[1]) && !ir::expr_uses_var(factors[0], axis)))
+    std::swap(factors[0], factors[1]);
   return factors;
 }
 

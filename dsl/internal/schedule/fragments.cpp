@@ -65,7 +65,7 @@ const Intrinsic& instruction_for(const Nest& nest, const Stage& stage) {
   if (ir::expr_uses_var(right, axes.rows) || ir::expr_uses_var(left, axes.cols))
     fail("one factor of {} must not vary along {}, nor the other along {}", stage.name, axes.rows,
          axes.cols);
-  std::optional<DType> type = exact_type(nest, left);
+  std::optional<DType> type = exact_type(nest, ir::is_const_one(left) ? right : left);
   if (!ir::is_const_one(right) && type != exact_type(nest, right)) type = {};
   if (type.value_or(f32) == f32) type = nest.allows_tf32 ? std::optional(f32) : std::nullopt;
   const Intrinsic* found = type ? find_intrinsic(nest.target, *type) : nullptr;

@@ -183,11 +183,7 @@ void keep_narrow(Nest& nest, const std::string& name) {
     return;
   }
   if (stage.stored_type()) return;
-  // Quantized weights may be rounded to T.
-  const std::optional<DType> type = stage.encoding ? nest.definition->variant.dtype
-                                    : stage.kind == Stage::Kind::pure && stage.type.is_float()
-                                        ? exact_type(nest, stage.value())
-                                        : std::nullopt;
+  const std::optional<DType> type = narrowest_type(nest, stage);
   if (!type) fail("{} is not a plain copy of an input, so a narrower type would change it", name);
   stage.writes[0].value = make_rounding({*type, stage.value()});
 }
@@ -221,6 +217,6 @@ const Declare kSwizzleDirective("swizzle", "stage, bytes", swizzle, For::gpu);
 const Declare kMultiBufferDirective("multi_buffer", "stage, count", multi_buffer, For::gpu);
 const Declare kBlockDirective("block", "stage", block);
 const Declare kKeepNarrowDirective("keep_narrow", "stage", keep_narrow);
-const Declare kPrepackDirective("prepack", "stage", prepack, For::cpu);
+const Declare kPrepackDirective("prepack", "stage", prepack);
 
 }  // namespace halyard::internal

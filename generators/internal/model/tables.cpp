@@ -26,11 +26,6 @@ bool has_constant_weight(const Lowered& lowered, const Lowered::Step& step,
          });
 }
 
-bool schedule_packs(const ModelTables::Operator& op, runtime::Key key) {
-  const auto log = op.entry.scheduled(variant_of(op.library.interface, key), host_target());
-  return std::ranges::any_of(log->nest().stages, [](const Stage& s) { return s.storage.packed; });
-}
-
 }  // namespace
 
 ModelTables::ModelTables(const Cut& cut, Backend backend, const std::string& vendor)
@@ -59,7 +54,7 @@ ModelTables::ModelTables(const Cut& cut, Backend backend, const std::string& ven
                                              &runtime::ParamSpec::kind);
       params[1 + packed->field] = 1;
       const auto [known, first] = packs.try_emplace({entry->second, key()});
-      if (first) known->second = schedule_packs(op, key());
+      if (first) known->second = op.entry.packs(variant_of(op.library.interface, key()), backend);
       params[1 + packed->field] = problem.packed = known->second;
     }
     steps.push_back({title, entry->second, params, problem, key()});

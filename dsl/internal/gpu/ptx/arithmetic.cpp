@@ -95,6 +95,13 @@ Register Arithmetic::add_term(std::optional<Register> sum, Register term, int64_
   return emit(fmt::format("mad.lo.s{} $0, {}, {}, {};", bits, own, factor, before));
 }
 
+// The counter's sign is 0, but keeps ptxas from spending a register on this for the whole loop.
+Value Arithmetic::flip_in_loop(const Value& value, const Value& bits) {
+  constexpr int kExclusiveOr = 0x96;
+  const Value sign = apply(value.type, "shr.u32", {counter, constant(value.type, 31)});
+  return apply(value.type, "lop3.b32", {value, sign, bits, constant(value.type, kExclusiveOr)});
+}
+
 std::optional<Register> Arithmetic::flipped_last(const Value& value) {
   for (const auto& [r, factor] : value.terms) {
     const auto flip = flips_.find(r);
@@ -104,9 +111,13 @@ std::optional<Register> Arithmetic::flipped_last(const Value& value) {
     const uint64_t own = bits_of({value.type, {{r, factor}}});
     if ((bits_of(rest) & all_bits(std::bit_width(own))) != 0) continue;
     const auto [original, bits] = flip->second;
+    const Value sum = add(rest, in(value.type, original), factor),
+                which = constant(value.type, bits * factor);
     const Register flipped = register_of(
-        apply(value.type, fmt::format("xor.b{}", register_bits(value.type)),
-              {add(rest, in(value.type, original), factor), constant(value.type, bits * factor)}));
+        value.type.bits() == 32 && !counter.is_constant() &&
+                assembler_.depth(register_of(sum)) < assembler_.depth(register_of(counter))
+            ? flip_in_loop(sum, which)
+            : apply(value.type, fmt::format("xor.b{}", register_bits(value.type)), {sum, which}));
     bits_[flipped] = bits_of(value);
     return flipped;
   }

@@ -63,6 +63,7 @@ class Arithmetic {
   Value select(const Value& predicate, const Value& then, const Value& otherwise);
 
   bool unrolls = false;  // whether a loop is being unrolled
+  Value counter;         // of the innermost loop that is not; outside any, a constant
 
  private:
   // The bits that may be set.
@@ -74,6 +75,7 @@ class Arithmetic {
   // A sum one of whose terms has bits flipped, as that sum with bits flipped. The addresses in a
   // swizzled row then all follow from one register.
   std::optional<Register> flipped_last(const Value& value);
+  Value flip_in_loop(const Value& value, const Value& bits);
   Register add_term(std::optional<Register> sum, Register term, int64_t factor, Type type);
 
   Assembler& assembler_;

@@ -1,6 +1,4 @@
 // The calls in an expression: Halide's intrinsics, mathematical functions and our primitives.
-#include <bit>
-
 #include "base/text.h"
 #include "dsl/internal/codegen/ieee.h"
 #include "dsl/internal/gpu/primitives.h"
@@ -10,10 +8,6 @@ namespace halyard::internal::gpu::ptx {
 namespace {
 
 using ir::Call;
-
-const Type kWord = Halide::UInt(32);
-
-Value word(int64_t value) { return Arithmetic::constant(kWord, value); }
 
 // Halide's own definition of an intrinsic in simpler ones, if it has one.
 Expr in_simpler_terms(const Call* op) {
@@ -135,56 +129,6 @@ std::optional<Value> Evaluator::call_on_floats(const Call* op) {
       fmt::format(fmt::runtime(opcode != kOpcodes.end() ? opcode->second : "fma.rn.{0}"),
                   suffix_of(type)),
       operands);
-}
-
-std::optional<Value> Evaluator::call_on_halves(const Call* op) {
-  const auto type_after = [&](const std::string& prefix) { return op->name.substr(prefix.size()); };
-  if (op->name.starts_with(kWiden))
-    return widen(type_after(kWiden), scalar(op->args[0]), as_constant(op->args[1]).value_or(0));
-  if (op->name.starts_with(kNarrow))
-    return narrow(type_after(kNarrow), scalar(op->args[0]), {Halide::Float(32), {}});
-  if (!op->name.starts_with(kNarrowPair)) return {};
-  const Value low = scalar(op->args[0]);
-  return narrow(type_after(kNarrowPair), low, scalar(op->args[1]));
-}
-
-Value Evaluator::widen(const std::string& type, const Value& bits, int half) {
-  const std::string own = list({bits});
-  return results(Halide::Float(32),
-                 type == "f16"
-                     ? fmt::format("{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, {}; cvt.f32.f16 $0, h{}; }}",
-                                   own, half)
-                 : half == 0 ? fmt::format("shl.b32 $0, {}, 16;", own)
-                             : fmt::format("and.b32 $0, {}, 0xffff0000;", own),
-                 Assembler::Moves::freely)[0];
-}
-
-// Both as one word.
-Value Evaluator::narrow(const std::string& type, const Value& low, const Value& high) {
-  const auto emit = [&](const std::string& text) {
-    return results(kWord, text, Assembler::Moves::freely)[0];
-  };
-  if (low.is_constant() && high.is_constant()) {
-    const auto bits = [&](const Value& x) {
-      const auto value = std::bit_cast<float>(static_cast<uint32_t>(x.constant));
-      return type == "f16" ? Halide::float16_t(value).to_bits() : Halide::bfloat16_t(value).to_bits();
-    };
-    return word(bits(low) + (int64_t{bits(high)} << 16));
-  }
-  const std::string first = list({low}), second = list({high});
-  if (capability_ >= 80) return emit(fmt::format("cvt.rn.{}x2.f32 $0, {}, {};", type, second, first));
-  if (type == "f16") {
-    return emit(fmt::format(
-        "{{ .reg .b16 h0, h1; cvt.rn.f16.f32 h0, {}; cvt.rn.f16.f32 h1, {}; mov.b32 $0, {{h0, h1}}; }}",
-        first, second));
-  }
-  const auto rounded = [&](const Value& x) {
-    const Value bits = Arithmetic::in(kWord, math.register_of(x)),
-                odd = math.mask(math.shift_right(bits, 16), 1);
-    return math.select(math.compare("nan", x, x), word(0x7fffffff),
-                       math.add(math.add(bits, odd), word(0x7fff)));
-  };
-  return math.apply(kWord, "prmt.b32", {rounded(low), rounded(high), word(0x7632)});
 }
 
 // The arguments are the four words of `a`, the two of `b` and the four sums. sm_75 has smaller

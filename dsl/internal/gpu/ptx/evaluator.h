@@ -9,6 +9,10 @@ namespace halyard::internal::gpu::ptx {
 // One for each lane of a vector.
 using Lanes = std::vector<Value>;
 
+inline const Type kWord = Halide::UInt(32);
+
+inline Value word(int64_t value) { return Arithmetic::constant(kWord, value); }
+
 // What loads and stores name.
 struct Array {
   std::string space;  // "global", "shared" or "local"; empty if it is in registers
@@ -59,17 +63,29 @@ class Evaluator {
   Lanes call(const ir::Call* op);
   std::optional<Value> call_on_bits(const ir::Call* op);
   std::optional<Value> call_on_floats(const ir::Call* op);
-  std::optional<Value> call_on_halves(const ir::Call* op);
   Value call_library(const ir::Call* op);
   Lanes multiply_matrices(const ir::Call* op);
   void copy(const ir::Call* op);
-  Value widen(const std::string& type, const Value& word, int half);
+
+  // halves.cpp
+  struct Code {  // see make_code()
+    Value word, half;
+    int bits, lowest;
+
+    bool operator==(const Code&) const = default;
+  };
+  std::optional<Value> call_on_halves(const ir::Call* op);
+  Value inserted(const Value& source, int64_t mask, int64_t others);
+  Value widen_code(const Code& code);
+  std::optional<Value> narrow_codes(const std::string& type, const Value& low, const Value& high);
+  Value widen(const std::string& type, const Value& bits, int half);
   Value narrow(const std::string& type, const Value& low, const Value& high);
 
   Assembler& assembler_;
   Library& library_;
   int capability_;
   std::map<Expr, Lanes, Halide::ExprCompare> known_;
+  std::map<Register, Code> codes_;  // what widen_code() has made
 };
 
 // Whether computing it where it is not wanted is harmless, and about as cheap as a jump.

@@ -52,7 +52,7 @@ class Printer : private ir::IRVisitor {
     // them, rather than spill to fit one more thread block.
     return fmt::format("\n.visible .entry {}(\n\t{})\n.maxntid {}, 1, 1\n{}{{\n{}{}}}\n", entry_.name,
                        fmt::join(parameters_, ",\n\t"), entry_.most_threads,
-                       entry_.fastest ? "" : ".minnctapersm 1\n", fmt::join(std::views::values(locals_), ""), assembler_.finish());
+                       entry_.is_lean ? "" : ".minnctapersm 1\n", fmt::join(std::views::values(locals_), ""), assembler_.finish());
   }
 
  private:
@@ -191,6 +191,7 @@ class Printer : private ir::IRVisitor {
         Arithmetic::in(type, initial.back().variable),
         extent.is_constant() ? std::bit_ceil<uint64_t>(extent.constant + 1) - 1 : INT32_MAX);
     values_.variables[op->name] = {counter};
+    const ir::ScopedValue<Value> inside(math_.counter, counter);
     use_variables(carried);
     assembler_.loop(initial, values_.guard(runs).empty() ? "" : values_.list({runs}), [&] {
       // The schedule has unrolled what it wants to.

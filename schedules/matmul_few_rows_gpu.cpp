@@ -1,0 +1,114 @@
+// schedule_matmul_gpu() for a few rows. Each weight is used once, so it goes from memory straight to
+// registers. The threads of a block share the depth, so that a small matrix too fills the card.
+#include "dsl/internal/ir/encoded.h"
+#include "dsl/internal/ir/factors.h"
+#include "schedules/gpu_recipes.h"
+#include "schedules/internal/product.h"
+#include "schedules/recipes.h"
+#include "schedules/tensor_cores.h"
+
+namespace halyard::internal {
+namespace {
+
+constexpr int kWarpsOnDepth = 8;
+
+bool is_pure(const Schedule& s, const Product& p, const Read& operand) {
+  return !p.is_input(operand) && stage_of(s, operand.name).kind == Stage::Kind::pure;
+}
+
+// Each thread has one element. Returns the innermost loop over thread blocks.
+Name share_output(Schedule& s, const Product& p, const Size& rows, const Size& cols) {
+  move_inside(s, p.output, {p.output_rows, p.output_cols});
+  const auto [across, down, col, row] = s.tile(p.output[p.output_cols], p.output[p.output_rows], cols, rows);
+  gpu_blocks_through(s, down);
+  s.reorder(row, col);
+  s.gpu_threads(row);
+  s.gpu_threads(col);
+  return down;
+}
+
+// Each part of the depth takes its turn at so many terms, and leaves its sums in shared memory.
+// Returns the stage that has those.
+StageLoops share_depth(Schedule& s, const Product& p, const Name& parts, const Name& block) {
+  const StageLoops partial = s.rfactor(parts);
+  s.compute_at(p.sum, p.output.loops().back());
+  s.unroll(parts);
+  s.compute_at(partial, block);
+  s.store_in(partial, Memory::shared);
+  return partial;
+}
+
+}  // namespace
+
+// The weights are the instruction's 16 rows, and the few rows its 8 columns.
+void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
+  const bool quantized = is_quantized(s, p.shape);
+  const Size terms = s.knob("warp_terms", {one_row ? 256 : 128, 64, 128, 256});
+  const Name block = share_output(s, p, one_row ? 8 : 16, one_row ? 16 : 32);
+  const bool rounds_left = p.type_of(p.shape.left) == f32;
+  std::vector<Name> inlined;
+  if (rounds_left) s.keep_narrow(inlined.emplace_back(p.stage_left().stage));
+  if (!rounds_left && is_pure(s, p, p.shape.left)) inlined.emplace_back(p.shape.left.name);
+  if (!quantized && is_pure(s, p, p.shape.right)) {
+    s.keep_narrow(inlined.emplace_back(p.shape.right.name));
+  }
+  for (const Name& stage : inlined) s.compute_inline(stage);
+
+  const std::vector<Name> of_group = quantized ? s.factor_scales(p.sum) : std::vector<Name>{};
+  const int group = quantized ? as_constant(stage_of(s, of_group[0]).reductions[0].extent).value_or(1) : 1;
+  const auto [pieces, inner] = s.split(p.sum[quantized ? "group" : p.shape.depth[0]], terms / group);
+  const auto [turns, warps] = s.split(pieces, kWarpsOnDepth);
+  const StageLoops partial = share_depth(s, p, warps, block);
+  if (!one_row) s.swizzle(partial, 16);
+  move_inside(s, {partial.like(warps), partial.like(turns)});
+  s.gpu_threads(partial.like(warps));
+  if (!quantized) return gpu_tensorize(s, partial, p.shape.cols, p.shape.rows, inner.own_name());
+
+  move_inside(s, {partial.like(inner)});
+  s.unroll(partial.like(inner));
+  s.gpu_fragments(partial[p.shape.cols], partial[p.shape.rows]);
+  for (const Name& stage : of_group) {
+    s.compute_at(stage, partial.like(inner));
+    gpu_tensorize(s, stage, p.shape.cols, p.shape.rows, p.shape.depth[0]);
+  }
+}
+
+// Adjacent threads take the words of a panel as repack() has laid them out.
+void schedule_few_rows_repacked(Schedule& s, const Product& p, const Size& rows) {
+  const int group = layout_of(*stage_of(s, p.shape.right.name).encoding).value_or(EncodingLayout{}).codes.group;
+  s.compute_inline(p.shape.right.name);
+  const Name block = share_output(s, p, rows, 8);
+  const auto [quarters, terms] = s.split(p.sum[p.shape.depth[0]], group / 4);
+  const auto [groups, lanes] = s.split(quarters, 4);
+  const auto [pieces, inner] = s.split(groups, 128 / group);
+  const auto [turns, warps] = s.split(pieces, kWarpsOnDepth);
+  s.reorder(warps, turns);
+  const StageLoops partial = share_depth(s, p, warps, block);
+  move_inside(s, partial, {warps.own_name(), p.shape.cols, lanes.own_name(), turns.own_name(), inner.own_name(),
+                           p.shape.rows, terms.own_name()});
+  for (const Name& loop : {warps, partial[p.shape.cols], lanes}) s.gpu_threads(partial.like(loop));
+  for (const Name& loop : {inner, partial[p.shape.rows]}) s.unroll(partial.like(loop));
+  s.vectorize(partial.like(terms));
+}
+
+// A team of threads takes one row of the weights.
+void schedule_few_rows_in_threads(Schedule& s, const Product& p, const Size& rows) {
+  if (is_pure(s, p, p.shape.right)) s.compute_inline(p.shape.right.name);
+  move_inside(s, p.output, {p.output_rows, p.output_cols});
+  const auto [across, down, team, row] =
+      s.tile(p.output[p.output_cols], p.output[p.output_rows], 4, rows);
+  gpu_blocks_through(s, down);
+  s.gpu_threads(team);
+  s.unroll(row);
+  s.compute_at(p.sum, team);
+  const Name vectors = s.vectorize(p.sum[p.shape.depth[0]], s.lanes()),
+             element = p.sum.loops().back();
+  const auto [turns, lane] = s.split(vectors, 32);
+  const auto [turn, ahead] = s.split(turns, rows.value() == 1 ? 4 : 2);
+  s.gpu_lanes(lane);
+  move_inside(s, {lane, turn, ahead, p.sum[p.shape.rows], element});
+  s.unroll(ahead);
+  s.unroll(p.sum[p.shape.rows], rows);
+}
+
+}  // namespace halyard::internal
