@@ -19,11 +19,12 @@ if(NOT (CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY AND CUDNN_FRON
 endif()
 
 # One object, which the program carries and puts into archives. Its symbols must be ones that can be hidden.
-add_library(halyard_cudnn OBJECT cudnn/attention.cpp cudnn/convolution.cpp cudnn/vendor.cpp)
+add_library(halyard_cudnn OBJECT cudnn/attention.cpp cudnn/convolution.cpp cudnn/graph.cpp cudnn/vendor.cpp)
+halyard_unity(halyard_cudnn)
 target_link_libraries(halyard_cudnn PRIVATE halyard_runtime)
 target_include_directories(halyard_cudnn SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} "${CUDNN_INCLUDE_DIR}"
                                                         "${CUDNN_FRONTEND_INCLUDE_DIR}")
-target_compile_definitions(halyard_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_compile_definitions(halyard_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB CUDNN_WARN_DEPRECATED)
 target_compile_options(halyard_cudnn PRIVATE -fPIC -fvisibility=hidden -fno-sanitize=all
                                              $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 set(object "${CMAKE_CURRENT_BINARY_DIR}/cudnn.o")

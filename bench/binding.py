@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+from collections.abc import Callable
 from ctypes import c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
 from math import nan
 from pathlib import Path
@@ -30,7 +31,7 @@ class DLTensor(ctypes.Structure):
     @staticmethod
     def of(t: torch.Tensor, cuda_address: int | None = None) -> "DLTensor":
         """The tensor itself, or one like it on the GPU."""
-        code = 4 if t.dtype == torch.bfloat16 else 2 if t.is_floating_point() else 0
+        code = {torch.bfloat16: 4, torch.uint8: 1}.get(t.dtype, 2 if t.is_floating_point() else 0)
         shape = (c_int64 * t.dim())(*t.shape)
         data, device = (t.data_ptr(), CPU) if cuda_address is None else (cuda_address, CUDA)
         return DLTensor(data, device, 0, t.dim(), code, 8 * t.element_size(), 1, shape, None, 0)
@@ -120,15 +121,19 @@ class Call:
         self.generic("workspace", True, ctypes.byref(size))
         return size.value
 
-    def pack(self) -> bool:
+    def on_host(self, size: int) -> int:
+        self.packed = torch.zeros(size, dtype=torch.uint8)
+        return self.packed.data_ptr()
+
+    def pack(self, allocate: Callable[[int], int] | None = None) -> bool:
         """From now on, uses a packed copy of the operator's constant, if it has one."""
         for p in self.signature["params"]:
             if p["kind"] != "packed":
                 continue
             size = c_size_t()
             self.generic("packed_size", False, ctypes.byref(size))
-            self.packed = torch.zeros(size.value, dtype=torch.uint8)
-            self.generic("pack", True, c_void_p(self.packed.data_ptr()), size)
-            c_void_p.from_buffer(self.params, p["offset"]).value = self.packed.data_ptr()
+            address = (allocate or self.on_host)(size.value)
+            self.generic("pack", True, c_void_p(address), size)
+            c_void_p.from_buffer(self.params, p["offset"]).value = address
             return True
         return False

@@ -16,13 +16,13 @@ bool is_pure(const Schedule& s, const Product& p, const Read& operand) {
   return !p.is_input(operand) && stage_of(s, operand.name).kind == Stage::Kind::pure;
 }
 
-// Each thread has one element. Returns the innermost loop over thread blocks.
-Name share_output(Schedule& s, const Product& p, const Size& rows, const Size& cols) {
+// Returns the innermost loop over thread blocks.
+Name share_output(Schedule& s, const Product& p, int rows, int cols) {
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto [across, down, col, row] = s.tile(p.output[p.output_cols], p.output[p.output_rows], cols, rows);
   gpu_blocks_through(s, down);
   s.reorder(row, col);
-  s.gpu_threads(row);
+  s.unroll(s.gpu_threads(row, std::min(rows, 32 * kWarpsOnDepth / cols)));
   s.gpu_threads(col);
   return down;
 }
@@ -74,7 +74,7 @@ void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
 }
 
 // Adjacent threads take the words of a panel as repack() has laid them out.
-void schedule_few_rows_repacked(Schedule& s, const Product& p, const Size& rows) {
+void schedule_few_rows_repacked(Schedule& s, const Product& p, int rows) {
   const int group = layout_of(*stage_of(s, p.shape.right.name).encoding).value_or(EncodingLayout{}).codes.group;
   s.compute_inline(p.shape.right.name);
   const Name block = share_output(s, p, rows, 8);
@@ -86,13 +86,16 @@ void schedule_few_rows_repacked(Schedule& s, const Product& p, const Size& rows)
   const StageLoops partial = share_depth(s, p, warps, block);
   move_inside(s, partial, {warps.own_name(), p.shape.cols, lanes.own_name(), turns.own_name(), inner.own_name(),
                            p.shape.rows, terms.own_name()});
-  for (const Name& loop : {warps, partial[p.shape.cols], lanes}) s.gpu_threads(partial.like(loop));
-  for (const Name& loop : {inner, partial[p.shape.rows]}) s.unroll(partial.like(loop));
+  s.gpu_threads(partial.like(warps));
+  s.gpu_threads(partial[p.shape.cols], 8);
+  s.gpu_threads(partial.like(lanes));
+  s.unroll(partial.like(inner));
+  s.unroll(partial[p.shape.rows], rows);
   s.vectorize(partial.like(terms));
 }
 
 // A team of threads takes one row of the weights.
-void schedule_few_rows_in_threads(Schedule& s, const Product& p, const Size& rows) {
+void schedule_few_rows_in_threads(Schedule& s, const Product& p, int rows) {
   if (is_pure(s, p, p.shape.right)) s.compute_inline(p.shape.right.name);
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto [across, down, team, row] =
@@ -104,7 +107,7 @@ void schedule_few_rows_in_threads(Schedule& s, const Product& p, const Size& row
   const Name vectors = s.vectorize(p.sum[p.shape.depth[0]], s.lanes()),
              element = p.sum.loops().back();
   const auto [turns, lane] = s.split(vectors, 32);
-  const auto [turn, ahead] = s.split(turns, rows.value() == 1 ? 4 : 2);
+  const auto [turn, ahead] = s.split(turns, rows == 1 ? 4 : 2);
   s.gpu_lanes(lane);
   move_inside(s, {lane, turn, ahead, p.sum[p.shape.rows], element});
   s.unroll(ahead);

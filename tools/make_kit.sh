@@ -21,7 +21,7 @@ python=${HALYARD_TEST_PYTHON:-$source/.venv-peers/bin/python}
 if [[ -x $python ]]; then
   PYTHONPATH=$source HALYARD_BUILD=$(dirname "$halyard") "$python" -m tests.models.test_cudnn "$kit/cudnn"
 fi
-"$halyard" bench --list --json - >"$kit/rows.json"
+PYTHONPATH=$source python3 -B -m bench.gpu.targets "$halyard" >"$kit/rows.json"
 (cd "$source" && cp --parents bench/*.py bench/{gpu,peers}/*.py "$kit")
 cat >"$kit/run" <<'END'
 #!/usr/bin/env python3

@@ -1,126 +1,86 @@
-// Through cudnnConvolutionForward, which has f32 without TF32 in both layouts. The graph API's
-// fusions do not.
-#include <vector>
-
-#include "backends/cudnn/plan.h"
+#include "backends/cudnn/graph.h"
 
 namespace halyard::cudnn {
 namespace {
 
-template <class Struct, cudnnStatus_t (*kCreate)(Struct**), cudnnStatus_t (*kDestroy)(Struct*)>
-class Descriptor {
- public:
-  Descriptor() { check("creating a descriptor", kCreate(&handle_)); }
-  ~Descriptor() { kDestroy(handle_); }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  operator Struct*() const { return handle_; }
-
- private:
-  Struct* handle_ = nullptr;
-};
-
-using TensorDescriptor =
-    Descriptor<cudnnTensorStruct, cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor>;
-
-constexpr float kOne = 1, kZero = 0;
-
+// The bias and the activation are fused if cuDNN has an engine for that, which in f32 without TF32
+// it may not. Otherwise a second graph applies them to the output in place.
 class Convolution final : public Plan {
  public:
   Convolution(cudnnHandle_t handle, const runtime::Call& call)
-      : has_bias_(tensor(call, "bias").tensor != nullptr),
-        has_relu_(param(call, "activation") == 1) {
-    const auto number = [&](const char* name) { return static_cast<int>(param(call, name)); };
-    const runtime::Element element = tensor(call, "x").element;
-    const bool nhwc = number("layout") == 1, half = element == runtime::Element::f16;
-    if (number("activation") > 1 || (has_relu_ && !has_bias_) ||
-        (!half && element != runtime::Element::f32) ||
-        number("padding[0]") != number("padding[2]") ||
-        number("padding[1]") != number("padding[3]"))
-      throw std::runtime_error("it does not take this type, padding or activation");
-    for (const char* name : {"x", "weight", "y"}) {
-      if (!is_compact(tensor(call, name)))
-        throw std::runtime_error(std::string(name) + " is not compact");
+      : nhwc_(param(call, "layout") == 1) {
+    if (param(call, "activation") > 1) throw std::runtime_error("it does not take this activation");
+    const bool has_epilogue = tensor(call, "bias").tensor != nullptr || has_relu(call);
+    try {
+      add_graph(handle, call, true, has_epilogue);
+    } catch (const std::runtime_error&) {
+      if (!has_epilogue) throw;
+      add_graph(handle, call, true, false);
+      add_graph(handle, call, false, true);
     }
-    const cudnnTensorFormat_t format = nhwc ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
-    const cudnnDataType_t type = half ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
-    const int n = number("N"), channels = number("C"), filters = number("O"),
-              groups = number("groups");
-    HALYARD_CUDNN(cudnnSetTensor4dDescriptor, x_, format, type, n, channels, number("H"),
-                  number("W"));
-    HALYARD_CUDNN(cudnnSetTensor4dDescriptor, y_, format, type, n, filters, number("OH"),
-                  number("OW"));
-    HALYARD_CUDNN(cudnnSetTensor4dDescriptor, bias_, format, type, 1, filters, 1, 1);
-    HALYARD_CUDNN(cudnnSetFilter4dDescriptor, weight_, type, format, filters, channels / groups,
-                  number("KH"), number("KW"));
-    HALYARD_CUDNN(cudnnSetConvolution2dDescriptor, window_, number("padding[0]"),
-                  number("padding[1]"), number("stride[0]"), number("stride[1]"),
-                  number("dilation[0]"), number("dilation[1]"), CUDNN_CROSS_CORRELATION,
-                  CUDNN_DATA_FLOAT);
-    HALYARD_CUDNN(cudnnSetConvolutionGroupCount, window_, groups);
-    HALYARD_CUDNN(cudnnSetConvolutionMathType, window_,
-                  half ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
-    HALYARD_CUDNN(cudnnSetActivationDescriptor, relu_, CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN,
-                  0);
-    choose_algorithm(handle);
   }
 
   void run(cudnnHandle_t handle, const runtime::Call& call, void* scratch) override {
-    const void *x = tensor(call, "x").data, *weight = tensor(call, "weight").data,
-               *bias = tensor(call, "bias").data;
-    void* y = tensor(call, "y").data;
-    if (has_relu_ && fuses_) {
-      const cudnnStatus_t status = cudnnConvolutionBiasActivationForward(
-          handle, &kOne, x_, x, weight_, weight, window_, algorithm_, scratch, scratch_bytes,
-          &kZero, y_, y, bias_, bias, relu_, y_, y);
-      // Only a call shows whether it has this fusion.
-      fuses_ = CUDNN_STATUS_CATEGORY(status) != CUDNN_STATUS_NOT_SUPPORTED;
-      if (fuses_) return check("cudnnConvolutionBiasActivationForward", status);
-    }
-    HALYARD_CUDNN(cudnnConvolutionForward, handle, &kOne, x_, x, weight_, weight, window_,
-                  algorithm_, scratch, scratch_bytes, &kZero, y_, y);
-    if (has_bias_) HALYARD_CUDNN(cudnnAddTensor, handle, &kOne, bias_, bias, &kOne, y_, y);
-    if (has_relu_)
-      HALYARD_CUDNN(cudnnActivationForward, handle, relu_, &kOne, y_, y, &kZero, y_, y);
+    for (const auto& graph : graphs_) graph->run(handle, call, scratch);
   }
 
  private:
-  static bool is_compact(const runtime::View& view) {
+  static bool has_relu(const runtime::Call& call) { return param(call, "activation") == 1; }
+
+  Graph::Layout compact(int64_t n, int64_t c, int64_t h, int64_t w) const {
+    return {{n, c, h, w},
+            nhwc_ ? std::vector<int64_t>{h * w * c, 1, w * c, c}
+                  : std::vector<int64_t>{c * h * w, h * w, w, 1}};
+  }
+
+  Graph::Layout layout_of(const runtime::Call& call, const char* name) const {
+    const runtime::View& view = tensor(call, name);
     int64_t inside = 1;
     for (int i = view.rank - 1; i >= 0; inside *= view.extent[i--]) {
-      if (view.extent[i] > 1 && view.stride[i] != inside) return false;
+      if (view.extent[i] > 1 && view.stride[i] != inside)
+        throw std::runtime_error(std::string(name) + " is not compact");
     }
-    return true;
+    const auto& n = view.extent;
+    return nhwc_ ? compact(n[0], n[3], n[1], n[2]) : compact(n[0], n[1], n[2], n[3]);
   }
 
-  // The best by its heuristics, which time nothing and so need no memory.
-  void choose_algorithm(cudnnHandle_t handle) {
-    int count = 0;
-    HALYARD_CUDNN(cudnnGetConvolutionForwardAlgorithmMaxCount, handle, &count);
-    std::vector<cudnnConvolutionFwdAlgoPerf_t> ranked(count);
-    HALYARD_CUDNN(cudnnGetConvolutionForwardAlgorithm_v7, handle, x_, weight_, window_, y_, count,
-                  &count, ranked.data());
-    ranked.resize(count);
-    for (const cudnnConvolutionFwdAlgoPerf_t& entry : ranked) {
-      algorithm_ = entry.algo;
-      if (entry.status == CUDNN_STATUS_SUCCESS && entry.determinism == CUDNN_DETERMINISTIC &&
-          cudnnGetConvolutionForwardWorkspaceSize(handle, x_, weight_, window_, y_, algorithm_,
-                                                  &scratch_bytes) == CUDNN_STATUS_SUCCESS)
-        return;
+  void add_graph(cudnnHandle_t handle, const runtime::Call& call, bool convolves, bool finishes) {
+    auto graph = std::make_unique<Graph>(tensor(call, "x").element);
+    const auto input = [&](const char* name) { return graph->input(name, layout_of(call, name)); };
+    const auto pair = [&](const std::string& name, int first) {
+      std::vector<int64_t> values;
+      for (const int i : {first, first + 1})
+        values.push_back(static_cast<int64_t>(param(call, name + "[" + std::to_string(i) + "]")));
+      return values;
+    };
+    const auto mode = [](fe::PointwiseMode_t own) {
+      return fe::graph::Pointwise_attributes().set_mode(own);
+    };
+    const Graph::Layout y = layout_of(call, "y");
+    Graph::Tensor value = input(convolves ? "x" : "y");
+    if (convolves) {
+      value = graph->operations.conv_fprop(value, input("weight"),
+                                           fe::graph::Conv_fprop_attributes()
+                                               .set_pre_padding(pair("padding", 0))
+                                               .set_post_padding(pair("padding", 2))
+                                               .set_stride(pair("stride", 0))
+                                               .set_dilation(pair("dilation", 0)));
+      value->set_dim(y.sizes).set_stride(y.strides);
     }
-    throw std::runtime_error("it has no algorithm for this convolution");
+    if (finishes && tensor(call, "bias").tensor != nullptr) {
+      value = graph->operations.pointwise(value, graph->input("bias", compact(1, y.sizes[1], 1, 1)),
+                                          mode(fe::PointwiseMode_t::ADD));
+    }
+    if (finishes && has_relu(call))
+      value = graph->operations.pointwise(value, mode(fe::PointwiseMode_t::RELU_FWD));
+    graph->output("y", y, value);
+    graph->build(handle);
+    scratch_bytes = std::max(scratch_bytes, graph->scratch_bytes);
+    graphs_.push_back(std::move(graph));
   }
 
-  TensorDescriptor x_, y_, bias_;
-  Descriptor<cudnnFilterStruct, cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor> weight_;
-  Descriptor<cudnnConvolutionStruct, cudnnCreateConvolutionDescriptor,
-             cudnnDestroyConvolutionDescriptor>
-      window_;
-  Descriptor<cudnnActivationStruct, cudnnCreateActivationDescriptor,
-             cudnnDestroyActivationDescriptor>
-      relu_;
-  cudnnConvolutionFwdAlgo_t algorithm_{};
-  bool has_bias_, has_relu_, fuses_ = true;
+  bool nhwc_;
+  std::vector<std::unique_ptr<Graph>> graphs_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.binding import Call, Context, DLTensor, Library
 from bench.cases import Case
@@ -19,6 +20,7 @@ from bench.peers.pytorch import with_outputs
 TABLES = ("cos", "sin")
 
 Step = Callable[[], tuple[Tensor, ...]]
+Peer = Callable[[Case], Callable[[Tensors], Step]]
 
 
 @dataclass
@@ -69,6 +71,8 @@ def halyard(library: Library, cuda: Cuda, case: Case, sets: int) -> Iterator[Gra
             )
             for i in range(sets)
         ]
+        for call in calls if case.op == "linear_quantized" else ():
+            call.pack(lambda size: stack.enter_context(cuda.memory(size)))
         context.workspace_size = calls[0].workspace()
         context.workspace = stack.enter_context(cuda.memory(context.workspace_size))
         calls[0].run()
@@ -92,26 +96,42 @@ def autograd(d: Tensors) -> Step:
     return partial(torch.autograd.grad, y, inputs, d["dy"], retain_graph=True)
 
 
-def eager(op: str) -> Callable[[Tensors], Step]:
-    if op == "rmsnorm_bwd":
+def eager(case: Case) -> Callable[[Tensors], Step]:
+    if case.op == "rmsnorm_bwd":
         return autograd
-    return lambda d: partial(with_outputs, op, d, {n: d[n].clone() for n in "qk" if n in d})
+    return lambda d: partial(with_outputs, case.op, d, {n: d[n].clone() for n in "qk" if n in d})
 
 
-def compiled(op: str) -> Callable[[Tensors], Step]:
+def cublas(case: Case) -> Callable[[Tensors], Step]:
+    return lambda d: partial(case.compute, d)
+
+
+def attention(backend: SDPBackend, case: Case) -> Callable[[Tensors], Step]:
+    def step(d: Tensors) -> tuple[Tensor, ...]:
+        with sdpa_kernel(backend):
+            if case.group == "prefill":
+                return case.compute(d)
+            # The heads that share keys become queries, so every back end reads the cache once.
+            q = d["q"][:, 0].unflatten(1, (d["k"].shape[2], -1))
+            k, v = (d[name].transpose(1, 2) for name in "kv")
+            return (torch.nn.functional.scaled_dot_product_attention(q, k, v),)
+
+    return lambda d: partial(step, d)
+
+
+def compiled(case: Case) -> Callable[[Tensors], Step]:
     torch.compiler.reset()
     function = torch.compile(
         formula, dynamic=False, fullgraph=True, mode="max-autotune-no-cudagraphs"
     )
-    return lambda d: partial(function, op, d)
+    return lambda d: partial(function, case.op, d)
 
 
 FLASHINFER_OPERATORS = ("rmsnorm", "add_rmsnorm", "rope_qk")
 
 
-def flashinfer(op: str) -> Callable[[Tensors], Step]:
-    module = importlib.import_module("flashinfer")
-
+def flashinfer(case: Case) -> Callable[[Tensors], Step]:
+    module, op = importlib.import_module("flashinfer"), case.op
     joined: list[Tensor] = []
 
     def prepare(d: Tensors) -> Step:
@@ -136,11 +156,9 @@ def flashinfer(op: str) -> Callable[[Tensors], Step]:
 
 
 @contextmanager
-def pytorch(
-    peer: Callable[[str], Callable[[Tensors], Step]], cuda: Cuda, case: Case, sets: int
-) -> Iterator[Graph]:
+def pytorch(peer: Peer, cuda: Cuda, case: Case, sets: int) -> Iterator[Graph]:
     stream = torch.cuda.ExternalStream(cuda.stream.value)
-    prepare = peer(case.op)
+    prepare = peer(case)
     with torch.cuda.stream(stream):
         data = {name: t.cuda() for name, t in case.data(case.dtype).items()}
         steps = [

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-L2_SIZE = 38
+L2_SIZE, CAPABILITY_MAJOR, CAPABILITY_MINOR = 38, 75, 76
 NON_BLOCKING = 1
 
 
@@ -17,11 +17,17 @@ class Cuda:
         self.call("cuCtxSetCurrent", self.create("cuDevicePrimaryCtxRetain", 0))
         self.stream = self.create("cuStreamCreate", NON_BLOCKING)
         self.events = [self.create("cuEventCreate", 0) for _ in range(2)]
-        name, l2, version = ctypes.create_string_buffer(256), c_int(), c_int()
+        name, version = ctypes.create_string_buffer(256), c_int()
         self.call("cuDeviceGetName", name, len(name), 0)
-        self.call("cuDeviceGetAttribute", byref(l2), L2_SIZE, 0)
         self.call("cuDriverGetVersion", byref(version))
-        self.name, self.l2_bytes, self.version = name.value.decode(), l2.value, version.value
+        self.name, self.version = name.value.decode(), version.value
+        self.l2_bytes = self.attribute(L2_SIZE)
+        self.capability = 10 * self.attribute(CAPABILITY_MAJOR) + self.attribute(CAPABILITY_MINOR)
+
+    def attribute(self, code: int) -> int:
+        value = c_int()
+        self.call("cuDeviceGetAttribute", byref(value), code, 0)
+        return value.value
 
     def call(self, function: str, *arguments: Any) -> None:
         if error := self.driver[function](*arguments):

@@ -8,28 +8,35 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend
 
 from bench.binding import Library
 from bench.cases import Case
 from bench.gpu import contenders
 from bench.gpu.contenders import Graph
 from bench.gpu.driver import Cuda
+from bench.gpu.targets import judge
 from bench.timing import TOLERANCE, relative_error
 
 Maker = Callable[[Cuda, Case, int], AbstractContextManager[Graph]]
 
 
-def peers_of(case: Case) -> dict[str, Maker]:
-    if not torch.cuda.is_available():
-        return {}
-    peers = {"eager": contenders.eager, "compile": contenders.compiled}
+def peers_of(case: Case) -> dict[str, contenders.Peer]:
+    if case.op in ("linear", "linear_quantized"):
+        return {"cuBLAS": contenders.cublas} if case.op == "linear" else {}
+    if case.op == "attention":
+        backends = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+        if case.group == "decode":
+            backends |= {"efficient": SDPBackend.EFFICIENT_ATTENTION, "math": SDPBackend.MATH}
+        return {f"SDPA {name}": partial(contenders.attention, b) for name, b in backends.items()}
+    peers: dict[str, contenders.Peer] = {"eager": contenders.eager, "compile": contenders.compiled}
     if (
         find_spec("flashinfer")
         and case.op in contenders.FLASHINFER_OPERATORS
         and case.dtype != "f32"
     ):
         peers["flashinfer"] = contenders.flashinfer
-    return {name: partial(contenders.pytorch, peer) for name, peer in peers.items()}
+    return peers
 
 
 def measure(cuda: Cuda, library: Library, case: Case, rounds: int, rotate: int) -> dict[str, Any]:
@@ -41,8 +48,9 @@ def measure(cuda: Cuda, library: Library, case: Case, rounds: int, rotate: int) 
     makers: dict[str, Maker] = {
         "halyard": partial(contenders.halyard, library),
         "copy": contenders.copy,
-        **peers_of(case),
     }
+    if torch.cuda.is_available():
+        makers |= {name: partial(contenders.pytorch, peer) for name, peer in peers_of(case).items()}
     graphs, faults = {}, {}
     with ExitStack() as stack:
         for name, make in makers.items():
@@ -60,11 +68,13 @@ def measure(cuda: Cuda, library: Library, case: Case, rounds: int, rotate: int) 
         for _ in range(rounds):
             for name, graph in graphs.items():
                 samples[name].append(cuda.seconds(graph.replay) / sets * 1e6)
+    microseconds = {name: statistics.median(s) for name, s in samples.items()}
     return {
         "label": case.label,
         "bytes": case.bytes,
         "buffer_sets": sets,
-        "microseconds": {name: statistics.median(s) for name, s in samples.items()},
+        "microseconds": microseconds,
+        "goals": judge(case.workload.get("goals", {}), microseconds, cuda.capability),
         "samples": samples,
         "faults": faults,
     }

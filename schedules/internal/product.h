@@ -53,7 +53,7 @@ void schedule_small_tiles(Schedule& s, const Product& product);
 
 // Whole schedules for a GPU, and a few rows of the left operand.
 void schedule_few_rows_on_tensor_cores(Schedule& s, Product product, bool one_row);
-void schedule_few_rows_repacked(Schedule& s, const Product& product, const Size& rows);
-void schedule_few_rows_in_threads(Schedule& s, const Product& product, const Size& rows);
+void schedule_few_rows_repacked(Schedule& s, const Product& product, int rows);
+void schedule_few_rows_in_threads(Schedule& s, const Product& product, int rows);
 
 }  // namespace halyard::internal

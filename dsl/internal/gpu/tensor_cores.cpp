@@ -28,6 +28,7 @@ class Multiplication {
     const FragmentAxes axes = stage.fragments.value_or(FragmentAxes{});
     const auto [left, right] = factors_along(stage, axes.rows);
     for (auto loop = tile - 1; loop != loops.end(); ++loop) at_.loops[loop->variable] = 0;
+    at_.rank = 0, at_.team = 1;
     depth_ = &tile[-1];
     rows_ = {left, axes.rows, tile[0].variable, tile[axes.cols.empty() ? 1 : 2].variable,
              as_constant(tile[0].extent).value_or(0)};

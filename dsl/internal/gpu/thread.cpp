@@ -452,11 +452,14 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
   if (has_usual && assumption == Assumption::usual) return entries;
   if (!launch.has_fragments && any_loop([](const LoopLayout& loop) { return loop.spread; }))
     add(Assumes::resident, "resident");
-  if (launch.has_fragments ||
-      any_loop([](const LoopLayout& loop) { return loop.kind == Level::Kind::vectorized; }))
-    add(Assumes::wide, "wide");
-  if (assumption != Assumption::nothing) return entries;
+  const auto is_vector = [](const LoopLayout& loop) { return loop.kind == Level::Kind::vectorized; };
+  const bool has_wide = launch.has_fragments
+                            ? std::ranges::any_of(layout.of(*launch.leader).loops, is_vector)
+                            : any_loop(is_vector);
+  if (has_wide) add(Assumes::wide, "wide");
+  if (has_wide && assumption != Assumption::nothing) return entries;
   if (launch.has_fragments) add(Assumes::operands, "operands");
+  if (assumption != Assumption::nothing) return entries;
   add(Assumes::nothing, "general");
   return entries;
 }

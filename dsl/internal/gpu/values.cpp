@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/gpu/primitives.h"
@@ -306,8 +307,10 @@ Access Values::prepare_load(int t, const Index& index, const Point& point, const
   Access access = memory_.element(t, index, code_.name(both(both(wanted, valid), present)));
   access.value = operand.dtype == DType::i64 ? Expr(0) : unread(access.type, valid);
   if (optional != kNone && operand.dtype != DType::i64) {
-    const Expr absent =
-        ir::simplify(internal::narrow(operand.dtype, Expr(operand.absent), Halide::Target()));
+    uint64_t bits = 0;
+    store_number(operand.dtype, operand.absent, reinterpret_cast<char*>(&bits));
+    const Expr absent = access.type.is_float() ? ir::make_const(access.type, operand.absent)
+                                               : ir::make_const(access.type, bits);
     access.value = ir::is_const_one(valid) ? absent : select(present, access.value, absent);
   }
   return access;
