@@ -91,7 +91,7 @@ std::vector<Name> Loops::producers(const Name& stage) const {
 }
 
 std::ostream& operator<<(std::ostream& out, const Loops& loops) {
-  return out << print_tree(loops.log_->nest()) << '\n';
+  return out << loops.log_->loop_trees() << '\n';
 }
 
 std::vector<Name> Schedule::apply(const std::string& directive, const std::vector<Name>& names,

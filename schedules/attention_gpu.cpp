@@ -13,6 +13,20 @@ namespace {
 // When decoding, thread blocks share the keys, in parts.
 constexpr int kMostGpuParts = 64;
 
+// Merges the parts, in a second launch. That waits on memory, so four lanes share each element.
+void merge_parts(Schedule& s, const StageLoops& y, const StageLoops& merged) {
+  move_inside(s, y, {"head", "tile", "row", "col"});
+  const auto [across, cols] = s.split(y["col"], 32);
+  gpu_blocks_through(s, across);
+  s.gpu_threads(cols);
+  s.compute_at(merged, cols);
+  const auto [turns, lanes] = s.split(merged["part"], 4);
+  s.gpu_lanes(lanes);
+  const auto [turn, ahead] = s.split(turns, 4);
+  move_inside(s, {lanes, turn, ahead});
+  s.unroll(ahead);
+}
+
 // A thread block has a tile of rows and up to 128 columns, whose state is in registers. Wider
 // values take more thread blocks, each of which computes the scores again.
 void attend_in_threads(Schedule& s, const StageLoops& y) {
@@ -25,16 +39,15 @@ void attend_in_threads(Schedule& s, const StageLoops& y) {
   s.split_stages(y["row"], rows);
   const Name blocks = s.block_reduction("state.key", keys);
 
-  move_inside(s, y, {"head", "tile", "row", "col"});
   if (prefill) {
+    move_inside(s, y, {"head", "tile", "row", "col"});
     s.compute_at("state", gpu_share_tile(s, y, row, col));
     gpu_blocks_of_tiles(s, y);
     move_inside(s, "state", {"row", "col"});
     s.unroll("state.row", row.each);
     s.unroll("state.col", col.each);
   } else {
-    const StageLoops merged = s.split_reduction(blocks, 2, kMostGpuParts);
-    s.compute_at(merged, gpu_flatten(s, y, 1));
+    merge_parts(s, y, s.split_reduction(blocks, 2, kMostGpuParts));
     move_inside(s, "state", {"row", "col"});
     gpu_share_tile(s, "state", row, col);
     const std::vector<Name> loops = s.get_loops()["state"].loops();
@@ -111,13 +124,11 @@ void prefill_on_tensor_cores(Schedule& s, const StageLoops& y, const AttentionTi
   attend_in_warp(s, tile, blocks, s.split("state.col", tile.cols())[1], across);
 }
 
-// A thread block is one warp, with a part of the keys. A second launch merges the parts.
+// A thread block is one warp, with a part of the keys.
 void decode_on_tensor_cores(Schedule& s, const StageLoops& y, const AttentionTile& tile) {
   constexpr int kLeastKeys = 128;
   const Name blocks = block_keys(s, y, tile);
-  const StageLoops merged = s.split_reduction(blocks, kLeastKeys / tile.keys, kMostGpuParts);
-  move_inside(s, y, {"head", "tile", "row", "col"});
-  s.compute_at(merged, gpu_flatten(s, y, 1));
+  merge_parts(s, y, s.split_reduction(blocks, kLeastKeys / tile.keys, kMostGpuParts));
   s.store("state", {.order = {"row", "col"}});
   const auto [across, cols] = s.split("state.col", tile.cols());
   move_inside(s, {across, blocks, "state.row", cols});

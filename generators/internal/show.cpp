@@ -90,7 +90,7 @@ void execute(const ShowCommand& command) {
   const auto log =
       command.unscheduled ? entry.unscheduled(variant, target) : entry.scheduled(variant, target);
 
-  const std::string loops = print_tree(log->nest()) + "\n";
+  const std::string loops = log->loop_trees() + "\n";
   const Schedule s(log);
   std::string notes;
   for (const std::string& note : s.notes()) notes += note + "\n";

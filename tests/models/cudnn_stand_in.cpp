@@ -16,7 +16,8 @@
 
 #include "base/numbers.h"
 
-#define REAL(function) reinterpret_cast<decltype(&(function))>(dlsym(RTLD_NEXT, #function))
+#define REAL(function) \
+  reinterpret_cast<decltype(&(function))>(dlsym(dlopen("libcudnn.so.9", RTLD_NOW), #function))
 
 namespace {
 
@@ -208,6 +209,7 @@ cudnnStatus_t cudnnBackendGetAttribute(void* descriptor, cudnnBackendAttributeNa
   const Descriptor& own = *descriptors().at(descriptor);
   if (!own.needs_gpu())
     return REAL(cudnnBackendGetAttribute)(descriptor, name, type, room, count, values);
+  if (values == nullptr) room = 0;
   int64_t found = 0;
   if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
     found = convolves_f32(own) && operations_of(own).size() > 1 ? 1 : 2;

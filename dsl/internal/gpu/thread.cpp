@@ -41,15 +41,15 @@ class Thread {
           depth == 0 ? rest : code_.name(rest - (outer * launch.grid[depth]));
       rest = outer;
     }
-    if (!launch.has_fragments) {
-      run(*launch.leader, 0, at);
-      entry.body = code_.finish();
-      return;
-    }
-    code_.branch(has_work(at), [&] { run(*launch.leader, 0, at); }, [] {});
+    const auto all = [&] { run(*launch.leader, 0, at); };
+    const bool may_skip = launch.has_fragments || (nest_.target.backend == Backend::cuda &&
+                                                   launch.leader->condition.defined());
+    may_skip ? code_.branch(has_work(at), all, [] {}) : all();
+    entry.body = code_.finish();
+    if (!launch.has_fragments) return;
     entry.body = ir::LetStmt::make(
         as_loop(fragment_row()), thread_index() / 4 % 8,
-        ir::LetStmt::make(as_loop(fragment_col()), thread_index() % 4, code_.finish()));
+        ir::LetStmt::make(as_loop(fragment_col()), thread_index() % 4, entry.body));
   }
 
  private:
@@ -76,11 +76,13 @@ class Thread {
     all = simplified(all);
     // Or past the end of a ragged tile.
     const StageLayout& own = layout_.of(*launch_.leader);
-    const auto is_of_block = [&](const std::string& loop) { return first.loops.contains(loop); };
+    const auto is_of_block = [&](const Expr& e) {
+      return std::ranges::all_of(loops_in(substitute_loops(own.values, e)),
+                                 [&](const std::string& loop) { return first.loops.contains(loop); });
+    };
     for (const Expr& term : own.conditions) {
       const auto* less = term.as<ir::LT>();
-      if (less != nullptr && !as_loop(less->a).empty() &&
-          std::ranges::all_of(loops_in(substitute_loops(own.values, less->b)), is_of_block))
+      if (less != nullptr && is_of_block(less->b) && (!as_loop(less->a).empty() || is_of_block(less->a)))
         all = all && values_.test(*launch_.leader, term, at);
     }
     return all;

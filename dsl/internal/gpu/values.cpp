@@ -49,6 +49,13 @@ Index at_point(const Index& index, const Point& point) {
   return result;
 }
 
+Expr simplified_for_lanes(const Expr& e) {
+  ir::Scope<ir::Interval> lanes;
+  lanes.push(as_loop(fragment_row()), {0, 7});
+  lanes.push(as_loop(fragment_col()), {0, 3});
+  return ir::substitute_in_all_lets(ir::simplify(e, true, lanes));
+}
+
 Expr both(const Expr& a, const Expr& b) {
   return ir::is_const_one(b) ? a : ir::is_const_one(a) ? b : a && b;
 }
@@ -168,6 +175,10 @@ std::vector<Point> Values::points_along(const LoopLayout* vector, const Stage& s
              (stage.tensorized || std::ranges::all_of(stage.reads(), is_unguarded))) {
     std::swap(conditions, for_reads);
   }
+  // A tile's padding is computed with the rest, but is not worth storing.
+  if (stage.fragments && own.home == Home::scratch && !terms && stage.needed.defined() &&
+      reads_in(stage.needed).empty())
+    conditions.push_back(substitute_loops(own.values, without_hints(stage.needed)));
   if (terms) conditions.insert(conditions.end(), own.reduction_guards.begin(), own.reduction_guards.end());
   for (const Expr& term : own.is_operand ? nonzero_part(stage).second
                           : terms        ? own.conditions
@@ -393,7 +404,7 @@ Index Values::evaluate(const std::vector<Item>& items, bool anywhere) {
 
 Index Values::resolve(Index index, const Point& point) {
   for (Expr& e : index)
-    e = reads_in(e).empty() ? simplified(e) : code_.name(evaluate_one(e, point));
+    e = reads_in(e).empty() ? simplified_for_lanes(e) : code_.name(evaluate_one(e, point));
   return index;
 }
 

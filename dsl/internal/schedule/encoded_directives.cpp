@@ -34,7 +34,7 @@ class Repacking {
   std::vector<std::string> apply() {
     const PackedCodes& codes = layout_.codes;
     const Expr col = loop_variable(decoded_.axes.back().name);
-    const Expr lane = col % codes.group / quarter(),
+    const Expr lane = col / quarter() % kLanes,
                slot = (col / codes.group * quarter()) + (col % quarter());
     Expr word;
     for (int width = 8, low_bit = 0; width >= 1; width /= 2) {

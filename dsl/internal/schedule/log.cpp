@@ -62,6 +62,18 @@ std::vector<std::string> Log::apply(Directive directive, const std::string& scop
   return result;
 }
 
+std::string Log::loop_trees() const {
+  const std::vector<Nest> nests = nest_.before_choice ? std::vector{nest_} : alternatives();
+  if (nests.size() == 1) return print_tree(nests[0]);
+  std::vector<std::string> trees;
+  trees.reserve(nests.size());
+  for (const Nest& nest : nests) {
+    trees.push_back(fmt::format("# Alternative {} of {}\n{}", trees.size() + 1, nests.size(),
+                                print_tree(nest)));
+  }
+  return fmt::format("{}", fmt::join(trees, "\n\n"));
+}
+
 // The nth has the nth alternative of each choice, or its last.
 std::vector<Nest> Log::alternatives() const {
   if (nest_.before_choice) fail("a choice has no end_choice()");

@@ -48,6 +48,7 @@ class Log {
   const Nest& nest() const { return nest_; }
   // The nests that the choices give, best first. The last is nest().
   std::vector<Nest> alternatives() const;
+  std::string loop_trees() const;
   const Target& target() const { return nest_.target; }
   // Whether setting it changes nothing. A text that was printed from C++ may have such a knob,
   // since it holds just the branch that was taken.
