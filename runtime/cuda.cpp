@@ -216,20 +216,19 @@ class Stream final : public Gpu {
   halyard_status compile() {
     Card& card = module_->card;
     HALYARD_TRY(find_card(card));
-    const char* end = next_name(module_->program);
-    while (*end != '\0') end = next_name(end);
+    const char* older = other_source(module_->program);
     // That source lacks the entries which such a card cannot run.
-    const bool is_older = card.capability < 80 && end[1] != '\0';
+    const bool is_older = card.capability < 80 && *older != '\0';
 
     std::array<char, 320> log{};
     std::array options = {kErrorLog, kErrorLogSize};
     std::array<void*, 2> values = {log.data(), std::bit_cast<void*>(log.size() - 1)};
     void* handle = module_->handle = nullptr;
-    int error = api.load_module(&handle, is_older ? end + 1 : module_->program, 2, options.data(),
+    int error = api.load_module(&handle, is_older ? older : module_->program, 2, options.data(),
                                 values.data());
     // The driver may put off loading an entry until it is asked for.
     void** entry = module_->entries.data();
-    for (auto name = next_name(module_->program); error == 0 && name != end;
+    for (auto name = next_name(module_->program); error == 0 && *name != '\0';
          name = next_name(name), ++entry) {
       error = api.function(entry, handle, name);
       if (error == 0) {

@@ -15,7 +15,7 @@ inline void* open_driver(Backend gpu) {
 }
 
 // A kernel's code for the device: the source, the name of each entry, an empty name, and another
-// source for sm_75 or nothing, each with its terminator.
+// source or nothing, each with its terminator. The other is for sm_75, or for OpenCL without f64.
 using Program = const char*;
 
 // The bytes of the caller's memory that a tensor spans.
@@ -26,7 +26,6 @@ struct Range {
   bool read, written;
 };
 
-// The caller's stream or queue, with its context, for the length of one call.
 // Where memory has no address: an object, the buffer that it is or is a part of, and its bytes
 // there.
 struct Region {
@@ -50,6 +49,7 @@ struct Card {
   int shared_bytes = INT32_MAX;  // for one thread block
 };
 
+// The caller's stream or queue, with its context, for the length of one call.
 class Gpu {
  public:
   // Checks that kernels can reach the range. OpenCL also makes up an address for the buffer.

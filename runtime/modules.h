@@ -47,6 +47,12 @@ class Modules {
 // Given a program's source or the name of an entry, the next name. It is empty after the last.
 inline const char* next_name(const char* text) { return text + strlen(text) + 1; }
 
+inline const char* other_source(Program program) {
+  const char* name = next_name(program);
+  while (*name != '\0') name = next_name(name);
+  return name + 1;
+}
+
 // A function of a driver, found when the driver is loaded.
 template <class Signature>
 struct Import;

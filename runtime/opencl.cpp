@@ -120,11 +120,7 @@ class Queue final : public Gpu {
     return HALYARD_OK;
   }
 
-  bool can_run(Program program) override {
-    constexpr std::string_view kDoubles = "#pragma OPENCL EXTENSION cl_khr_fp64";
-    return strncmp(program, kDoubles.data(), kDoubles.size()) != 0 ||
-           ask<uint64_t>(api.device_info, device_, kDeviceDoubles) != 0;
-  }
+  bool can_run(Program program) override { return *source_of(program) != '\0'; }
 
   halyard_status load(Program program) override {
     HALYARD_TRY(modules.find(subject_, owner(), program, module_));
@@ -195,9 +191,17 @@ class Queue final : public Gpu {
     return Message(subject_).add("%s failed with error %d", function, error).device_failed();
   }
 
+  const char* source_of(Program program) const {
+    constexpr std::string_view kDoubles = "#pragma OPENCL EXTENSION cl_khr_fp64";
+    const bool suits = strncmp(program, kDoubles.data(), kDoubles.size()) != 0 ||
+                       ask<uint64_t>(api.device_info, device_, kDeviceDoubles) != 0;
+    return suits ? program : other_source(program);
+  }
+
   halyard_status compile() {
     int error = 0;
-    module_->handle = api.create_program(context_, 1, &module_->program, nullptr, &error);
+    const char* source = source_of(module_->program);
+    module_->handle = api.create_program(context_, 1, &source, nullptr, &error);
     HALYARD_TRY(check("clCreateProgramWithSource", error));
     error = api.build_program(module_->handle, 1, &device_, "-w", nullptr, nullptr);
     if (error != 0) {

@@ -8,7 +8,7 @@ set(unoptimised -O0)
 add_library(support STATIC support/library.cpp support/memory.cpp support/problems.cpp
                            support/fused_problems.cpp support/fused_reference.cpp support/plain_problems.cpp
                            support/product_problems.cpp support/quantized_problems.cpp support/serving_problems.cpp
-                           support/formats.cpp support/window_problems.cpp support/shell.cpp support/values.cpp
+                           support/aligned_problems.cpp support/formats.cpp support/window_problems.cpp support/shell.cpp support/values.cpp
                            support/gpu.cpp support/main.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
 target_compile_definitions(
   support PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"
@@ -41,11 +41,14 @@ halyard_add_generator(user_ops_generator SOURCES $<TARGET_OBJECTS:user_ops>)
 # For the linter, which needs the examples' headers.
 halyard_add_generator(custom_op_generator SOURCES ../examples/custom_op/prepare_qkv.cpp)
 
+find_program(NVDISASM nvdisasm HINTS "${Python_SITELIB}/nvidia/cu13/bin")
+
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
                          partition_test.cpp passes_test.cpp view_test.cpp files_test.cpp ieee_test.cpp released_test.cpp
-                         automatic_test.cpp reducer_test.cpp storage_test.cpp fuzz/parsers.cpp support/callable.cpp)
+                         automatic_test.cpp reducer_test.cpp storage_test.cpp soft_f64_test.cpp tensor_cores_test.cpp
+                         gpu_code_test.cpp fuzz/parsers.cpp support/callable.cpp)
 target_link_libraries(dsl_tests PRIVATE halyard_generator qk_norm user_ops support)
 target_compile_options(dsl_tests PRIVATE ${unoptimised})
 # Each file of tests has a namespace of its own.
@@ -53,7 +56,8 @@ halyard_unity(support library_cases dsl_tests)
 add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_norm_generator user_ops_generator)
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
                                              USER_OPS_GENERATOR="$<TARGET_FILE:user_ops_generator>"
-                                             LIBRARY_TESTS="$<TARGET_FILE:library_tests>")
+                                             LIBRARY_TESTS="$<TARGET_FILE:library_tests>"
+                                             NVDISASM="${NVDISASM}")
 
 add_executable(check_model models/check_model.cpp "${PROJECT_SOURCE_DIR}/generators/internal/safetensors.cpp")
 target_link_libraries(check_model PRIVATE halyard_tuner fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -200,14 +200,6 @@ TEST_F(Packing, RefusesMemoryThatCannotHoldIt) {
   EXPECT_THAT(library.last_error(), HasSubstr("weight has null data"));
 }
 
-TEST_F(Packing, IsForTheCpuAlone) {
-  for (const auto& [name, stored] : arguments.tensors) stored->tensor.device.device_type = kDLCUDA;
-  EXPECT_EQ(library.call(arguments), HALYARD_UNSUPPORTED);
-  EXPECT_THAT(library.last_error(), HasSubstr("a GPU reads it as it is"));
-  arguments.packed = nullptr;
-  EXPECT_EQ(library.pack(arguments, memory.begin(), bytes), HALYARD_UNSUPPORTED);
-}
-
 TEST(Refusals, NameTheirCause) {
   const std::map<std::string, Shape> image = {{"x", {1, 4, 5, 5}}, {"weight", {6, 4, 3, 3}}};
   const std::map<std::string, Shape> heads = {

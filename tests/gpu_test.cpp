@@ -199,6 +199,28 @@ TEST_P(Gpu, AllocatesNoWorkspace) {
   job.expect_refusal("needs a workspace of 5120 bytes on the GPU");
 }
 
+TEST_P(Gpu, ReadsPlainWeightsAsTheyAre) {
+  Job job(device(), "linear");
+  const std::shared_ptr<void> memory = device().allocate(1 << 16);
+  EXPECT_EQ(job.library.pack(job.arguments, memory.get(), 1 << 16), HALYARD_UNSUPPORTED);
+  job.arguments.packed = memory.get();
+  job.expect_refusal("its schedule does not pack weight", HALYARD_UNSUPPORTED);
+}
+
+// Only the kernel can see what the memory holds.
+TEST_P(Gpu, WeightsThatWerePackedForAnotherShapeGiveNaN) {
+  const Job other(device(), problem_of_size("linear_quantized", f32, 1, 512));
+  const size_t bytes = other.library.packed_size(other.arguments);
+  const std::shared_ptr<void> memory = device().allocate(bytes);
+  EXPECT_EQ(other.library.pack(other.arguments, memory.get(), bytes - 1), HALYARD_INVALID);
+  ASSERT_EQ(other.library.pack(other.arguments, memory.get(), bytes), HALYARD_OK);
+  Job job(device(), problem_of_size("linear_quantized", f32, 1, 256));
+  ASSERT_EQ(job.call_and_check(), "");
+  job.arguments.packed = memory.get();
+  ASSERT_EQ(job.call(), HALYARD_OK) << job.library.last_error();
+  EXPECT_TRUE(job.wrote_nothing());
+}
+
 ON_EACH_GPU(Gpu);
 
 class Cuda : public testing::Test {

@@ -31,6 +31,9 @@ bool is_wanted(const std::string& op, const Config& config) {
   if (op == "embedding_quantized" && config.dtype != f32) return false;
   if (getenv("HALYARD_TEST_ALL") != nullptr || getenv("HALYARD_TEST_LIBRARY") != nullptr)
     return true;
+  if (config.name == "cuda_bf16" && is_among(kTensorCoreOperators, op)) return true;
+  // The oldest cards have tensor cores only for this type.
+  if (config.name == "cuda_f16") return is_among({"linear", "attention"} , op) || is_among(kFusedOperators, op);
   if (is_among(kQuantizedOperators + kServingOperators, op)) {
     if (config.backend == Backend::cpu && config.dtype == bf16 &&
         config.name != best_config(bf16).name)
@@ -85,6 +88,7 @@ class Operator : public testing::TestWithParam<Subject> {
 
   void expect_right(Problem problem, const Arguments& arguments) const {
     problem.on_matrix_unit = GetParam().config.matrix_unit;
+    problem.on_tensor_cores = backend == Backend::cuda;
     for (const auto& [name, expected] : reference(problem)) {
       EXPECT_EQ(mismatch(arguments.tensors.at(name)->values(), expected), "")
           << "in " << name << " of " << problem.label();
@@ -155,6 +159,23 @@ std::vector<Subject> sized_subjects() {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, SizedOperator, testing::ValuesIn(sized_subjects()),
+                         testing::PrintToStringParamName());
+
+class TensorCoreOperator : public Operator {};
+
+TEST_P(TensorCoreOperator, IsRightOnAlignedRows) { expect_right(aligned_problems(op, dtype)); }
+
+TEST_P(TensorCoreOperator, IsRightAtTheSizesOfRealModels) { expect_right(real_problems(op, dtype)); }
+
+std::vector<Subject> tensor_core_subjects() {
+  std::vector<Subject> all = subjects(kTensorCoreOperators);
+  std::erase_if(all, [](const Subject& s) {
+    return s.config.backend != Backend::cuda || s.config.dtype == f32;
+  });
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, TensorCoreOperator, testing::ValuesIn(tensor_core_subjects()),
                          testing::PrintToStringParamName());
 
 class InPlaceOperator : public Operator {};
@@ -246,6 +267,25 @@ TEST_P(PackedOperator, MatchesTheReferenceWithNoWeightsToRead) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, PackedOperator, testing::ValuesIn(subjects(kPackingOperators, false)),
+                         testing::PrintToStringParamName());
+
+class GpuPackedOperator : public Operator {};
+
+TEST_P(GpuPackedOperator, MatchesTheReferenceWithNoWeightsToRead) {
+  for (size_t turn = 0; const Problem& problem : problems_for(op, dtype)) {
+    const Arguments arguments = library.prepare(problem, kLayouts[turn++ % kLayouts.size()]);
+    ASSERT_EQ(library.run_packed(arguments), HALYARD_OK) << library.last_error();
+    expect_right(problem, arguments);
+  }
+}
+
+std::vector<Subject> gpu_packing_subjects() {
+  std::vector<Subject> all = subjects({"linear_quantized", "linear_experts_quantized"});
+  std::erase_if(all, [](const Subject& s) { return s.config.backend == Backend::cpu; });
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, GpuPackedOperator, testing::ValuesIn(gpu_packing_subjects()),
                          testing::PrintToStringParamName());
 
 class RowOperator : public Operator {};

@@ -55,5 +55,32 @@ TEST_P(Int8, IsExactForEachKindOfCode) {
 INSTANTIATE_TEST_SUITE_P(All, Int8, testing::ValuesIn(int8_configs()),
                          [](const auto& test) { return test.param.name; });
 
+class GpuFormats : public OnGpu {};
+
+TEST_P(GpuFormats, AreRightPackedAndAsTheyAre) {
+  const bool all = getenv("HALYARD_TEST_ALL") != nullptr;
+  if (!all && GetParam() == Backend::opencl) GTEST_SKIP() << "left to ./run test --all";
+  if (getenv("HALYARD_TEST_LIBRARY") != nullptr) GTEST_SKIP() << "that library has one format";
+  for (const GgufFormat& format : std::span(kGgufFormats).subspan(all ? 1 : 2, all ? 4 : 1)) {
+    Config config = gpu_config(GetParam(), bf16);
+    config.variant = std::string("format=") + format.name + ":arithmetic=float";
+    const Library& library = Library::of("linear_quantized", config);
+    std::mt19937 rng(1);
+    for (const int64_t rows : {1, 11, 70}) {
+      const Problem problem{"linear_quantized",
+                            {{"x", random_values({rows, 768}, bf16, rng)}, {"weight", format.random({37, 768}, rng)}},
+                            {{"format", format.number}}};
+      for (const auto run : {&Library::run, &Library::run_packed}) {
+        const Arguments arguments = library.prepare(problem);
+        ASSERT_EQ((library.*run)(arguments), HALYARD_OK) << library.last_error();
+        EXPECT_EQ(mismatch(arguments.tensors.at("y")->values(), reference(problem).at("y")), "")
+            << problem.label();
+      }
+    }
+  }
+}
+
+ON_EACH_GPU(GpuFormats);
+
 }  // namespace
 }  // namespace halyard::test::quantized_test

@@ -147,9 +147,8 @@ class Writer : public CWriter {
     text_.header +=
         "\n/*\n" +
         paragraph(fmt::format(
-            "Lays out {} once for this CPU, in memory that params.packed can then name. No other "
-            "input "
-            "needs data. The result serves this library in this process: never store it.",
+            "Lays out {} once for its device, in memory that params.packed can then name. No other "
+            "input needs data. The result serves this library in this process: never store it.",
             fmt::join(op.constants(), " and "))) +
         " */\n";
     add_function("halyard_status", op.name + "_packed_size",

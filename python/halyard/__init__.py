@@ -37,7 +37,7 @@ def customize(
 
 
 def pack(operator: _Callable[..., object], /, *args: object, **kwargs: object) -> _Any:
-    """Lays out an operator's weights for this CPU, given the arguments of a call.
+    """Lays out an operator's weights for their device, given the arguments of a call.
 
     Pass the result in their place from then on. Several constants give a tuple.
     """

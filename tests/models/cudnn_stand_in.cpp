@@ -159,6 +159,12 @@ bool convolves_f32(const Descriptor& engine) {
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  return *value = attribute == cudaDevAttrComputeCapabilityMajor ? 8 : 0, cudaSuccess;
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   return *handle = reinterpret_cast<cudnnHandle_t>(&stream), CUDNN_STATUS_SUCCESS;
 }

@@ -364,6 +364,8 @@ def test_a_cuda_array_runs_on_the_stream_of_its_framework(monkeypatch, own_strea
         pass
 
     class Kind(halyard._kinds.Kind):
+        waits = False
+
         def empty(self, like, shape, dtype):
             return Array(np.zeros(shape, dtype))
 

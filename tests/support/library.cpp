@@ -246,6 +246,22 @@ halyard_status Library::run(const Arguments& arguments) const {
   return status;
 }
 
+halyard_status Library::run_packed(const Arguments& arguments) const {
+  Resident resident(device_of(backend_), arguments.tensors);
+  Arguments there = arguments;
+  there.context = resident.context(0);
+  const size_t bytes = packed_size(there);
+  const std::shared_ptr<void> memory = device_of(backend_).allocate(bytes);
+  if (const halyard_status status = pack(there, memory.get(), bytes); status != HALYARD_OK)
+    return status;
+  there.packed = memory.get();
+  there["weight"].data = nullptr;
+  there.context = resident.context(workspace(there));
+  const halyard_status status = call(there);
+  resident.download();
+  return status;
+}
+
 size_t Library::packed_size(const Arguments& arguments) const {
   const std::vector<int64_t> params = pack_params(arguments);
   size_t bytes = 0;

@@ -53,6 +53,8 @@ class Library {
   halyard_status call(const Arguments& arguments) const;
   // As call(), but a GPU gets a copy of the tensors, and a workspace, for the length of it.
   halyard_status run(const Arguments& arguments) const;
+  // On a GPU: packs the weights there, and calls with only those.
+  halyard_status run_packed(const Arguments& arguments) const;
   size_t workspace(const Arguments& arguments) const;
   size_t packed_size(const Arguments& arguments) const;
   halyard_status pack(const Arguments& arguments, void* memory, size_t bytes) const;

@@ -27,6 +27,10 @@ inline const Names kQuantizedOperators = {"linear_quantized", "embedding_quantiz
                                           "linear_experts", "linear_experts_quantized"};
 inline const Names kServingOperators = {"attention_paged", "topk", "sample"};
 
+inline const Names kTensorCoreOperators = {
+    "linear", "matmul", "conv2d", "attention", "attention_paged", "linear_quantized",
+    "linear_experts", "linear_experts_quantized"};
+
 inline const Names kGpuOperators = kFusedOperators + kPlainOperators + kWindowOperators +
                                    kProductOperators + kQuantizedOperators + kServingOperators;
 inline const Names kOperators = kGpuOperators + Names{"rope_table"};
@@ -46,6 +50,7 @@ struct Problem {
   Tensors inputs;
   Params params = {};           // a boolean or a choice is its number; a list is "stride[0]", ...
   bool on_matrix_unit = false;  // which takes attention's weights in bf16
+  bool on_tensor_cores = false;  // which take them in T, for any number of rows
 
   double param(const std::string& name, double fallback = 0) const;
   int64_t whole(const std::string& name, int64_t fallback = 0) const;
@@ -65,6 +70,9 @@ std::vector<Problem> problems_with_extent(const std::string& op, DType dtype, in
 
 // With the widths of real models, and few rows.
 std::vector<Problem> real_problems(const std::string& op, DType dtype);
+
+// For kTensorCoreOperators: with rows of whole vectors, and sizes for each of their tiles.
+std::vector<Problem> aligned_problems(const std::string& op, DType dtype);
 
 // A plain one with this many rows, or tokens, of about this many elements.
 Problem problem_of_size(const std::string& op, DType dtype, int64_t rows, int64_t width);

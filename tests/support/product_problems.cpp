@@ -297,7 +297,9 @@ Values attend(const Problem& problem) {
   // With over 16 rows for a key head, each bf16 weight may be off by a rounding and a rough exp.
   const bool rounds =
       problem.on_matrix_unit && q.dtype == bf16 && h.queries * h.heads > 16 * h.key_heads;
-  const double weight_error = rounds ? 0x1p-8 + 1.3e-4 : 0;
+  // Tensor cores take heads of whole vectors. In f16, a weight far below the largest is subnormal.
+  const bool narrow = problem.on_tensor_cores && q.dtype != f32 && h.size % 8 + h.value_size % 8 == 0;
+  const double weight_error = rounds ? 0x1p-8 + 1.3e-4 : !narrow ? 0 : q.dtype == f16 ? 0x1p-11 : 0x1p-8;
   y.leeway.resize(y.size());
   y.magnitude.resize(y.size());
   for (int64_t row = 0; row < h.batch * h.queries * h.heads; ++row) {
@@ -307,12 +309,15 @@ Values attend(const Problem& problem) {
     for (const Score& s : scores) {
       for (int64_t i = 0; i < h.value_size; ++i) y[first + i] += s.weight * s.value[i];
     }
+    const double least_error = narrow && q.dtype == f16 && !scores.empty()
+                                   ? 0x1p-24 * std::ranges::max(scores, {}, &Score::weight).weight
+                                   : 0;
     // The error of a weight moves the result by the distance of its value.
     for (const Score& s : scores) {
       for (int64_t i = 0; i < h.value_size && s.weight > 0; ++i) {
         const double pull = s.weight * std::abs(s.value[i] - y[first + i]);
         y.magnitude[first + i] += (s.weight * std::abs(s.value[i])) + (pull * s.magnitude);
-        y.leeway[first + i] += weight_error * pull;
+        y.leeway[first + i] += std::max(weight_error, least_error / s.weight) * pull;
       }
     }
   }

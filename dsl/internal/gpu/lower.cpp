@@ -125,7 +125,7 @@ std::string program_of(const Lowered& lowered, Backend backend) {
   std::array<std::string, 2> sources;
   ir::run_with_large_stack([&] {
     sources = backend == Backend::cuda ? ptx::print_modules(lowered.entries)
-                                       : std::array{print_opencl(lowered.entries), std::string()};
+                                       : print_opencl(lowered.entries);
   });
   std::string program = sources[0] + '\0';
   for (const Entry& entry : lowered.entries) program += entry.name + '\0';

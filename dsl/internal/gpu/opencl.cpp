@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "dsl/internal/gpu/primitives.h"
+#include "dsl/internal/gpu/soft_f64.h"
 #include "dsl/internal/ir/encoded.h"
 
 namespace halyard::internal::gpu {
@@ -76,13 +77,42 @@ Expr to_opencl(const Expr& e) {
   return op != nullptr && op->is_strict_float_intrinsic() ? ir::unstrictify_float(op) : e;
 }
 
+enum class Doubles : uint8_t { none, native, soft };
+
+std::string source_of(const std::vector<Entry>& entries, const std::vector<Stmt>& bodies,
+                      Doubles doubles) {
+  using Halide::Target;
+  Target target(Target::OSUnknown, Target::ArchUnknown, 64,
+                {Target::NoAsserts, Target::LargeBuffers, Target::OpenCL});
+  target.set_feature(Target::CLDoubles, doubles == Doubles::native);
+  const auto generator = ir::new_CodeGen_OpenCL_Dev(target);
+  generator->init_module();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    std::vector<ir::DeviceArgument> arguments;
+    for (const auto& buffer : entries[i].buffers)
+      arguments.emplace_back(buffer.first, true, Halide::MemoryType::Auto, Halide::UInt(8), 0);
+    for (const auto& [name, value] : entries[i].scalars) {
+      arguments.emplace_back(name, false, Halide::MemoryType::Auto,
+                             doubles == Doubles::soft ? soft_type(value.type()) : value.type(), 0);
+    }
+    generator->add_kernel(bodies[i], entries[i].name, arguments);
+  }
+  std::string text = generator->compile_to_src().data();
+  // In place, two buffers are one.
+  replace_all(text, "*restrict ", "*");
+  replace_all(text, "#pragma OPENCL FP_CONTRACT ON\n",
+              kOpenclPrelude + std::string(doubles == Doubles::soft ? kSoftF64 : ""));
+  // The runtime looks for this at the very start.
+  return (doubles == Doubles::native ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "") + text;
+}
+
 }  // namespace
 
-std::string print_opencl(const std::vector<Entry>& entries) {
-  bool doubles = false;
+std::array<std::string, 2> print_opencl(const std::vector<Entry>& entries) {
+  bool has_doubles = false;
   const auto translate = [&](const Expr& whole) {
     return ir::common_subexpression_elimination(rewrite(whole, [&](const Expr& node) {
-      doubles |= node.type() == Halide::Float(64);
+      has_doubles |= node.type() == Halide::Float(64);
       return to_opencl(node);
     }));
   };
@@ -90,27 +120,12 @@ std::string print_opencl(const std::vector<Entry>& entries) {
   bodies.reserve(entries.size());
   for (const Entry& entry : entries)
     bodies.push_back(over_grid(entry, map_expressions(NonEmptyLoops().mutate(entry.body), translate)));
+  if (!has_doubles) return {source_of(entries, bodies, Doubles::none), ""};
 
-  using Halide::Target;
-  Target target(Target::OSUnknown, Target::ArchUnknown, 64,
-                {Target::NoAsserts, Target::LargeBuffers, Target::OpenCL});
-  target.set_feature(Target::CLDoubles, doubles);
-  const auto generator = ir::new_CodeGen_OpenCL_Dev(target);
-  generator->init_module();
-  for (size_t i = 0; i < entries.size(); ++i) {
-    std::vector<ir::DeviceArgument> arguments;
-    for (const auto& buffer : entries[i].buffers)
-      arguments.emplace_back(buffer.first, true, Halide::MemoryType::Auto, Halide::UInt(8), 0);
-    for (const auto& [name, value] : entries[i].scalars)
-      arguments.emplace_back(name, false, Halide::MemoryType::Auto, value.type(), 0);
-    generator->add_kernel(bodies[i], entries[i].name, arguments);
-  }
-  std::string text = generator->compile_to_src().data();
-  // In place, two buffers are one.
-  replace_all(text, "*restrict ", "*");
-  replace_all(text, "#pragma OPENCL FP_CONTRACT ON\n", kOpenclPrelude);
-  // The runtime looks for this at the very start.
-  return doubles ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" + text : text;
+  const std::string native = source_of(entries, bodies, Doubles::native);
+  std::ranges::transform(bodies, bodies.begin(), with_soft_f64);
+  const bool has_soft = std::ranges::all_of(bodies, [](const Stmt& s) { return s.defined(); });
+  return {native, has_soft ? source_of(entries, bodies, Doubles::soft) : ""};
 }
 
 }  // namespace halyard::internal::gpu

@@ -5,6 +5,7 @@
 
 namespace halyard::internal::gpu {
 
-std::string print_opencl(const std::vector<Entry>& entries);
+// The second source is for devices without f64. It is empty if they need none, or can have none.
+std::array<std::string, 2> print_opencl(const std::vector<Entry>& entries);
 
 }  // namespace halyard::internal::gpu

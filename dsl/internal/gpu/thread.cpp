@@ -243,12 +243,16 @@ class Thread {
       shared_writes_ += producer->storage.buffers > 1 || pipeline.contains(producer) ? 1 : 0;
   }
 
-  // Computes stages in shared memory for an iteration of a loop, which may be past its end.
+  // Computes stages in shared memory for a later iteration of a loop, which may be past its end.
   void run_ahead(const std::vector<const Stage*>& stages, const LoopLayout& loop,
-                 const Expr& iteration, const Cursor& at) {
+                 int ahead, const Cursor& at) {
+    if (stages.empty()) return;
+    const Place here = stages[0]->at.value_or(Place{});
     Cursor all = whole_block(at.loops);
-    all.loops[loop.variable] = iteration;
-    all.wanted = {iteration < loop.extent};
+    const auto [iteration, before_loop] = all.loops.emplace(loop.variable, 0);
+    iteration->second = before_loop ? ahead : iteration->second + ahead;
+    if (before_loop || ahead > 0) all.wanted = {iteration->second < loop.extent};
+    all.settled = {simplified(iteration->second < layout_.of(nest_.stage(here.stage)).loops[nest_.depth(here)].extent)};
     for (const Stage* stage : stages) run(*stage, 0, all);
   }
 
@@ -261,10 +265,9 @@ class Thread {
     code_.settle();
     std::vector<const Stage*> copied, computed;
     for (const Stage* stage : fill.stages) (is_copy(layout_, *stage) ? copied : computed).push_back(stage);
-    const Expr iteration = at.loops.at(loop.variable) + fill.ahead;
-    run_ahead(copied, loop, iteration, at);
+    run_ahead(copied, loop, fill.ahead, at);
     code_.add(commit_copies());
-    return [=, this] { run_ahead(computed, loop, iteration, at); };
+    return [=, this] { run_ahead(computed, loop, fill.ahead, at); };
   }
 
   // Returns the rest of the pipeline's last fill.

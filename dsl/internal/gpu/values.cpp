@@ -197,6 +197,9 @@ std::vector<Point> Values::points_along(const LoopLayout* vector, const Stage& s
       condition = substitute_loops(at.loops, condition);
       if (vector != nullptr) condition = lane_condition(condition, *vector);
     }
+    std::erase_if(*list, [&](const Expr& condition) {
+      return std::ranges::any_of(at.settled, [&](const Expr& e) { return ir::graph_equal(e, simplified(condition)); });
+    });
   }
   conditions.insert(conditions.end(), at.active.begin(), at.active.end());
   for_reads.insert(for_reads.end(), at.wanted.begin(), at.wanted.end());

@@ -15,6 +15,7 @@ struct Cursor {
   Index active;  // conditions, false for a thread that the loops so far have no use for
   Index wanted = {};  // conditions, false where a pipeline has run past its loop's end
   Index implied = {};  // terms of `where` that the loops so far make true
+  Index settled = {};  // guards, simplified, that add nothing to `wanted`
 };
 
 // One element of a stage, or one term of a reduction.

@@ -41,6 +41,10 @@ Value Arithmetic::limited(const Value& value, uint64_t bits) {
   return value;
 }
 
+Value Arithmetic::without_sign(const Value& value) {
+  return limited(in(value.type, register_of(value)), all_bits(register_bits(value.type) - 1));
+}
+
 uint64_t Arithmetic::bits_of(const Value& value) const {
   const uint64_t any = all_bits(register_bits(value.type));
   uint64_t bits = value.constant & any, most = bits;
@@ -97,9 +101,8 @@ Register Arithmetic::add_term(std::optional<Register> sum, Register term, int64_
 
 // The counter's sign is 0, but keeps ptxas from spending a register on this for the whole loop.
 Value Arithmetic::flip_in_loop(const Value& value, const Value& bits) {
-  constexpr int kExclusiveOr = 0x96;
   const Value sign = apply(value.type, "shr.u32", {counter, constant(value.type, 31)});
-  return apply(value.type, "lop3.b32", {value, sign, bits, constant(value.type, kExclusiveOr)});
+  return apply(value.type, "xor.b32", {value, add(sign, bits)});
 }
 
 std::optional<Register> Arithmetic::flipped_last(const Value& value) {
@@ -294,7 +297,11 @@ Value Arithmetic::compare(const std::string& test, const Value& a, const Value& 
   // The copies of an unrolled loop then share the difference, and need no addition each.
   if (unrolls && a.type == Halide::Int(32) && !a.is_constant() && !b.is_constant() &&
       a.constant != b.constant && std::abs(b.constant - a.constant) < INT32_MAX) {
-    const Value x{a.type, a.terms}, y{b.type, b.terms};
+    const Value x{a.type, a.terms};
+    Value y{b.type, b.terms};
+    // A bound below zero is as good as zero, and the difference then cannot overflow.
+    if (test == "lt" && a.constant > b.constant && is_nonnegative(x) && !is_nonnegative(y))
+      y = extreme(y, constant(a.type, 0), false);
     return compare(test, apply(a.type, is_nonnegative(x) && is_nonnegative(y) ? "sub.s32" : "sub.sat.s32", {x, y}),
                    constant(a.type, b.constant - a.constant));
   }
@@ -302,10 +309,11 @@ Value Arithmetic::compare(const std::string& test, const Value& a, const Value& 
 }
 
 Value Arithmetic::extreme(const Value& a, const Value& b, bool least) {
+  if (!least && a.type.is_int() && b == constant(b.type, 0) && is_nonnegative(a)) return a;
   const Value result = apply(a.type, (least ? "min." : "max.") + suffix_of(a.type), {a, b});
   const bool has_no_sign = a.type.is_int() && (least ? is_nonnegative(a) && is_nonnegative(b)
                                                      : is_nonnegative(a) || is_nonnegative(b));
-  return has_no_sign ? limited(result, all_bits(register_bits(a.type) - 1)) : result;
+  return has_no_sign ? without_sign(result) : result;
 }
 
 Value Arithmetic::negate(const Value& a) {

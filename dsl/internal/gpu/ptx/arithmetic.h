@@ -37,6 +37,7 @@ class Arithmetic {
   static Value in(Type type, Register r) { return {type, {{r, 1}}}; }
   // Records that only these bits of a register can be set.
   Value limited(const Value& value, uint64_t bits);
+  Value without_sign(const Value& value);
 
   // A register or an immediate.
   std::string operand(const Value& value);

@@ -129,6 +129,10 @@ Value Evaluator::compute_scalar(const Expr& e) {
     case Add:
       return type.is_float() ? with("add.rn.", e.as<ir::Add>()) : sum(e.as<ir::Add>(), 1);
     case Sub:
+      // The simplifier has made this of max(a - b, 0), which is known to have no sign.
+      if (const auto* most = e.as<ir::Sub>()->a.as<ir::Max>();
+          most != nullptr && type.is_int() && ir::equal(most->b, e.as<ir::Sub>()->b))
+        return math.without_sign(sum(e.as<ir::Sub>(), -1));
       return type.is_float() ? with("sub.rn.", e.as<ir::Sub>()) : sum(e.as<ir::Sub>(), -1);
     case Mul: {
       if (type.is_float()) return with("mul.rn.", e.as<ir::Mul>());
