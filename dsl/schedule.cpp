@@ -179,6 +179,7 @@ StageLoops Schedule::buffer_at(const Name& tensor, const Name& loop, const Stora
 }
 
 void Schedule::choose(const std::vector<std::function<void()>>& alternatives) {
+  if (alternatives.empty()) fail("choose: there is no alternative");
   if (alternatives.size() == 1) return alternatives[0]();
   for (const std::function<void()>& alternative : alternatives) {
     apply(&alternative == alternatives.data() ? "begin_choice" : "otherwise", {});

@@ -236,7 +236,9 @@ namespace {
 
 void schedule_y_cpu(Schedule& s) { schedule_attention(s); }
 
-void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s); }
+void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s, "y", 64); }
+
+void schedule_stacked_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
 std::vector<Op::Path> paged_paths(const Op& op) {
   std::vector<Op::Path> paths = attention_paths(op);
@@ -260,7 +262,7 @@ HALYARD_CPU_SCHEDULE(attention_paged, schedule_y_cpu);
 HALYARD_GPU_SCHEDULE(attention_paged, schedule_paged_gpu);
 HALYARD_PATHS(attention_stacked, attention_paths);
 HALYARD_CPU_SCHEDULE(attention_stacked, schedule_y_cpu);
-HALYARD_GPU_SCHEDULE(attention_stacked, schedule_y_gpu);
+HALYARD_GPU_SCHEDULE(attention_stacked, schedule_stacked_gpu);
 
 }  // namespace
 

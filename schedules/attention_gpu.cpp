@@ -33,9 +33,8 @@ void attend_in_threads(Schedule& s, const StageLoops& y) {
   const bool prefill = !internal::decodes(s);
   const int rows = prefill ? 32 : internal::is_path(s, "one_row") ? 1 : 4;
   const int threads = prefill ? 256 : 128, keys = prefill ? 32 : 128;
-  const GpuSide row{"row", prefill ? 16 : 1, prefill ? 2 : rows};
-  const GpuSide col{"col", prefill ? 16 : 128, prefill ? 8 : 1},
-      key{"key", prefill ? 16 : 128, prefill ? 2 : 1};
+  const GpuSide row{"row", prefill ? 8 : 1, prefill ? 4 : rows};
+  const GpuSide col{"col", prefill ? 32 : 128, prefill ? 4 : 1}, key{"key", keys, 1};
   s.split_stages(y["row"], rows);
   const Name blocks = s.block_reduction("state.key", keys);
 
@@ -60,10 +59,11 @@ void attend_in_threads(Schedule& s, const StageLoops& y) {
   for (const char* stage : {"first", "last", "top"}) s.compute_inline(stage);
   for (const char* stage : {"logits", "peak", "weights", "mass", "weighted"})
     s.compute_at(stage, blocks);
+  for (const char* stage : {"logits", "weights"}) s.store(stage, {.order = {"key"}, .swizzle = prefill ? 16 : 0});
   s.compute_at("scores", gpu_share_tile(s, "logits", row, key));
   gpu_accumulate_tile(s, "scores", row, key, {"k", 16},
                       {{"queries", "row", "k"}, {"keys", "key", "k"}});
-  gpu_share_all(s, "weights", "row", threads);
+  gpu_share_all(s, "weights", "key", threads);
   for (const std::string stage : {"peak", "mass"}) {
     s.gpu_threads(stage + ".row", rows);
     s.gpu_lanes(stage + ".key", std::min(threads / rows, 32));
@@ -138,7 +138,7 @@ void decode_on_tensor_cores(Schedule& s, const StageLoops& y, const AttentionTil
 
 }  // namespace
 
-void schedule_attention_gpu(Schedule& s, const Name& output) {
+void schedule_attention_gpu(Schedule& s, const Name& output, int keys) {
   const StageLoops y = s.get_loops()[output];
   // The weights are rounded to T, so that is what the other operands must have.
   const DType type = internal::nest_of(s).definition->variant.dtype;
@@ -160,7 +160,7 @@ void schedule_attention_gpu(Schedule& s, const Name& output) {
       // With 32 rows for a warp, there are no registers to spare for masks and soft caps.
       add("usual", {64, 4, 128, 64, 1});
       add("aligned", {64, 4, 64, 32, 1});
-      add("usual", {128, 4, 128, 64, 1});
+      add("usual", {128, 4, 128, keys, 1});
       add("aligned", {128, 4, 64, 32, 1});
       add("aligned", {256, 4, 64, 32, 1});
     }

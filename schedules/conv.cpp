@@ -257,12 +257,17 @@ void schedule_conv2d_cpu(Schedule& s) {
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
-  const bool shallow = s.variant("path", "few_channels") || s.variant("path", "shallow");
-  // Transforms and padded channels would cost a GPU more than they save.
-  if (is_winograd(s) || s.variant("path", "few_channels")) s.fall_back();
+  const bool few = s.variant("path", "few_channels"), shallow = few || s.variant("path", "shallow");
+  const bool flattens = few && s.dtype("x") != f32 && s.microkernel(s.dtype("x"));
+  // Transforms would cost a GPU more than they save.
+  if (is_winograd(s) || (few && !flattens)) s.fall_back();
+  if (flattens) {
+    s.flatten("sum.across", "sum.k", kFewChannels, 16);
+    s.compute_inline("lines");
+  }
   s.compute_inline("padded");
   if (s.variant("path", "depthwise")) {
-    s.compute_inline("filters");
+    s.variant("packed") ? gpu_prepack_constants(s) : s.compute_inline("filters");
     return s.compute_at("sum", gpu_flatten(s, "y", 1));
   }
   schedule_matmul_gpu(s, "y", "sum", shallow);

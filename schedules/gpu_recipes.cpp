@@ -1,6 +1,7 @@
 #include "schedules/gpu_recipes.h"
 
 #include "dsl/internal/schedule/directives.h"
+#include "dsl/internal/ir/factors.h"
 #include "schedules/internal/analysis.h"
 #include "schedules/recipes.h"
 
@@ -20,6 +21,14 @@ Name gpu_flatten(Schedule& s, const Name& stage, const Size& lanes, const Size& 
   s.gpu_threads(threads);
   s.gpu_blocks(each.text() == "1" ? outer : s.unroll(outer, each));
   return threads;
+}
+
+void gpu_prepack_constants(Schedule& s) {
+  if (!internal::is_packed(s)) return;
+  for (const Name& stage : internal::prepack_constants(s)) {
+    if (narrowest_type(internal::nest_of(s), internal::stage_of(s, stage))) s.keep_narrow(stage);
+    gpu_flatten(s, stage, s.lanes());
+  }
 }
 
 void gpu_blocks_through(Schedule& s, const Name& last) {

@@ -10,6 +10,10 @@ namespace halyard {
 // them. Returns the loop over threads.
 Name gpu_flatten(Schedule& s, const Name& stage, const Size& lanes, const Size& each = 1);
 
+// In the variant for packed weights, has each constant input that is not encoded packed, in the
+// order of the stage that reads it.
+void gpu_prepack_constants(Schedule& s);
+
 // Gives a thread block to each iteration of a loop, and of its stage's loops around it.
 void gpu_blocks_through(Schedule& s, const Name& last);
 

@@ -1,8 +1,30 @@
 #include "schedules/gpu_tiles.h"
 
+#include <bit>
+
 #include "schedules/recipes.h"
 
 namespace halyard {
+namespace {
+
+bool is_power_of_two(const Size& size) { return std::has_single_bit<unsigned>(size.value()); }
+
+// A thread's own iterations along the inner side are one access, if they can be.
+void unroll_or_vectorize(Schedule& s, const Name& loop, const Size& each) {
+  each.value() > 1 && is_power_of_two(each) ? s.vectorize(loop, each) : s.unroll(loop, each);
+}
+
+// Shared memory has 32 banks, and a warp stores 8 terms of 4 rows at a time. The swizzle puts those
+// in different banks, and keeps together the 4 that a thread will load.
+void transpose_to_shared(Schedule& s, const GpuOperand& operand, int threads) {
+  const StageLoops own = s.get_loops()[operand.stage];
+  s.swizzle(own, 16);
+  const auto [down, across, rows, terms] = s.tile(own[operand.side], own[operand.along], 4, 8);
+  move_inside(s, {down, across, rows, terms});
+  s.gpu_threads(s.fuse(own.loops()), threads);
+}
+
+}  // namespace
 
 Name gpu_share_tile(Schedule& s, const Name& stage, const GpuSide& rows, const GpuSide& cols) {
   const StageLoops own = s.get_loops()[stage];
@@ -12,9 +34,10 @@ Name gpu_share_tile(Schedule& s, const Name& stage, const GpuSide& rows, const G
     threads.push_back(s.split(shares, side.threads)[1]);
     iterations.push_back(each);
     s.gpu_threads(threads.back());
-    s.unroll(each);
   }
   move_inside(s, {threads[0], threads[1], iterations[0], iterations[1]});
+  s.unroll(iterations[0]);
+  cols.each.value() > 1 && is_power_of_two(cols.each) ? s.vectorize(iterations[1]) : s.unroll(iterations[1]);
   return threads[1];
 }
 
@@ -35,12 +58,16 @@ void gpu_accumulate_tile(Schedule& s, const Name& sum, const GpuSide& rows, cons
   move_inside(s, sum, {rows.loop, cols.loop});
   s.unroll(step, 4);
   s.unroll(own[rows.loop], rows.each);
-  s.unroll(own[cols.loop], cols.each);
+  unroll_or_vectorize(s, own[cols.loop], cols.each);
   for (const GpuOperand& operand : operands) {
     // Adjacent threads then read adjacent banks.
     s.store(operand.stage, {.order = {operand.side}});
     s.compute_at(operand.stage, slice);
-    gpu_share_all(s, operand.stage, operand.along, rows.threads * cols.threads);
+    const GpuSide& side = &operand == operands.data() && operands.size() > 1 ? rows : cols;
+    const Size width = side.each * side.threads;
+    operand.along != operand.side && width.value() >= 32 && is_power_of_two(width)
+        ? transpose_to_shared(s, operand, rows.threads * cols.threads)
+        : gpu_share_all(s, operand.stage, operand.along, rows.threads * cols.threads);
   }
 }
 

@@ -11,7 +11,7 @@ namespace halyard {
 // tensors or stages. It packs a constant operand, and uses the paths one_row and few_rows if there
 // are any.
 void schedule_matmul(Schedule& s, const Name& output, const Name& sum);
-// On CUDA it uses the tensor cores, unless the depth is known to be too `shallow` for them.
+// On CUDA it uses the tensor cores. `shallow` says that the innermost sum has only a few terms.
 void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool shallow = false);
 // Those paths, for HALYARD_PATHS.
 std::vector<Op::Path> matmul_paths(const Expr& rows);

@@ -13,7 +13,8 @@ namespace {
 constexpr int kWarpsOnDepth = 8;
 
 bool is_pure(const Schedule& s, const Product& p, const Read& operand) {
-  return !p.is_input(operand) && stage_of(s, operand.name).kind == Stage::Kind::pure;
+  return !p.is_input(operand) && stage_of(s, operand.name).kind == Stage::Kind::pure &&
+         !stage_of(s, operand.name).storage.packed;
 }
 
 // Returns the innermost loop over thread blocks.
@@ -43,7 +44,9 @@ StageLoops share_depth(Schedule& s, const Product& p, const Name& parts, const N
 // The weights are the instruction's 16 rows, and the few rows its 8 columns.
 void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
   const bool quantized = is_quantized(s, p.shape);
-  const Size terms = s.knob("warp_terms", {one_row ? 256 : 128, 64, 128, 256});
+  // Codes that are not packed are loaded a byte at a time, and take many more registers.
+  const int most = (one_row ? 256 : 128) / (quantized && !is_packed(s) ? 2 : 1);
+  const Size terms = s.knob("warp_terms", {most, 64, 128, 256});
   const Name block = share_output(s, p, one_row ? 8 : 16, one_row ? 16 : 32);
   const bool rounds_left = p.type_of(p.shape.left) == f32;
   std::vector<Name> inlined;

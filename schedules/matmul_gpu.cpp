@@ -49,6 +49,7 @@ void schedule_threads(Schedule& s, internal::Product p) {
 }  // namespace
 
 void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool shallow) {
+  gpu_prepack_constants(s);
   const internal::Product p(s, output, sum);
   const bool one_row = internal::is_path(s, "one_row");
   // Shared memory has no room for all the matrices that the data might choose.
@@ -56,13 +57,15 @@ void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool 
       p.shape.right.index, [](const Expr& e) { return !internal::reads_in(e).empty(); });
   const bool by_rows = p.shape.depth.size() == 1 && p.shape.right_along_depth &&
                        (one_row || chosen || internal::is_path(s, "few_rows"));
-  const bool on_tensor_cores = !shallow && suits_tensor_cores(s, p);
+  const bool on_tensor_cores = suits_tensor_cores(s, p);
   const bool repacked = repack_weights(s, p);
   const int rows = one_row ? 1 : 4;
 
   std::vector<std::function<void()>> alternatives;
   if (on_tensor_cores && by_rows) {
     alternatives.emplace_back([&] { schedule_few_rows_on_tensor_cores(s, p, one_row); });
+  } else if (on_tensor_cores && !chosen && shallow) {
+    alternatives.emplace_back([&] { schedule_shallow_tiles(s, p); });
   } else if (on_tensor_cores && !chosen) {
     for (const auto tiles : {internal::schedule_large_tiles, internal::schedule_medium_tiles,
                              internal::schedule_small_tiles})

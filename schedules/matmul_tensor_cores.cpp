@@ -133,4 +133,9 @@ void schedule_small_tiles(Schedule& s, const Product& p) {
   schedule_tiles(s, p, tiling, tile_output(s, p, tiling));
 }
 
+void schedule_shallow_tiles(Schedule& s, const Product& p) {
+  const Tiling tiling{64, 64, 2 * s.lanes(), 3};
+  schedule_tiles(s, p, tiling, tile_output(s, p, tiling));
+}
+
 }  // namespace halyard::internal

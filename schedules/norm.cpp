@@ -59,15 +59,17 @@ void schedule_layernorm_gpu(Schedule& s) { schedule_rows_gpu(s, "y"); }
 void schedule_layernorm_modulate_gpu(Schedule& s) { schedule_rows_gpu(s, "y"); }
 
 void schedule_add_rmsnorm_gpu(Schedule& s) {
-  const Name row = gpu_rows(s, "y")[1];
-  gpu_rows(s, "sum");
+  // Two rows take more registers than 1024 threads have.
+  constexpr RowShare kShare = {.threads = 512};
+  const Name row = gpu_rows(s, "y", kShare)[1];
+  gpu_rows(s, "sum", kShare);
   // In place, a thread must add its vector before it stores either output.
   const std::vector<Name> loops = s.get_loops()["y"].loops();
   const Name& thread = loops[loops.size() - 2];
   s.compute_with("sum", thread);
   s.vectorize(s.buffer_at("added", thread)["col"], s.lanes());
   s.compute_inline("added");
-  gpu_compute_per_row(s, {"squares", "inverse_rms"}, row);
+  gpu_compute_per_row(s, {"squares", "inverse_rms"}, row, 1, kShare);
 }
 
 void schedule_rmsnorm_bwd_gpu(Schedule& s) {

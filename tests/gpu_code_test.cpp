@@ -32,7 +32,7 @@ class Ptx : public testing::TestWithParam<std::string> {
     const internal::Interface op = entry.interface();
     for (const DType dtype : op.allowed_types(0, f32)) {
       for (const internal::Variant& variant : variants_of(op, {dtype, settings_for(GetParam())})) {
-        if (!variant.strided && (!variant.is_packed() || GetParam().ends_with("_quantized")) &&
+        if (!variant.strided &&
             (is_among(kFusedOperators, GetParam()) || dtype == bf16))
           all[to_text(op, variant)] =
               ptx_of(*entry.scheduled(variant, internal::host_target(Backend::cuda)));
@@ -108,7 +108,7 @@ INSTANTIATE_TEST_SUITE_P(All, RowPtx,
                                            Names{"relu", "silu", "gelu", "silu_mul", "add", "mul",
                                                  "softmax", "log_softmax", "embedding"}),
                          [](const auto& test) { return test.param; });
-INSTANTIATE_TEST_SUITE_P(All, Ptx, testing::ValuesIn(kGpuOperators),
+INSTANTIATE_TEST_SUITE_P(All, Ptx, testing::ValuesIn(kGpuOperators + Names{"gated", "alibi_attention", "document_attention"}),
                          [](const auto& test) { return test.param; });
 
 class ProductPtx : public Ptx {};

@@ -144,7 +144,9 @@ int main(void) {
     if (!(fabs(data.x[i] - (i % 16 < 8 ? cos(angle) : sin(angle))) < 1e-6)) printf("%d is wrong\n", i);
   }
   refuses = 1;
-  if (ops_gate_add(&context, &x, &x, &x, &x, NULL) == HALYARD_DEVICE_FAILED) puts(ops_last_error());
+  DLTensor y = x;
+  y.byte_offset += 128;
+  if (ops_gate_add(&context, &x, &x, &x, &y, NULL) == HALYARD_DEVICE_FAILED) puts(ops_last_error());
   x.dtype.bits = 64;
   if (ops_rope_2d(&context, &x, &positions, &x, NULL) == HALYARD_UNSUPPORTED) puts(ops_last_error());
   return 0;

@@ -199,14 +199,6 @@ TEST_P(Gpu, AllocatesNoWorkspace) {
   job.expect_refusal("needs a workspace of 5120 bytes on the GPU");
 }
 
-TEST_P(Gpu, ReadsPlainWeightsAsTheyAre) {
-  Job job(device(), "linear");
-  const std::shared_ptr<void> memory = device().allocate(1 << 16);
-  EXPECT_EQ(job.library.pack(job.arguments, memory.get(), 1 << 16), HALYARD_UNSUPPORTED);
-  job.arguments.packed = memory.get();
-  job.expect_refusal("its schedule does not pack weight", HALYARD_UNSUPPORTED);
-}
-
 // Only the kernel can see what the memory holds.
 TEST_P(Gpu, WeightsThatWerePackedForAnotherShapeGiveNaN) {
   const Job other(device(), problem_of_size("linear_quantized", f32, 1, 512));

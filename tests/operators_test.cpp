@@ -272,7 +272,10 @@ INSTANTIATE_TEST_SUITE_P(All, PackedOperator, testing::ValuesIn(subjects(kPackin
 class GpuPackedOperator : public Operator {};
 
 TEST_P(GpuPackedOperator, MatchesTheReferenceWithNoWeightsToRead) {
-  for (size_t turn = 0; const Problem& problem : problems_for(op, dtype)) {
+  std::vector<Problem> problems = problems_for(op, dtype);
+  if (backend == Backend::cuda && dtype != f32)
+    std::ranges::copy(aligned_problems(op, dtype), std::back_inserter(problems));
+  for (size_t turn = 0; const Problem& problem : problems) {
     const Arguments arguments = library.prepare(problem, kLayouts[turn++ % kLayouts.size()]);
     ASSERT_EQ(library.run_packed(arguments), HALYARD_OK) << library.last_error();
     expect_right(problem, arguments);
@@ -280,7 +283,7 @@ TEST_P(GpuPackedOperator, MatchesTheReferenceWithNoWeightsToRead) {
 }
 
 std::vector<Subject> gpu_packing_subjects() {
-  std::vector<Subject> all = subjects({"linear_quantized", "linear_experts_quantized"});
+  std::vector<Subject> all = subjects(kPackingOperators);
   std::erase_if(all, [](const Subject& s) { return s.config.backend == Backend::cpu; });
   return all;
 }

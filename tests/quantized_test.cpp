@@ -69,7 +69,7 @@ TEST_P(GpuFormats, AreRightPackedAndAsTheyAre) {
     for (const int64_t rows : {1, 11, 70}) {
       const Problem problem{"linear_quantized",
                             {{"x", random_values({rows, 768}, bf16, rng)}, {"weight", format.random({37, 768}, rng)}},
-                            {{"format", format.number}}};
+                            {{"format", format.number}}, false, GetParam() == Backend::cuda};
       for (const auto run : {&Library::run, &Library::run_packed}) {
         const Arguments arguments = library.prepare(problem);
         ASSERT_EQ((library.*run)(arguments), HALYARD_OK) << library.last_error();

@@ -220,6 +220,16 @@ void bind_directives(nb::class_<Schedule>& s) {
       .def("store", store, "stage"_a, nb::kw_only(), "narrow"_a = false, "order"_a = nb::tuple(),
            "blocks"_a = nb::tuple(), "swizzle"_a = 0, "space"_a = nb::none(), "packed"_a = false,
            "buffers"_a = 1)
+      .def(
+          "choose",
+          [](S& self, const std::vector<nb::callable>& alternatives) {
+            std::vector<std::function<void()>> all;
+            all.reserve(alternatives.size());
+            for (const nb::callable& alternative : alternatives) all.emplace_back([&] { alternative(); });
+            self.choose(all);
+          },
+          "alternatives"_a,
+          nb::sig("def choose(self, alternatives: collections.abc.Sequence[collections.abc.Callable[[], object]]) -> None"))
       .def("compose", overload_cast<const std::string&, const std::string&>(&S::compose), "op"_a,
            "scope"_a = "")
       .def("compose", overload_cast<const S&, const std::string&>(&S::compose), "callee"_a,

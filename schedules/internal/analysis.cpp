@@ -133,6 +133,23 @@ bool is_constant(const Nest& nest, const std::string& name) {
   return !reads.empty() && std::ranges::all_of(reads, is_input);
 }
 
+std::vector<Name> prepack_constants(Schedule& s) {
+  std::vector<Name> made;
+  for (const std::string& constant : nest_of(s).definition->interface.constants()) {
+    const Nest& nest = nest_of(s);
+    const auto reader = std::ranges::find_if(
+        nest.stages, [&](const Stage& stage) { return stage.consumes(constant); });
+    if (reader == nest.stages.end() || reader->storage.packed || is_integer(s.dtype(constant)))
+      continue;
+    if (reader->kind == Stage::Kind::pure && !reader->at && is_constant(nest, reader->name)) {
+      s.prepack(made.emplace_back(reader->name));
+    } else {
+      s.store(made.emplace_back(s.buffer(constant)), {.narrow = true, .packed = true});
+    }
+  }
+  return made;
+}
+
 Rows rows_of(const Schedule& s, const Name& output) {
   const Nest& nest = nest_of(s);
   const Stage& store = stage_of(s, output);

@@ -43,6 +43,9 @@ std::optional<ProductShape> as_product(const Nest& nest, const Stage& sum);
 // Whether an input is constant, or a stage is the only reader of some constant inputs and reads
 // nothing else.
 bool is_constant(const Nest& nest, const std::string& name);
+// A call with packed weights has no data for any constant. So this gives each that is not encoded a
+// stage that is packed, unless it has one. Returns those stages.
+std::vector<Name> prepack_constants(Schedule& s);
 
 // How an output's loops divide into rows.
 struct Rows {

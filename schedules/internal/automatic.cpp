@@ -11,6 +11,7 @@
 #include "dsl/internal/frontend/builder.h"
 #include "dsl/internal/schedule/directives.h"
 #include "schedules/attention.h"
+#include "schedules/gpu_recipes.h"
 #include "schedules/internal/automatic.h"
 #include "schedules/matmul.h"
 #include "schedules/recipes.h"
@@ -56,6 +57,7 @@ bool is_read_once(const Nest& nest, const Stage& stage) {
 class Automatic {
  public:
   Automatic(Schedule& s, const Ambition& ambition) : s_(s), ambition_(ambition) {
+    if (ambition.recipes && gpu_) gpu_prepack_constants(s_);
     if (ambition.recipes && has_attention(nest().stages)) {
       const std::string output = nest().consumers(nest().stage("state"))[0]->name;
       gpu_ ? schedule_attention_gpu(s, output) : schedule_attention(s, output);
@@ -68,7 +70,9 @@ class Automatic {
       each_stage([&](const Stage& stage) {
         if (as_product(nest(), stage)) schedule_product(stage);
       });
-    if (ambition.recipes && !gpu_) pack_constants();
+    const auto is_packed_stage = [](const Stage& stage) { return stage.storage.packed; };
+    if (ambition.recipes && !gpu_ && (is_packed(s_) || std::ranges::any_of(nest().stages, is_packed_stage)))
+      prepack_constants(s_);
     each_stage([&](const Stage& stage) {
       if (!gpu_) follow_reader(stage);
       Top top = top_of(nest().stage(stage.name));
@@ -128,23 +132,6 @@ class Automatic {
       return;
     const auto copied = as_read(nest().stages[left].value());
     if (copied && nest().definition->readable(copied->name) < 0) s_.compute_inline(shape.left.name);
-  }
-
-  // Once one constant is packed, a call may have no data for any. So each gets a stage that is.
-  void pack_constants() {
-    const auto is_packed_stage = [](const Stage& stage) { return stage.storage.packed; };
-    if (!is_packed(s_) && std::ranges::none_of(nest().stages, is_packed_stage)) return;
-    for (const std::string& constant : nest().definition->interface.constants()) {
-      const auto reader = std::ranges::find_if(
-          nest().stages, [&](const Stage& stage) { return stage.consumes(constant); });
-      if (reader == nest().stages.end() || reader->storage.packed || is_integer(s_.dtype(constant)))
-        continue;
-      if (reader->kind == Stage::Kind::pure && !reader->at && is_constant(nest(), reader->name)) {
-        s_.prepack(std::string(reader->name));
-      } else {
-        s_.store(s_.buffer(constant), {.narrow = true, .packed = true});
-      }
-    }
   }
 
   // Stores a pointwise stage so that the vectors of its one reader are adjacent in it.

@@ -45,11 +45,12 @@ bool has_constant_codes(const Schedule& s, const ProductShape& shape);
 void schedule_quantized(Schedule& s, Product& product);
 
 // Whether a card's tensor cores can take the operands as they are; and whole schedules on them. The
-// last suits any product, and the others those that are aligned and large enough.
+// first two suit products that are aligned and large enough, and the others any.
 bool suits_tensor_cores(const Schedule& s, const Product& product);
 void schedule_large_tiles(Schedule& s, const Product& product);
 void schedule_medium_tiles(Schedule& s, const Product& product);
 void schedule_small_tiles(Schedule& s, const Product& product);
+void schedule_shallow_tiles(Schedule& s, const Product& product);
 
 // Whole schedules for a GPU, and a few rows of the left operand.
 void schedule_few_rows_on_tensor_cores(Schedule& s, Product product, bool one_row);

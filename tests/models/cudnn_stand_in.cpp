@@ -222,6 +222,9 @@ cudnnStatus_t cudnnBackendGetAttribute(void* descriptor, cudnnBackendAttributeNa
   } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && own.uses_tensor_cores) {
     found = 1;
     if (room > 0) *static_cast<int*>(values) = CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+  } else if (type == CUDNN_TYPE_INT32 && room > 0) {
+    found = 1;
+    *static_cast<int32_t*>(values) = 0;
   } else if (type == CUDNN_TYPE_INT64 && room > 0) {
     found = 1;
     *static_cast<int64_t*>(values) =

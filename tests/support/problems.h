@@ -50,7 +50,7 @@ struct Problem {
   Tensors inputs;
   Params params = {};           // a boolean or a choice is its number; a list is "stride[0]", ...
   bool on_matrix_unit = false;  // which takes attention's weights in bf16
-  bool on_tensor_cores = false;  // which take them in T, for any number of rows
+  bool on_tensor_cores = false;  // which take those, and decoded weights, in 16 bits
 
   double param(const std::string& name, double fallback = 0) const;
   int64_t whole(const std::string& name, int64_t fallback = 0) const;

@@ -135,6 +135,11 @@ Values multiply(const Problem& problem, const Values& weight) {
   y.leeway.resize(y.size());
   const std::vector<double> errors =
       problem.whole("arithmetic") == 1 ? rounding_errors(x) : std::vector<double>(x.size());
+  // Tensor cores take an x of f32 in bf16, if int8 is allowed. Past 16 rows, they take the decoded
+  // weights in the type of x.
+  const bool is_narrow = problem.on_tensor_cores && (x.dtype != f32 || problem.whole("arithmetic") == 1);
+  const DType type = x.dtype == f32 ? bf16 : x.dtype;
+  const bool rounds_weights = is_narrow && ids == nullptr && y.size() > 16 * n;
   for (int64_t i = 0; i < y.size(); ++i) {
     const int64_t row = ids != nullptr && x.shape[1] == 1 ? i / n / shape[1] : i / n;
     const int64_t col = (ids != nullptr ? static_cast<int64_t>((*ids)[i / n]) * n : 0) + (i % n);
@@ -143,7 +148,9 @@ Values multiply(const Problem& problem, const Values& weight) {
     for (int64_t k = 0; k < depth; ++k) {
       const double w = weight[(col * depth) + k], term = w * x[(row * depth) + k];
       sum += term, magnitude += std::abs(term);
-      y.leeway[i] += std::abs(w) * errors[(row * depth) + k];
+      const double own = x[(row * depth) + k];
+      y.leeway[i] += is_narrow ? std::abs(((rounds_weights ? rounded(type, w) : w) * rounded(type, own)) - term)
+                               : std::abs(w) * errors[(row * depth) + k];
     }
     y.set(i, activate(problem.whole("activation"), sum), magnitude);
   }

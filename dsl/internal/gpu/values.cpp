@@ -94,6 +94,16 @@ std::pair<Expr, Index> nonzero_part(const Stage& stage) {
   return {below != nullptr ? rewrite(value, unclamped) : value, conditions};
 }
 
+// For a value that is about to be rounded to 16 bits. An exact division takes ten times as long.
+Expr with_rough_quotient(const Expr& e) {
+  if (const auto* choice = e.as<ir::Select>()) {
+    return select(choice->condition, with_rough_quotient(choice->true_value),
+                  with_rough_quotient(choice->false_value));
+  }
+  const ir::Call* division = ir::Call::as_intrinsic(e, {ir::Call::strict_div});
+  return division != nullptr && e.type() == Halide::Float(32) ? call(e.type(), kRoughDivide, division->args) : e;
+}
+
 void remove_each(Index& conditions, const Index& unwanted) {
   for (const Expr& e : unwanted)
     std::erase_if(conditions, [&](const Expr& guard) { return guard.same_as(e); });
@@ -108,13 +118,22 @@ std::vector<Element> own_elements(const Stage& stage, const std::vector<Point>& 
   return elements;
 }
 
+// If the value is a read of global memory that is always there, the type that it has there.
+std::optional<DType> type_in_memory(const Layout& layout, const Expr& value) {
+  const auto read = as_read(value);
+  if (!read) return {};
+  const Definition& definition = *layout.nest.definition;
+  if (const int t = definition.readable(read->name); t >= 0)
+    return definition.spec(t).present == kNone ? std::optional(definition.operands[t].dtype) : std::nullopt;
+  const Stage& stage = layout.nest.stage(read->name);
+  if (stage.at || stage.type != Halide::Float(32)) return {};
+  return Layout::narrow_type(stage).value_or(f32);
+}
+
 }  // namespace
 
 bool is_copy(const Layout& layout, const Stage& stage) {
-  const Definition& definition = *layout.nest.definition;
-  const int t = definition.readable(as_read(nonzero_part(stage).first).value_or(Read{}).name);
-  return t >= 0 && definition.operands[t].dtype == Layout::narrow_type(stage).value_or(f32) &&
-         definition.spec(t).present == kNone;
+  return type_in_memory(layout, nonzero_part(stage).first) == Layout::narrow_type(stage).value_or(f32);
 }
 
 // In one order, so that two stages find that they load under the same predicate.
@@ -246,13 +265,16 @@ Expr Values::trip_count(const Stage& stage, size_t depth, Cursor& at) {
   for (const Expr& term : terms_of(without_hints(stage.condition))) {
     const auto* less = term.as<ir::LT>();
     if (less == nullptr || as_loop(less->a) != stage.levels[depth].name) continue;
-    const auto of_stage = [&](const Read& read) { return definition_.readable(read.name) < 0; };
+    const auto of_this_launch = [&](const Read& read) {
+      return std::ranges::count(launch_.stages, read.name, &Stage::name) > 0;
+    };
     const Expr end = substitute_loops(own.values, less->b);
-    if (!agreed(end) || std::ranges::any_of(reads_in(end), of_stage)) continue;
+    if (!agreed(end) || std::ranges::any_of(reads_in(end), of_this_launch)) continue;
     // A tensor is read only at indices that are inside it.
     Index inside;
     for (const Read& read : reads_in(end)) {
-      const Index& extents = definition_.operands[definition_.readable(read.name)].extents;
+      const int t = definition_.readable(read.name);
+      const Index& extents = t >= 0 ? definition_.operands[t].extents : layout_.of(layout_.nest.stage(read.name)).extent;
       for (size_t i = 0; i < extents.size(); ++i) {
         if (reads_in(read.index[i]).empty())
           inside.push_back(
@@ -298,7 +320,7 @@ Access Values::prepare_load(const Stage& scratch, const Read& read, const Point&
                             const Expr& valid) {
   const StageLayout& own = layout_.of(scratch);
   Expr wanted = point.predicate;
-  if (scratch.storage.packed || (launch_.has_fragments && !scratch.type.is_float())) {
+  if (!scratch.type.is_float() && (scratch.storage.packed || launch_.has_fragments)) {
     Index offsets;
     for (const Expr& e : read.index) offsets.push_back(simplified(e - own.min[offsets.size()]));
     wanted = is_inside(own.extent, offsets);
@@ -394,6 +416,10 @@ Index Values::evaluate(const std::vector<Item>& items, bool anywhere) {
         return node;
       }).mutate(item.value);
     }
+    std::ranges::stable_sort(reads, {}, [&](const Item& read) {
+      const std::string name = as_read(read.value).value_or(Read{}).name;
+      return definition_.readable(name) < 0 && layout_.nest.stage(name).at ? name : "";
+    });
     const Index values = load_all(reads, anywhere);
     for (size_t i = 0; i < reads.size(); ++i) loaded[reads[i].point][reads[i].value] = values[i];
   }
@@ -434,9 +460,7 @@ Index Values::compute_terms(const Stage& stage, const Expr& factor, const Cursor
   const std::vector<Point> points = points_along(&vector, stage, at, true, true);
   Index values = evaluate_at({factor}, points);
   // A load that is left out gives 0 already.
-  const auto read = as_read(unrounded(factor));
-  const int t = read ? definition_.readable(read->name) : -1;
-  if (t >= 0 && definition_.spec(t).present == kNone) return values;
+  if (type_in_memory(layout_, unrounded(factor))) return values;
   for (size_t i = 0; i < values.size(); ++i)
     values[i] = either(points[i].kept, values[i], ir::make_zero(factor.type()));
   return values;
@@ -489,10 +513,13 @@ bool Values::copy(const Stage& stage, const std::vector<Point>& points) {
   std::vector<Access> accesses;
   Expr valid;
   for (const Point& point : points) {
-    const Read read = as_read(at_point(nonzero_part(stage).first, point)).value_or(Read{});
+    Read read = as_read(at_point(nonzero_part(stage).first, point)).value_or(Read{});
     // The bounds of a block of terms are clamped, whatever they are made of.
     valid = in_range(read.index, point, reads_in(stage.needed));
-    accesses.push_back(prepare_load(definition_.readable(read.name), resolve(read.index, point), point, valid));
+    read.index = resolve(read.index, point);
+    const int t = definition_.readable(read.name);
+    accesses.push_back(t >= 0 ? prepare_load(t, read.index, point, valid)
+                              : prepare_load(layout_.nest.stage(read.name), read, point, valid));
   }
   const Expr words = memory_.load_as_one(accesses);
   if (!words.defined()) return false;
@@ -515,6 +542,8 @@ void Values::fill(const Stage& stage, const std::vector<Point>& points) {
 
 void Values::store_output(const Stage& stage, const std::vector<Point>& points) {
   Index values = compute(stage, points);
+  if (stage.fragments && bytes_of(definition_.operands[stage.tensor].dtype) == 2)
+    std::ranges::transform(values, values.begin(), with_rough_quotient);
   for (Expr& value : layout_.packs() ? std::span(values) : std::span<Expr>())
     value = select(memory_.has_packed_tag(), value, unread(value.type(), ir::const_false()));
   std::vector<Access> accesses;

@@ -36,7 +36,10 @@ std::array<Expr, 2> factors_along(const Stage& sum, const std::string& axis) {
   if (const ir::Call* call = as_multiply_add(sum.value());
       call != nullptr && ir::is_const_zero(call->args[2]))
     factors = {call->args[0], call->args[1]};
-  if (const auto* plain = sum.value().as<ir::Mul>()) factors = {plain->a, plain->b};
+  // Of integers, product() is a plain sum.
+  const auto* with_zero = sum.value().as<ir::Add>();
+  const Expr term = with_zero != nullptr && ir::is_const_zero(with_zero->b) ? with_zero->a : sum.value();
+  if (const auto* plain = term.as<ir::Mul>()) factors = {plain->a, plain->b};
   if (ir::expr_uses_var(factors[1], axis) ||
       (!axis.empty() && ir::is_const_one(factors[1]) && !ir::expr_uses_var(factors[0], axis)))
     std::swap(factors[0], factors[1]);

@@ -23,7 +23,7 @@ std::string axis_of(const Nest& nest, const Place& loop) {
 // Returns the loops that each lane runs for itself.
 Places lay_out(Nest& nest, const Place& rows, const std::optional<Place>& cols, int width) {
   using enum Level::Kind;
-  if (nest.target.backend != Backend::cuda) fail("{} has no tensor cores", nest.target.name());
+  if (nest.target.backend != Backend::cuda) fail("{} has no tensor cores", info(nest.target.backend).title);
   if (width != 2 && width != 8) fail("the width is {}, expected 2 or 8", width);
   if (nest.level(rows).reduces) fail("{} is a reduction, which only the columns may be", rows.text());
   if (nest.stage(rows.stage).fragments) fail("{} is in fragments already", rows.stage);

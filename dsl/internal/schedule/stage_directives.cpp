@@ -284,6 +284,14 @@ void resize(Nest& nest, const std::string& name, int size) {
 
 std::string buffer(Nest& nest, const std::string& name) { return buffer_reads(nest, name, {}); }
 
+std::string buffer_for(Nest& nest, const std::string& name, const std::string& reader) {
+  const Stage& stage = nest.stage(reader);
+  if (stage.levels.empty()) fail("{} has no loops", reader);
+  std::string made = buffer_reads(nest, name, Place{reader, stage.levels[0].name});
+  nest.stage(made).at.reset();
+  return made;
+}
+
 std::string buffer_at(Nest& nest, const std::string& name, const Place& loop) {
   return name == loop.stage ? buffer_result(nest, loop) : buffer_reads(nest, name, loop);
 }
@@ -357,6 +365,7 @@ const Declare kComputeInlineDirective("compute_inline", "stage", compute_inline)
 const Declare kFallBackDirective("fall_back", "", fall_back);
 const Declare kResizeDirective("resize", "name, size", resize);
 const Declare kBufferDirective("buffer", "tensor", buffer);
+const Declare kBufferForDirective("buffer", "tensor, reader", buffer_for);
 const Declare kBufferAtDirective("buffer_at", "tensor, loop", buffer_at);
 const Declare kReuseAtDirective("reuse_at", "tensor, loop", reuse_at, For::cpu);
 const Declare kPrefetchDirective("prefetch", "tensor, loop, distance", prefetch, For::cpu);

@@ -88,7 +88,8 @@ class Reader {
         directive.sizes.size() == 1)
       return hold_size(directive, place);
     directive.name == "fall_back" ? old_sizes_.clear() : migrate();
-    log_.apply(std::move(directive), scope_);
+    if (log_.target().backend != Backend::opencl || suits_opencl(directive))
+      log_.apply(std::move(directive), scope_);
   }
 
   // Once the directives that define the stages have been read.
@@ -103,6 +104,23 @@ class Reader {
   }
 
  private:
+  // So that one file serves both kinds of GPU, an alternative that uses tensor cores is taken back,
+  // and the next takes its place.
+  bool suits_opencl(Directive& directive) {
+    if (directive.name == "begin_choice" || directive.name == "otherwise") {
+      if (std::exchange(skipping_, false)) directive.name = opener_;
+      opener_ = directive.name;
+      before_alternative_ = log_;
+    } else if (directive.name == "end_choice") {
+      if (skipping_) fail("the last alternative uses tensor cores, which OpenCL has not");
+      before_alternative_.reset();
+    } else if (before_alternative_ && (directive.name == "gpu_fragments" || directive.name == "tensorize")) {
+      log_ = *before_alternative_;
+      skipping_ = true;
+    }
+    return !skipping_;
+  }
+
   void hold_size(const Directive& resize, const std::string& place) {
     const std::string& name = resize.names[0];
     if (std::ranges::count(migration_->old_sizes, name) == 0)
@@ -137,6 +155,9 @@ class Reader {
   Scanner& scanner_;
   const std::string& scope_;
   const Migration* migration_;
+  std::optional<Log> before_alternative_;
+  std::string opener_;  // the directive that began it
+  bool skipping_ = false;
   std::map<std::string, Size> sizes_, old_sizes_;
   std::map<std::string, std::string> places_;  // of the lines that set old_sizes_
 };

@@ -110,7 +110,7 @@ std::optional<Value> Evaluator::call_on_floats(const Call* op) {
       {"sqrt", "sqrt.rn.{0}"},      {"floor", "cvt.rmi.{0}.{0}"}, {"ceil", "cvt.rpi.{0}.{0}"},
       {"round", "cvt.rni.{0}.{0}"}, {"trunc", "cvt.rzi.{0}.{0}"}, {"abs", "abs.{0}"},
       {"__nv_fabs", "abs.{0}"},     {"__nv_fabsf", "abs.{0}"},    {kFastExp2, "ex2.approx.ftz.{0}"},
-      {kMaximum, "max.NaN.{0}"}, {kToTf32, "cvt.rna.tf32.{0}"}};
+      {kMaximum, "max.NaN.{0}"}, {kToTf32, "cvt.rna.tf32.{0}"}, {kRoughDivide, "div.full.{0}"}};
   const Index& a = op->args;
   if (a.empty() || !a[0].type().is_float()) return {};
   const std::string name = op->name.substr(0, op->name.rfind(fmt::format("_f{}", a[0].type().bits())));
