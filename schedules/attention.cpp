@@ -236,7 +236,7 @@ namespace {
 
 void schedule_y_cpu(Schedule& s) { schedule_attention(s); }
 
-void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s, "y", 64); }
+void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s, "y", {.keys = 64}); }
 
 void schedule_stacked_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
@@ -251,7 +251,7 @@ std::vector<Op::Path> paged_paths(const Op& op) {
 void schedule_paged_gpu(Schedule& s) {
   for (const char* stage : {"places", "faults"}) schedule_search_gpu(s, stage);
   for (const char* stage : {"page_of", "offset_of"}) s.compute_inline(stage);
-  schedule_attention_gpu(s);
+  schedule_attention_gpu(s, "y", {.warps = 8, .keys = 64});
 }
 
 HALYARD_PATHS(attention, attention_paths);

@@ -12,8 +12,11 @@ std::vector<Op::Path> attention_paths(const Op& op);
 
 // Each takes the stage that stores the result.
 void schedule_attention(Schedule& s, const Name& output = "y");
-// On tensor cores, a prompt with heads of 128 takes so many `keys` at a time. 64 are faster, but
-// leave registers only for the simplest indexing.
-void schedule_attention_gpu(Schedule& s, const Name& output = "y", int keys = 48);
+// How tensor cores take 128 rows of a prompt with heads of 128. Fewer warps and more keys at a time
+// are faster, but leave fewer registers for indices.
+struct PrefillTile {
+  int warps = 4, keys = 48;
+};
+void schedule_attention_gpu(Schedule& s, const Name& output = "y", const PrefillTile& prefill = {});
 
 }  // namespace halyard

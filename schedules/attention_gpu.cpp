@@ -138,7 +138,7 @@ void decode_on_tensor_cores(Schedule& s, const StageLoops& y, const AttentionTil
 
 }  // namespace
 
-void schedule_attention_gpu(Schedule& s, const Name& output, int keys) {
+void schedule_attention_gpu(Schedule& s, const Name& output, const PrefillTile& prefill) {
   const StageLoops y = s.get_loops()[output];
   // The weights are rounded to T, so that is what the other operands must have.
   const DType type = internal::nest_of(s).definition->variant.dtype;
@@ -160,7 +160,7 @@ void schedule_attention_gpu(Schedule& s, const Name& output, int keys) {
       // With 32 rows for a warp, there are no registers to spare for masks and soft caps.
       add("usual", {64, 4, 128, 64, 1});
       add("aligned", {64, 4, 64, 32, 1});
-      add("usual", {128, 4, 128, keys, 1});
+      add("usual", {128, prefill.warps, 128, prefill.keys, 1});
       add("aligned", {128, 4, 64, 32, 1});
       add("aligned", {256, 4, 64, 32, 1});
     }

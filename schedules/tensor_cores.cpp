@@ -1,5 +1,6 @@
 #include "schedules/tensor_cores.h"
 
+#include "dsl/internal/ir/factors.h"
 #include "schedules/internal/analysis.h"
 #include "schedules/recipes.h"
 
@@ -9,9 +10,10 @@ void gpu_stage_operand(Schedule& s, const SharedOperand& operand, const Name& lo
                        const Size& buffers) {
   const auto& [name, across, along, gathers] = operand;
   const StageLoops stage = s.get_loops()[name];
-  const bool narrow = !internal::nest_of(s).allows_tf32 || s.lanes().value() > 4;
+  const DType type = narrowest_type(internal::nest_of(s), internal::stage_of(s, stage)).value_or(f32);
+  const int in_vector = 16 / bytes_of(type);
   const bool in_order = internal::stage_of(s, stage).axes.back().name == along.loop;
-  s.store(stage, {.narrow = narrow,
+  s.store(stage, {.narrow = type != f32,
                   .order = in_order ? std::vector<std::string>{} : std::vector{along.loop},
                   .swizzle = 16,
                   .space = Memory::shared});
@@ -19,9 +21,9 @@ void gpu_stage_operand(Schedule& s, const SharedOperand& operand, const Name& lo
   s.compute_at(stage, loop);
 
   const Name rows = s.split(stage[across.loop], across.size)[1];
-  const auto [vectors, lanes] = s.split(s.split(stage[along.loop], along.size)[1], narrow ? 8 : 4);
+  const auto [vectors, lanes] = s.split(s.split(stage[along.loop], along.size)[1], in_vector);
   // Eight threads take a cache line. Each takes all the lines of a row, so it finds that just once.
-  const Size count = along.size / (narrow ? 8 : 4);
+  const Size count = along.size / in_vector;
   const auto [lines, line] = s.split(vectors, count.value() > 8 ? 8 : count);
   const std::vector<Name> shared = gathers ? std::vector{line, rows} : std::vector{rows, line};
   move_inside(s, {shared[0], shared[1], lines, lanes});

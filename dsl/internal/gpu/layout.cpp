@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "dsl/internal/ir/factors.h"
 #include "runtime/kernel.h"
@@ -70,11 +71,11 @@ const LoopLayout* StageLayout::reduced_across() const {
 
 std::optional<DType> Layout::narrow_type(const Stage& stage) {
   const std::optional<DType> type = stage.stored_type();
-  return type && bytes_of(*type) == 2 && home_of(stage) >= Home::shared ? type : std::nullopt;
+  return type && bytes_of(*type) <= 2 && home_of(stage) >= Home::shared ? type : std::nullopt;
 }
 
 Halide::Type Layout::storage_type(const Stage& stage) {
-  if (narrow_type(stage)) return Halide::UInt(16);
+  if (const auto type = narrow_type(stage)) return internal::storage_type(*type);
   return stage.type.is_bool() ? Halide::UInt(8) : stage.type;
 }
 
@@ -194,6 +195,13 @@ void Layout::find_region(const Stage& stage) {
     Expr& total = layout.is_packed ? packed_bytes : scratch_bytes;
     layout.offset = total;
     total += aligned(cast<int64_t>(min(bytes, Expr(0x1p48))));
+  }
+  // A swizzle moves elements about a whole row, even if the axis turns out shorter.
+  if (stage.storage.swizzle != 0 && !stage.axes.empty() && !as_constant(layout.extent.back())) {
+    if (const auto most = constant_bound(layout.extent.back()); most && *most <= 1 << 16) {
+      layout.extent.back() = static_cast<int>(std::bit_ceil<uint64_t>(*most));
+      layout.covers_reads = false;
+    }
   }
   if (stage.at) find_size(stage);
 }

@@ -91,7 +91,7 @@ int LocalMemory::vector_at(const std::vector<Element>& elements, size_t first) c
   const Stage& stage = stage_of(elements[first]);
   const StageLayout& own = layout_.of(stage);
   const int bytes = Layout::storage_type(stage).bytes();
-  if (own.home != Home::shared || own.extent.empty() || bytes == 1 || stage.components() > 1)
+  if (own.home != Home::shared || own.extent.empty() || Layout::storage_type(stage) == Halide::UInt(8) || stage.components() > 1)
     return 1;
   const Index& start = elements[first].read.index;
   const auto follows = [&](size_t i) {

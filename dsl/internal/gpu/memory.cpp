@@ -179,7 +179,8 @@ std::vector<GlobalMemory::Run> GlobalMemory::find_runs(const std::vector<Access>
         for (int i = 1; i < n; ++i) {
           if (!group.contains(it->first + i)) return false;
         }
-        return first.type.bytes() > 1 && require_multiples({first.inner, first.outer}, n);
+        // The bytes of an encoded input are seldom aligned.
+        return first.type != Halide::UInt(8) && require_multiples({first.inner, first.outer}, n);
       };
       int count = 1;
       for (const int bytes : {kGpuAlignment, kGpuAlignment / 2}) {

@@ -90,6 +90,12 @@ Expr words_from(Halide::Type element, const Expr& index, int count) {
 Expr to_words(const Index& elements) {
   const int bits = elements[0].type().bits();
   Index words;
+  if (bits == 8) {
+    Index halves;
+    for (size_t i = 0; i < elements.size(); i += 2)
+      halves.push_back(cast<uint16_t>(cast<uint8_t>(elements[i])) | (cast<uint16_t>(elements[i + 1]) << 8));
+    return to_words(halves);
+  }
   for (size_t i = 0; i < elements.size(); i += bits == 16 ? 2 : 1) {
     const Expr own =
         elements[i].type().is_uint() ? elements[i] : reinterpret(Halide::UInt(bits), elements[i]);
@@ -103,6 +109,7 @@ Expr to_words(const Index& elements) {
 Expr from_words(Halide::Type type, const Expr& words, int element) {
   const auto word = [&](int i) { return ir::Shuffle::make_extract_element(words, i); };
   if (type.bits() == 32) return reinterpret(type, word(element));
+  if (type.bits() == 8) return cast(type, word(element / 4) >> (element % 4 * 8));
   if (type.bits() == 16) return cast(type, half_of(word(element / 2), element % 2));
   return reinterpret(
       type, cast<uint64_t>(word(2 * element)) | (cast<uint64_t>(word((2 * element) + 1)) << 32));

@@ -445,7 +445,9 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     entry.capability = nest.capability();
     std::ranges::replace(entry.name, '.', '_');
     const bool fastest = entries.size() == 1 && assumes != Assumes::nothing;
-    entry.is_lean = fastest && !launch.has_fragments;
+    entry.is_lean = fastest && std::ranges::none_of(launch.stages, [&](const Stage* s) {
+      return s->fragments || layout.of(*s).home == Home::shared;
+    });
     entry.most_threads = launch.most_threads;
     entry.shared_bytes = launch.shared_bytes;
     const Thread thread(layout, launch, buffers, entry, assumes, fastest);

@@ -527,7 +527,7 @@ bool Values::copy(const Stage& stage, const std::vector<Point>& points) {
   const Expr faulty = ir::is_const_one(valid) ? ir::const_false() : points[0].predicate && !valid;
   code_.add(copy_to_shared(local_.address(elements[0]), words, accesses[0].predicate,
                            both(points[0].kept, simplified(!faulty))));
-  local_.store(elements, Index(points.size(), NAN), Index(points.size(), faulty));
+  local_.store(elements, Index(points.size(), unread(stage.type, ir::const_false())), Index(points.size(), faulty));
   return true;
 }
 

@@ -25,7 +25,9 @@ DType operand_type(const Nest& nest, DType exact) {
 }
 
 std::optional<DType> narrowest_type(const Nest& nest, const Stage& stage) {
-  if (stage.kind != Stage::Kind::pure || !stage.type.is_float()) return {};
+  if (stage.kind != Stage::Kind::pure) return {};
+  if (!stage.type.is_float())
+    return nest.target.is_gpu() && exact_type(nest, stage.value()) == i8 ? std::optional(i8) : std::nullopt;
   const std::optional<DType> type =
       stage.encoding ? nest.definition->variant.dtype : exact_type(nest, stage.value());
   return type ? std::optional(operand_type(nest, *type)) : std::nullopt;
