@@ -259,8 +259,8 @@ void schedule_conv2d_cpu(Schedule& s) {
 void schedule_conv2d_gpu(Schedule& s) {
   const bool few = s.variant("path", "few_channels"), shallow = few || s.variant("path", "shallow");
   const bool flattens = few && s.dtype("x") != f32 && s.microkernel(s.dtype("x"));
-  // Transforms would cost a GPU more than they save.
-  if (is_winograd(s) || (few && !flattens)) s.fall_back();
+  // Transforms would cost a GPU more than they save, so those paths share the last one's kernel.
+  if (is_winograd(s) || s.variant("path", "general") || (few && !flattens)) s.fall_back();
   if (flattens) {
     s.flatten("sum.across", "sum.k", kFewChannels, 16);
     s.compute_inline("lines");

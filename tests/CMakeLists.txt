@@ -41,6 +41,7 @@ halyard_add_generator(user_ops_generator SOURCES $<TARGET_OBJECTS:user_ops>)
 # For the linter, which needs the examples' headers.
 halyard_add_generator(custom_op_generator SOURCES ../examples/custom_op/prepare_qkv.cpp)
 
+set(HALYARD_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv-peers/bin/python" CACHE FILEPATH "A Python with PyTorch and requirements/peers.txt")
 find_program(NVDISASM nvdisasm HINTS "${Python_SITELIB}/nvidia/cu13/bin")
 
 add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
@@ -57,7 +58,7 @@ add_dependencies(dsl_tests check_model halyard halyard_tune library_tests qk_nor
 target_compile_definitions(dsl_tests PRIVATE QK_NORM_GENERATOR="$<TARGET_FILE:qk_norm_generator>"
                                              USER_OPS_GENERATOR="$<TARGET_FILE:user_ops_generator>"
                                              LIBRARY_TESTS="$<TARGET_FILE:library_tests>"
-                                             NVDISASM="${NVDISASM}")
+                                             NVDISASM="${NVDISASM}" TEST_PYTHON="${HALYARD_TEST_PYTHON}")
 
 add_executable(check_model models/check_model.cpp "${PROJECT_SOURCE_DIR}/generators/internal/safetensors.cpp")
 target_link_libraries(check_model PRIVATE halyard_tuner fmt::fmt-header-only nlohmann_json::nlohmann_json)
@@ -69,7 +70,6 @@ if(TARGET halyard_cudnn)
 endif()
 
 # Whole models and the packages are tested from Python, since the exporter and the references are there.
-set(HALYARD_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv-peers/bin/python" CACHE FILEPATH "A Python with PyTorch and requirements/peers.txt")
 halyard_glob(scripts tests/test_*.py)
 set(environment "${cache}" "HALYARD_BUILD=${PROJECT_BINARY_DIR}" "PYTHONPATH=${PROJECT_BINARY_DIR}/python"
                 POCL_WORK_GROUP_SPECIALIZATION=0)

@@ -12,6 +12,9 @@ kit=$work/halyard-kit
 mapfile -t operators < <("$halyard" list | grep -o '^[a-z0-9_]\+' | grep -vx rope_table)
 "$halyard" generate "${operators[@]}" --target cuda,opencl --dtype f32,f16,bf16,f64 --variant format=q4_0 \
   --name t --shared -o "$kit"
+rm "$kit/libt.a"
+# The kernels are much alike, but too far apart for gzip to see it.
+xz --threads=0 --lzma2=preset=2,dict=32MiB "$kit/libt.so"
 install -s "$tests" "$kit/library_tests"
 install -s "$(dirname "$halyard")/halyard_tune" "$kit/halyard_tune"
 (($# == 0)) || "$halyard" tune --target cuda --export "$kit/candidates" "$@"

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import lzma
 import re
 import sys
 import time
@@ -76,6 +77,13 @@ def save(results: dict[str, Any], path: Path) -> None:
     partial.replace(path)
 
 
+def unpack_library() -> None:
+    library, partial = KIT / "libt.so", KIT / "libt.so.partial"
+    if not library.exists():
+        partial.write_bytes(lzma.decompress((KIT / "libt.so.xz").read_bytes()))
+        partial.replace(library)
+
+
 def main() -> str | None:
     arguments = parse_arguments()
     deadline = time.monotonic() + 60 * arguments.minutes
@@ -83,6 +91,7 @@ def main() -> str | None:
         cuda = Cuda()
     except (OSError, RuntimeError) as error:
         return f"There is no usable CUDA driver: {error}"
+    unpack_library()
     results: dict[str, Any] = {
         "version": 2,
         "device": cuda.name,
