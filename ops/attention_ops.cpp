@@ -135,8 +135,8 @@ void attention(Op& op) {
       "With softmax=plain, a query that sees no key gives NaN. With nan_to_zero, weights that "
       "would be NaN, for that or any other reason, are 0.\n"
       "With up to 16 rows for a key head (Sq * H/Hk), the threads share the keys, in up to 64 "
-      "parts of 256 or more. With more rows, in bf16 on a CPU's matrix unit, the softmax's "
-      "weights are rounded to bf16. Scratch memory does not grow with Sq * Sk.");
+      "parts. The softmax's weights are rounded to T on a GPU's tensor cores, and with more rows "
+      "than that, to bf16 on a CPU's matrix unit. Scratch memory does not grow with Sq * Sk.");
   const Attention a(op);
   const char* scores = "[B, H, Sq, Sk]";
   auto bias = op.input("bias", scores, by_score(0));

@@ -17,6 +17,10 @@ bool is_pure(const Schedule& s, const Product& p, const Read& operand) {
          !stage_of(s, operand.name).storage.packed;
 }
 
+PackedCodes codes_of(const Schedule& s, const Product& p) {
+  return layout_of(*stage_of(s, p.shape.right.name).encoding).value_or(EncodingLayout{}).codes;
+}
+
 // Returns the innermost loop over thread blocks.
 Name share_output(Schedule& s, const Product& p, int rows, int cols) {
   move_inside(s, p.output, {p.output_rows, p.output_cols});
@@ -44,9 +48,9 @@ StageLoops share_depth(Schedule& s, const Product& p, const Name& parts, const N
 // The weights are the instruction's 16 rows, and the few rows its 8 columns.
 void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
   const bool quantized = is_quantized(s, p.shape);
-  // Codes that are not packed are loaded a byte at a time, and take many more registers.
-  const int most = (one_row ? 256 : 128) / (quantized && !is_packed(s) ? 2 : 1);
-  const Size terms = s.knob("warp_terms", {most, 64, 128, 256});
+  // Codes take many more registers if they are loaded a byte at a time, or looked up in a table.
+  const bool is_heavy = quantized && (!is_packed(s) || !codes_of(s, p).table.empty());
+  const Size terms = s.knob("warp_terms", {(one_row ? 256 : 128) / (is_heavy ? 4 : 1), 64, 128, 256});
   const Name block = share_output(s, p, one_row ? 8 : 16, one_row ? 16 : 32);
   const bool rounds_left = p.type_of(p.shape.left) == f32;
   std::vector<Name> inlined;
@@ -78,12 +82,12 @@ void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
 
 // Adjacent threads take the words of a panel as repack() has laid them out.
 void schedule_few_rows_repacked(Schedule& s, const Product& p, int rows) {
-  const int group = layout_of(*stage_of(s, p.shape.right.name).encoding).value_or(EncodingLayout{}).codes.group;
+  const int group = codes_of(s, p).group;
   s.compute_inline(p.shape.right.name);
   const Name block = share_output(s, p, rows, 8);
   const auto [quarters, terms] = s.split(p.sum[p.shape.depth[0]], group / 4);
   const auto [groups, lanes] = s.split(quarters, 4);
-  const auto [pieces, inner] = s.split(groups, 128 / group);
+  const auto [pieces, inner] = s.split(groups, rows == 1 ? 4 : 2);
   const auto [turns, warps] = s.split(pieces, kWarpsOnDepth);
   s.reorder(warps, turns);
   const StageLoops partial = share_depth(s, p, warps, block);

@@ -67,9 +67,9 @@ void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool 
   } else if (on_tensor_cores && !chosen && shallow) {
     alternatives.emplace_back([&] { schedule_shallow_tiles(s, p); });
   } else if (on_tensor_cores && !chosen) {
-    for (const auto tiles : {internal::schedule_large_tiles, internal::schedule_medium_tiles,
-                             internal::schedule_small_tiles})
-      alternatives.emplace_back([&, tiles] { tiles(s, p); });
+    alternatives.emplace_back([&] { schedule_large_tiles(s, p); });
+    if (!is_quantized(s, p.shape)) alternatives.emplace_back([&] { schedule_medium_tiles(s, p); });
+    alternatives.emplace_back([&] { schedule_small_tiles(s, p); });
   }
   alternatives.emplace_back([&] {
     if (!by_rows) return schedule_threads(s, p);

@@ -18,6 +18,9 @@ struct Tiling {
   Size rows, cols, depth, buffers;
 };
 
+// The terms in 16 bytes. Encoded weights are multiplied in 16 bits, also by an operand of f32.
+Size vector_of(const Schedule& s, const Product& p) { return is_quantized(s, p.shape) && s.lanes().value() == 4 && nest_of(s).definition->allows_int8 ? Size(8) : s.lanes(); }
+
 // An operand as it is computed, with a stage's value in place of a read of it.
 Expr source_of(const Nest& nest, const Read& read) {
   const int s = index_of(nest.stages, read.name);
@@ -111,9 +114,11 @@ bool suits_tensor_cores(const Schedule& s, const Product& p) {
          sum.type == Halide::Float(32) && p.repeating.empty();
 }
 
+// Decoding takes registers, and is done once for all the rows of a tile. So those tiles are narrow.
 void schedule_large_tiles(Schedule& s, const Product& p) {
-  const Tiling tiling{s.knob("mma_rows", {128, 64}), s.knob("mma_cols", {128, 64}),
-                      s.knob("mma_vectors", {4, 8}) * s.lanes(), s.knob("mma_buffers", {3, 4, 2})};
+  const bool decodes = is_quantized(s, p.shape);
+  const Tiling tiling{s.knob("mma_rows", {128, 64}), s.knob("mma_cols", {decodes ? 64 : 128, 64, 128}),
+                      s.knob("mma_vectors", {4, 8}) * vector_of(s, p), s.knob("mma_buffers", {3, 4, 2})};
   s.assume("aligned");
   const std::vector<Name> tiles = tile_output(s, p, tiling);
   s.at_least(tiles, s.knob("mma_least_tiles", {96, 1, 48, 192}));
@@ -129,7 +134,7 @@ void schedule_medium_tiles(Schedule& s, const Product& p) {
 }
 
 void schedule_small_tiles(Schedule& s, const Product& p) {
-  const Tiling tiling{64, 64, 8 * s.lanes(), 3};
+  const Tiling tiling{64, 64, (is_quantized(s, p.shape) ? 4 : 8) * vector_of(s, p), 3};
   schedule_tiles(s, p, tiling, tile_output(s, p, tiling));
 }
 

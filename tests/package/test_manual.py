@@ -145,7 +145,11 @@ def test_the_cmake_samples_configure(prefix, tmp_path):
 
 
 def test_the_schedule_and_the_manifest_load(tmp_path):
-    (tmp_path / "schedule").write_text(*samples("schedules.md", "python"))
+    for_tensor_cores, for_cpu = samples("schedules.md", "python")
+    (tmp_path / "schedule").write_text(for_tensor_cores)
+    flags = "--target", "cuda", "--dtype", "bf16", "--print", "assembly"
+    assert "mma.sync" in halyard("show", "linear", "--schedule", tmp_path / "schedule", *flags)
+    (tmp_path / "schedule").write_text(for_cpu)
     assert "row_outer" in halyard("show", "rmsnorm", "--schedule", tmp_path / "schedule")
     (tmp_path / "m.yaml").write_text(*samples("manifest.md", "yaml"))
     assert "llama-3.1-8b" in halyard("bench", "--list", "--manifest", tmp_path / "m.yaml")
