@@ -30,10 +30,13 @@ class Ptx : public testing::TestWithParam<std::string> {
     std::map<std::string, std::string> all;
     const internal::CatalogEntry entry = internal::find_operator(GetParam());
     const internal::Interface op = entry.interface();
+    const bool everything = getenv("HALYARD_TEST_ALL") != nullptr;
+    auto settings = settings_for(GetParam());
+    if (everything) settings.clear();
     for (const DType dtype : op.allowed_types(0, f32)) {
-      for (const internal::Variant& variant : variants_of(op, {dtype, settings_for(GetParam())})) {
+      for (const internal::Variant& variant : variants_of(op, {dtype, settings})) {
         if (!variant.strided &&
-            (is_among(kFusedOperators, GetParam()) || dtype == bf16))
+            (everything || is_among(kFusedOperators, GetParam()) || dtype == bf16))
           all[to_text(op, variant)] =
               ptx_of(*entry.scheduled(variant, internal::host_target(Backend::cuda)));
       }
@@ -115,7 +118,7 @@ class ProductPtx : public Ptx {};
 
 TEST_P(ProductPtx, UsesTheTensorCoresOnEachPath) {
   for (const auto& [kernel, ptx] : kernels()) {
-    if (kernel.find("depthwise") != std::string::npos) continue;
+    if (!kernel.starts_with("bf16") || kernel.find("depthwise") != std::string::npos) continue;
     EXPECT_NE(ptx.find("mma.sync.aligned.m16n8k16.row.col.f32.bf16"), std::string::npos) << kernel;
   }
 }

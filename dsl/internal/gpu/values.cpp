@@ -33,9 +33,18 @@ class OuterReads : public ir::IRGraphMutator {
   std::function<Expr(const Expr&)> f_;
 };
 
+// As (i / 32) % 8, the simplifier can see that neighbours have the same (i % 256) / 32.
+Expr dividing_first(const Expr& e) {
+  const auto* quotient = e.as<ir::Div>();
+  const auto* rest = quotient != nullptr && e.type().is_int() ? quotient->a.as<ir::Mod>() : nullptr;
+  if (rest == nullptr) return e;
+  const int whole = as_constant(rest->b).value_or(0), part = as_constant(quotient->b).value_or(0);
+  return whole > 0 && part > 0 && whole % part == 0 ? rest->a / part % (whole / part) : e;
+}
+
 // Its floats are then safe from the simplifier. Nodes that were shared still are.
 Expr strict(const Expr& e) {
-  const Expr plain = without_hints(e);
+  const Expr plain = rewrite(without_hints(e), dividing_first);
   if (!has_node(plain, [](const Expr& node) { return node.type().is_float(); })) return plain;
   return ir::substitute_in_all_lets(ir::strictify_float(ir::common_subexpression_elimination(plain)));
 }

@@ -221,6 +221,10 @@ Value Arithmetic::shift_right(const Value& a, int count) {
   const bool nonnegative = is_nonnegative(a);
   const auto shifted = static_cast<int64_t>(static_cast<uint64_t>(a.constant) >> count);
   if (a.is_constant()) return constant(a.type, nonnegative ? shifted : a.constant >> count);
+  // The lowest bits of the constant carry into nothing, if no term has them.
+  const uint64_t idle = all_bits(std::min(count, std::countr_zero(bits_of({a.type, a.terms}))));
+  if ((a.constant & idle) != 0)
+    return shift_right({a.type, a.terms, static_cast<int64_t>(a.constant & ~idle)}, count);
   if (const auto rest = without_disjoint_constant(a); rest && nonnegative && a.constant != 0)
     return add(shift_right(*rest, count), constant(a.type, shifted));
   const Value result =
