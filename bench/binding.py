@@ -123,7 +123,7 @@ class Call:
 
     def on_host(self, size: int) -> int:
         self.packed = torch.zeros(size, dtype=torch.uint8)
-        return self.packed.data_ptr()
+        return int(self.packed.data_ptr())
 
     def pack(self, allocate: Callable[[int], int] | None = None) -> bool:
         """From now on, uses a packed copy of the operator's constant, if it has one."""

@@ -19,7 +19,8 @@ Expr EncodedBlock::bits(const Expr& offset, const Expr& first, int count) const 
 }
 
 Expr EncodedBlock::f16(const Expr& offset) const {
-  return internal::mark_f16_bits(Halide::cast<uint16_t>(pair_ ? pair_(offset) : u8(offset) | (u8(offset + 1) << 8)));
+  return internal::mark_f16_bits(
+      Halide::cast<uint16_t>(pair_ ? pair_(offset) : u8(offset) | (u8(offset + 1) << 8)));
 }
 
 Encoding Op::encoding(const std::string& name, const std::vector<Encoding>& encodings,
@@ -64,7 +65,8 @@ Tensor Op::encoded_input(const std::string& name, const std::string& shape,
   if (!code.defined() || !scale.defined() || code.type().is_float())
     fail("the encoding {} must give an integer code and a scale", encoding.name);
   const Halide::Type real = builder_->definition.real;
-  const Expr scaled = cast(real, table.empty() ? code : internal::look_up(table, code)) * cast(real, scale);
+  const Expr scaled =
+      cast(real, table.empty() ? code : internal::look_up(table, code)) * cast(real, scale);
   Tensor decoded = stage(name + "_decoded");
   decoded(outer, col) = offset.defined() ? scaled + cast(real, offset) : scaled;
   builder_->definition.stages.back().encoding = std::make_shared<Encoding>(encoding);

@@ -172,7 +172,9 @@ class Schedule {
   void compute_inline(const Name& stage) { apply("compute_inline", {stage}); }
   // Each returns the stage that it makes or moves.
   StageLoops buffer(const Name& tensor) { return as_stage(apply("buffer", {tensor})); }
-  StageLoops buffer(const Name& tensor, const Name& reader) { return as_stage(apply("buffer", {tensor, reader})); }
+  StageLoops buffer(const Name& tensor, const Name& reader) {
+    return as_stage(apply("buffer", {tensor, reader}));
+  }
   StageLoops buffer_at(const Name& tensor, const Name& loop) {
     return as_stage(apply("buffer_at", {tensor, loop}));
   }

@@ -50,8 +50,11 @@ class Launcher final : public Planner {
       return needs.is_last || static_cast<size_t>(needs.workspace_bytes) <= given;
     if (needs.is_last) {
       status = call_.error()
-                   .add("this schedule needs sm_%d and %d bytes of shared memory, and the GPU is sm_%d with %d",
-                        std::max(needs.capability, kOldestCard), needs.shared_bytes, card.capability, card.shared_bytes)
+                   .add(
+                       "this schedule needs sm_%d and %d bytes of shared memory, and the GPU is "
+                       "sm_%d with %d",
+                       std::max(needs.capability, kOldestCard), needs.shared_bytes, card.capability,
+                       card.shared_bytes)
                    .unsupported();
     }
     return false;
@@ -70,7 +73,8 @@ class Launcher final : public Planner {
     }
     HALYARD_TRY(check_workspace_size(call_, context_, bytes));
     uintptr_t address = 0;
-    HALYARD_TRY(locate_aligned(call_, gpu_, {"the workspace", context_.workspace, 0, bytes, true, true}, address));
+    HALYARD_TRY(locate_aligned(
+        call_, gpu_, {"the workspace", context_.workspace, 0, bytes, true, true}, address));
     return check_workspace_apart(call_, address, bytes);
   }
 

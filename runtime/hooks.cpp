@@ -27,8 +27,9 @@ int32_t halyard_plan(Frame* frame, const char* refusal, int64_t shared_bytes, in
 
 int32_t halyard_accepts(Frame* frame, int32_t capability, int32_t shared_bytes,
                         int64_t workspace_bytes, int32_t is_last) {
-  return static_cast<int32_t>(static_cast<halyard::runtime::GpuHost*>(frame->host)
-                                  ->accepts({capability, shared_bytes, workspace_bytes, is_last != 0}));
+  return static_cast<int32_t>(
+      static_cast<halyard::runtime::GpuHost*>(frame->host)
+          ->accepts({capability, shared_bytes, workspace_bytes, is_last != 0}));
 }
 
 int32_t halyard_launch(Frame* frame, int32_t entry, int32_t blocks, int32_t threads,

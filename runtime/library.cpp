@@ -33,8 +33,11 @@ halyard_status find_variant(const Operator& op, const Call& call, Backend backen
     return message.add(" %s, where the tensors are", info(backend).title).unsupported();
   for (const ParamSpec& param : signature.params) {
     const Key packed = param.kind == ParamKind::packed ? key & selector_key(param.selector, 1) : 0;
-    const auto is_plain = [&](const Variant& v) { return v.key == key - packed && has(v, backend); };
-    if (backend != Backend::cpu && std::ranges::any_of(op.variants, is_plain)) return refuse_packing(call);
+    const auto is_plain = [&](const Variant& v) {
+      return v.key == key - packed && has(v, backend);
+    };
+    if (backend != Backend::cpu && std::ranges::any_of(op.variants, is_plain))
+      return refuse_packing(call);
   }
   int seen = 0;
   for (int t = 0; t < signature.tensors.count; ++t) {

@@ -64,7 +64,8 @@ halyard_status check_apart(const Call& call, uintptr_t start, size_t bytes) {
 
 }  // namespace
 
-halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params, Backend& backend) {
+halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params,
+                               Backend& backend) {
   if (call.signature.packable == 0)
     return call.error().add("there is no constant to pack").unsupported();
   HALYARD_TRY(describe(call, tensors, params, Outputs::inferred));
@@ -98,7 +99,8 @@ halyard_status pack(Call& call, const GpuKernel& kernel, const halyard_context& 
     return with_gpu(kernel.driver, call.subject(), context, [&](Gpu& gpu) {
       uintptr_t address = 0;
       HALYARD_TRY(check_memory_of_constants(call, &gpu));
-      HALYARD_TRY(locate_aligned(call, gpu, {"the packed memory", memory, 0, needed, true, true}, address));
+      HALYARD_TRY(
+          locate_aligned(call, gpu, {"the packed memory", memory, 0, needed, true, true}, address));
       HALYARD_TRY(check_apart(call, address, needed));
       HALYARD_TRY(pack_on_gpu(call, kernel, gpu, memory));
       return gpu.upload(memory, 0, &plan.packed_tag, sizeof plan.packed_tag);

@@ -7,7 +7,8 @@
 namespace halyard::runtime {
 
 // As describe(), for the call that would be made once the constants are packed.
-halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params, Backend& backend);
+halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params,
+                               Backend& backend);
 
 // Each is for a call that has been described, and the kernel that takes the constant packed.
 // For the CPU, that has no driver or program.

@@ -59,7 +59,8 @@ void attend_in_threads(Schedule& s, const StageLoops& y) {
   for (const char* stage : {"first", "last", "top"}) s.compute_inline(stage);
   for (const char* stage : {"logits", "peak", "weights", "mass", "weighted"})
     s.compute_at(stage, blocks);
-  for (const char* stage : {"logits", "weights"}) s.store(stage, {.order = {"key"}, .swizzle = prefill ? 16 : 0});
+  for (const char* stage : {"logits", "weights"})
+    s.store(stage, {.order = {"key"}, .swizzle = prefill ? 16 : 0});
   s.compute_at("scores", gpu_share_tile(s, "logits", row, key));
   gpu_accumulate_tile(s, "scores", row, key, {"k", 16},
                       {{"queries", "row", "k"}, {"keys", "key", "k"}});
@@ -95,7 +96,8 @@ void attend_in_warp(Schedule& s, const AttentionTile& tile, const Name& blocks, 
   move_inside(s, {blocks, chunks, "state.row", chunk});
   s.unroll(chunks);
   s.gpu_fragments("state.row", chunk);
-  for (const char* stage : {"scores", "logits", "peak", "weights", "mass"}) s.compute_at(stage, blocks);
+  for (const char* stage : {"scores", "logits", "peak", "weights", "mass"})
+    s.compute_at(stage, blocks);
   s.compute_at("weighted", chunks);
 
   const int threads = 32 * tile.warps;
@@ -149,7 +151,8 @@ void schedule_attention_gpu(Schedule& s, const Name& output, const PrefillTile& 
   const auto add = [&](const char* assumption, const AttentionTile& tile) {
     alternatives.emplace_back([=, &s] {
       s.assume(assumption);
-      internal::decodes(s) ? decode_on_tensor_cores(s, y, tile) : prefill_on_tensor_cores(s, y, tile);
+      internal::decodes(s) ? decode_on_tensor_cores(s, y, tile)
+                           : prefill_on_tensor_cores(s, y, tile);
     });
   };
   if (type != f32 && s.microkernel(type) &&

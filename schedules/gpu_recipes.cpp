@@ -1,7 +1,7 @@
 #include "schedules/gpu_recipes.h"
 
-#include "dsl/internal/schedule/directives.h"
 #include "dsl/internal/ir/factors.h"
+#include "dsl/internal/schedule/directives.h"
 #include "schedules/internal/analysis.h"
 #include "schedules/recipes.h"
 

@@ -37,7 +37,8 @@ Name gpu_share_tile(Schedule& s, const Name& stage, const GpuSide& rows, const G
   }
   move_inside(s, {threads[0], threads[1], iterations[0], iterations[1]});
   s.unroll(iterations[0]);
-  cols.each.value() > 1 && is_power_of_two(cols.each) ? s.vectorize(iterations[1]) : s.unroll(iterations[1]);
+  cols.each.value() > 1 && is_power_of_two(cols.each) ? s.vectorize(iterations[1])
+                                                      : s.unroll(iterations[1]);
   return threads[1];
 }
 
@@ -65,7 +66,7 @@ void gpu_accumulate_tile(Schedule& s, const Name& sum, const GpuSide& rows, cons
     s.compute_at(operand.stage, slice);
     const GpuSide& side = &operand == operands.data() && operands.size() > 1 ? rows : cols;
     const Size width = side.each * side.threads;
-    operand.along != operand.side && width.value() >= 32 && is_power_of_two(width)
+    operand.along != operand.side&& width.value() >= 32 && is_power_of_two(width)
         ? transpose_to_shared(s, operand, rows.threads * cols.threads)
         : gpu_share_all(s, operand.stage, operand.along, rows.threads * cols.threads);
   }

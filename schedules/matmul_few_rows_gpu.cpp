@@ -1,5 +1,5 @@
-// schedule_matmul_gpu() for a few rows. Each weight is used once, so it goes from memory straight to
-// registers. The threads of a block share the depth, so that a small matrix too fills the card.
+// schedule_matmul_gpu() for a few rows. Each weight is used once, so it goes from memory straight
+// to registers. The threads of a block share the depth, so that a small matrix too fills the card.
 #include "dsl/internal/ir/encoded.h"
 #include "dsl/internal/ir/factors.h"
 #include "schedules/gpu_recipes.h"
@@ -24,7 +24,8 @@ PackedCodes codes_of(const Schedule& s, const Product& p) {
 // Returns the innermost loop over thread blocks.
 Name share_output(Schedule& s, const Product& p, int rows, int cols) {
   move_inside(s, p.output, {p.output_rows, p.output_cols});
-  const auto [across, down, col, row] = s.tile(p.output[p.output_cols], p.output[p.output_rows], cols, rows);
+  const auto [across, down, col, row] =
+      s.tile(p.output[p.output_cols], p.output[p.output_rows], cols, rows);
   gpu_blocks_through(s, down);
   s.reorder(row, col);
   s.unroll(s.gpu_threads(row, std::min(rows, 32 * kWarpsOnDepth / cols)));
@@ -50,7 +51,8 @@ void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
   const bool quantized = is_quantized(s, p.shape);
   // Codes take many more registers if they are loaded a byte at a time, or looked up in a table.
   const bool is_heavy = quantized && (!is_packed(s) || !codes_of(s, p).table.empty());
-  const Size terms = s.knob("warp_terms", {(one_row ? 256 : 128) / (is_heavy ? 4 : 1), 64, 128, 256});
+  const Size terms =
+      s.knob("warp_terms", {(one_row ? 256 : 128) / (is_heavy ? 4 : 1), 64, 128, 256});
   const Name block = share_output(s, p, one_row ? 8 : 16, one_row ? 16 : 32);
   const bool rounds_left = p.type_of(p.shape.left) == f32;
   std::vector<Name> inlined;
@@ -62,8 +64,10 @@ void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
   for (const Name& stage : inlined) s.compute_inline(stage);
 
   const std::vector<Name> of_group = quantized ? s.factor_scales(p.sum) : std::vector<Name>{};
-  const int group = quantized ? as_constant(stage_of(s, of_group[0]).reductions[0].extent).value_or(1) : 1;
-  const auto [pieces, inner] = s.split(p.sum[quantized ? "group" : p.shape.depth[0]], terms / group);
+  const int group =
+      quantized ? as_constant(stage_of(s, of_group[0]).reductions[0].extent).value_or(1) : 1;
+  const auto [pieces, inner] =
+      s.split(p.sum[quantized ? "group" : p.shape.depth[0]], terms / group);
   const auto [turns, warps] = s.split(pieces, kWarpsOnDepth);
   const StageLoops partial = share_depth(s, p, warps, block);
   if (!one_row) s.swizzle(partial, 16);
@@ -91,8 +95,9 @@ void schedule_few_rows_repacked(Schedule& s, const Product& p, int rows) {
   const auto [turns, warps] = s.split(pieces, kWarpsOnDepth);
   s.reorder(warps, turns);
   const StageLoops partial = share_depth(s, p, warps, block);
-  move_inside(s, partial, {warps.own_name(), p.shape.cols, lanes.own_name(), turns.own_name(), inner.own_name(),
-                           p.shape.rows, terms.own_name()});
+  move_inside(s, partial,
+              {warps.own_name(), p.shape.cols, lanes.own_name(), turns.own_name(), inner.own_name(),
+               p.shape.rows, terms.own_name()});
   s.gpu_threads(partial.like(warps));
   s.gpu_threads(partial[p.shape.cols], 8);
   s.gpu_threads(partial.like(lanes));

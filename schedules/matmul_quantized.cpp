@@ -41,9 +41,8 @@ bool is_quantized(const Schedule& s, const ProductShape& shape) {
 
 bool has_constant_codes(const Schedule& s, const ProductShape& shape) {
   const Definition& definition = *nest_of(s).definition;
-  return is_quantized(s, shape) &&
-         definition.interface.signature.is_constant(
-             definition.readable(stage_of(s, shape.right.name).reads()[0].name));
+  return is_quantized(s, shape) && definition.interface.signature.is_constant(definition.readable(
+                                       stage_of(s, shape.right.name).reads()[0].name));
 }
 
 void schedule_quantized(Schedule& s, Product& p) {

@@ -19,12 +19,17 @@ struct Tiling {
 };
 
 // The terms in 16 bytes. Encoded weights are multiplied in 16 bits, also by an operand of f32.
-Size vector_of(const Schedule& s, const Product& p) { return is_quantized(s, p.shape) && s.lanes().value() == 4 && nest_of(s).definition->allows_int8 ? Size(8) : s.lanes(); }
+Size vector_of(const Schedule& s, const Product& p) {
+  return is_quantized(s, p.shape) && s.lanes().value() == 4 && nest_of(s).definition->allows_int8
+             ? Size(8)
+             : s.lanes();
+}
 
 // An operand as it is computed, with a stage's value in place of a read of it.
 Expr source_of(const Nest& nest, const Read& read) {
   const int s = index_of(nest.stages, read.name);
-  const bool computed = nest.definition->readable(read.name) < 0 && nest.stages[s].kind == Stage::Kind::pure;
+  const bool computed =
+      nest.definition->readable(read.name) < 0 && nest.stages[s].kind == Stage::Kind::pure;
   return computed ? substitute_loops(nest.stages[s].axes_at(read.index), nest.stages[s].value())
                   : make_read(Halide::Float(32), read);
 }
@@ -34,12 +39,15 @@ SharedOperand in_shared(Schedule& s, const Product::Operand& operand, const Size
                         const Size& depth) {
   const Stage stage = stage_of(s, operand.stage);
   const TileSide across{operand.side, side}, along{operand.depth.back(), depth};
-  const Expr fastest = stage.encoding ? loop_variable(along.loop) : fastest_index(nest_of(s), stage);
+  const Expr fastest =
+      stage.encoding ? loop_variable(along.loop) : fastest_index(nest_of(s), stage);
   if (fastest.defined() && as_loop(fastest) == across.loop) return {operand.stage, along, across};
   // Blocks are padded with the last row, so that a copy needs no test of its own.
   const Name rows = s.split(operand.stage[across.loop], side)[1];
   s.block(operand.stage);
-  return {operand.stage, {rows.own_name(), side}, along,
+  return {operand.stage,
+          {rows.own_name(), side},
+          along,
           !fastest.defined() || !ir::expr_uses_var(fastest, along.loop)};
 }
 
@@ -51,8 +59,9 @@ std::vector<Name> tile_output(Schedule& s, const Product& p, const Tiling& tilin
     if (name != p.output_rows && name != p.output_cols) tiles.push_back(loop);
   }
   move_inside(s, p.output, {p.output_rows, p.output_cols});
-  std::ranges::copy(s.tile(p.output[p.output_rows], p.output[p.output_cols], tiling.rows, tiling.cols),
-                    std::back_inserter(tiles));
+  std::ranges::copy(
+      s.tile(p.output[p.output_rows], p.output[p.output_cols], tiling.rows, tiling.cols),
+      std::back_inserter(tiles));
   tiles.erase(tiles.end() - 2, tiles.end());
   return tiles;
 }
@@ -60,8 +69,8 @@ std::vector<Name> tile_output(Schedule& s, const Product& p, const Tiling& tilin
 void schedule_tiles(Schedule& s, Product p, const Tiling& tiling, const std::vector<Name>& tiles) {
   const std::vector<Name> loops = p.output.loops();
   const auto [groups, group] = s.split(tiles.end()[-2], kTilesInGroup);
-  const auto [down, across, rows, cols] = s.tile(
-      loops.end()[-2], loops.back(), tiling.rows / kWarpsOnSide, tiling.cols / kWarpsOnSide);
+  const auto [down, across, rows, cols] =
+      s.tile(loops.end()[-2], loops.back(), tiling.rows / kWarpsOnSide, tiling.cols / kWarpsOnSide);
   s.reorder(tiles.back(), group);
   gpu_blocks_through(s, group);
   s.gpu_threads(down);
@@ -106,7 +115,8 @@ bool suits_tensor_cores(const Schedule& s, const Product& p) {
     if (t < 0 && nest.stage(read.name).encoding) return narrowest_type(nest, nest.stage(read.name));
     const bool is_own = t >= 0 || nest.consumers(nest.stage(read.name)).size() == 1;
     return operand_type(
-        nest, exact_type(nest, is_own ? source_of(nest, read) : make_read(sum.type, read)).value_or(f32));
+        nest,
+        exact_type(nest, is_own ? source_of(nest, read) : make_read(sum.type, read)).value_or(f32));
   };
   const std::optional<DType> type = type_of(p.shape.left);
   return type && type == type_of(p.shape.right) && !is_integer(*type) &&
@@ -117,8 +127,9 @@ bool suits_tensor_cores(const Schedule& s, const Product& p) {
 // Decoding takes registers, and is done once for all the rows of a tile. So those tiles are narrow.
 void schedule_large_tiles(Schedule& s, const Product& p) {
   const bool decodes = is_quantized(s, p.shape);
-  const Tiling tiling{s.knob("mma_rows", {128, 64}), s.knob("mma_cols", {decodes ? 64 : 128, 64, 128}),
-                      s.knob("mma_vectors", {4, 8}) * vector_of(s, p), s.knob("mma_buffers", {3, 4, 2})};
+  const Tiling tiling{
+      s.knob("mma_rows", {128, 64}), s.knob("mma_cols", {decodes ? 64 : 128, 64, 128}),
+      s.knob("mma_vectors", {4, 8}) * vector_of(s, p), s.knob("mma_buffers", {3, 4, 2})};
   s.assume("aligned");
   const std::vector<Name> tiles = tile_output(s, p, tiling);
   s.at_least(tiles, s.knob("mma_least_tiles", {96, 1, 48, 192}));

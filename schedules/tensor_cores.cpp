@@ -10,7 +10,8 @@ void gpu_stage_operand(Schedule& s, const SharedOperand& operand, const Name& lo
                        const Size& buffers) {
   const auto& [name, across, along, gathers] = operand;
   const StageLoops stage = s.get_loops()[name];
-  const DType type = narrowest_type(internal::nest_of(s), internal::stage_of(s, stage)).value_or(f32);
+  const DType type =
+      narrowest_type(internal::nest_of(s), internal::stage_of(s, stage)).value_or(f32);
   const int in_vector = 16 / bytes_of(type);
   const bool in_order = internal::stage_of(s, stage).axes.back().name == along.loop;
   s.store(stage, {.narrow = type != f32,

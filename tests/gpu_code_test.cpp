@@ -111,7 +111,9 @@ INSTANTIATE_TEST_SUITE_P(All, RowPtx,
                                            Names{"relu", "silu", "gelu", "silu_mul", "add", "mul",
                                                  "softmax", "log_softmax", "embedding"}),
                          [](const auto& test) { return test.param; });
-INSTANTIATE_TEST_SUITE_P(All, Ptx, testing::ValuesIn(kGpuOperators + Names{"gated", "alibi_attention", "document_attention"}),
+INSTANTIATE_TEST_SUITE_P(All, Ptx,
+                         testing::ValuesIn(kGpuOperators +
+                                           Names{"gated", "alibi_attention", "document_attention"}),
                          [](const auto& test) { return test.param; });
 
 class ProductPtx : public Ptx {};
@@ -154,7 +156,8 @@ class MainLoop : public Commands {
 };
 
 TEST_F(MainLoop, IsMostlyMatrixInstructions) {
-  if (!has_program("ptxas") || !has_program(NVDISASM)) GTEST_SKIP() << "there is no ptxas or nvdisasm";
+  if (!has_program("ptxas") || !has_program(NVDISASM))
+    GTEST_SKIP() << "there is no ptxas or nvdisasm";
   EXPECT_LE(instructions_for_each_hmma("linear", "linear_0_y_wide_1"), 2.5);
   EXPECT_LE(instructions_for_each_hmma("attention", "attention_0_y_usual_3"), 5.5);
 }

@@ -106,7 +106,8 @@ int main(void) {
   if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context)) return 1;
   return ops_warm_up(NULL, kDLCUDA) != HALYARD_UNSUPPORTED || puts(ops_last_error()) < 0;
 })");
-  EXPECT_THAT(succeed(kCompile + "main.c -Wl,--wrap=dlsym -lops -l:libcuda.so.1 -lm -ldl -pthread && ./a.out"),
+  EXPECT_THAT(succeed(kCompile +
+                      "main.c -Wl,--wrap=dlsym -lops -l:libcuda.so.1 -lm -ldl -pthread && ./a.out"),
               HasSubstr("this GPU has compute capability 7.0, and kernels need 7.5 or more"));
 }
 
@@ -186,17 +187,21 @@ TEST_F(GpuLibrary, TheKitIsSmallAndRunsWithoutHalide) {
           " kit.tar.gz relu --workload '{x_shape: [2, 64], dtypes: [f32]}' --trials 1 && tar xf "
           "kit.tar.gz");
   EXPECT_LT(file_size(scratch.path / "kit.tar.gz"), 40'000'000);
-  EXPECT_EQ(succeed("xz -dc halyard-kit/libt.so.xz >libt.so && readelf -d libt.so halyard-kit/library_tests "
-                    "halyard-kit/halyard_tune halyard-kit/check_model | grep -iE "
-                    "'halide|fmt|gtest' || true"),
-            "");
+  EXPECT_EQ(
+      succeed(
+          "xz -dc halyard-kit/libt.so.xz >libt.so && readelf -d libt.so halyard-kit/library_tests "
+          "halyard-kit/halyard_tune halyard-kit/check_model | grep -iE "
+          "'halide|fmt|gtest' || true"),
+      "");
   SKIP_WITHOUT(Backend::cuda);
   succeed("halyard-kit/run --only tests --tests 'Cuda.*:*Matches*rope_cuda_bf16'");
   EXPECT_THAT(scratch.read("results.json"), HasSubstr("\"rope_cuda_bf16\""));
   const std::string python = shell_word(TEST_PYTHON);
-  succeed("PYTHONPATH=\"$source\" " + python + " -B -m tests.support.small_rows \"$halyard\" >halyard-kit/rows.json");
+  succeed("PYTHONPATH=\"$source\" " + python +
+          " -B -m tests.support.small_rows \"$halyard\" >halyard-kit/rows.json");
   EXPECT_THAT(succeed(python + " halyard-kit/run --only bench --rotate 1 --rounds 1"),
-              testing::AllOf(HasSubstr("x cuBLAS: "), HasSubstr("x SDPA flash: "), HasSubstr("0.85x copy: ")));
+              testing::AllOf(HasSubstr("x cuBLAS: "), HasSubstr("x SDPA flash: "),
+                             HasSubstr("0.85x copy: ")));
   if (!is_empty(scratch.path / "halyard-kit/cudnn")) {
     // Whether they pass is for a GPU to say.
     scratch.run("halyard-kit/run --only cudnn");

@@ -33,7 +33,8 @@ bool is_wanted(const std::string& op, const Config& config) {
     return true;
   if (config.name == "cuda_bf16" && is_among(kTensorCoreOperators, op)) return true;
   // The oldest cards have tensor cores only for this type.
-  if (config.name == "cuda_f16") return is_among({"linear", "attention"} , op) || is_among(kFusedOperators, op);
+  if (config.name == "cuda_f16")
+    return is_among({"linear", "attention"}, op) || is_among(kFusedOperators, op);
   if (is_among(kQuantizedOperators + kServingOperators, op)) {
     if (config.backend == Backend::cpu && config.dtype == bf16 &&
         config.name != best_config(bf16).name)
@@ -165,7 +166,9 @@ class TensorCoreOperator : public Operator {};
 
 TEST_P(TensorCoreOperator, IsRightOnAlignedRows) { expect_right(aligned_problems(op, dtype)); }
 
-TEST_P(TensorCoreOperator, IsRightAtTheSizesOfRealModels) { expect_right(real_problems(op, dtype)); }
+TEST_P(TensorCoreOperator, IsRightAtTheSizesOfRealModels) {
+  expect_right(real_problems(op, dtype));
+}
 
 std::vector<Subject> tensor_core_subjects() {
   std::vector<Subject> all = subjects(kTensorCoreOperators);

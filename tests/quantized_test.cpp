@@ -67,9 +67,12 @@ TEST_P(GpuFormats, AreRightPackedAndAsTheyAre) {
     const Library& library = Library::of("linear_quantized", config);
     std::mt19937 rng(1);
     for (const int64_t rows : {1, 11, 70}) {
-      const Problem problem{"linear_quantized",
-                            {{"x", random_values({rows, 768}, bf16, rng)}, {"weight", format.random({37, 768}, rng)}},
-                            {{"format", format.number}}, false, GetParam() == Backend::cuda};
+      const Problem problem{
+          "linear_quantized",
+          {{"x", random_values({rows, 768}, bf16, rng)}, {"weight", format.random({37, 768}, rng)}},
+          {{"format", format.number}},
+          false,
+          GetParam() == Backend::cuda};
       for (const auto run : {&Library::run, &Library::run_packed}) {
         const Arguments arguments = library.prepare(problem);
         ASSERT_EQ((library.*run)(arguments), HALYARD_OK) << library.last_error();

@@ -63,7 +63,9 @@ using SoftF64 = Commands;
 
 TEST_F(SoftF64, MatchesTheHardware) {
   scratch.write("main.cpp", kBuiltIns + std::string(internal::gpu::kSoftF64) + kComparison);
-  EXPECT_EQ(succeed("c++ -std=c++20 -O1 -ffp-contract=off -fsanitize=undefined main.cpp && ./a.out 2>&1 | head"), "");
+  EXPECT_EQ(succeed("c++ -std=c++20 -O1 -ffp-contract=off -fsanitize=undefined main.cpp && ./a.out "
+                    "2>&1 | head"),
+            "");
 }
 
 }  // namespace

@@ -61,8 +61,10 @@ void expect_right(const Schedule& s, DType dtype, int64_t rows = 37, int64_t col
 
 TEST(TensorCores, HaveAnInstructionForEachType) {
   SKIP_WITHOUT(Backend::cuda);
-  for (const auto& [dtype, instruction] : {std::pair(f16, "f32.f16.f16.f32"), {bf16, "f32.bf16.bf16.f32"},
-                                           {f32, "f32.tf32.tf32.f32"}, {i8, "s32.s8.s8.s32"}}) {
+  for (const auto& [dtype, instruction] : {std::pair(f16, "f32.f16.f16.f32"),
+                                           {bf16, "f32.bf16.bf16.f32"},
+                                           {f32, "f32.tf32.tf32.f32"},
+                                           {i8, "s32.s8.s8.s32"}}) {
     for (const bool shared : {false, true}) {
       const Schedule s = by_hand(dtype, shared, dtype == f32 ? "allow_tf32()" : "");
       const std::string ptx = s.assembly();
@@ -91,18 +93,21 @@ TEST(TensorCores, RoundF32OnlyWhenAsked) {
 
 TEST(TensorCores, ServeAUsersOperatorsThatHaveNoSchedule) {
   for (const char* op : {"gated", "alibi_attention", "document_attention"}) {
-    const Schedule s(internal::find_operator(op).scheduled({bf16, {}}, internal::host_target(Backend::cuda)));
+    const Schedule s(
+        internal::find_operator(op).scheduled({bf16, {}}, internal::host_target(Backend::cuda)));
     EXPECT_NE(s.assembly().find("mma.sync"), std::string::npos) << op;
   }
 }
 
 Schedule loaded(const std::string& directives, const std::string& target = "cuda") {
-  Schedule s = customize("op", [](Op& op) { define_product(op, {}, {}); }, {.dtype = f16, .target = target});
+  Schedule s =
+      customize("op", [](Op& op) { define_product(op, {}, {}); }, {.dtype = f16, .target = target});
   s.load("schedule('op', version=2, target='gpu')\n" + directives);
   return s;
 }
 
-const std::string kTiles = "gpu_blocks('y.row_outer'); gpu_blocks('y.col_outer'); compute_at('sum', 'y.col_outer');";
+const std::string kTiles =
+    "gpu_blocks('y.row_outer'); gpu_blocks('y.col_outer'); compute_at('sum', 'y.col_outer');";
 
 TEST(TensorCores, RefuseWhatTheyCannotDo) {
   const auto tiled = [](int rows, int depth) {
@@ -121,7 +126,8 @@ TEST(TensorCores, RefuseWhatTheyCannotDo) {
            {"gpu_fragments('y.row', 'sum.col')", "two loops of one stage"},
            {"otherwise()", "there is no begin_choice() before it"},
            {"begin_choice(); begin_choice()", "cannot be inside another"},
-           {"begin_choice(); assume('aligned'); end_choice()", "the last alternative may assume nothing"},
+           {"begin_choice(); assume('aligned'); end_choice()",
+            "the last alternative may assume nothing"},
            {"begin_choice(); assume('fast')", "aligned"},
            {"begin_choice()", "end_choice"}})
     EXPECT_THAT([&] { loaded(directives).lowered(); }, refuses(message)) << directives;
@@ -131,21 +137,26 @@ TEST(TensorCores, RefuseWhatTheyCannotDo) {
 TEST(Alternatives, ACallTakesTheFirstThatSuitsIt) {
   SKIP_WITHOUT(Backend::cuda);
   Schedule s = customize("op", [](Op& op) { define_product(op, {}, {}); }, {.target = "cuda"});
-  s.load("schedule('op', version=2, target='gpu')\n"
-         "begin_choice(); allow_tf32(); at_least('y.row', 'y.col', 6); bound('y.row', 4);"
-         "tile('y.row', 'y.col', 16, 8);" + kTiles +
-         "gpu_fragments('y.row_inner', 'y.col_inner'); split('sum.k', 16);"
-         "reorder('sum.k_outer', 'sum.row', 'sum.col'); tensorize('sum.row');"
-         "otherwise(); gpu_blocks('y.row'); gpu_blocks('y.col'); compute_at('sum', 'y.col'); end_choice()");
+  s.load(
+      "schedule('op', version=2, target='gpu')\n"
+      "begin_choice(); allow_tf32(); at_least('y.row', 'y.col', 6); bound('y.row', 4);"
+      "tile('y.row', 'y.col', 16, 8);" +
+      kTiles +
+      "gpu_fragments('y.row_inner', 'y.col_inner'); split('sum.k', 16);"
+      "reorder('sum.k_outer', 'sum.row', 'sum.col'); tensorize('sum.row');"
+      "otherwise(); gpu_blocks('y.row'); gpu_blocks('y.col'); compute_at('sum', 'y.col'); "
+      "end_choice()");
   const Callable product = s.build();
   for (const int64_t rows : {2, 3, 4, 5}) {
     const auto filled = [](const Shape& shape, double value) {
       return Values(shape, f32, std::vector(count_of(shape), value));
     };
     const double x = 1 + 0x1p-13;
-    EXPECT_EQ(fault_in(product, {"op", {{"x", filled({rows, 1}, x)}, {"weight", filled({2, 1}, 1)}}},
-                       {{"y", filled({rows, 2}, rows == 3 || rows == 4 ? 1 : x)}}, {}, Backend::cuda),
-              "") << rows;
+    EXPECT_EQ(
+        fault_in(product, {"op", {{"x", filled({rows, 1}, x)}, {"weight", filled({2, 1}, 1)}}},
+                 {{"y", filled({rows, 2}, rows == 3 || rows == 4 ? 1 : x)}}, {}, Backend::cuda),
+        "")
+        << rows;
   }
 }
 

@@ -7,8 +7,7 @@ namespace {
 // it may not. Otherwise a second graph applies them to the output in place.
 class Convolution final : public Plan {
  public:
-  Convolution(cudnnHandle_t handle, const runtime::Call& call)
-      : nhwc_(param(call, "layout") == 1) {
+  Convolution(cudnnHandle_t handle, const runtime::Call& call) : nhwc_(param(call, "layout") == 1) {
     if (param(call, "activation") > 1) throw std::runtime_error("it does not take this activation");
     const bool has_epilogue = tensor(call, "bias").tensor != nullptr || has_relu(call);
     try {

@@ -6,7 +6,7 @@ import lzma
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -113,10 +113,11 @@ def main() -> str | None:
                 faults.append(f"{row['label']} failed.")
         if not results["rows"]:
             faults.append("No row matches." if find_spec("torch") else "The rows need PyTorch.")
-    for name, run in {
+    runs: dict[str, Callable[[], dict[str, Any]]] = {
         "tests": lambda: suites.library_tests(KIT, arguments.tests, deadline),
         "cudnn": lambda: suites.cudnn_tests(KIT, deadline),
-    }.items():
+    }
+    for name, run in runs.items():
         if arguments.only not in (None, name):
             continue
         outcome = results[name] = run()

@@ -66,7 +66,12 @@ def library_tests(kit: Path, pattern: str, deadline: float) -> dict[str, Any]:
 def cudnn_tests(kit: Path, deadline: float) -> dict[str, Any]:
     """Models whose groups call cuDNN, against float64."""
     commands = {
-        case.name: [str(kit / "check_model"), str(case), (case / "tolerance").read_text(), "float64"]
+        case.name: [
+            str(kit / "check_model"),
+            str(case),
+            (case / "tolerance").read_text(),
+            "float64",
+        ]
         for case in sorted((kit / "cudnn").iterdir())
     }
     return run_all(commands, deadline, {})

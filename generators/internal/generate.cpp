@@ -48,7 +48,8 @@ class Contents {
       for (const Variant& variant : variants_of(interface, wanted)) {
         for (const Backend asked : backends_) {
           const Backend backend = entry.backend_for(asked);
-          if (backend == Backend::cpu || (!variant.strided && (!variant.is_packed() || entry.packs(variant, backend))))
+          if (backend == Backend::cpu ||
+              (!variant.strided && (!variant.is_packed() || entry.packs(variant, backend))))
             note(op, archive_.add(op, entry, variant, backend)->definition().variant);
         }
       }

@@ -86,7 +86,8 @@ Subject subject_of(const CatalogEntry& entry, const Row& row, Backend backend, d
     const runtime::Key key = CallArguments(own).describe().key;
     return variant_of(entry.interface(), key & ~(host.is_gpu() ? runtime::kStridedKey : 0));
   };
-  if (problem.packed && host.is_gpu()) problem.packed = entry.packs(variant_for(problem), host.backend);
+  if (problem.packed && host.is_gpu())
+    problem.packed = entry.packs(variant_for(problem), host.backend);
   const CallArguments arguments(problem);
   const runtime::Call call = arguments.describe();
   const Variant variant = variant_for(problem);

@@ -50,8 +50,9 @@ nb::object export_in_place(nb::handle array, nb::handle title, bool written, nb:
   if (!stream.is_none()) keywords["stream"] = stream;
   nb::object capsule;
   try {
-    capsule = array.attr("__dlpack__")("max_version"_a = version,
-                                       "copy"_a = written ? nb::object(nb::bool_(false)) : nb::none(), **keywords);
+    capsule = array.attr("__dlpack__")(
+        "max_version"_a = version, "copy"_a = written ? nb::object(nb::bool_(false)) : nb::none(),
+        **keywords);
   } catch (nb::python_error& error) {
     // These two keywords are as old as the permission to copy.
     if (error.matches(PyExc_TypeError))
@@ -135,7 +136,8 @@ void Kind::fill(halyard_context& context, nb::handle like, bool cuda) const {
   context.parallel_for_user = parallel_for_;
 }
 
-const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool written, nb::handle first) {
+const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool written,
+                                 nb::handle first) {
   if (nb::isinstance<Outline>(array)) {
     auto& outline = nb::cast<Outline&>(array);
     tensor_ = {nullptr,
@@ -151,7 +153,8 @@ const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool writte
   if (const nb::object bits = kind.admit_(array, title, written); !bits.is_none()) {
     import(kind, bits, title, written, first);
     tensor_.dtype = kBfloat16;
-  } else if (kind.exchange_ == nullptr || (!kind.shares_streams_with(Kind::of(first)) && !Kind::of(first).stream_for_(first, array).is_none())) {
+  } else if (kind.exchange_ == nullptr || (!kind.shares_streams_with(Kind::of(first)) &&
+                                           !Kind::of(first).stream_for_(first, array).is_none())) {
     import(kind, array, title, written, first);
   } else if (kind.exchange_->view(array.ptr(), &tensor_) != 0) {
     nb::python_error error;
@@ -168,7 +171,8 @@ const DLTensor* Borrowed::borrow(nb::handle array, nb::handle title, bool writte
   return &tensor_;
 }
 
-void Borrowed::import(const Kind& kind, nb::handle array, nb::handle title, bool written, nb::handle first) {
+void Borrowed::import(const Kind& kind, nb::handle array, nb::handle title, bool written,
+                      nb::handle first) {
   const auto say = [&](const std::string& fault) { return nb::str(title).c_str() + fault; };
   const nb::object stream = kind.may_copy_ ? Kind::of(first).stream_for_(first, array) : nb::none();
   const nb::object shared = (written && kind.may_copy_) || !stream.is_none()

@@ -15,7 +15,8 @@ struct Driver {
     found = library != nullptr && get_device.find(library, "cuDeviceGet") &&
             retain.find(library, "cuDevicePrimaryCtxRetain") &&
             release.find(library, "cuDevicePrimaryCtxRelease_v2") &&
-            push.find(library, "cuCtxPushCurrent_v2") && pop.find(library, "cuCtxPopCurrent_v2") && wait.find(library, "cuStreamSynchronize");
+            push.find(library, "cuCtxPushCurrent_v2") && pop.find(library, "cuCtxPopCurrent_v2") &&
+            wait.find(library, "cuStreamSynchronize");
   }
 
   runtime::Import<int(int*, int)> get_device{};

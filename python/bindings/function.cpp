@@ -86,7 +86,10 @@ class Function::Call {
     for (const Argument& argument : f_.arguments_) {
       if (!argument.constant) continue;
       const DLTensor& tensor = *tensors_.at(argument.position);
-      all.append(Packed{{{tensor.shape, tensor.shape + tensor.ndim}, tensor.dtype, device_}, memory, address, bytes});
+      all.append(Packed{{{tensor.shape, tensor.shape + tensor.ndim}, tensor.dtype, device_},
+                        memory,
+                        address,
+                        bytes});
     }
     return all;
   }
@@ -182,7 +185,8 @@ class Function::Call {
   void set_tensor(size_t i) {
     const Argument& argument = f_.arguments_[i];
     const DLTensor* tensor =
-        borrowed_.at(count_++).borrow(values_[i], argument.title, argument.role != Role::input, first_.is_none() ? values_[i] : first_);
+        borrowed_.at(count_++).borrow(values_[i], argument.title, argument.role != Role::input,
+                                      first_.is_none() ? values_[i] : first_);
     if (argument.position >= 0) {
       tensors_.at(argument.position) = tensor;
     } else {
@@ -205,9 +209,8 @@ class Function::Call {
 
   void use_packed() {
     for (size_t i = 0; i < f_.arguments_.size(); ++i) {
-      if (f_.arguments_[i].constant &&
-          !(nb::isinstance<Packed>(values_[i]) &&
-            nb::cast<const Packed&>(values_[i]).address == packed_))
+      if (f_.arguments_[i].constant && !(nb::isinstance<Packed>(values_[i]) &&
+                                         nb::cast<const Packed&>(values_[i]).address == packed_))
         throw_python(PyExc_TypeError, "{} must come from the same pack() as the other constants",
                      text_of(f_.arguments_[i].title));
     }

@@ -225,11 +225,13 @@ void bind_directives(nb::class_<Schedule>& s) {
           [](S& self, const std::vector<nb::callable>& alternatives) {
             std::vector<std::function<void()>> all;
             all.reserve(alternatives.size());
-            for (const nb::callable& alternative : alternatives) all.emplace_back([&] { alternative(); });
+            for (const nb::callable& alternative : alternatives)
+              all.emplace_back([&] { alternative(); });
             self.choose(all);
           },
           "alternatives"_a,
-          nb::sig("def choose(self, alternatives: collections.abc.Sequence[collections.abc.Callable[[], object]]) -> None"))
+          nb::sig("def choose(self, alternatives: "
+                  "collections.abc.Sequence[collections.abc.Callable[[], object]]) -> None"))
       .def("compose", overload_cast<const std::string&, const std::string&>(&S::compose), "op"_a,
            "scope"_a = "")
       .def("compose", overload_cast<const S&, const std::string&>(&S::compose), "callee"_a,

@@ -71,7 +71,8 @@ class Automatic {
         if (as_product(nest(), stage)) schedule_product(stage);
       });
     const auto is_packed_stage = [](const Stage& stage) { return stage.storage.packed; };
-    if (ambition.recipes && !gpu_ && (is_packed(s_) || std::ranges::any_of(nest().stages, is_packed_stage)))
+    if (ambition.recipes && !gpu_ &&
+        (is_packed(s_) || std::ranges::any_of(nest().stages, is_packed_stage)))
       prepack_constants(s_);
     each_stage([&](const Stage& stage) {
       if (!gpu_) follow_reader(stage);

@@ -52,8 +52,13 @@ Product::Operand Product::staged(const Read& read, const std::string& side) {
                    nest.consumers(nest.stage(read.name)).size() == 1 &&
                    is_unscheduled(nest, nest.stage(read.name));
   // A GPU's tile is in one thread block, so no other sum can share it.
-  const bool apart = nest.target.is_gpu() && std::ranges::count_if(nest.stages, [&](const Stage& other) { return other.consumes(read.name); }) > 1;
-  const StageLoops stage = own ? s_.get_loops()[read.name] : apart ? s_.buffer(read.name, sum) : s_.buffer(read.name);
+  const bool apart =
+      nest.target.is_gpu() && std::ranges::count_if(nest.stages, [&](const Stage& other) {
+                                return other.consumes(read.name);
+                              }) > 1;
+  const StageLoops stage = own     ? s_.get_loops()[read.name]
+                           : apart ? s_.buffer(read.name, sum)
+                                   : s_.buffer(read.name);
   const auto axis = [&](const std::string& loop) {
     return stage_of(s_, stage)
         .axes[std::ranges::find(read.index, loop, as_loop) - read.index.begin()]

@@ -100,7 +100,8 @@ class Execution {
     }
     void fill(const std::function<double(const Sizes&)>& f) {
       for (int64_t i = 0; i < n[0] * n[1] * n[2] * n[3]; ++i) {
-        const Sizes at = {i / n[3] / n[2] / n[1], i / n[3] / n[2] % n[1], i / n[3] % n[2], i % n[3]};
+        const Sizes at = {i / n[3] / n[2] / n[1], i / n[3] / n[2] % n[1], i / n[3] % n[2],
+                          i % n[3]};
         halyard::internal::store_number(dtype, f(at), place(at));
       }
       if (address != 0) driver("cuMemcpyHtoDAsync_v2", address, bytes.data(), bytes.size(), stream);

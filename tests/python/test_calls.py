@@ -1,7 +1,6 @@
 """halyard.OP, load() and customize()."""
 
 import array
-import ctypes
 import inspect
 import os
 import re
@@ -19,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.python.cases import CASES, assert_close, case, rms, widened
 from tests.support import machine
-from tests.support.machine import best_isa, need, run
+from tests.support.machine import best_isa, run
 
 X, W = np.ones((2, 8), "f4"), np.ones(8, "f4")
 

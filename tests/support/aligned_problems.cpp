@@ -41,8 +41,8 @@ std::vector<Problem> large(Source& source) {
   for (const int64_t size : {64, 96, 256}) {
     for (const int64_t queries : {2, 70}) {
       const Shape cache = {1, 150, 1, size};
-      const Problem plain =
-          source.problem({{"q", {1, queries, 2, size}}, {"k", cache}, {"v", cache}}, {{"causal", 2}});
+      const Problem plain = source.problem(
+          {{"q", {1, queries, 2, size}}, {"k", cache}, {"v", cache}}, {{"causal", 2}});
       list.push_back(plain);
       list.emplace_back(plain).inputs["bias"] = source.random({queries, 150});
     }

@@ -28,8 +28,8 @@ inline const Names kQuantizedOperators = {"linear_quantized", "embedding_quantiz
 inline const Names kServingOperators = {"attention_paged", "topk", "sample"};
 
 inline const Names kTensorCoreOperators = {
-    "linear", "matmul", "conv2d", "attention", "attention_paged", "linear_quantized",
-    "linear_experts", "linear_experts_quantized"};
+    "linear",          "matmul",           "conv2d",         "attention",
+    "attention_paged", "linear_quantized", "linear_experts", "linear_experts_quantized"};
 
 inline const Names kGpuOperators = kFusedOperators + kPlainOperators + kWindowOperators +
                                    kProductOperators + kQuantizedOperators + kServingOperators;
@@ -48,8 +48,8 @@ inline std::map<std::string, std::string> settings_for(const std::string& op) {
 struct Problem {
   std::string op;
   Tensors inputs;
-  Params params = {};           // a boolean or a choice is its number; a list is "stride[0]", ...
-  bool on_matrix_unit = false;  // which takes attention's weights in bf16
+  Params params = {};            // a boolean or a choice is its number; a list is "stride[0]", ...
+  bool on_matrix_unit = false;   // which takes attention's weights in bf16
   bool on_tensor_cores = false;  // which take those, and decoded weights, in 16 bits
 
   double param(const std::string& name, double fallback = 0) const;

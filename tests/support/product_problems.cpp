@@ -298,8 +298,12 @@ Values attend(const Problem& problem) {
   const bool rounds =
       problem.on_matrix_unit && q.dtype == bf16 && h.queries * h.heads > 16 * h.key_heads;
   // Tensor cores take heads of whole vectors. In f16, a weight far below the largest is subnormal.
-  const bool narrow = problem.on_tensor_cores && q.dtype != f32 && h.size % 8 + h.value_size % 8 == 0;
-  const double weight_error = rounds ? 0x1p-8 + 1.3e-4 : !narrow ? 0 : q.dtype == f16 ? 0x1p-11 : 0x1p-8;
+  const bool narrow =
+      problem.on_tensor_cores && q.dtype != f32 && h.size % 8 + h.value_size % 8 == 0;
+  const double weight_error = rounds           ? 0x1p-8 + 1.3e-4
+                              : !narrow        ? 0
+                              : q.dtype == f16 ? 0x1p-11
+                                               : 0x1p-8;
   y.leeway.resize(y.size());
   y.magnitude.resize(y.size());
   for (int64_t row = 0; row < h.batch * h.queries * h.heads; ++row) {

@@ -137,7 +137,8 @@ Values multiply(const Problem& problem, const Values& weight) {
       problem.whole("arithmetic") == 1 ? rounding_errors(x) : std::vector<double>(x.size());
   // Tensor cores take an x of f32 in bf16, if int8 is allowed. Past 16 rows, they take the decoded
   // weights in the type of x.
-  const bool is_narrow = problem.on_tensor_cores && (x.dtype != f32 || problem.whole("arithmetic") == 1);
+  const bool is_narrow =
+      problem.on_tensor_cores && (x.dtype != f32 || problem.whole("arithmetic") == 1);
   const DType type = x.dtype == f32 ? bf16 : x.dtype;
   const bool rounds_weights = is_narrow && ids == nullptr && y.size() > 16 * n;
   for (int64_t i = 0; i < y.size(); ++i) {
@@ -149,8 +150,10 @@ Values multiply(const Problem& problem, const Values& weight) {
       const double w = weight[(col * depth) + k], term = w * x[(row * depth) + k];
       sum += term, magnitude += std::abs(term);
       const double own = x[(row * depth) + k];
-      y.leeway[i] += is_narrow ? std::abs(((rounds_weights ? rounded(type, w) : w) * rounded(type, own)) - term)
-                               : std::abs(w) * errors[(row * depth) + k];
+      y.leeway[i] +=
+          is_narrow
+              ? std::abs(((rounds_weights ? rounded(type, w) : w) * rounded(type, own)) - term)
+              : std::abs(w) * errors[(row * depth) + k];
     }
     y.set(i, activate(problem.whole("activation"), sum), magnitude);
   }

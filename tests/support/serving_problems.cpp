@@ -88,7 +88,8 @@ Values attend(const Problem& problem) {
   }
   const int64_t count = std::ssize(keys) + 1, window = problem.whole("window");
 
-  Problem plain{"attention", {{"q", q}}, problem.params, problem.on_matrix_unit, problem.on_tensor_cores};
+  Problem plain{
+      "attention", {{"q", q}}, problem.params, problem.on_matrix_unit, problem.on_tensor_cores};
   plain.params.erase("causal"), plain.params.erase("window");
   plain.inputs["q"].shape.insert(plain.inputs["q"].shape.begin(), 1);
   for (const std::string name : {"k", "v"}) {

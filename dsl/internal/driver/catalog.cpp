@@ -187,7 +187,8 @@ bool CatalogEntry::packs(const Variant& variant, Backend backend) const {
   const auto log = unscheduled(variant, host_target(backend));
   Schedule s(log);
   within(name, [&] { schedule_for(log->target())(s); });
-  return std::ranges::any_of(log->nest().stages, [](const Stage& stage) { return stage.storage.packed; });
+  return std::ranges::any_of(log->nest().stages,
+                             [](const Stage& stage) { return stage.storage.packed; });
 }
 
 std::shared_ptr<Log> CatalogEntry::scheduled_in_library(const Variant& variant,

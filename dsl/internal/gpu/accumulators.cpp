@@ -18,8 +18,9 @@ Accumulators::Accumulators(Code& code, const Layout& layout, const Stage& stage,
     const bool once = single_round && loop.spread && serial;
     if (loop.reduces && serial) last_serial_ = once ? SIZE_MAX : depth;
     if (loop.reduces || loop.is_threads()) continue;
-    loops_.push_back({loop.variable, once ? 1 : as_constant(loop.extent).value_or(0),
-                      stage.fragments && stage.levels[depth].origins.contains(stage.fragments->cols)});
+    loops_.push_back(
+        {loop.variable, once ? 1 : as_constant(loop.extent).value_or(0),
+         stage.fragments && stage.levels[depth].origins.contains(stage.fragments->cols)});
     size_ = std::min<int64_t>(size_ * loops_.back().extent, INT32_MAX);
   }
 }

@@ -253,8 +253,12 @@ void check_layout(const Nest& nest) {
     check_threads(nest, stage);
     if (stage.at) check_gaps(nest, stage, *stage.at);
     if (home_of(stage) < Home::shared) check_registers(nest, stage);
-    if (stage.at && (home_of(stage) == Home::fragments) != (stage.fragments && home_of(stage) != Home::shared))
-      fail("{} must be in fragments or shared memory if it has gpu_fragments(), and not in fragments otherwise", stage.name);
+    if (stage.at &&
+        (home_of(stage) == Home::fragments) != (stage.fragments && home_of(stage) != Home::shared))
+      fail(
+          "{} must be in fragments or shared memory if it has gpu_fragments(), and not in "
+          "fragments otherwise",
+          stage.name);
   }
   const Layout layout(nest);
   if (layout.launches.size() > kMaxLaunches)

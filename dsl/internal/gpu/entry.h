@@ -13,7 +13,7 @@ struct Entry {
   std::map<std::string, Expr> buffers;
   std::vector<std::pair<std::string, Expr>> scalars;
   bool is_lean = false;  // it is to take few registers, so that many thread blocks run at once
-  Expr condition;  // when the host may use it
+  Expr condition;        // when the host may use it
   int64_t most_threads = 0, shared_bytes = 0;
   int capability = 0;  // that a CUDA card must have: 80 for sm_80
 };

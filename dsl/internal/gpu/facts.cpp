@@ -43,7 +43,9 @@ Expr Facts::apply(const Expr& e) const {
     for (const Expr& term : terms_of(without_hints(sides[0]))) {
       if (all.insert(term).second) open = conjunction(open, term);
     }
-    const auto follows = [&](const Terms& terms) { return std::ranges::includes(all, terms, all.key_comp()); };
+    const auto follows = [&](const Terms& terms) {
+      return std::ranges::includes(all, terms, all.key_comp());
+    };
     return std::ranges::any_of(false_, follows) ? sides[2]
            : open.defined()                     ? either(open, sides[1], sides[2])
                                                 : sides[1];

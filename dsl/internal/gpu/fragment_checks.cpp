@@ -30,13 +30,16 @@ void check_whole_warps(const Layout& layout, const LaunchLayout& launch, const S
 void check_tile(const Stage& stage, const StageLayout& own) {
   const FragmentAxes axes = stage.fragments.value_or(FragmentAxes{});
   int64_t states = std::ranges::count(own.same_in_row, false);
-  for (size_t depth = std::min(stage.fragment_depth(), own.first_reduction()); depth < own.loops.size(); ++depth) {
+  for (size_t depth = std::min(stage.fragment_depth(), own.first_reduction());
+       depth < own.loops.size(); ++depth) {
     const LoopLayout& loop = own.loops[depth];
     if (loop.is_threads() || (loop.reduces && depth < stage.fragment_depth())) continue;
     states = std::min<int64_t>(states * as_constant(loop.extent).value_or(INT32_MAX), INT32_MAX);
     if (states > kMaxRegisters) {
-      fail("{} runs {} times, and a lane has registers for {} values of fragments: split it, or "
-           "compute {} further in", loop.variable, size_text(loop.extent), kMaxRegisters, stage.name);
+      fail(
+          "{} runs {} times, and a lane has registers for {} values of fragments: split it, or "
+          "compute {} further in",
+          loop.variable, size_text(loop.extent), kMaxRegisters, stage.name);
     }
   }
   for (size_t i = 0; own.home == Home::fragments && i < stage.axes.size(); ++i) {
@@ -54,16 +57,23 @@ void check_operand(const Layout& layout, const Stage& sum, const Read& read) {
   const Stage& stage = layout.nest.stage(read.name);
   const FragmentAxes axes = sum.fragments.value_or(FragmentAxes{});
   const std::string last = read.index.empty() ? "" : as_loop(read.index.back());
-  const int row_bytes = Layout::storage_type(stage).bytes() * (read.index.empty() ? 1 : as_constant(layout.of(stage).extent.back()).value_or(1));
-  const bool along_a_loop = !last.empty() && (last == axes.rows || last == axes.cols || sum.origins_of(sum.tensorized.value_or("")).contains(last));
+  const int row_bytes =
+      Layout::storage_type(stage).bytes() *
+      (read.index.empty() ? 1 : as_constant(layout.of(stage).extent.back()).value_or(1));
+  const bool along_a_loop =
+      !last.empty() && (last == axes.rows || last == axes.cols ||
+                        sum.origins_of(sum.tensorized.value_or("")).contains(last));
   if (!along_a_loop || row_bytes % 16 != 0 || stage.storage.swizzle % 16 != 0 ||
       Layout::storage_type(stage).bytes() != bytes_of(sum.intrinsic->operand)) {
-    fail("{} is an operand of {}, so its last axis must be a loop of the tile, in its type and in whole groups of 16 bytes",
-         stage.name, sum.name);
+    fail(
+        "{} is an operand of {}, so its last axis must be a loop of the tile, in its type and in "
+        "whole groups of 16 bytes",
+        stage.name, sum.name);
   }
   const auto ends_with = [&](const Axis& reduction) {
     const auto at = std::ranges::find(read.index, reduction.name, as_loop);
-    return at != read.index.end() && same_value(stage.axes[at - read.index.begin()].extent, reduction.extent);
+    return at != read.index.end() &&
+           same_value(stage.axes[at - read.index.begin()].extent, reduction.extent);
   };
   if (!layout.of(sum).conditions.empty() || !std::ranges::all_of(sum.reductions, ends_with))
     fail("{} is in shared memory, so {} must sum all of it", stage.name, sum.name);
@@ -71,9 +81,11 @@ void check_operand(const Layout& layout, const Stage& sum, const Read& read) {
 
 void check_product(const Layout& layout, const Stage& stage) {
   const std::vector<LoopLayout>& loops = layout.of(stage).loops;
-  const LoopLayout &depth = loops[stage.fragment_depth() - 1], &rows = loops[stage.fragment_depth()];
+  const LoopLayout &depth = loops[stage.fragment_depth() - 1],
+                   &rows = loops[stage.fragment_depth()];
   constexpr int kDeepest = 512;
-  if (const int terms = as_constant(depth.extent).value_or(1); terms % stage.intrinsic->k != 0 || terms > kDeepest) {
+  if (const int terms = as_constant(depth.extent).value_or(1);
+      terms % stage.intrinsic->k != 0 || terms > kDeepest) {
     fail("{} runs {} times, expected a constant multiple of {}, up to {}", depth.variable,
          size_text(depth.extent), stage.intrinsic->k, kDeepest);
   }

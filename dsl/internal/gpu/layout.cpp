@@ -79,7 +79,10 @@ Halide::Type Layout::storage_type(const Stage& stage) {
   return stage.type.is_bool() ? Halide::UInt(8) : stage.type;
 }
 
-Layout::Layout(const Nest& nest) : nest(nest), scratch_bytes(cast<int64_t>(0)), packed_bytes(cast<int64_t>(runtime::kGpuTagBytes)) {
+Layout::Layout(const Nest& nest)
+    : nest(nest),
+      scratch_bytes(cast<int64_t>(0)),
+      packed_bytes(cast<int64_t>(runtime::kGpuTagBytes)) {
   // A region follows from the consumers' loops, so those go first.
   for (const Stage& stage : nest.stages) {
     if (stage.at) continue;
@@ -160,9 +163,9 @@ ir::Interval Layout::bounds_read(const Stage& stage, size_t axis) const {
 void Layout::find_region(const Stage& stage) {
   StageLayout& layout = stages_[stage.name];
   layout.home = home_of(stage);
-  layout.is_operand =
-      layout.home == Home::shared && stage.kind == Stage::Kind::pure &&
-      std::ranges::all_of(nest.consumers(stage), [](const Stage* s) { return s->tensorized.has_value(); });
+  layout.is_operand = layout.home == Home::shared && stage.kind == Stage::Kind::pure &&
+                      std::ranges::all_of(nest.consumers(stage),
+                                          [](const Stage* s) { return s->tensorized.has_value(); });
   // These are whole tiles, even of an axis that is shorter.
   const bool padded = layout.is_operand || stage.fragments;
   Index bounds;
@@ -241,7 +244,10 @@ void Layout::place_loops(const Stage& stage) {
     const Expr& extent = extents[level.name];
     const bool fixed =
         bound.is_threads() || (bound.kind >= Level::Kind::vectorized && !as_constant(extent));
-    layout.loops.push_back({place.text(), fixed ? bound.extent : level.padded > 0 ? level.padded : extent,
+    layout.loops.push_back({place.text(),
+                            fixed              ? bound.extent
+                            : level.padded > 0 ? level.padded
+                                               : extent,
                             bound.kind, level.reduces, bound.spread, threads_inside(nest, place)});
     if (stage.fragments && level.kind == Level::Kind::lanes)
       layout.loops.back().lane = ir::is_const(level.extent, 8) ? fragment_row() : fragment_col();
@@ -383,7 +389,8 @@ void Layout::find_conditions(const Stage& stage) {
     if (!read || nest.definition->readable(read->name) >= 0) continue;
     const Stage& operand = nest.stage(read->name);
     if (!of(operand).is_operand || !operand.needed.defined()) continue;
-    const Expr nonzero = substitute_loops(operand.axes_at(read->index), without_hints(operand.needed));
+    const Expr nonzero =
+        substitute_loops(operand.axes_at(read->index), without_hints(operand.needed));
     std::erase_if(conditions, [&](const Expr& term) { return ir::graph_equal(term, nonzero); });
   }
 }

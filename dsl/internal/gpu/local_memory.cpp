@@ -73,7 +73,8 @@ Expr LocalMemory::position(const Element& element) const {
   if (stage.storage.buffers > 1 && stage.at)
     flat += element.loops->at(layout_.nest.canonical(*stage.at).text()) % stage.storage.buffers *
             static_cast<int>(own.size);
-  return simplified(flat + static_cast<int>(own.size / std::ssize(stage.writes) * element.read.component));
+  return simplified(flat +
+                    static_cast<int>(own.size / std::ssize(stage.writes) * element.read.component));
 }
 
 Expr LocalMemory::shared_position(const Element& element, int count) const {
@@ -91,7 +92,8 @@ int LocalMemory::vector_at(const std::vector<Element>& elements, size_t first) c
   const Stage& stage = stage_of(elements[first]);
   const StageLayout& own = layout_.of(stage);
   const int bytes = Layout::storage_type(stage).bytes();
-  if (own.home != Home::shared || own.extent.empty() || Layout::storage_type(stage) == Halide::UInt(8) || stage.components() > 1)
+  if (own.home != Home::shared || own.extent.empty() ||
+      Layout::storage_type(stage) == Halide::UInt(8) || stage.components() > 1)
     return 1;
   const Index& start = elements[first].read.index;
   const auto follows = [&](size_t i) {
@@ -124,12 +126,16 @@ LocalMemory::Slot LocalMemory::slot_of(const Element& element) const {
   };
   const auto require = [&](bool holds) {
     if (!holds) {
-      fail("{} is in fragments, and is read where another lane has it: give its readers the same "
-           "gpu_fragments()", stage.name);
+      fail(
+          "{} is in fragments, and is read where another lane has it: give its readers the same "
+          "gpu_fragments()",
+          stage.name);
     }
   };
   // The remainder, if it is constant.
-  const auto rest = [](const Expr& e, int n) { return as_constant(simplified(e % n)).value_or(-1); };
+  const auto rest = [](const Expr& e, int n) {
+    return as_constant(simplified(e % n)).value_or(-1);
+  };
 
   Slot slot{element.read.component};
   Expr col = 0;
@@ -193,9 +199,10 @@ Index LocalMemory::load(const std::vector<Element>& elements) {
     } else if (home == Home::fragments) {
       values.push_back(load_fragment(element));
     } else {
-      values.push_back(decoded(
-          stage, home == Home::shared ? gpu::load(type, kShared, shared_position(element, 1))
-                                      : gpu::load(type, arrays_.at(stage.name), position(element))));
+      values.push_back(
+          decoded(stage, home == Home::shared
+                             ? gpu::load(type, kShared, shared_position(element, 1))
+                             : gpu::load(type, arrays_.at(stage.name), position(element))));
     }
   }
   return values;
@@ -217,7 +224,8 @@ void LocalMemory::store(const std::vector<Element>& elements, const Index& value
       stores.push_back({predicates[i], gpu::store(kShared, shared_position(elements[i], count),
                                                   count == 1 ? own[0] : to_words(own))});
     } else {
-      const Slot slot = home == Home::fragments ? slot_of(elements[i]) : Slot{position(elements[i])};
+      const Slot slot =
+          home == Home::fragments ? slot_of(elements[i]) : Slot{position(elements[i])};
       if (slot.neighbour >= 0) fail("{} is in fragments, so their width must be 2", stage.name);
       stores.push_back({predicates[i], gpu::store(arrays_.at(stage.name), slot.index, own[0])});
     }

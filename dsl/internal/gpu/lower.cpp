@@ -82,8 +82,8 @@ Stmt lower_alternative(const Nest& nest, const Buffers& buffers, std::vector<Ent
                     layout.packs() ? packed_tag(nest) : cast<uint64_t>(0)}),
       run);
   const Expr fits = call_runtime(Halide::Int(32), "halyard_accepts",
-                           {nest.capability(), static_cast<int>(shared_bytes),
-                            layout.scratch_bytes, otherwise.defined() ? 0 : 1}) != 0;
+                                 {nest.capability(), static_cast<int>(shared_bytes),
+                                  layout.scratch_bytes, otherwise.defined() ? 0 : 1}) != 0;
   if (!otherwise.defined()) return ir::IfThenElse::make(fits, run);
   // A query for the workspace has no tensors, and is to hear of whatever its sizes might take.
   Expr sizes_suit = ir::const_true();

@@ -127,7 +127,10 @@ Access GlobalMemory::element(const Stage& scratch, const Index& index, int compo
   const StageLayout& own = layout_.of(scratch);
   const Halide::Type type = Layout::storage_type(scratch);
   const bool is_cuda = layout_.nest.target.backend == Backend::cuda;
-  Access access = start_of(own.is_packed ? kPacked : finished && is_cuda ? kFinished : kWorkspace, type);
+  Access access = start_of(own.is_packed         ? kPacked
+                           : finished && is_cuda ? kFinished
+                                                 : kWorkspace,
+                           type);
   access.outer = own.offset / type.bytes();
   access.predicate = predicate;
   Expr stride = cast<int64_t>(1);

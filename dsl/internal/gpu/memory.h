@@ -5,8 +5,8 @@
 
 #include "dsl/internal/codegen/buffers.h"
 #include "dsl/internal/gpu/code.h"
-#include "dsl/internal/gpu/layout.h"
 #include "dsl/internal/gpu/entry.h"
+#include "dsl/internal/gpu/layout.h"
 
 namespace halyard::internal::gpu {
 

@@ -103,7 +103,8 @@ std::string source_of(const std::vector<Entry>& entries, const std::vector<Stmt>
   replace_all(text, "#pragma OPENCL FP_CONTRACT ON\n",
               kOpenclPrelude + std::string(doubles == Doubles::soft ? kSoftF64 : ""));
   // The runtime looks for this at the very start.
-  return (doubles == Doubles::native ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "") + text;
+  return (doubles == Doubles::native ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "") +
+         text;
 }
 
 }  // namespace
@@ -119,7 +120,8 @@ std::array<std::string, 2> print_opencl(const std::vector<Entry>& entries) {
   std::vector<Stmt> bodies;
   bodies.reserve(entries.size());
   for (const Entry& entry : entries)
-    bodies.push_back(over_grid(entry, map_expressions(NonEmptyLoops().mutate(entry.body), translate)));
+    bodies.push_back(
+        over_grid(entry, map_expressions(NonEmptyLoops().mutate(entry.body), translate)));
   if (!has_doubles) return {source_of(entries, bodies, Doubles::none), ""};
 
   const std::string native = source_of(entries, bodies, Doubles::native);

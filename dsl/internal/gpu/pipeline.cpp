@@ -6,7 +6,8 @@ Pipeline::Pipeline(const Layout& layout, const Place& loop) {
   const Nest& nest = layout.nest;
   const std::vector<const Stage*> producers = nest.producers_at(loop);
   const auto step_of = [&](const Stage* stage) {
-    while (stage->at && std::ranges::count(producers, stage) == 0) stage = &nest.stage(stage->at->stage);
+    while (stage->at && std::ranges::count(producers, stage) == 0)
+      stage = &nest.stage(stage->at->stage);
     return static_cast<size_t>(std::ranges::find(producers, stage) - producers.begin());
   };
   const auto is_local = [&](const Read& read) {

@@ -93,7 +93,8 @@ Expr to_words(const Index& elements) {
   if (bits == 8) {
     Index halves;
     for (size_t i = 0; i < elements.size(); i += 2)
-      halves.push_back(cast<uint16_t>(cast<uint8_t>(elements[i])) | (cast<uint16_t>(elements[i + 1]) << 8));
+      halves.push_back(cast<uint16_t>(cast<uint8_t>(elements[i])) |
+                       (cast<uint16_t>(elements[i + 1]) << 8));
     return to_words(halves);
   }
   for (size_t i = 0; i < elements.size(); i += bits == 16 ? 2 : 1) {
@@ -128,8 +129,7 @@ Stmt store_shared(const Expr& offset, const Expr& index, const Expr& value) {
 }
 
 Expr load_matrices(int count, const Expr& address, bool transposed) {
-  return with_effect(Halide::UInt(32, count), kLoadMatrices,
-                     {address, ir::make_bool(transposed)});
+  return with_effect(Halide::UInt(32, count), kLoadMatrices, {address, ir::make_bool(transposed)});
 }
 
 Expr multiply_matrices(const std::string& instruction, const Index& operands) {

@@ -53,7 +53,8 @@ inline const std::string kLoadMatrices = "halyard_ldmatrix", kMultiplyMatrices =
 inline const std::string kCopy = "halyard_copy", kCommitCopies = "halyard_commit_copies",
                          kAwaitCopies = "halyard_await_copies";
 // One instruction each: a maximum that keeps NaN, rounding to tf32, and division within 2 ulps.
-inline const std::string kMaximum = "halyard_maximum", kToTf32 = "halyard_tf32", kRoughDivide = "halyard_divide";
+inline const std::string kMaximum = "halyard_maximum", kToTf32 = "halyard_tf32",
+                         kRoughDivide = "halyard_divide";
 inline const std::string kShared = "shared_memory";
 
 Expr call(Halide::Type type, const std::string& name, const Index& arguments);

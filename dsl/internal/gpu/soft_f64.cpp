@@ -138,7 +138,8 @@ class SoftF64 : public ir::IRMutator {
   using IRMutator::visit;
 
   Expr soft(Halide::Type type, const std::string& name, Index arguments) {
-    is_complete &= type.is_scalar() && kSoftF64.find(" f64_" + name + "(") != std::string_view::npos;
+    is_complete &=
+        type.is_scalar() && kSoftF64.find(" f64_" + name + "(") != std::string_view::npos;
     for (Expr& argument : arguments) argument = mutate(argument);
     return call(soft_type(type), "f64_" + name, arguments);
   }
@@ -165,7 +166,8 @@ class SoftF64 : public ir::IRMutator {
     const Halide::Type from = op->value.type(), to = op->type;
     if (is_f64(from) == is_f64(to)) return ir::Cast::make(soft_type(to), mutate(op->value));
     const Halide::Type other = is_f64(from) ? to : from;
-    const Halide::Type via = other.is_float() || other == Halide::UInt(64) ? other : Halide::Int(64, other.lanes());
+    const Halide::Type via =
+        other.is_float() || other == Halide::UInt(64) ? other : Halide::Int(64, other.lanes());
     const std::string name = via.is_float() ? "float" : via.is_int() ? "long" : "ulong";
     return is_f64(from) ? cast(to, soft(via, "to_" + name, {op->value}))
                         : soft(to, "from_" + name, {cast(via, op->value)});
@@ -176,7 +178,8 @@ class SoftF64 : public ir::IRMutator {
     if (!is_f64(op->type) && std::ranges::none_of(op->args, has_f64)) return IRMutator::visit(op);
     if (!op->is_intrinsic(ir::Call::if_then_else))
       return soft(op->type, op->name.substr(0, op->name.rfind("_f64")), op->args);
-    return ir::Call::make(soft_type(op->type), op->name, mutate_with_changes(op->args).first, op->call_type);
+    return ir::Call::make(soft_type(op->type), op->name, mutate_with_changes(op->args).first,
+                          op->call_type);
   }
 
   Expr visit(const ir::Reinterpret* op) override {

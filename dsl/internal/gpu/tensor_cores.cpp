@@ -34,7 +34,8 @@ class Multiplication {
              as_constant(tile[0].extent).value_or(0)};
     cols_ = {right, axes.cols, "no_blocks", "no_cols", 1};
     if (!axes.cols.empty())
-      cols_ = {right, axes.cols, tile[1].variable, tile[4].variable, as_constant(tile[1].extent).value_or(0)};
+      cols_ = {right, axes.cols, tile[1].variable, tile[4].variable,
+               as_constant(tile[1].extent).value_or(0)};
 
     // The order of the terms is free if neither operand has one of its own.
     const int steps = as_constant(depth_->extent).value_or(0) / intrinsic_.k;
@@ -58,7 +59,7 @@ class Multiplication {
                               word(a, row * 2, 1), word(a, (row * 2) + 1, 1),
                               word(b, col, 0),     word(b, col, 1)};
             std::array<Bindings, 4> places;
-            for (int i = 0; Bindings & loops : places) {
+            for (int i = 0; Bindings& loops : places) {
               loops = at_.loops;
               loops[rows_.block_loop] = (row * 2) + (i / 2);
               loops[cols_.block_loop] = col;
@@ -90,7 +91,9 @@ class Multiplication {
   }
 
   int per_word() const { return 4 / bytes_of(intrinsic_.operand); }
-  Expr slot(const Expr& block, const Expr& word) const { return (block * steps_together_ * 2) + word; }
+  Expr slot(const Expr& block, const Expr& word) const {
+    return (block * steps_together_ * 2) + word;
+  }
 
   Cursor cursor_at(const Side& side, const Expr& position, const Expr& depth) const {
     Cursor at = at_;
@@ -103,13 +106,15 @@ class Multiplication {
   std::string fetch(const Side& side, const Expr& depth) {
     std::string array = code_.allocate(kWord, int64_t{2} * side.blocks * steps_together_);
     const auto keep = [&](const Expr& block, const Expr& word, const Expr& value) {
-      code_.add(store(array, slot(block, word),
-                      intrinsic_.operand == f32
-                          ? reinterpret(kWord, call(Halide::Float(32), kToTf32, {reinterpret<float>(value)}))
-                          : value));
+      code_.add(store(
+          array, slot(block, word),
+          intrinsic_.operand == f32
+              ? reinterpret(kWord, call(Halide::Float(32), kToTf32, {reinterpret<float>(value)}))
+              : value));
     };
     const auto read = as_read(side.operand);
-    if (reads_inside(side.operand) && read && layout_.of(layout_.nest.stage(read->name)).is_operand) {
+    if (reads_inside(side.operand) && read &&
+        layout_.of(layout_.nest.stage(read->name)).is_operand) {
       const bool transposed = as_loop(read->index.back()) == side.axis;
       if (!transposed || per_word() == 2) {
         load_blocks(side, depth, transposed, keep);
@@ -118,9 +123,9 @@ class Multiplication {
     }
     code_.unrolled(side.blocks, [&](const Expr& block) {
       for (int word = 0; word < 2 * steps_together_; word += words_together_) {
-        const Index words = compute_words(
-            side, (block * 8) + fragment_row(),
-            depth + (((word * 4) + (fragment_col() * words_together_)) * per_word()));
+        const Index words =
+            compute_words(side, (block * 8) + fragment_row(),
+                          depth + (((word * 4) + (fragment_col() * words_together_)) * per_word()));
         for (int i = 0; i < words_together_; ++i) keep(block, word + i, words[i]);
       }
     });
@@ -142,8 +147,8 @@ class Multiplication {
                ahead = code_.name((half * (intrinsic_.k / 2)) + (transposed ? line : 0));
     code_.unrolled(side.blocks / blocks, [&](const Expr& i) {
       const Cursor at = cursor_at(side, (i * blocks * 8) + position, depth + ahead);
-      const Expr words =
-          code_.bind(load_matrices(2 * blocks, values_.address(stage_, side.operand, at), transposed));
+      const Expr words = code_.bind(
+          load_matrices(2 * blocks, values_.address(stage_, side.operand, at), transposed));
       for (int matrix = 0; matrix < 2 * blocks; ++matrix) {
         keep((i * blocks) + place_of(matrix).first, place_of(matrix).second,
              ir::Shuffle::make_extract_element(words, matrix));
@@ -154,7 +159,8 @@ class Multiplication {
   Index compute_words(const Side& side, const Expr& position, const Expr& depth) {
     const LoopLayout terms{"term", words_together_ * per_word(), Level::Kind::vectorized, true};
     const Index values = values_.compute_terms(
-        stage_, side.operand, cursor_at(side, position, depth + loop_variable(terms.variable)), terms);
+        stage_, side.operand, cursor_at(side, position, depth + loop_variable(terms.variable)),
+        terms);
     const DType type = intrinsic_.operand;
     Index words;
     for (auto it = values.begin(); it != values.end(); it += per_word()) {

@@ -70,19 +70,22 @@ class Thread {
     at.rank = 0;
     Expr all = ir::const_true();
     if (nest_.group(*launch_.leader).size() > 1) return all;
-    for (const LoopLayout& loop : layout_.of(*launch_.leader).loops) at.loops.emplace(loop.variable, 0);
+    for (const LoopLayout& loop : layout_.of(*launch_.leader).loops)
+      at.loops.emplace(loop.variable, 0);
     for (const Expr& guard : layout_.of(*launch_.leader).guards)
       all = all && substitute_loops(at.loops, guard);
     all = simplified(all);
     // Or past the end of a ragged tile.
     const StageLayout& own = layout_.of(*launch_.leader);
     const auto is_of_block = [&](const Expr& e) {
-      return std::ranges::all_of(loops_in(substitute_loops(own.values, e)),
-                                 [&](const std::string& loop) { return first.loops.contains(loop); });
+      return std::ranges::all_of(
+          loops_in(substitute_loops(own.values, e)),
+          [&](const std::string& loop) { return first.loops.contains(loop); });
     };
     for (const Expr& term : own.conditions) {
       const auto* less = term.as<ir::LT>();
-      if (less != nullptr && is_of_block(less->b) && (!as_loop(less->a).empty() || is_of_block(less->a)))
+      if (less != nullptr && is_of_block(less->b) &&
+          (!as_loop(less->a).empty() || is_of_block(less->a)))
         all = all && values_.test(*launch_.leader, term, at);
     }
     return all;
@@ -205,10 +208,14 @@ class Thread {
     // If the first side only goes to registers, it may as well always run. The second can then use
     // its values, as a mask does.
     const bool always = layout_.of(stage).home == Home::fragments &&
-                        has_node(value.as<ir::Call>()->args[2], [&](const Expr& node) { return ir::graph_equal(node, value.as<ir::Call>()->args[1]); }) &&
+                        has_node(value.as<ir::Call>()->args[2],
+                                 [&](const Expr& node) {
+                                   return ir::graph_equal(node, value.as<ir::Call>()->args[1]);
+                                 }) &&
                         reads_in(value.as<ir::Call>()->args[1]).size() == 1;
     if (always) side(true)();
-    code_.branch(values_.test(stage, condition, first), always ? std::function<void()>([] {}) : side(true), side(false));
+    code_.branch(values_.test(stage, condition, first),
+                 always ? std::function<void()>([] {}) : side(true), side(false));
     return true;
   }
 
@@ -244,27 +251,30 @@ class Thread {
   }
 
   // Computes stages in shared memory for a later iteration of a loop, which may be past its end.
-  void run_ahead(const std::vector<const Stage*>& stages, const LoopLayout& loop,
-                 int ahead, const Cursor& at) {
+  void run_ahead(const std::vector<const Stage*>& stages, const LoopLayout& loop, int ahead,
+                 const Cursor& at) {
     if (stages.empty()) return;
     const Place here = stages[0]->at.value_or(Place{});
     Cursor all = whole_block(at.loops);
     const auto [iteration, before_loop] = all.loops.emplace(loop.variable, 0);
     iteration->second = before_loop ? ahead : iteration->second + ahead;
     if (before_loop || ahead > 0) all.wanted = {iteration->second < loop.extent};
-    all.settled = {simplified(iteration->second < layout_.of(nest_.stage(here.stage)).loops[nest_.depth(here)].extent)};
+    all.settled = {simplified(iteration->second <
+                              layout_.of(nest_.stage(here.stage)).loops[nest_.depth(here)].extent)};
     for (const Stage* stage : stages) run(*stage, 0, all);
   }
 
   // Waits for what a step of a pipelined loop reads, and starts the next copies. Returns a function
-  // that computes the operands which are not copies: after the step, so that their loads overlap it.
+  // that computes the operands which are not copies: after the step, so that their loads overlap
+  // it.
   std::function<void()> advance(const Pipeline& pipeline, const Pipeline::Fill& fill,
                                 const LoopLayout& loop, const Cursor& at) {
     code_.add(await_copies(pipeline.slack()));
     code_.barrier();
     code_.settle();
     std::vector<const Stage*> copied, computed;
-    for (const Stage* stage : fill.stages) (is_copy(layout_, *stage) ? copied : computed).push_back(stage);
+    for (const Stage* stage : fill.stages)
+      (is_copy(layout_, *stage) ? copied : computed).push_back(stage);
     run_ahead(copied, loop, fill.ahead, at);
     code_.add(commit_copies());
     return [=, this] { run_ahead(computed, loop, fill.ahead, at); };
@@ -446,8 +456,8 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     std::ranges::replace(entry.name, '.', '_');
     const bool fastest = entries.size() == 1 && assumes != Assumes::nothing;
     entry.is_lean = fastest && std::ranges::none_of(launch.stages, [&](const Stage* s) {
-      return s->fragments || layout.of(*s).home == Home::shared;
-    });
+                      return s->fragments || layout.of(*s).home == Home::shared;
+                    });
     entry.most_threads = launch.most_threads;
     entry.shared_bytes = launch.shared_bytes;
     const Thread thread(layout, launch, buffers, entry, assumes, fastest);
@@ -459,7 +469,9 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
   if (has_usual && assumption == Assumption::usual) return entries;
   if (!launch.has_fragments && any_loop([](const LoopLayout& loop) { return loop.spread; }))
     add(Assumes::resident, "resident");
-  const auto is_vector = [](const LoopLayout& loop) { return loop.kind == Level::Kind::vectorized; };
+  const auto is_vector = [](const LoopLayout& loop) {
+    return loop.kind == Level::Kind::vectorized;
+  };
   const bool has_wide = launch.has_fragments
                             ? std::ranges::any_of(layout.of(*launch.leader).loops, is_vector)
                             : any_loop(is_vector);

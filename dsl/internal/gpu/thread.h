@@ -2,8 +2,8 @@
 #pragma once
 
 #include "dsl/internal/codegen/buffers.h"
-#include "dsl/internal/gpu/layout.h"
 #include "dsl/internal/gpu/entry.h"
+#include "dsl/internal/gpu/layout.h"
 
 namespace halyard::internal::gpu {
 

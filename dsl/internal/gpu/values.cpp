@@ -44,13 +44,16 @@ Expr dividing_first(const Expr& e) {
 
 // Its floats are then safe from the simplifier. Nodes that were shared still are.
 Expr strict(const Expr& e) {
-  const Expr plain = rewrite(without_hints(e), dividing_first);
+  Expr plain = rewrite(without_hints(e), dividing_first);
   if (!has_node(plain, [](const Expr& node) { return node.type().is_float(); })) return plain;
-  return ir::substitute_in_all_lets(ir::strictify_float(ir::common_subexpression_elimination(plain)));
+  return ir::substitute_in_all_lets(
+      ir::strictify_float(ir::common_subexpression_elimination(plain)));
 }
 
 // An expression of the stage at a point.
-Expr at_point(const Expr& e, const Point& point) { return substitute_loops(point.values, strict(e)); }
+Expr at_point(const Expr& e, const Point& point) {
+  return substitute_loops(point.values, strict(e));
+}
 
 Index at_point(const Index& index, const Point& point) {
   Index result;
@@ -110,7 +113,9 @@ Expr with_rough_quotient(const Expr& e) {
                   with_rough_quotient(choice->false_value));
   }
   const ir::Call* division = ir::Call::as_intrinsic(e, {ir::Call::strict_div});
-  return division != nullptr && e.type() == Halide::Float(32) ? call(e.type(), kRoughDivide, division->args) : e;
+  return division != nullptr && e.type() == Halide::Float(32)
+             ? call(e.type(), kRoughDivide, division->args)
+             : e;
 }
 
 void remove_each(Index& conditions, const Index& unwanted) {
@@ -133,7 +138,8 @@ std::optional<DType> type_in_memory(const Layout& layout, const Expr& value) {
   if (!read) return {};
   const Definition& definition = *layout.nest.definition;
   if (const int t = definition.readable(read->name); t >= 0)
-    return definition.spec(t).present == kNone ? std::optional(definition.operands[t].dtype) : std::nullopt;
+    return definition.spec(t).present == kNone ? std::optional(definition.operands[t].dtype)
+                                               : std::nullopt;
   const Stage& stage = layout.nest.stage(read->name);
   if (stage.at || stage.type != Halide::Float(32)) return {};
   return Layout::narrow_type(stage).value_or(f32);
@@ -142,7 +148,8 @@ std::optional<DType> type_in_memory(const Layout& layout, const Expr& value) {
 }  // namespace
 
 bool is_copy(const Layout& layout, const Stage& stage) {
-  return type_in_memory(layout, nonzero_part(stage).first) == Layout::narrow_type(stage).value_or(f32);
+  return type_in_memory(layout, nonzero_part(stage).first) ==
+         Layout::narrow_type(stage).value_or(f32);
 }
 
 // In one order, so that two stages find that they load under the same predicate.
@@ -207,7 +214,8 @@ std::vector<Point> Values::points_along(const LoopLayout* vector, const Stage& s
   if (stage.fragments && own.home == Home::scratch && !terms && stage.needed.defined() &&
       reads_in(stage.needed).empty())
     conditions.push_back(substitute_loops(own.values, without_hints(stage.needed)));
-  if (terms) conditions.insert(conditions.end(), own.reduction_guards.begin(), own.reduction_guards.end());
+  if (terms)
+    conditions.insert(conditions.end(), own.reduction_guards.begin(), own.reduction_guards.end());
   for (const Expr& term : own.is_operand ? nonzero_part(stage).second
                           : terms        ? own.conditions
                                          : Index{}) {
@@ -226,7 +234,8 @@ std::vector<Point> Values::points_along(const LoopLayout* vector, const Stage& s
       if (vector != nullptr) condition = lane_condition(condition, *vector);
     }
     std::erase_if(*list, [&](const Expr& condition) {
-      return std::ranges::any_of(at.settled, [&](const Expr& e) { return ir::graph_equal(e, simplified(condition)); });
+      return std::ranges::any_of(
+          at.settled, [&](const Expr& e) { return ir::graph_equal(e, simplified(condition)); });
     });
   }
   conditions.insert(conditions.end(), at.active.begin(), at.active.end());
@@ -252,7 +261,8 @@ std::vector<Point> Values::points_along(const LoopLayout* vector, const Stage& s
     for (const Expr& test : tests) {
       const Expr passes = evaluate_one(at_point(test, point), point);
       point.predicate = code_.name(point.predicate && passes);
-      if (!own.is_operand) point.kept = for_reads.empty() ? point.predicate : code_.name(point.kept && passes);
+      if (!own.is_operand)
+        point.kept = for_reads.empty() ? point.predicate : code_.name(point.kept && passes);
     }
   }
   return all;
@@ -283,7 +293,8 @@ Expr Values::trip_count(const Stage& stage, size_t depth, Cursor& at) {
     Index inside;
     for (const Read& read : reads_in(end)) {
       const int t = definition_.readable(read.name);
-      const Index& extents = t >= 0 ? definition_.operands[t].extents : layout_.of(layout_.nest.stage(read.name)).extent;
+      const Index& extents = t >= 0 ? definition_.operands[t].extents
+                                    : layout_.of(layout_.nest.stage(read.name)).extent;
       for (size_t i = 0; i < extents.size(); ++i) {
         if (reads_in(read.index[i]).empty())
           inside.push_back(
@@ -303,7 +314,9 @@ Expr Values::in_range(const Index& index, const Point& point, const std::vector<
   Expr valid = ir::const_true();
   OuterReads check([&](const Expr& node) {
     const int t = definition_.readable(as_read(node).value_or(Read{}).name);
-    if (t < 0 || !definition_.operands[t].high.defined() || index_of(harmless, definition_.operands[t].name) >= 0) return node;
+    if (t < 0 || !definition_.operands[t].high.defined() ||
+        index_of(harmless, definition_.operands[t].name) >= 0)
+      return node;
     const Expr value = evaluate_one(node, point);
     Expr inside = value <= cast<int64_t>(definition_.operands[t].high);
     if (definition_.spec(t).low != kNone) inside = inside && value >= 0;
@@ -390,7 +403,8 @@ Index Values::load_all(const std::vector<Item>& reads, bool anywhere) {
       results[i] = load_index(prepare_load(t, read.index, point, valid), t);
     } else if (stage != nullptr && stage->at) {
       locals.push_back({read, &point.loops});
-      local_reads.push_back({i, anywhere || !ir::is_const_one(valid) ? predicate : ir::const_true(), unread(stage->type, valid)});
+      local_reads.push_back({i, anywhere || !ir::is_const_one(valid) ? predicate : ir::const_true(),
+                             unread(stage->type, valid)});
     } else {
       waiting.push_back(i);
       accesses.push_back(t >= 0 ? prepare_load(t, read.index, point, valid)
@@ -399,7 +413,9 @@ Index Values::load_all(const std::vector<Item>& reads, bool anywhere) {
   }
   for (size_t next = 0; const Expr& value : local_.load(locals)) {
     const auto& [i, predicate, otherwise] = local_reads[next++];
-    results[i] = anywhere || !ir::is_const_one(predicate) ? code_.bind(either(predicate, value, otherwise)) : value;
+    results[i] = anywhere || !ir::is_const_one(predicate)
+                     ? code_.bind(either(predicate, value, otherwise))
+                     : value;
   }
   for (size_t next = 0; const Expr& stored : memory_.load(accesses)) {
     const size_t i = waiting[next++];
@@ -450,7 +466,8 @@ Index Values::evaluate_at(Index values, const std::vector<Point>& points) {
   for (Expr& value : values) value = strict(value);
   std::vector<Item> items;
   for (const Point& point : points) {
-    for (const Expr& value : values) items.push_back({substitute_loops(point.values, value), &point});
+    for (const Expr& value : values)
+      items.push_back({substitute_loops(point.values, value), &point});
   }
   return evaluate(items, false);
 }
@@ -502,7 +519,8 @@ Index Values::read(const Stage& stage, const std::vector<Point>& points) {
 void Values::write(const Stage& stage, const std::vector<Point>& points, const Index& values) {
   const std::vector<Element> elements = own_elements(stage, points);
   Index predicates;
-  for (size_t i = 0; i < values.size(); ++i) predicates.push_back(points[i / stage.components()].kept);
+  for (size_t i = 0; i < values.size(); ++i)
+    predicates.push_back(points[i / stage.components()].kept);
   if (stage.at) return local_.store(elements, values, predicates);
   std::vector<Access> accesses;
   for (size_t i = 0; i < values.size(); ++i) {
@@ -517,7 +535,8 @@ void Values::write(const Stage& stage, const std::vector<Point>& points, const I
 bool Values::copy(const Stage& stage, const std::vector<Point>& points) {
   const std::vector<Element> elements = own_elements(stage, points);
   const auto is_kept_alike = [&](const Point& p) { return ir::equal(p.kept, points[0].kept); };
-  if (local_.vector_at(elements, 0) != std::ssize(points) || !std::ranges::all_of(points, is_kept_alike))
+  if (local_.vector_at(elements, 0) != std::ssize(points) ||
+      !std::ranges::all_of(points, is_kept_alike))
     return false;
   std::vector<Access> accesses;
   Expr valid;
@@ -536,7 +555,8 @@ bool Values::copy(const Stage& stage, const std::vector<Point>& points) {
   const Expr faulty = ir::is_const_one(valid) ? ir::const_false() : points[0].predicate && !valid;
   code_.add(copy_to_shared(local_.address(elements[0]), words, accesses[0].predicate,
                            both(points[0].kept, simplified(!faulty))));
-  local_.store(elements, Index(points.size(), unread(stage.type, ir::const_false())), Index(points.size(), faulty));
+  local_.store(elements, Index(points.size(), unread(stage.type, ir::const_false())),
+               Index(points.size(), faulty));
   return true;
 }
 

@@ -12,8 +12,8 @@ struct Cursor {
   Bindings loops;
   // The threads that are in the same iteration of the loops so far, and this one's place in them.
   Expr team, rank;
-  Index active;  // conditions, false for a thread that the loops so far have no use for
-  Index wanted = {};  // conditions, false where a pipeline has run past its loop's end
+  Index active;        // conditions, false for a thread that the loops so far have no use for
+  Index wanted = {};   // conditions, false where a pipeline has run past its loop's end
   Index implied = {};  // terms of `where` that the loops so far make true
   Index settled = {};  // guards, simplified, that add nothing to `wanted`
 };
@@ -56,8 +56,8 @@ class Values {
   // Computes and writes an operand of the tensor cores, by cp.async if it can.
   void fill(const Stage& stage, const std::vector<Point>& points);
 
-  // For one factor of a sum: its values along a vector of terms, with 0 for those that are left out;
-  // and its address, if it is a read of shared memory.
+  // For one factor of a sum: its values along a vector of terms, with 0 for those that are left
+  // out; and its address, if it is a read of shared memory.
   Index compute_terms(const Stage& stage, const Expr& factor, const Cursor& at,
                       const LoopLayout& vector);
   Expr address(const Stage& stage, const Expr& factor, const Cursor& at);
@@ -82,7 +82,8 @@ class Values {
   Expr lane_condition(const Expr& condition, const LoopLayout& vector);
   Expr in_range(const Index& index, const Point& point, const std::vector<Read>& harmless = {});
   Access prepare_load(int tensor, const Index& index, const Point& point, const Expr& valid);
-  Access prepare_load(const Stage& scratch, const Read& read, const Point& point, const Expr& valid);
+  Access prepare_load(const Stage& scratch, const Read& read, const Point& point,
+                      const Expr& valid);
   Expr load_index(const Access& low_word, int tensor);
   std::vector<Point> points_along(const LoopLayout* vector, const Stage& stage, const Cursor& at,
                                   bool terms, bool in_registers);

@@ -27,7 +27,8 @@ DType operand_type(const Nest& nest, DType exact) {
 std::optional<DType> narrowest_type(const Nest& nest, const Stage& stage) {
   if (stage.kind != Stage::Kind::pure) return {};
   if (!stage.type.is_float())
-    return nest.target.is_gpu() && exact_type(nest, stage.value()) == i8 ? std::optional(i8) : std::nullopt;
+    return nest.target.is_gpu() && exact_type(nest, stage.value()) == i8 ? std::optional(i8)
+                                                                         : std::nullopt;
   const std::optional<DType> type =
       stage.encoding ? nest.definition->variant.dtype : exact_type(nest, stage.value());
   return type ? std::optional(operand_type(nest, *type)) : std::nullopt;
@@ -40,7 +41,8 @@ std::array<Expr, 2> factors_along(const Stage& sum, const std::string& axis) {
     factors = {call->args[0], call->args[1]};
   // Of integers, product() is a plain sum.
   const auto* with_zero = sum.value().as<ir::Add>();
-  const Expr term = with_zero != nullptr && ir::is_const_zero(with_zero->b) ? with_zero->a : sum.value();
+  const Expr term =
+      with_zero != nullptr && ir::is_const_zero(with_zero->b) ? with_zero->a : sum.value();
   if (const auto* plain = term.as<ir::Mul>()) factors = {plain->a, plain->b};
   if (ir::expr_uses_var(factors[1], axis) ||
       (!axis.empty() && ir::is_const_one(factors[1]) && !ir::expr_uses_var(factors[0], axis)))

@@ -125,8 +125,8 @@ struct Stage {
   std::optional<Place> at;    // computed inside this loop; otherwise before its consumers
   std::optional<Place> with;  // shares the loops down to this one
   StageStorage storage;
-  const Intrinsic* intrinsic = nullptr;    // that runs its last three loops,
-  std::optional<std::string> tensorized;   // of which this is the first; on a GPU, the reduction
+  const Intrinsic* intrinsic = nullptr;   // that runs its last three loops,
+  std::optional<std::string> tensorized;  // of which this is the first; on a GPU, the reduction
   std::optional<FragmentAxes> fragments;
   std::optional<QuantizedCall> quantized;  // that runs its last three loops instead
   std::vector<Prefetch> prefetches;

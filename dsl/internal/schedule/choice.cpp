@@ -45,7 +45,8 @@ void at_least(Nest& nest, const Places& loops, int count) {
 
 void assume(Nest& nest, const std::string& what) {
   if (nest.alternative == 0) require_choice(nest);
-  const auto assumed = static_cast<Assumption>(parse_choice("assumption", what, {"aligned", "usual"}) + 1);
+  const auto assumed =
+      static_cast<Assumption>(parse_choice("assumption", what, {"aligned", "usual"}) + 1);
   nest.assumption = std::max(nest.assumption, assumed);
 }
 

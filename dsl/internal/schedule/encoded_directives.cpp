@@ -12,8 +12,10 @@ EncodingLayout checked_layout(const Stage& decoded) {
   if (!decoded.encoding) fail("{} does not decode an input", decoded.name);
   const std::optional<EncodingLayout> layout = layout_of(*decoded.encoding);
   if (!layout || decoded.type != Halide::Float(32)) {
-    fail("{} must be decoded to f32, with a scale for each 16 values or more, and codes of up to 8 bits",
-         decoded.encoding->name);
+    fail(
+        "{} must be decoded to f32, with a scale for each 16 values or more, and codes of up to 8 "
+        "bits",
+        decoded.encoding->name);
   }
   return *layout;
 }
@@ -47,7 +49,8 @@ class Repacking {
       low_bit += width;
     }
     const Expr index = Halide::cast<int>(word >> Halide::cast<uint32_t>(col % 2 * 16)) & 15;
-    const Scaled value = encoding().decode(add_header(col / encoding().values), col % encoding().values);
+    const Scaled value =
+        encoding().decode(add_header(col / encoding().values), col % encoding().values);
     const Expr code = codes.table.empty() ? make_code(word, col % 2, codes.bits, layout_.lowest)
                                           : Halide::cast<float>(look_up(value.table, index));
     const Expr scaled = code * Halide::cast<float>(value.scale);
@@ -66,7 +69,8 @@ class Repacking {
   // In the terms of a packed stage.
   Expr byte_at(const Expr& block, const Expr& offset) const {
     Index index = decoded_.axis_variables();
-    index.end()[-2] = min((loop_variable("panel") * kPanel) + loop_variable("row"), rows().extent - 1);
+    index.end()[-2] =
+        min((loop_variable("panel") * kPanel) + loop_variable("row"), rows().extent - 1);
     index.back() = (block * encoding().bytes) + offset;
     return make_read(Halide::Int(32), {input_, index});
   }
@@ -89,8 +93,8 @@ class Repacking {
     const int slots = 32 / width;
     const Expr depth = decoded_.axes.back().extent, own = loop_variable("slot"),
                slot = (loop_variable("word") * slots) + own;
-    const Expr col = min((slot / quarter() * layout_.codes.group) + (loop_variable("lane") * quarter()) +
-                             (slot % quarter()),
+    const Expr col = min((slot / quarter() * layout_.codes.group) +
+                             (loop_variable("lane") * quarter()) + (slot % quarter()),
                          depth - 1);
     const EncodedBlock block(
         [&](const Expr& offset) { return byte_at(col / encoding().values, offset); });
@@ -101,10 +105,10 @@ class Repacking {
     plane.name = fmt::format("{}_codes{}", input_, width);
     plane.kind = Stage::Kind::sum;
     plane.reductions = {{"slot", slots}};
-    Read read = add(plane,
-                    {{"word", divide_up(depth, slots * kLanes)}, {"row", kPanel}, {"lane", kLanes}},
-                    (Halide::cast<uint32_t>(code >> low_bit) & ((1 << width) - 1))
-                        << Halide::cast<uint32_t>((own % 2 * 16) + (own / 2 * width)));
+    Read read =
+        add(plane, {{"word", divide_up(depth, slots * kLanes)}, {"row", kPanel}, {"lane", kLanes}},
+            (Halide::cast<uint32_t>(code >> low_bit) & ((1 << width) - 1))
+                << Halide::cast<uint32_t>((own % 2 * 16) + (own / 2 * width)));
     read.index.insert(read.index.end(), {word, loop_variable(rows().name) % kPanel, lane});
     return make_read(Halide::UInt(32), read);
   }
@@ -128,23 +132,27 @@ class Repacking {
     const int count = static_cast<int>(pairs.size());
     Stage header;
     header.name = input_ + "_header";
-    const Read start = add(
-        header,
-        {{"block", decoded_.axes.back().extent / encoding().values}, {"pair", count}, {"row", kPanel}},
-        Halide::cast<uint16_t>(byte_at(own, first) +
-                               (byte_at(own, min(first + 1, encoding().bytes - 1)) * 256)));
+    const Read start =
+        add(header,
+            {{"block", decoded_.axes.back().extent / encoding().values},
+             {"pair", count},
+             {"row", kPanel}},
+            Halide::cast<uint16_t>(byte_at(own, first) +
+                                   (byte_at(own, min(first + 1, encoding().bytes - 1)) * 256)));
 
     const auto pair_at = [=, this](const Expr& offset) {
       Read read = start;
-      read.index.insert(read.index.end(), {block, clamp(across_gaps(offset / 2, true), 0, count - 1),
-                                           loop_variable(rows().name) % kPanel});
+      read.index.insert(read.index.end(),
+                        {block, clamp(across_gaps(offset / 2, true), 0, count - 1),
+                         loop_variable(rows().name) % kPanel});
       return Halide::cast<int>(make_read(Halide::UInt(16), read));
     };
     const auto byte = [=](const Expr& offset) {
       return (pair_at(offset) >> Halide::cast<uint32_t>(offset % 2 * 8)) & 255;
     };
     return EncodedBlock(byte, [=](const Expr& offset) {
-      return ir::can_prove(offset % 2 == 0) ? pair_at(offset) : byte(offset) + (byte(offset + 1) * 256);
+      return ir::can_prove(offset % 2 == 0) ? pair_at(offset)
+                                            : byte(offset) + (byte(offset + 1) * 256);
     });
   }
 
@@ -204,7 +212,8 @@ std::vector<std::string> factor_scales(Nest& nest, const std::string& name) {
   };
   const DType type = exact_type(nest, factors[0]).value_or(f32);
   const Expr dots = add("dots", bytes_of(type) == 2 ? make_rounding({type, scaled->a}) : scaled->a);
-  const Expr offsets = with_offset != nullptr ? add("totals", 1.0f) * at_term(with_offset->b, 0) : 0.0f;
+  const Expr offsets =
+      with_offset != nullptr ? add("totals", 1.0f) * at_term(with_offset->b, 0) : 0.0f;
 
   Stage& own = nest.stage(name);
   own.reductions = {group};

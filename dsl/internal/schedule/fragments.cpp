@@ -23,13 +23,16 @@ std::string axis_of(const Nest& nest, const Place& loop) {
 // Returns the loops that each lane runs for itself.
 Places lay_out(Nest& nest, const Place& rows, const std::optional<Place>& cols, int width) {
   using enum Level::Kind;
-  if (nest.target.backend != Backend::cuda) fail("{} has no tensor cores", info(nest.target.backend).title);
+  if (nest.target.backend != Backend::cuda)
+    fail("{} has no tensor cores", info(nest.target.backend).title);
   if (width != 2 && width != 8) fail("the width is {}, expected 2 or 8", width);
-  if (nest.level(rows).reduces) fail("{} is a reduction, which only the columns may be", rows.text());
+  if (nest.level(rows).reduces)
+    fail("{} is a reduction, which only the columns may be", rows.text());
   if (nest.stage(rows.stage).fragments) fail("{} is in fragments already", rows.stage);
   const FragmentAxes axes{axis_of(nest, rows), cols ? axis_of(nest, *cols) : ""};
   if (cols && (cols->stage != rows.stage || axes.rows == axes.cols))
-    fail("{} and {} must be two loops of one stage, along different axes", rows.text(), cols->text());
+    fail("{} and {} must be two loops of one stage, along different axes", rows.text(),
+         cols->text());
 
   const Places down = split(nest, rows, 8);
   std::vector<std::pair<Place, Level::Kind>> tile = {{down[0], unrolled}, {down[1], lanes}};
@@ -70,8 +73,10 @@ const Intrinsic& instruction_for(const Nest& nest, const Stage& stage) {
   if (type.value_or(f32) == f32) type = nest.allows_tf32 ? std::optional(f32) : std::nullopt;
   const Intrinsic* found = type ? find_intrinsic(nest.target, *type) : nullptr;
   if (found == nullptr || stage.type != (found->sum == f32 ? Halide::Float(32) : Halide::Int(32))) {
-    fail("{} must sum products of two values that are both kept in f16, bf16 or i8, or in f32 "
-         "after allow_tf32()", stage.name);
+    fail(
+        "{} must sum products of two values that are both kept in f16, bf16 or i8, or in f32 "
+        "after allow_tf32()",
+        stage.name);
   }
   return *found;
 }
@@ -106,7 +111,8 @@ void check_fragment_loops(const Nest& nest, const Stage& stage) {
     return nest.producers_at({stage.name, level.name}).empty();
   };
   const auto is_lanes = [](const Level& level) { return level.kind == lanes; };
-  if (!std::ranges::equal(tile, stage.levels.end(), expected.begin(), expected.end(), {}, &Level::kind) ||
+  if (!std::ranges::equal(tile, stage.levels.end(), expected.begin(), expected.end(), {},
+                          &Level::kind) ||
       !std::all_of(tile, stage.levels.end(), is_bare) ||
       std::any_of(stage.levels.begin(), tile, is_lanes) ||
       !ir::is_const(std::find_if(tile, stage.levels.end(), is_lanes)->extent, 8) ||

@@ -130,7 +130,8 @@ Places split_by(Nest& nest, const Place& loop, const Expr& factor, const Expr& o
     return as_constant(by) && as_constant(extent).value_or(1) % size == 0 ? 1 : size;
   };
   int64_t product = rounding(nest.level(loop).extent, factor);
-  for (const Transform& t : stage.transforms) product *= t.is_split ? rounding(t.extent, t.factor) : 1;
+  for (const Transform& t : stage.transforms)
+    product *= t.is_split ? rounding(t.extent, t.factor) : 1;
   if (product > kMaxProduct)
     fail("the factors of {} multiply to {}, past the limit of {}", stage.name, product,
          kMaxProduct);

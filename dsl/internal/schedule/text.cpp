@@ -114,7 +114,8 @@ class Reader {
     } else if (directive.name == "end_choice") {
       if (skipping_) fail("the last alternative uses tensor cores, which OpenCL has not");
       before_alternative_.reset();
-    } else if (before_alternative_ && (directive.name == "gpu_fragments" || directive.name == "tensorize")) {
+    } else if (before_alternative_ &&
+               (directive.name == "gpu_fragments" || directive.name == "tensorize")) {
       log_ = *before_alternative_;
       skipping_ = true;
     }

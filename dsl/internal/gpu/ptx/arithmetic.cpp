@@ -25,14 +25,19 @@ Assembler::Width width_of(Type type) {
 
 std::string suffix_of(Type type) {
   if (type.is_bool()) return "pred";
-  return fmt::format("{}{}", type.is_float() ? 'f' : type.is_int() ? 's' : 'u', register_bits(type));
+  return fmt::format("{}{}",
+                     type.is_float() ? 'f'
+                     : type.is_int() ? 's'
+                                     : 'u',
+                     register_bits(type));
 }
 
 Value Arithmetic::constant(Type type, int64_t value) {
   const int bits = type.is_float() ? register_bits(type) : type.bits();
-  return {type,
-          {},
-          type.is_int() ? sign_extended(value, bits) : static_cast<int64_t>(value & all_bits(bits))};
+  return {
+      type,
+      {},
+      type.is_int() ? sign_extended(value, bits) : static_cast<int64_t>(value & all_bits(bits))};
 }
 
 Value Arithmetic::limited(const Value& value, uint64_t bits) {
@@ -55,9 +60,10 @@ uint64_t Arithmetic::bits_of(const Value& value) const {
     const auto size = static_cast<uint64_t>(factor);
     const bool fits = factor > 0 && own <= any / size;
     const uint64_t lowest = any & ~all_bits(std::countr_zero(own) + std::countr_zero(size));
-    const uint64_t term = !fits                       ? lowest
-                          : std::has_single_bit(size) ? own * size
-                                                      : lowest & all_bits(std::bit_width(own * size));
+    const uint64_t term = !fits ? lowest
+                          : std::has_single_bit(size)
+                              ? own * size
+                              : lowest & all_bits(std::bit_width(own * size));
     disjoint = disjoint && (bits & term) == 0;
     bits |= term;
     most = term > any - most ? any : most + term;
@@ -140,7 +146,8 @@ Register Arithmetic::register_of(const Value& value) {
     return strides_.contains(term.first) ? INT32_MAX : assembler_.depth(term.first);
   });
   Register sum = add_term({}, terms[0].first, terms[0].second, type);
-  for (size_t i = 1; i < terms.size(); ++i) sum = add_term(sum, terms[i].first, terms[i].second, type);
+  for (size_t i = 1; i < terms.size(); ++i)
+    sum = add_term(sum, terms[i].first, terms[i].second, type);
   if (value.constant != 0) {
     const int bits = register_bits(type);
     sum = assembler_.compute(fmt::format("add.s{} $0, {}, {};", bits, assembler_.name(sum),
@@ -193,16 +200,19 @@ Value Arithmetic::add(Value a, const Value& b, int64_t factor) {
     return sign_extended(x + (static_cast<uint64_t>(y) * factor), register_bits(a.type));
   };
   for (const auto& [r, own] : b.terms) {
-    if ((a.terms[r] = plus(a.terms[r], own)) == 0) a.terms.erase(r);
+    a.terms[r] = plus(a.terms[r], own);
+    if (a.terms[r] == 0) a.terms.erase(r);
   }
-  a.constant = constant(a.type.with_bits(register_bits(a.type)), plus(a.constant, b.constant)).constant;
+  a.constant =
+      constant(a.type.with_bits(register_bits(a.type)), plus(a.constant, b.constant)).constant;
   return normalized(a);
 }
 
 Value Arithmetic::multiply(const Value& a, const Value& b) {
   if (b.is_constant()) return add(constant(a.type, 0), a, b.constant);
   if (a.is_constant()) return multiply(b, a);
-  if (const auto stride = extended_.find(register_of(b)); stride != extended_.end() && a.constant != 0) {
+  if (const auto stride = extended_.find(register_of(b));
+      stride != extended_.end() && a.constant != 0) {
     // A register of its own, so that this term is added last.
     const Value narrow = stride->second;
     const Value step = apply(b.type, "mov.b64", {b});
@@ -243,9 +253,9 @@ Value Arithmetic::mask(const Value& a, int64_t bits) {
   if (const auto rest = without_disjoint_constant(part); rest && part.constant != 0)
     return add(mask(*rest, bits), constant(a.type, part.constant & bits));
   if ((bits_of(part) & ~kept) == 0) return part;
-  return limited(apply(a.type, fmt::format("and.b{}", register_bits(a.type)),
-                       {part, constant(a.type, bits)}),
-                 bits_of(part) & kept);
+  return limited(
+      apply(a.type, fmt::format("and.b{}", register_bits(a.type)), {part, constant(a.type, bits)}),
+      bits_of(part) & kept);
 }
 
 // A swizzled address is such an expression. Its constants come out as far as they can.
@@ -277,13 +287,15 @@ Value Arithmetic::convert(const Value& a, Type type) {
     return add(convert({a.type, a.terms}, type), constant(type, a.constant));
   if (type.bits() == 64) {
     const Value narrow = in(word, register_of(a));
-    const Value wide = apply(type, fmt::format("cvt.{}.{}", suffix_of(a.type.with_bits(64)), suffix_of(word)), {narrow});
+    const Value wide = apply(
+        type, fmt::format("cvt.{}.{}", suffix_of(a.type.with_bits(64)), suffix_of(word)), {narrow});
     extended_[register_of(wide)] = narrow;
     return is_nonnegative(a) ? limited(wide, bits_of(narrow)) : wide;
   }
   const auto known = extended_.find(register_of(a));
-  return convert(known != extended_.end() ? known->second
-                                          : limited(apply(word, "cvt.u32.u64", {a}), bits_of(a) & all_bits(32)),
+  return convert(known != extended_.end()
+                     ? known->second
+                     : limited(apply(word, "cvt.u32.u64", {a}), bits_of(a) & all_bits(32)),
                  type);
 }
 
@@ -296,7 +308,8 @@ Value Arithmetic::compare(const std::string& test, const Value& a, const Value& 
   if (!a.type.is_float() && b.is_constant() && is_nonnegative(a) && is_nonnegative(b)) {
     const auto bound = static_cast<uint64_t>(b.constant);
     if (bits_of(a) < bound) return constant(boolean, test != "eq" ? 1 : 0);
-    if (a.is_constant()) return constant(boolean, (a == b) == (test != "ne") && test != "lt" ? 1 : 0);
+    if (a.is_constant())
+      return constant(boolean, (a == b) == (test != "ne") && test != "lt" ? 1 : 0);
   }
   // The copies of an unrolled loop then share the difference, and need no addition each.
   if (unrolls && a.type == Halide::Int(32) && !a.is_constant() && !b.is_constant() &&
@@ -306,8 +319,10 @@ Value Arithmetic::compare(const std::string& test, const Value& a, const Value& 
     // A bound below zero is as good as zero, and the difference then cannot overflow.
     if (test == "lt" && a.constant > b.constant && is_nonnegative(x) && !is_nonnegative(y))
       y = extreme(y, constant(a.type, 0), false);
-    return compare(test, apply(a.type, is_nonnegative(x) && is_nonnegative(y) ? "sub.s32" : "sub.sat.s32", {x, y}),
-                   constant(a.type, b.constant - a.constant));
+    return compare(
+        test,
+        apply(a.type, is_nonnegative(x) && is_nonnegative(y) ? "sub.s32" : "sub.sat.s32", {x, y}),
+        constant(a.type, b.constant - a.constant));
   }
   return apply(boolean, fmt::format("setp.{}.{}", test, suffix_of(a.type)), {a, b});
 }
@@ -326,8 +341,8 @@ Value Arithmetic::negate(const Value& a) {
 
 // Those that a loop does not change go first.
 Value Arithmetic::all_of(std::vector<Value> predicates) {
-  const Value yes = constant(Halide::Bool(), 1), no = constant(Halide::Bool(), 0);
-  if (std::ranges::count(predicates, no) > 0) return no;
+  const Value yes = constant(Halide::Bool(), 1);
+  if (std::ranges::count(predicates, negate(yes)) > 0) return negate(yes);
   std::erase(predicates, yes);
   for (size_t i = predicates.size(); i-- > 0 && predicates.size() > 1;) {
     const auto parts = conjuncts_.find(register_of(predicates[i]));
@@ -346,12 +361,14 @@ Value Arithmetic::all_of(std::vector<Value> predicates) {
 }
 
 Value Arithmetic::select(const Value& predicate, const Value& then, const Value& otherwise) {
-  if (predicate.is_constant() || then == otherwise) return predicate.constant != 0 ? then : otherwise;
+  if (predicate.is_constant() || then == otherwise)
+    return predicate.constant != 0 ? then : otherwise;
   if (then.type.is_bool()) {
     return negate(all_of(
         {negate(all_of({predicate, then})), negate(all_of({negate(predicate), otherwise}))}));
   }
-  const Value result = apply(then.type, "selp." + suffix_of(then.type), {then, otherwise, predicate});
+  const Value result =
+      apply(then.type, "selp." + suffix_of(then.type), {then, otherwise, predicate});
   return then.type.is_float() ? result : limited(result, bits_of(then) | bits_of(otherwise));
 }
 

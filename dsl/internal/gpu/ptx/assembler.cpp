@@ -166,9 +166,8 @@ void Assembler::read_copies(const std::vector<Instruction>& moves,
   for (Instruction& instruction : code) {
     // A label may be a loop's, and of several instructions the first may assign.
     if (instruction.text.ends_with(':') || std::ranges::count(instruction.text, ';') > 1) return;
-    instruction.text = with_names(instruction.text, [&](Register r) {
-      return name(copies.contains(r) ? copies.at(r) : r);
-    });
+    instruction.text = with_names(
+        instruction.text, [&](Register r) { return name(copies.contains(r) ? copies.at(r) : r); });
     for (const Register r : instruction.results) {
       std::erase_if(copies, [&](const auto& copy) {
         return copy.second == r || copy.second == registers_[r].renamed;
@@ -196,7 +195,8 @@ void Assembler::branch(Register predicate, const std::vector<Register>& variable
   const bool only_moves = has_only_moves(second);
   const std::string middle = new_label(), end = new_label();
   if (only_moves) read_copies(second, first), append(second);
-  perform(fmt::format("@{}{} bra {};", swapped ? "" : "!", name(predicate), only_moves ? end : middle));
+  perform(
+      fmt::format("@{}{} bra {};", swapped ? "" : "!", name(predicate), only_moves ? end : middle));
   append(std::move(first));
   if (!only_moves) {
     perform(fmt::format("bra {};", end));
@@ -243,8 +243,8 @@ std::string Assembler::finish() const {
   }
   std::string declarations;
   for (size_t width = 0; width < counts.size(); ++width) {
-    declarations +=
-        fmt::format("\t.reg .{} %{}<{}>;\n", kDeclaredAs[width], kPrefixes[width], counts[width] + 1);
+    declarations += fmt::format("\t.reg .{} %{}<{}>;\n", kDeclaredAs[width], kPrefixes[width],
+                                counts[width] + 1);
   }
   return declarations + body;
 }

@@ -107,13 +107,16 @@ std::optional<Value> Evaluator::call_on_bits(const Call* op) {
 std::optional<Value> Evaluator::call_on_floats(const Call* op) {
   // By the name without its type.
   static const std::map<std::string, std::string> kOpcodes = {
-      {"sqrt", "sqrt.rn.{0}"},      {"floor", "cvt.rmi.{0}.{0}"}, {"ceil", "cvt.rpi.{0}.{0}"},
-      {"round", "cvt.rni.{0}.{0}"}, {"trunc", "cvt.rzi.{0}.{0}"}, {"abs", "abs.{0}"},
-      {"__nv_fabs", "abs.{0}"},     {"__nv_fabsf", "abs.{0}"},    {kFastExp2, "ex2.approx.ftz.{0}"},
-      {kMaximum, "max.NaN.{0}"}, {kToTf32, "cvt.rna.tf32.{0}"}, {kRoughDivide, "div.full.{0}"}};
+      {"sqrt", "sqrt.rn.{0}"},           {"floor", "cvt.rmi.{0}.{0}"},
+      {"ceil", "cvt.rpi.{0}.{0}"},       {"round", "cvt.rni.{0}.{0}"},
+      {"trunc", "cvt.rzi.{0}.{0}"},      {"abs", "abs.{0}"},
+      {"__nv_fabs", "abs.{0}"},          {"__nv_fabsf", "abs.{0}"},
+      {kFastExp2, "ex2.approx.ftz.{0}"}, {kMaximum, "max.NaN.{0}"},
+      {kToTf32, "cvt.rna.tf32.{0}"},     {kRoughDivide, "div.full.{0}"}};
   const Index& a = op->args;
   if (a.empty() || !a[0].type().is_float()) return {};
-  const std::string name = op->name.substr(0, op->name.rfind(fmt::format("_f{}", a[0].type().bits())));
+  const std::string name =
+      op->name.substr(0, op->name.rfind(fmt::format("_f{}", a[0].type().bits())));
   if (name == "is_nan") return compare("nan", a[0], a[0]);
   if (name == "is_inf") return compare("eq", abs(a[0]), a[0].type().max());
   if (name == "is_finite") return compare("lt", abs(a[0]), a[0].type().max());
@@ -138,7 +141,8 @@ Lanes Evaluator::multiply_matrices(const Call* op) {
   for (const Expr& e : op->args) all.push_back(scalar(e));
   const std::string instruction = op->name.substr(kMultiplyMatrices.size());
   const size_t types = instruction.find('.');
-  const auto mma = [&](const std::string& shape, const Lanes& a, const Lanes& b, const Lanes& sums) {
+  const auto mma = [&](const std::string& shape, const Lanes& a, const Lanes& b,
+                       const Lanes& sums) {
     const auto vector = [&](const Lanes& words) {
       return words.size() == 1 ? "{" + list(words) + "}" : list(words);
     };
@@ -151,7 +155,8 @@ Lanes Evaluator::multiply_matrices(const Call* op) {
   };
   Lanes sums(all.begin() + 6, all.end());
   if (capability_ >= 80)
-    return mma(instruction.substr(0, types), {all.begin(), all.begin() + 4}, {all[4], all[5]}, sums);
+    return mma(instruction.substr(0, types), {all.begin(), all.begin() + 4}, {all[4], all[5]},
+               sums);
   for (const size_t half : {0, 1}) {
     if (op->type.is_float()) {
       sums = mma("m16n8k8", {all[2 * half], all[(2 * half) + 1]}, {all[4 + half]}, sums);
@@ -173,15 +178,15 @@ void Evaluator::copy(const Call* op) {
   const Value predicate = scalar(op->args[2]);
   const std::string active = guard(scalar(op->args[3]));
   if (capability_ < 80) {
-    const Lanes words = load(source, math.all_of({predicate, scalar(op->args[3])}),
-                             ir::make_zero(source->type));
-    return assembler_.perform(
-        fmt::format("{}st.shared.{} {}, {};", active, access_suffix(source->type), to, list(words)));
+    const Lanes words =
+        load(source, math.all_of({predicate, scalar(op->args[3])}), ir::make_zero(source->type));
+    return assembler_.perform(fmt::format("{}st.shared.{} {}, {};", active,
+                                          access_suffix(source->type), to, list(words)));
   }
   const std::string from = math.address(address_of(source->name, source->index, source->type));
   assembler_.perform(fmt::format(
-      "{}cp.async.{}.shared.global {}, {}, {}{};", active, bytes == 16 ? "cg" : "ca", to, from, bytes,
-      guard(predicate).empty() ? "" : ", " + list({math.negate(predicate)})));
+      "{}cp.async.{}.shared.global {}, {}, {}{};", active, bytes == 16 ? "cg" : "ca", to, from,
+      bytes, guard(predicate).empty() ? "" : ", " + list({math.negate(predicate)})));
 }
 
 Value Evaluator::call_library(const Call* op) {

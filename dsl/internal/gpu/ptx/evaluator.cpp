@@ -28,7 +28,9 @@ class Outermost : public ir::IRGraphMutator {
   explicit Outermost(std::function<bool(const Expr&)> take) : take_(std::move(take)) {}
   using IRGraphMutator::mutate;
   Expr mutate(const Expr& e) override {
-    return !seen_.insert(e).second || e.as<ir::Let>() != nullptr || take_(e) ? e : IRGraphMutator::mutate(e);
+    return !seen_.insert(e).second || e.as<ir::Let>() != nullptr || take_(e)
+               ? e
+               : IRGraphMutator::mutate(e);
   }
 
  private:
@@ -115,19 +117,14 @@ Value Evaluator::compute_scalar(const Expr& e) {
   };
   switch (e.node_type()) {
     using enum ir::IRNodeType;
-    case IntImm:
-      return Arithmetic::constant(type, e.as<ir::IntImm>()->value);
+    case IntImm: return Arithmetic::constant(type, e.as<ir::IntImm>()->value);
     case UIntImm:
       return Arithmetic::constant(type, static_cast<int64_t>(e.as<ir::UIntImm>()->value));
-    case FloatImm:
-      return float_constant(type, e.as<ir::FloatImm>()->value);
-    case Cast:
-      return cast(scalar(e.as<ir::Cast>()->value), type);
-    case Reinterpret:
-      return reinterpret(e.as<ir::Reinterpret>());
+    case FloatImm: return float_constant(type, e.as<ir::FloatImm>()->value);
+    case Cast: return cast(scalar(e.as<ir::Cast>()->value), type);
+    case Reinterpret: return reinterpret(e.as<ir::Reinterpret>());
     // With a rounding mode, ptxas does not fuse a product with a sum.
-    case Add:
-      return type.is_float() ? with("add.rn.", e.as<ir::Add>()) : sum(e.as<ir::Add>(), 1);
+    case Add: return type.is_float() ? with("add.rn.", e.as<ir::Add>()) : sum(e.as<ir::Add>(), 1);
     case Sub:
       // The simplifier has made this of max(a - b, 0), which is known to have no sign.
       if (const auto* most = e.as<ir::Sub>()->a.as<ir::Max>();
@@ -153,32 +150,23 @@ Value Evaluator::compute_scalar(const Expr& e) {
     case Max:
       return type.is_bool() ? scalar(e.as<ir::Max>()->a || e.as<ir::Max>()->b)
                             : extreme(e.as<ir::Max>(), false);
-    case EQ:
-      return compare("eq", e.as<ir::EQ>()->a, e.as<ir::EQ>()->b);
+    case EQ: return compare("eq", e.as<ir::EQ>()->a, e.as<ir::EQ>()->b);
     case NE:
       return compare(e.as<ir::NE>()->a.type().is_float() ? "neu" : "ne", e.as<ir::NE>()->a,
                      e.as<ir::NE>()->b);
-    case LT:
-      return compare("lt", e.as<ir::LT>()->a, e.as<ir::LT>()->b);
-    case LE:
-      return compare("le", e.as<ir::LE>()->a, e.as<ir::LE>()->b);
-    case GT:
-      return compare("lt", e.as<ir::GT>()->b, e.as<ir::GT>()->a);
-    case GE:
-      return compare("le", e.as<ir::GE>()->b, e.as<ir::GE>()->a);
-    case And:
-      return conjunction(e);
-    case Or:
-      return with("or.", e.as<ir::Or>());
-    case Not:
-      return math.negate(scalar(e.as<ir::Not>()->a));
+    case LT: return compare("lt", e.as<ir::LT>()->a, e.as<ir::LT>()->b);
+    case LE: return compare("le", e.as<ir::LE>()->a, e.as<ir::LE>()->b);
+    case GT: return compare("lt", e.as<ir::GT>()->b, e.as<ir::GT>()->a);
+    case GE: return compare("le", e.as<ir::GE>()->b, e.as<ir::GE>()->a);
+    case And: return conjunction(e);
+    case Or: return with("or.", e.as<ir::Or>());
+    case Not: return math.negate(scalar(e.as<ir::Not>()->a));
     case Select: {
       const auto* op = e.as<ir::Select>();
       const Lanes all = {scalar(op->condition), scalar(op->true_value), scalar(op->false_value)};
       return math.select(all[0], all[1], all[2]);
     }
-    default:
-      fail("CUDA cannot compute {}", to_text(e));
+    default: fail("CUDA cannot compute {}", to_text(e));
   }
 }
 
@@ -199,13 +187,13 @@ Value Evaluator::cast(const Value& value, Type type) {
   if (from.is_bool()) return math.select(value, scalar(ir::make_one(type)), {type, {}});
   if (type.is_bool()) return math.compare(from.is_float() ? "neu" : "ne", value, {from, {}});
   if (!from.is_float() && !type.is_float()) return math.convert(value, type);
-  const char* rounding = !type.is_float()                                  ? ".rzi"
+  const char* rounding = !type.is_float()                               ? ".rzi"
                          : from.is_float() && from.bits() < type.bits() ? ""
-                                                                           : ".rn";
-  const Value converted = math.apply(
-      type.with_bits(std::max(type.bits(), 32)),
-      fmt::format("cvt{}.{}.{}", rounding, suffix_of(type), suffix_of(from)),
-      {Arithmetic::in(from, math.register_of(value))});
+                                                                        : ".rn";
+  const Value converted =
+      math.apply(type.with_bits(std::max(type.bits(), 32)),
+                 fmt::format("cvt{}.{}.{}", rounding, suffix_of(type), suffix_of(from)),
+                 {Arithmetic::in(from, math.register_of(value))});
   return type.is_float() ? converted : math.convert(converted, type);
 }
 
@@ -240,7 +228,7 @@ Value Evaluator::divide(const Expr& a, const Expr& b, bool remainder) {
   const auto reciprocal = static_cast<int64_t>(((uint64_t{1} << (32 + shift)) / size) + 1);
   const Value high = math.apply(number.type, "mul.hi.u32",
                                 {number, Arithmetic::constant(Halide::UInt(32), reciprocal)});
-  const Value quotient = math.shift_right(math.limited(high, INT32_MAX), shift);
+  Value quotient = math.shift_right(math.limited(high, INT32_MAX), shift);
   if (!remainder) return quotient;
   const Register rest = math.register_of(math.add(number, quotient, -divisor.constant));
   return math.limited(Arithmetic::in(number.type, rest), std::bit_ceil(size) - 1);
@@ -253,9 +241,11 @@ Value Evaluator::address_of(const std::string& array, const Expr& index, Type ty
                   words != nullptr ? as_constant(words->args[1]).value_or(1) : type.bytes());
 }
 
-// Registers have no addresses, so an index that is not constant is compared with each that it can be.
+// Registers have no addresses, so an index that is not constant is compared with each that it can
+// be.
 Value Evaluator::pick(const std::vector<Value>& slots, const Value& index) {
-  if (index.is_constant()) return slots[std::clamp<int64_t>(index.constant, 0, std::ssize(slots) - 1)];
+  if (index.is_constant())
+    return slots[std::clamp<int64_t>(index.constant, 0, std::ssize(slots) - 1)];
   int64_t stride = 0;
   for (const auto& term : index.terms) stride = std::gcd(stride, term.second);
   Value steps{index.type, index.terms};
@@ -286,8 +276,8 @@ Lanes Evaluator::load(const ir::Load* op, const Value& predicate, const Expr& ot
   constexpr std::array kResults = {"$0", "{$0, $1}", "{$0, $1, $2, $3}"};
   const std::string address = math.address(address_of(op->name, op->index, type));
   text += fmt::format("{}ld.{}{}.{} {}, {};", guard(predicate), array.space,
-                      array.read_only ? ".nc" : "", access_suffix(type),
-                      kResults[type.lanes() / 2], address);
+                      array.read_only ? ".nc" : "", access_suffix(type), kResults[type.lanes() / 2],
+                      address);
   Lanes values = results(type, text, array.read_only ? if_run : with_memory);
   if (type.is_uint() && type.bits() < 32) math.limited(values[0], (1U << type.bits()) - 1);
   return values;
@@ -309,8 +299,9 @@ Lanes Evaluator::choose(const Expr& condition, const Expr& then, const Expr& oth
     Outermost([&](const Expr& node) {
       if (known_.contains(node) || ir::is_const(node)) return true;
       const bool shared = side == &otherwise && in_first.contains(node);
-      const bool early = (shared || !has_node(node, [](const Expr& e) { return e.type().is_float(); })) &&
-                         is_cheap(node, arrays, INT32_MAX);
+      const bool early =
+          (shared || !has_node(node, [](const Expr& e) { return e.type().is_float(); })) &&
+          is_cheap(node, arrays, INT32_MAX);
       early ? void(lanes(node)) : void(++nodes);
       return early;
     }).mutate(*side);

@@ -39,7 +39,9 @@ const std::string& Library::definitions() {
   if (calls_.empty() || !text_.empty()) return text_;
   using Halide::Target;
   const auto generator =
-      ir::new_CodeGen_PTX_Dev({Target::OSUnknown, Target::ArchUnknown, 64,
+      ir::new_CodeGen_PTX_Dev({Target::OSUnknown,
+                               Target::ArchUnknown,
+                               64,
                                {Target::NoAsserts, Target::CUDA, Target::CUDACapability75}});
   generator->init_module();
   for (const auto& [name, call] : calls_) add_kernel(*generator, name, call.as<ir::Call>());

@@ -50,9 +50,10 @@ class Printer : private ir::IRVisitor {
     assembler_.perform("ret;");
     // The bound makes ptxas leave a thread block enough registers. With the second, it also takes
     // them, rather than spill to fit one more thread block.
-    return fmt::format("\n.visible .entry {}(\n\t{})\n.maxntid {}, 1, 1\n{}{{\n{}{}}}\n", entry_.name,
-                       fmt::join(parameters_, ",\n\t"), entry_.most_threads,
-                       entry_.is_lean ? "" : ".minnctapersm 1\n", fmt::join(std::views::values(locals_), ""), assembler_.finish());
+    return fmt::format("\n.visible .entry {}(\n\t{})\n.maxntid {}, 1, 1\n{}{{\n{}{}}}\n",
+                       entry_.name, fmt::join(parameters_, ",\n\t"), entry_.most_threads,
+                       entry_.is_lean ? "" : ".minnctapersm 1\n",
+                       fmt::join(std::views::values(locals_), ""), assembler_.finish());
   }
 
  private:
@@ -76,7 +77,8 @@ class Printer : private ir::IRVisitor {
     }
     for (const auto& [name, value] : entry_.scalars)
       values_.variables[name] = {parameter(value.type())};
-    values_.arrays[kShared] = {"shared", math_.limited(compute(offset, "mov.u32", "halyard_shared"), INT32_MAX & ~127)};
+    values_.arrays[kShared] = {
+        "shared", math_.limited(compute(offset, "mov.u32", "halyard_shared"), INT32_MAX & ~127)};
     values_.variables[as_loop(block_index())] = {
         math_.limited(compute(offset, "mov.u32", "%ctaid.x"), INT32_MAX)};
     values_.variables[as_loop(thread_index())] = {math_.limited(
@@ -143,7 +145,8 @@ class Printer : private ir::IRVisitor {
       bool all = false;
       std::set<const Value*> stored;
       for (const Expr& index : indices) {
-        all |= std::ranges::any_of(loops_in(index), [&](const std::string& loop) { return uses.unrolled.contains(loop); });
+        all |= std::ranges::any_of(
+            loops_in(index), [&](const std::string& loop) { return uses.unrolled.contains(loop); });
         if (!all) stored.insert(slot_at(array->second, index));
       }
       for (Value& slot : array->second.slots) {
@@ -221,7 +224,8 @@ class Printer : private ir::IRVisitor {
     const auto run = [&](const Stmt& s) {
       if (s.defined()) s.accept(this);
     };
-    if (predicate.is_constant()) return run(predicate.constant != 0 ? op->then_case : op->else_case);
+    if (predicate.is_constant())
+      return run(predicate.constant != 0 ? op->then_case : op->else_case);
     if (std::vector<const ir::Store*> stores;
         !op->else_case.defined() && find_stores(op->then_case, stores)) {
       for (const ir::Store* each : stores) store(each, predicate);
