@@ -18,6 +18,18 @@ void gated(Op& op) {
   y(row, col) = max(gates(row, col), 0) * ups(row, col);
 }
 
+void gathered_product(Op& op) {
+    auto table = op.input("table", "[V, K]"), weight = op.input("weight", "[N, K]");
+    auto ids = op.indices("ids", "[M]", {.below = "V"});
+    auto y = op.output("y", "[M, N]");
+    auto [row, col] = op.loops("row", "col");
+    auto k = op.reduce("k", "K");
+    auto rows = op.stage("rows"), sum = op.stage("sum");
+    rows(row, k) = table(ids(row), k);
+    sum(row, col) += product(rows(row, k), weight(col, k));
+    y(row, col) = sum(row, col);
+}
+
 void masked_codes(Op& op) {
   auto codes = op.input("codes", "[N]", {.type = i8}),
        mask = op.input("mask", "[N]", {.type = boolean});
@@ -29,6 +41,7 @@ void masked_codes(Op& op) {
 }
 
 HALYARD_OPERATOR(gated);
+HALYARD_OPERATOR(gathered_product);
 HALYARD_OPERATOR(masked_codes);
 
 }  // namespace

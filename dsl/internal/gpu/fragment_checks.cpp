@@ -52,6 +52,20 @@ void check_tile(const Stage& stage, const StageLayout& own) {
   }
 }
 
+// Fragments are written with no guards, so the loops must end where the region does.
+void check_no_overrun(const Stage& stage, const StageLayout& own) {
+  ir::Scope<ir::Interval> loops;
+  for (const LoopLayout& loop : own.loops) loops.push(loop.variable, {0, loop.extent - 1});
+  for (size_t i = 0; i < stage.axes.size(); ++i) {
+    const std::string& name = stage.axes[i].name;
+    const Expr last = ir::bounds_of_expr_in_scope(difference(own.values.at(name), own.min[i]), loops).max;
+    if (!ir::can_prove(last < own.extent[i])) {
+      fail("{} is in fragments, so its splits must divide the {} values of {} that are needed at a time",
+           stage.name, size_text(own.extent[i]), name);
+    }
+  }
+}
+
 // A tile that ldmatrix reads is taken whole, so it must have zeros for the terms that are left out.
 void check_operand(const Layout& layout, const Stage& sum, const Read& read) {
   const Stage& stage = layout.nest.stage(read.name);
@@ -104,6 +118,7 @@ void check_product(const Layout& layout, const Stage& stage) {
 void check_fragments(const Layout& layout, const LaunchLayout& launch, const Stage& stage) {
   check_whole_warps(layout, launch, stage);
   check_tile(stage, layout.of(stage));
+  if (layout.of(stage).home == Home::fragments) check_no_overrun(stage, layout.of(stage));
   if (stage.tensorized) check_product(layout, stage);
 }
 

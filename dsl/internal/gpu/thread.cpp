@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "dsl/internal/gpu/all_reduce.h"
+#include "dsl/internal/gpu/operands.h"
 #include "dsl/internal/gpu/pipeline.h"
 #include "dsl/internal/gpu/primitives.h"
 #include "dsl/internal/gpu/tensor_cores.h"

@@ -26,6 +26,14 @@ struct Point {
   Expr kept;
 };
 
+// Its floats are then safe from the simplifier. Nodes that were shared still are.
+Expr strict(const Expr& e);
+// An expression of the stage at a point.
+Expr at_point(const Expr& e, const Point& point);
+Index at_point(const Index& index, const Point& point);
+// As &&, but it leaves out a condition that is always true.
+Expr both(const Expr& a, const Expr& b);
+
 class Values {
  public:
   Values(const Layout& layout, const LaunchLayout& launch, Code& code, GlobalMemory& memory)
@@ -98,8 +106,5 @@ class Values {
   GlobalMemory& memory_;
   LocalMemory local_;
 };
-
-// Whether an operand is a copy of an input, or of zeros beside it.
-bool is_copy(const Layout& layout, const Stage& stage);
 
 }  // namespace halyard::internal::gpu
