@@ -28,7 +28,7 @@ struct Storage {
   std::vector<TileSide> blocks = {};
   // If not 0, each row of a stage in shared memory permutes its groups of so many bytes.
   int swizzle = 0;
-  // The memory space: a GPU's, or on a CPU the weights that the caller packs ahead of time.
+  // The memory space: a GPU's, or the weights that the caller packs ahead of time.
   std::optional<Memory> space = {};
   bool packed = false;
   // How many copies of a stage in shared memory the iterations of its loop take turns with. The

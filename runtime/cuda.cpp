@@ -1,4 +1,4 @@
-// CUDA, through the driver's API. Only loading allocates on the device, copies or waits, so a call
+// CUDA, through the driver's API. Only loading and packing allocate, copy or wait, so a call
 // whose module is loaded can be captured in a graph.
 #include <sys/uio.h>
 #include <unistd.h>

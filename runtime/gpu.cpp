@@ -72,21 +72,23 @@ class Launcher final : public Planner {
           .invalid();
     }
     HALYARD_TRY(check_workspace_size(call_, context_, bytes));
-    uintptr_t address = 0;
     HALYARD_TRY(locate_aligned(
-        call_, gpu_, {"the workspace", context_.workspace, 0, bytes, true, true}, address));
-    return check_workspace_apart(call_, address, bytes);
+        call_, gpu_, {"the workspace", context_.workspace, 0, bytes, true, true}, workspace_));
+    return check_apart(call_, "the workspace", workspace_, bytes);
   }
 
   halyard_status check_packed(const Plan& plan) {
     if (plan.packed_bytes < 0) return refuse_packing(call_);
+    const auto size = static_cast<size_t>(plan.packed_bytes);
     uintptr_t address = 0;
-    return locate_aligned(call_, gpu_,
-                          {"packed", const_cast<void*>(call_.packed), 0,
-                           static_cast<uint64_t>(plan.packed_bytes), true, false},
-                          address);
+    HALYARD_TRY(locate_aligned(
+        call_, gpu_, {"packed", const_cast<void*>(call_.packed), 0, size, true, false}, address));
+    if (address < workspace_ + bytes && workspace_ < address + size)
+      return call_.error().add("the workspace overlaps packed").invalid();
+    return check_apart(call_, "packed", address, size);
   }
 
+  uintptr_t workspace_ = 0;
   Gpu& gpu_;
   const halyard_context& context_;
 };

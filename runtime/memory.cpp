@@ -96,14 +96,14 @@ halyard_status check_workspace_size(const Call& call, const halyard_context& con
       .invalid();
 }
 
-halyard_status check_workspace_apart(const Call& call, uintptr_t address, size_t bytes) {
+halyard_status check_apart(const Call& call, const char* title, uintptr_t address, size_t bytes) {
   for (int t = 0; t < call.signature.tensors.count; ++t) {
     const View& view = call.views[t];
     if (view.data == nullptr) continue;
     const int size = bytes_of(view.element);
     const uintptr_t begin = reinterpret_cast<uintptr_t>(view.data) + (view.lowest * size);
     if (begin < address + bytes && address < begin + (view.count * size))
-      return call.error().add("the workspace overlaps %s", call.name(t)).invalid();
+      return call.error().add("%s overlaps %s", title, call.name(t)).invalid();
   }
   return HALYARD_OK;
 }

@@ -50,7 +50,7 @@ halyard_status survey(const Call& call, const GpuKernel& kernel, Plan& plan, siz
   return HALYARD_OK;
 }
 
-halyard_status check_apart(const Call& call, uintptr_t start, size_t bytes) {
+halyard_status check_apart_from_constants(const Call& call, uintptr_t start, size_t bytes) {
   for (int t = 0; t < call.signature.tensors.count; ++t) {
     const View& view = call.views[t];
     if (!call.signature.is_constant(t) || view.data == nullptr) continue;
@@ -101,14 +101,15 @@ halyard_status pack(Call& call, const GpuKernel& kernel, const halyard_context& 
       HALYARD_TRY(check_memory_of_constants(call, &gpu));
       HALYARD_TRY(
           locate_aligned(call, gpu, {"the packed memory", memory, 0, needed, true, true}, address));
-      HALYARD_TRY(check_apart(call, address, needed));
+      HALYARD_TRY(check_apart_from_constants(call, address, needed));
       HALYARD_TRY(pack_on_gpu(call, kernel, gpu, memory));
+      HALYARD_TRY(gpu.keep_order());
       return gpu.upload(memory, 0, &plan.packed_tag, sizeof plan.packed_tag);
     });
   }
 
   HALYARD_TRY(check_memory_of_constants(call, nullptr));
-  HALYARD_TRY(check_apart(call, reinterpret_cast<uintptr_t>(memory), needed));
+  HALYARD_TRY(check_apart_from_constants(call, reinterpret_cast<uintptr_t>(memory), needed));
   const Label label{kMagic, plan.packed_tag, offset_of_values(memory)};
   HALYARD_TRY(pack_on_cpu(call, kernel.kernel, context, static_cast<char*>(memory) + label.offset));
   std::memcpy(memory, &label, sizeof label);

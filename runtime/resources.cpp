@@ -129,7 +129,7 @@ halyard_status Resources::provide(const Plan& plan) {
   void* memory = context_.workspace;
   if (memory != nullptr) {
     HALYARD_TRY(check_workspace_size(call_, context_, bytes));
-    HALYARD_TRY(check_workspace_apart(call_, reinterpret_cast<uintptr_t>(memory), bytes));
+    HALYARD_TRY(check_apart(call_, "the workspace", reinterpret_cast<uintptr_t>(memory), bytes));
   }
   if (memory == nullptr)
     memory = bytes <= small_.size() ? small_.data() : allocated_ = malloc(bytes);

@@ -12,9 +12,12 @@ namespace {
 
 constexpr int kWarpsOnDepth = 8;
 
-bool is_pure(const Schedule& s, const Product& p, const Read& operand) {
-  return !p.is_input(operand) && stage_of(s, operand.name).kind == Stage::Kind::pure &&
-         !stage_of(s, operand.name).storage.packed;
+bool can_inline(const Schedule& s, const Read& operand) {
+  const Nest& nest = nest_of(s);
+  const int i = index_of(nest.stages, operand.name);
+  return nest.definition->readable(operand.name) < 0 && i >= 0 &&
+         nest.stages[i].kind == Stage::Kind::pure && !nest.stages[i].storage.packed &&
+         is_unscheduled(nest, nest.stages[i]);
 }
 
 PackedCodes codes_of(const Schedule& s, const Product& p) {
@@ -46,22 +49,29 @@ StageLoops share_depth(Schedule& s, const Product& p, const Name& parts, const N
 
 }  // namespace
 
+void inline_left(Schedule& s, const Product& p) {
+  if (can_inline(s, p.shape.left)) s.compute_inline(p.shape.left.name);
+}
+
 // The weights are the instruction's 16 rows, and the few rows its 8 columns.
 void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
   const bool quantized = is_quantized(s, p.shape);
-  // Codes take many more registers if they are loaded a byte at a time, or looked up in a table.
-  const bool is_heavy = quantized && (!is_packed(s) || !codes_of(s, p).table.empty());
+  // Weights take many more registers if they are loaded one at a time, or looked up in a table.
+  const bool is_heavy =
+      quantized ? !is_packed(s) || !codes_of(s, p).table.empty() : !p.shape.right_along_depth;
   const Size terms =
       s.knob("warp_terms", {(one_row ? 256 : 128) / (is_heavy ? 4 : 1), 64, 128, 256});
   const Name block = share_output(s, p, one_row ? 8 : 16, one_row ? 16 : 32);
-  const bool rounds_left = p.type_of(p.shape.left) == f32;
-  std::vector<Name> inlined;
-  if (rounds_left) s.keep_narrow(inlined.emplace_back(p.stage_left().stage));
-  if (!rounds_left && is_pure(s, p, p.shape.left)) inlined.emplace_back(p.shape.left.name);
-  if (!quantized && is_pure(s, p, p.shape.right)) {
-    s.keep_narrow(inlined.emplace_back(p.shape.right.name));
+  if (p.type_of(p.shape.left) == f32) {
+    const Name left = p.stage_left().stage;
+    s.keep_narrow(left);
+    s.compute_inline(left);
   }
-  for (const Name& stage : inlined) s.compute_inline(stage);
+  inline_left(s, p);
+  if (!quantized && can_inline(s, p.shape.right)) {
+    s.keep_narrow(p.shape.right.name);
+    s.compute_inline(p.shape.right.name);
+  }
 
   const std::vector<Name> of_group = quantized ? s.factor_scales(p.sum) : std::vector<Name>{};
   const int group =
@@ -108,7 +118,7 @@ void schedule_few_rows_repacked(Schedule& s, const Product& p, int rows) {
 
 // A team of threads takes one row of the weights.
 void schedule_few_rows_in_threads(Schedule& s, const Product& p, int rows) {
-  if (is_pure(s, p, p.shape.right)) s.compute_inline(p.shape.right.name);
+  if (can_inline(s, p.shape.right)) s.compute_inline(p.shape.right.name);
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto [across, down, team, row] =
       s.tile(p.output[p.output_cols], p.output[p.output_rows], 4, rows);

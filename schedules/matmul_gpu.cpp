@@ -67,12 +67,25 @@ void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool 
   } else if (on_tensor_cores && !chosen && shallow) {
     alternatives.emplace_back([&] { schedule_shallow_tiles(s, p); });
   } else if (on_tensor_cores && !chosen) {
+    // No path sets a few rows apart where the weights lie across the depth, as in `matmul`.
+    if (!p.shape.right_along_depth && p.shape.depth.size() == 1 && p.is_input(p.shape.left) &&
+        p.is_input(p.shape.right) && p.type_of(p.shape.left) != f32) {
+      alternatives.emplace_back([&] {
+        s.bound(p.output[p.output_rows], 16);
+        s.at_least({p.sum[p.shape.depth[0]]}, 256);
+        schedule_few_rows_on_tensor_cores(s, p, false);
+      });
+    }
     alternatives.emplace_back([&] { schedule_large_tiles(s, p); });
     if (!is_quantized(s, p.shape)) alternatives.emplace_back([&] { schedule_medium_tiles(s, p); });
     alternatives.emplace_back([&] { schedule_small_tiles(s, p); });
   }
   alternatives.emplace_back([&] {
     if (!by_rows) return schedule_threads(s, p);
+    // A copy is not worth a launch, and every alternative must leave the same stages.
+    if (on_tensor_cores || (!p.is_input(p.shape.left) &&
+                            internal::as_read(internal::stage_of(s, p.shape.left.name).value())))
+      inline_left(s, p);
     repacked ? schedule_few_rows_repacked(s, p, rows) : schedule_few_rows_in_threads(s, p, rows);
   });
   s.choose(alternatives);

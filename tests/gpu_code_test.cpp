@@ -18,15 +18,15 @@ namespace {
 using testing::Not;
 
 // Out of the object in the cache, which the operators' tests need as well.
-std::string ptx_of(const internal::Log& log) {
+std::string ptx_of(const internal::Log& log, const std::string& gpu = "") {
   const std::string object = internal::read_file(internal::KernelObject(log).compile());
-  return object.c_str() + object.find(".version ");
+  return object.c_str() + object.rfind(".version ", object.find(".target " + gpu));
 }
 
 // Each kernel of an operator, and its PTX.
 class Ptx : public testing::TestWithParam<std::string> {
  protected:
-  static std::map<std::string, std::string> kernels() {
+  static std::map<std::string, std::string> kernels(const std::string& gpu = "") {
     std::map<std::string, std::string> all;
     const internal::CatalogEntry entry = internal::find_operator(GetParam());
     const internal::Interface op = entry.interface();
@@ -38,7 +38,7 @@ class Ptx : public testing::TestWithParam<std::string> {
         if (!variant.strided &&
             (everything || is_among(kFusedOperators, GetParam()) || dtype == bf16))
           all[to_text(op, variant)] =
-              ptx_of(*entry.scheduled(variant, internal::host_target(Backend::cuda)));
+              ptx_of(*entry.scheduled(variant, internal::host_target(Backend::cuda)), gpu);
       }
     }
     return all;
@@ -65,6 +65,17 @@ TEST_P(Ptx, AssemblesWithNoSpills) {
     const Outcome later =
         scratch.run("ptxas kernel.ptx -arch sm_90 && ptxas kernel.ptx -arch sm_120");
     EXPECT_EQ(later.status, 0) << later.output;
+  }
+}
+
+TEST_P(Ptx, AssemblesForTheOldestCard) {
+  if (!has_program("ptxas")) GTEST_SKIP() << "there is no ptxas";
+  const Scratch scratch;
+  for (const auto& [kernel, ptx] : kernels("sm_75")) {
+    scratch.write("kernel.ptx", ptx);
+    const Outcome outcome = scratch.run("ptxas -O0 kernel.ptx -arch sm_75");
+    EXPECT_EQ(outcome.status, 0) << kernel << "\n" << outcome.output;
+    if (getenv("HALYARD_TEST_ALL") == nullptr) break;
   }
 }
 

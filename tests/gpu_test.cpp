@@ -211,6 +211,9 @@ TEST_P(Gpu, WeightsThatWerePackedForAnotherShapeGiveNaN) {
   job.arguments.packed = memory.get();
   ASSERT_EQ(job.call(), HALYARD_OK) << job.library.last_error();
   EXPECT_TRUE(job.wrote_nothing());
+  job.arguments["y"].data = memory.get();
+  EXPECT_EQ(job.call(), HALYARD_INVALID);
+  EXPECT_THAT(job.library.last_error(), HasSubstr("packed overlaps y"));
 }
 
 ON_EACH_GPU(Gpu);

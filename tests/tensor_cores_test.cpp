@@ -104,13 +104,21 @@ TEST(TensorCores, MultiplyGatheredRowsOfAnyLength) {
   SKIP_WITHOUT(Backend::cuda);
   Source source("op", bf16);
   for (const char* path : {"few_rows", "many_rows"}) {
-    const Schedule s(internal::find_operator("gathered_product").scheduled({bf16, {{"path", path}}}, internal::host_target(Backend::cuda)));
+    const Schedule s(
+        internal::find_operator("gathered_product")
+            .scheduled({bf16, {{"path", path}}}, internal::host_target(Backend::cuda)));
     EXPECT_NE(s.assembly().find("mma.sync"), std::string::npos);
     for (const int64_t depth : {75, 72}) {
-      const Tensors in = {{"table", source.random({9, depth})}, {"weight", source.random({21, depth})},
+      const Tensors in = {{"table", source.random({9, depth})},
+                          {"weight", source.random({21, depth})},
                           {"ids", source.indices({13}, i64, 0, 8)}};
-      const Values x = reference({"embedding", {{"weight", in.at("table")}, {"ids", in.at("ids")}}}).at("y");
-      EXPECT_EQ(fault_in(s.build(), {"op", in}, reference({"linear", {{"x", x}, {"weight", in.at("weight")}}}), {}, Backend::cuda), "") << path;
+      const Values x =
+          reference({"embedding", {{"weight", in.at("table")}, {"ids", in.at("ids")}}}).at("y");
+      EXPECT_EQ(fault_in(s.build(), {"op", in},
+                         reference({"linear", {{"x", x}, {"weight", in.at("weight")}}}), {},
+                         Backend::cuda),
+                "")
+          << path;
     }
   }
 }
@@ -137,8 +145,12 @@ TEST(TensorCores, RefuseWhatTheyCannotDo) {
            {tiled(8, 16), "a warp must have a multiple of 16 rows of sum"},
            {tiled(16, 24), "runs 24 times, expected a constant multiple of 16"},
            {tiled(2048, 16), "a lane has registers for 256 values"},
-           {"tile('y.row', 'y.col', 16, 8);" + kTiles + "gpu_fragments('y.row_inner', 'y.col_inner'); split('sum.col', 16); split('sum.k', 16);"
-            "reorder('sum.col_outer', 'sum.k_outer', 'sum.row', 'sum.col_inner'); tensorize('sum.row')", "its splits must divide the 8 values of col"},
+           {"tile('y.row', 'y.col', 16, 8);" + kTiles +
+                "gpu_fragments('y.row_inner', 'y.col_inner'); split('sum.col', 16); split('sum.k', "
+                "16);"
+                "reorder('sum.col_outer', 'sum.k_outer', 'sum.row', 'sum.col_inner'); "
+                "tensorize('sum.row')",
+            "its splits must divide the 8 values of col"},
            {"gpu_fragments('y.row', 'y.col', 3)", "the width is 3, expected 2 or 8"},
            {"gpu_fragments('sum.k', 'sum.col')", "is a reduction"},
            {"gpu_fragments('y.row', 'sum.col')", "two loops of one stage"},

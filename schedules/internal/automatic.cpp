@@ -300,7 +300,7 @@ void halyard::schedule_automatically(Schedule& s) {
     try {
       Schedule trial(tried);
       const internal::Automatic automatic(trial, ambition);
-      internal::check_loops(tried->nest());
+      for (const internal::Nest& nest : tried->alternatives()) internal::check_loops(nest);
       log = *tried;
       return;
     } catch (const Error&) {

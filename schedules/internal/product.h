@@ -52,6 +52,8 @@ void schedule_medium_tiles(Schedule& s, const Product& product);
 void schedule_small_tiles(Schedule& s, const Product& product);
 void schedule_shallow_tiles(Schedule& s, const Product& product);
 
+// If it is a pointwise stage that has no schedule yet.
+void inline_left(Schedule& s, const Product& product);
 // Whole schedules for a GPU, and a few rows of the left operand.
 void schedule_few_rows_on_tensor_cores(Schedule& s, Product product, bool one_row);
 void schedule_few_rows_repacked(Schedule& s, const Product& product, int rows);

@@ -29,7 +29,10 @@ std::vector<Problem> large(Source& source) {
     return {source.problem({{"x", {1290, 104}}, {"weight", {1032, 104}}, {"bias", {1032}}}),
             source.problem({{"x", {1290, 8}}, {"weight", {1031, 8}}}, {{"activation", 2}})};
   }
-  if (source.op == "matmul") return {source.problem({{"a", {25, 130, 72}}, {"b", {72, 136}}})};
+  if (source.op == "matmul")
+    return {source.problem({{"a", {25, 130, 72}}, {"b", {72, 136}}}),
+            source.problem({{"a", {2, 3, 300}}, {"b", {300, 43}}}),
+            source.problem({{"a", {16, 1024}}, {"b", {1024, 64}}})};
   if (source.op == "conv2d") {
     return {source.problem({{"x", {2, 59, 58, 16}}, {"weight", {136, 2, 2, 16}}},
                            {{"layout", 1}, {"padding[0]", 1}, {"padding[3]", 1}}),

@@ -135,12 +135,12 @@ Values multiply(const Problem& problem, const Values& weight) {
   y.leeway.resize(y.size());
   const std::vector<double> errors =
       problem.whole("arithmetic") == 1 ? rounding_errors(x) : std::vector<double>(x.size());
-  // Tensor cores take an x of f32 in bf16, if int8 is allowed. Past 16 rows, they take the decoded
+  // Tensor cores take an x of f32 in bf16, if int8 is allowed. Past 48 rows, they take the decoded
   // weights in the type of x.
   const bool is_narrow =
       problem.on_tensor_cores && (x.dtype != f32 || problem.whole("arithmetic") == 1);
   const DType type = x.dtype == f32 ? bf16 : x.dtype;
-  const bool rounds_weights = is_narrow && ids == nullptr && y.size() > 16 * n;
+  const bool rounds_weights = is_narrow && ids == nullptr && y.size() > 48 * n;
   for (int64_t i = 0; i < y.size(); ++i) {
     const int64_t row = ids != nullptr && x.shape[1] == 1 ? i / n / shape[1] : i / n;
     const int64_t col = (ids != nullptr ? static_cast<int64_t>((*ids)[i / n]) * n : 0) + (i % n);

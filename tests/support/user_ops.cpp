@@ -19,15 +19,15 @@ void gated(Op& op) {
 }
 
 void gathered_product(Op& op) {
-    auto table = op.input("table", "[V, K]"), weight = op.input("weight", "[N, K]");
-    auto ids = op.indices("ids", "[M]", {.below = "V"});
-    auto y = op.output("y", "[M, N]");
-    auto [row, col] = op.loops("row", "col");
-    auto k = op.reduce("k", "K");
-    auto rows = op.stage("rows"), sum = op.stage("sum");
-    rows(row, k) = table(ids(row), k);
-    sum(row, col) += product(rows(row, k), weight(col, k));
-    y(row, col) = sum(row, col);
+  auto table = op.input("table", "[V, K]"), weight = op.input("weight", "[N, K]");
+  auto ids = op.indices("ids", "[M]", {.below = "V"});
+  auto y = op.output("y", "[M, N]");
+  auto [row, col] = op.loops("row", "col");
+  auto k = op.reduce("k", "K");
+  auto rows = op.stage("rows"), sum = op.stage("sum");
+  rows(row, k) = table(ids(row), k);
+  sum(row, col) += product(rows(row, k), weight(col, k));
+  y(row, col) = sum(row, col);
 }
 
 void masked_codes(Op& op) {

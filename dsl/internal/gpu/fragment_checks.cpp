@@ -58,10 +58,13 @@ void check_no_overrun(const Stage& stage, const StageLayout& own) {
   for (const LoopLayout& loop : own.loops) loops.push(loop.variable, {0, loop.extent - 1});
   for (size_t i = 0; i < stage.axes.size(); ++i) {
     const std::string& name = stage.axes[i].name;
-    const Expr last = ir::bounds_of_expr_in_scope(difference(own.values.at(name), own.min[i]), loops).max;
+    const Expr last =
+        ir::bounds_of_expr_in_scope(difference(own.values.at(name), own.min[i]), loops).max;
     if (!ir::can_prove(last < own.extent[i])) {
-      fail("{} is in fragments, so its splits must divide the {} values of {} that are needed at a time",
-           stage.name, size_text(own.extent[i]), name);
+      fail(
+          "{} is in fragments, so its splits must divide the {} values of {} that are needed at a "
+          "time",
+          stage.name, size_text(own.extent[i]), name);
     }
   }
 }

@@ -9,8 +9,9 @@ std::optional<DType> type_in_memory(const Layout& layout, const Expr& value) {
   if (!read) return {};
   const Definition& definition = *layout.nest.definition;
   if (const int t = definition.readable(read->name); t >= 0)
-    return definition.spec(t).present == runtime::kNone ? std::optional(definition.operands[t].dtype)
-                                               : std::nullopt;
+    return definition.spec(t).present == runtime::kNone
+               ? std::optional(definition.operands[t].dtype)
+               : std::nullopt;
   const Stage& stage = layout.nest.stage(read->name);
   if (stage.at || stage.type != Halide::Float(32)) return {};
   return Layout::narrow_type(stage).value_or(f32);
@@ -47,10 +48,11 @@ std::pair<Expr, Index> nonzero_part(const Stage& stage) {
 // One through an index tensor gives NaN, since an index out of range could be the cause.
 bool is_zero_unless_loaded(const Layout& layout, const Expr& value) {
   const Definition& definition = *layout.nest.definition;
-  return type_in_memory(layout, value) && std::ranges::none_of(reads_in(value), [&](const Read& read) {
-    const int t = definition.readable(read.name);
-    return t >= 0 && definition.operands[t].high.defined();
-  });
+  return type_in_memory(layout, value) &&
+         std::ranges::none_of(reads_in(value), [&](const Read& read) {
+           const int t = definition.readable(read.name);
+           return t >= 0 && definition.operands[t].high.defined();
+         });
 }
 
 bool is_copy(const Layout& layout, const Stage& stage) {

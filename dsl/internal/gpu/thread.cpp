@@ -453,7 +453,8 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
     entry.name = fmt::format("{}_{}_{}_{}", nest.definition->interface.name,
                              &launch - layout.launches.data(), launch.leader->name, suffix);
     if (nest.alternative > 0) entry.name += fmt::format("_{}", nest.alternative);
-    entry.capability = nest.capability();
+    entry.capability =
+        layout.of(*launch.leader).is_packed && !launch.has_fragments ? 0 : nest.capability();
     std::ranges::replace(entry.name, '.', '_');
     const bool fastest = entries.size() == 1 && assumes != Assumes::nothing;
     entry.is_lean = fastest && std::ranges::none_of(launch.stages, [&](const Stage* s) {
