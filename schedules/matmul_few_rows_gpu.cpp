@@ -59,8 +59,9 @@ void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
   // Weights take many more registers if they are loaded one at a time, or looked up in a table.
   const bool is_heavy =
       quantized ? !is_packed(s) || !codes_of(s, p).table.empty() : !p.shape.right_along_depth;
+  const int least = quantized ? codes_of(s, p).group : 32;
   const Size terms =
-      s.knob("warp_terms", {(one_row ? 256 : 128) / (is_heavy ? 4 : 1), 64, 128, 256});
+      s.knob("warp_terms", {(one_row ? 2 : 1) * (is_heavy ? least : 128), 64, 128, 256});
   const Name block = share_output(s, p, one_row ? 8 : 16, one_row ? 16 : 32);
   if (p.type_of(p.shape.left) == f32) {
     const Name left = p.stage_left().stage;

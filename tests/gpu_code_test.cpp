@@ -53,7 +53,8 @@ class Ptx : public testing::TestWithParam<std::string> {
 TEST_P(Ptx, AssemblesWithNoSpills) {
   if (!has_program("ptxas")) GTEST_SKIP() << "there is no ptxas";
   const Scratch scratch;
-  for (const auto& [kernel, ptx] : kernels()) {
+  for (std::set<std::string> seen; const auto& [kernel, ptx] : kernels()) {
+    if (!seen.insert(ptx).second) continue;
     scratch.write("kernel.ptx", ptx);
     const Outcome outcome = scratch.run("ptxas -v kernel.ptx -arch sm_80");
     EXPECT_EQ(outcome.status, 0) << outcome.output;

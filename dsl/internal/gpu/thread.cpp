@@ -446,6 +446,15 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
       return std::ranges::any_of(layout.of(*s).loops, test);
     });
   };
+  const auto needs_many_registers = [&](const Stage* s) {
+    const Definition& definition = *layout.nest.definition;
+    const auto is_of_bytes = [&](const Read& read) {
+      const int t = definition.readable(read.name);
+      return t >= 0 && definition.operands[t].dtype == u8;
+    };
+    return s->fragments || layout.of(*s).home == Home::shared ||
+           (s->reduces() && std::ranges::any_of(s->reads(), is_of_bytes));
+  };
   std::vector<Entry> entries;
   const auto add = [&](Assumes assumes, const char* suffix) {
     Entry& entry = entries.emplace_back();
@@ -457,9 +466,7 @@ std::vector<Entry> entries_of(const Layout& layout, const LaunchLayout& launch,
         layout.of(*launch.leader).is_packed && !launch.has_fragments ? 0 : nest.capability();
     std::ranges::replace(entry.name, '.', '_');
     const bool fastest = entries.size() == 1 && assumes != Assumes::nothing;
-    entry.is_lean = fastest && std::ranges::none_of(launch.stages, [&](const Stage* s) {
-                      return s->fragments || layout.of(*s).home == Home::shared;
-                    });
+    entry.is_lean = fastest && std::ranges::none_of(launch.stages, needs_many_registers);
     entry.most_threads = launch.most_threads;
     entry.shared_bytes = launch.shared_bytes;
     const Thread thread(layout, launch, buffers, entry, assumes, fastest);
