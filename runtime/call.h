@@ -90,7 +90,7 @@ halyard_status check_memory_of_constants(Call& call, Gpu* gpu);
 
 halyard_status check_workspace_size(const Call& call, const halyard_context& context,
                                     size_t needed);
-// After check_memory(): the bytes of the workspace or of packed weights must be no tensor's.
+// The bytes of the workspace or of packed weights must be those of no tensor that has been located.
 halyard_status check_apart(const Call& call, const char* title, uintptr_t address, size_t bytes);
 
 // Whether there is nothing to write, so that no kernel is needed.

@@ -50,18 +50,6 @@ halyard_status survey(const Call& call, const GpuKernel& kernel, Plan& plan, siz
   return HALYARD_OK;
 }
 
-halyard_status check_apart_from_constants(const Call& call, uintptr_t start, size_t bytes) {
-  for (int t = 0; t < call.signature.tensors.count; ++t) {
-    const View& view = call.views[t];
-    if (!call.signature.is_constant(t) || view.data == nullptr) continue;
-    const int size = bytes_of(view.element);
-    const uintptr_t begin = reinterpret_cast<uintptr_t>(view.data) + (view.lowest * size);
-    if (begin < start + bytes && start < begin + (view.count * size))
-      return call.error().add("the memory to pack into overlaps %s", call.name(t)).invalid();
-  }
-  return HALYARD_OK;
-}
-
 }  // namespace
 
 halyard_status describe_packed(Call& call, const DLTensor* const* tensors, const void* params,
@@ -101,7 +89,7 @@ halyard_status pack(Call& call, const GpuKernel& kernel, const halyard_context& 
       HALYARD_TRY(check_memory_of_constants(call, &gpu));
       HALYARD_TRY(
           locate_aligned(call, gpu, {"the packed memory", memory, 0, needed, true, true}, address));
-      HALYARD_TRY(check_apart_from_constants(call, address, needed));
+      HALYARD_TRY(check_apart(call, "the memory to pack into", address, needed));
       HALYARD_TRY(pack_on_gpu(call, kernel, gpu, memory));
       HALYARD_TRY(gpu.keep_order());
       return gpu.upload(memory, 0, &plan.packed_tag, sizeof plan.packed_tag);
@@ -109,7 +97,8 @@ halyard_status pack(Call& call, const GpuKernel& kernel, const halyard_context& 
   }
 
   HALYARD_TRY(check_memory_of_constants(call, nullptr));
-  HALYARD_TRY(check_apart_from_constants(call, reinterpret_cast<uintptr_t>(memory), needed));
+  HALYARD_TRY(
+      check_apart(call, "the memory to pack into", reinterpret_cast<uintptr_t>(memory), needed));
   const Label label{kMagic, plan.packed_tag, offset_of_values(memory)};
   HALYARD_TRY(pack_on_cpu(call, kernel.kernel, context, static_cast<char*>(memory) + label.offset));
   std::memcpy(memory, &label, sizeof label);

@@ -9,9 +9,9 @@ namespace {
 
 bool is_power_of_two(const Size& size) { return std::has_single_bit<unsigned>(size.value()); }
 
-// A thread's own iterations along the inner side are one access, if they can be.
-void unroll_or_vectorize(Schedule& s, const Name& loop, const Size& each) {
-  each.value() > 1 && is_power_of_two(each) ? s.vectorize(loop, each) : s.unroll(loop, each);
+// Whether a thread's own iterations along the inner side can be one access.
+bool is_one_vector(const GpuSide& side) {
+  return side.each.value() > 1 && is_power_of_two(side.each);
 }
 
 // Shared memory has 32 banks, and a warp stores 8 terms of 4 rows at a time. The swizzle puts those
@@ -37,8 +37,7 @@ Name gpu_share_tile(Schedule& s, const Name& stage, const GpuSide& rows, const G
   }
   move_inside(s, {threads[0], threads[1], iterations[0], iterations[1]});
   s.unroll(iterations[0]);
-  cols.each.value() > 1 && is_power_of_two(cols.each) ? s.vectorize(iterations[1])
-                                                      : s.unroll(iterations[1]);
+  is_one_vector(cols) ? s.vectorize(iterations[1]) : s.unroll(iterations[1]);
   return threads[1];
 }
 
@@ -59,16 +58,20 @@ void gpu_accumulate_tile(Schedule& s, const Name& sum, const GpuSide& rows, cons
   move_inside(s, sum, {rows.loop, cols.loop});
   s.unroll(step, 4);
   s.unroll(own[rows.loop], rows.each);
-  unroll_or_vectorize(s, own[cols.loop], cols.each);
+  is_one_vector(cols) ? s.vectorize(own[cols.loop], cols.each)
+                      : s.unroll(own[cols.loop], cols.each);
   for (const GpuOperand& operand : operands) {
     // Adjacent threads then read adjacent banks.
     s.store(operand.stage, {.order = {operand.side}});
     s.compute_at(operand.stage, slice);
     const GpuSide& side = &operand == operands.data() && operands.size() > 1 ? rows : cols;
     const Size width = side.each * side.threads;
-    operand.along != operand.side&& width.value() >= 32 && is_power_of_two(width)
-        ? transpose_to_shared(s, operand, rows.threads * cols.threads)
-        : gpu_share_all(s, operand.stage, operand.along, rows.threads * cols.threads);
+    const int threads = rows.threads * cols.threads;
+    if (operand.along != operand.side && width.value() >= 32 && is_power_of_two(width)) {
+      transpose_to_shared(s, operand, threads);
+    } else {
+      gpu_share_all(s, operand.stage, operand.along, threads);
+    }
   }
 }
 
