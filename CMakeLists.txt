@@ -102,6 +102,9 @@ target_compile_definitions(halyard_generator PRIVATE HALYARD_VERSION="${PROJECT_
 set(manifest "${PROJECT_SOURCE_DIR}/ops/ops_manifest.yaml")
 set_source_files_properties(generators/internal/manifest/built_in.cpp PROPERTIES
                             OBJECT_DEPENDS "${manifest}" COMPILE_DEFINITIONS HALYARD_MANIFEST="${manifest}")
+set(compare "${PROJECT_SOURCE_DIR}/generators/internal/model/compare.py")
+set_source_files_properties(generators/internal/model/trial.cpp PROPERTIES
+                            OBJECT_DEPENDS "${compare}" COMPILE_DEFINITIONS HALYARD_COMPARE="${compare}")
 target_link_libraries(halyard_generator PUBLIC halyard_dsl
                       PRIVATE halyard_vendors CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json onnx_proto yaml-cpp)
 

@@ -49,6 +49,10 @@ double load_number(DType dtype, const char* at) {
     case DType::i32: return load<int32_t>(at);
     case DType::i64: return static_cast<double>(load<int64_t>(at));
     case DType::i8: return load<int8_t>(at);
+    case DType::i16: return load<int16_t>(at);
+    case DType::u16: return load<uint16_t>(at);
+    case DType::u32: return load<uint32_t>(at);
+    case DType::u64: return static_cast<double>(load<uint64_t>(at));
     case DType::u8:
     case DType::boolean: return load<uint8_t>(at);
     default: break;
@@ -68,6 +72,10 @@ void store_number(DType dtype, double value, char* at) {
     case DType::i64: return store(saturated<int64_t>(value), at);
     case DType::i8: return store(saturated<int8_t>(value), at);
     case DType::u8: return store(saturated<uint8_t>(value), at);
+    case DType::i16: return store(saturated<int16_t>(value), at);
+    case DType::u16: return store(saturated<uint16_t>(value), at);
+    case DType::u32: return store(saturated<uint32_t>(value), at);
+    case DType::u64: return store(saturated<uint64_t>(value), at);
     case DType::boolean: return store(value != 0, at);
     default: return store(to_16_bits(value, dtype == f16 ? 10 : 7), at);
   }

@@ -16,5 +16,10 @@ inline constexpr DType i64 = DType::i64;
 inline constexpr DType i8 = DType::i8;
 inline constexpr DType u8 = DType::u8;
 inline constexpr DType boolean = DType::boolean;
+inline constexpr DType i16 = DType::i16;
+inline constexpr DType u16 = DType::u16;
+// Only a graph has these two.
+inline constexpr DType u32 = DType::u32;
+inline constexpr DType u64 = DType::u64;
 
 }  // namespace halyard

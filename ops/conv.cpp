@@ -12,7 +12,7 @@ struct Convolution {
   Op& op;
   const ImageLayout& layout;
   Window window;
-  Tensor padded, weight, bias, y;
+  Tensor padded, weight, bias, residual, y;
   Activation activation;
   Loop batch;
   // An element of the padded image, straight from x.
@@ -24,7 +24,8 @@ struct Convolution {
 
   void store(const Index& at, const Expr& filter, const Expr& sum,
              const Expr& condition = {}) const {
-    y(layout(batch, at[0], at[1], filter)).where(condition) = activation(sum + bias(filter));
+    const Index here = layout(batch, at[0], at[1], filter);
+    y(here).where(condition) = activation(sum + bias(filter) + residual(here));
   }
 };
 
@@ -106,7 +107,7 @@ void winograd(const Convolution& c, int m) {
 // https://pytorch.org/docs/stable/generated/torch.nn.Conv2d.html
 void conv2d(Op& op) {
   op.describe(
-      "y = activation(x correlated with weight, plus bias).\n"
+      "y = activation(x correlated with weight, plus bias, plus residual).\n"
       "On the CPU, a 3x3 filter with no stride, dilation or groups, and at least 16 channels in "
       "and out, uses Winograd's F(2x2, 3x3), unless a matrix unit takes it or winograd is 0. A "
       "result that is not finite is then computed again directly, which is much slower.\n"
@@ -133,6 +134,7 @@ void conv2d(Op& op) {
   const Window window{{op.dim("KH"), op.dim("KW")}, stride, dilation, padding};
   window.declare(op);
   auto y = op.output("y", layout.shape({"N", "OH", "OW", "O"}));
+  auto residual = op.input("residual", layout.shape({"N", "OH", "OW", "O"}), {.absent = 0, .after_params = true});
   op.dim("group_C", in / groups);
   op.dim("group_O", out / groups);
   op.dim("pixels", op.dim("OH * OW"));
@@ -156,7 +158,7 @@ void conv2d(Op& op) {
   padded(batch, row, col, channel) = read_pixel({row, col}, channel);
 
   const Convolution convolution{op,   layout, window,     padded, weight,
-                                bias, y,      activation, batch,  read_pixel};
+                                bias, residual, y,      activation, batch,  read_pixel};
   if (path == "depthwise") return depthwise(convolution);
   if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_2" ? 2 : 4);
   direct(convolution, path == "pointwise");

@@ -1,28 +1,33 @@
 // Products of matrices.
+#include "ops/product.h"
+
 #include "dsl/math.h"
 #include "dsl/registry.h"
-#include "ops/activation.h"
 #include "ops/quantized.h"
 
 namespace halyard {
-namespace {
 
-void apply_linear(Op& op, const Activation& activation, const Tensor& x, const Tensor& weight) {
+void apply_linear(Op& op, const Activation& activation, const Tensor& x, const Tensor& weight,
+                  const std::function<Expr(const Expr&, const Expr&, const Expr&)>& finish) {
   op.relax_order();
   auto bias = op.input("bias", "[N]", {.absent = 0});
   auto y = op.output("y", "[..., N]");
+  auto residual = op.input("residual", "[..., N]", {.absent = 0, .after_params = true});
   auto [row, col] = op.loops("row", "col");
   auto k = op.reduce("k", "K");
 
   auto sum = op.stage("sum");
   sum(row, col) += product(x(row, k), weight(col, k));
-  y(row, col) = activation(sum(row, col) + bias(col));
+  const Expr total = finish ? finish(sum(row, col), row, col) : sum(row, col);
+  y(row, col) = activation(total + bias(col) + residual(row, col));
 }
+
+namespace {
 
 // Rosenblatt, Psychological Review 1958.
 // https://pytorch.org/docs/stable/generated/torch.nn.functional.linear.html
 void linear(Op& op) {
-  op.describe("y = activation(x @ weight.T + bias).");
+  op.describe("y = activation(x @ weight.T + bias + residual).");
   const Activation activation(op);
   auto x = op.input("x", "[..., K]");
   auto weight = op.input("weight", "[N, K]",

@@ -9,11 +9,13 @@ file(MAKE_DIRECTORY "${package}/torch")
 foreach(file IN LISTS sources)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/halyard/${file}" "${package}/${file}" SYMBOLIC)
 endforeach()
+file(MAKE_DIRECTORY "${package}/bin")
+file(CREATE_LINK "${PROJECT_BINARY_DIR}/halyard" "${package}/bin/halyard" SYMBOLIC)
 list(TRANSFORM sources PREPEND halyard/)
 
 nanobind_add_module(halyard_python NB_DOMAIN halyard NB_SUPPRESS_WARNINGS NOMINSIZE bindings/arrays.cpp bindings/cuda.cpp
-                    bindings/engines.cpp bindings/function.cpp bindings/module.cpp bindings/schedule.cpp)
-target_link_libraries(halyard_python PRIVATE halyard_dsl fmt::fmt ${CMAKE_DL_LIBS})
+                    bindings/engines.cpp bindings/function.cpp bindings/model.cpp bindings/module.cpp bindings/schedule.cpp)
+target_link_libraries(halyard_python PRIVATE halyard_dsl halyard_tuner fmt::fmt ${CMAKE_DL_LIBS})
 set_target_properties(halyard_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"
                                                 INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 
@@ -29,4 +31,5 @@ add_custom_target(halyard_package ALL DEPENDS ${stubs})
 set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS halyard_python DESTINATION . ${in_wheel})
 install(DIRECTORY halyard/ DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY "${package}/" DESTINATION . ${in_wheel} FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY "${package}/" DESTINATION . ${in_wheel} FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE
+        PATTERN bin EXCLUDE)

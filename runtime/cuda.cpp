@@ -22,7 +22,7 @@ struct Api {
   Import<int(void**)> current_context, pop_context;
   Import<int(void*)> push_context, unload_module, deallocate, wait;
   Import<int(void**, size_t)> allocate;
-  Import<int(void*, const void*, size_t, void*)> upload;
+  Import<int(void*, const void*, size_t, void*)> upload, download;
   Import<int(void*, void**)> stream_context;
   Import<int(void*, int*)> is_capturing;
   Import<int(void*, uint64_t*)> context_id;  // from CUDA 12
@@ -61,6 +61,7 @@ void load_driver() {
               api.allocate.find(library, "cuMemAlloc_v2") &&
               api.deallocate.find(library, "cuMemFree_v2") &&
               api.upload.find(library, "cuMemcpyHtoDAsync_v2") &&
+              api.download.find(library, "cuMemcpyDtoHAsync_v2") &&
               api.wait.find(library, "cuStreamSynchronize");
   if (!api.found) return;
   api.context_id.find(library, "cuCtxGetId");
@@ -171,6 +172,12 @@ class Stream final : public Gpu {
   halyard_status upload(void* memory, size_t offset, const void* data, size_t bytes) override {
     HALYARD_TRY(check("cuMemcpyHtoDAsync",
                       api.upload(static_cast<char*>(memory) + offset, data, bytes, stream_)));
+    return check("cuStreamSynchronize", api.wait(stream_));
+  }
+
+  halyard_status download(void* data, void* memory, size_t offset, size_t bytes) override {
+    HALYARD_TRY(check("cuMemcpyDtoHAsync",
+                      api.download(data, static_cast<char*>(memory) + offset, bytes, stream_)));
     return check("cuStreamSynchronize", api.wait(stream_));
   }
 

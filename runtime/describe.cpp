@@ -141,7 +141,8 @@ halyard_status describe(Call& call, const DLTensor* const* tensors, const void* 
   int bound_types = 0;
   const auto match = [&](bool output) -> halyard_status {
     for (int t = 0; t < signature.tensors.count; ++t) {
-      if ((signature.tensors[t].role == Role::output) != output) continue;
+      const TensorSpec& spec = signature.tensors[t];
+      if ((spec.role == Role::output || spec.late != 0) != output) continue;
       HALYARD_TRY(match_tensor(call, t, bound_types, outputs));
     }
     return HALYARD_OK;

@@ -159,14 +159,17 @@ struct DotsInTiles : DotsOfFour<I, Codes> {
     if constexpr (kRows < I::kRows) {
       DotsOfFour<I, Codes>::add(sums, a, b, first);
     } else {
+      typename I::Ints own[kRows][kAcross];
       Tiles::template zero<0>(), Tiles::template zero<1>();
       Tiles::template load<4>(a + (int64_t{4} * first), kStep);
       Tiles::template load<6>(&b[0][first], sizeof b[0][0]);
       Tiles::template multiply<0, 4, 6>();
       Tiles::template load<7>(&b[1][first], sizeof b[0][0]);
       Tiles::template multiply<1, 4, 7>();
-      Tiles::template store<0>(&sums[0][0], sizeof sums[0]);
-      Tiles::template store<1>(&sums[0][1], sizeof sums[0]);
+      Tiles::template store<0>(&own[0][0], sizeof own[0]);
+      Tiles::template store<1>(&own[0][1], sizeof own[0]);
+      HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) sums[i / kAcross][i % kAcross] +=
+          own[i / kAcross][i % kAcross];
     }
   }
 };

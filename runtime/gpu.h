@@ -64,10 +64,11 @@ class Gpu {
   // Frees all that load() has made in this context.
   virtual void release() = 0;
 
-  // The rest are for models and packing. Memory is a pointer or a cl_mem, and upload() waits.
+  // The rest are for models and packing. Memory is a pointer or a cl_mem, and copies wait.
   virtual halyard_status allocate(size_t bytes, void*& memory) = 0;
   virtual void deallocate(void* memory) = 0;
   virtual halyard_status upload(void* memory, size_t offset, const void* data, size_t bytes) = 0;
+  virtual halyard_status download(void* data, void* memory, size_t offset, size_t bytes) = 0;
   // Makes later launches wait for the earlier ones, where they would not.
   virtual halyard_status keep_order() { return HALYARD_OK; }
   virtual Region region_of(void* /*memory*/) { return {}; }

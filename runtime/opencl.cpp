@@ -33,7 +33,7 @@ struct Api {
   Import<int(void*, unsigned, void*, void*)> barrier;
   Import<void*(void*, uint64_t, size_t, void*, int*)> create_buffer;
   Import<int(void*, void*, unsigned, size_t, size_t, const void*, unsigned, void*, void*)>
-      write_buffer;
+      write_buffer, read_buffer;
   Import<int(void*)> release_program, release_kernel, release_buffer, finish;
   bool found;
 } api;
@@ -54,6 +54,7 @@ void load_driver() {
               api.barrier.find(library, "clEnqueueBarrierWithWaitList") &&
               api.create_buffer.find(library, "clCreateBuffer") &&
               api.write_buffer.find(library, "clEnqueueWriteBuffer") &&
+              api.read_buffer.find(library, "clEnqueueReadBuffer") &&
               api.finish.find(library, "clFinish") &&
               api.release_buffer.find(library, "clReleaseMemObject") &&
               api.release_program.find(library, "clReleaseProgram") &&
@@ -165,6 +166,12 @@ class Queue final : public Gpu {
     HALYARD_TRY(check("clEnqueueWriteBuffer", api.write_buffer(queue_, memory, 1, offset, bytes,
                                                                data, 0, nullptr, nullptr)));
     return check("clFinish", api.finish(queue_));
+  }
+
+  halyard_status download(void* data, void* memory, size_t offset, size_t bytes) override {
+    HALYARD_TRY(keep_order());
+    return check("clEnqueueReadBuffer",
+                 api.read_buffer(queue_, memory, 1, offset, bytes, data, 0, nullptr, nullptr));
   }
 
   halyard_status keep_order() override {

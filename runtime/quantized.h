@@ -182,6 +182,45 @@ class Int8Product {
   const QuantizedProduct p_;
 };
 
+// Where neither operand has a scale, the sums stay integers, and in registers, through all steps.
+template <class V, class Codes, class Dots>
+class WholeProduct {
+ public:
+  explicit WholeProduct(const QuantizedProduct& p) : p_(p) {}
+
+  void run() const {
+    [[maybe_unused]] const typename Dots::Scope scope(p_.rows);
+    for (int64_t panel = 0; panel < p_.panels; ++panel)
+      for_each_tile<V::kRows>(0, p_.rows, [&]<int kRows>(int64_t row) { add<kRows>(panel, row); });
+  }
+
+ private:
+  using Step = PackedStep<V, Codes>;
+
+  template <int kRows>
+  void add(int64_t panel, int64_t row) const {
+    const uint32_t* codes = p_.codes + (panel * p_.codes_stride);
+    const float* scales = p_.scales + (panel * p_.scales_stride);
+    typename V::Ints dots[kRows][kAcross] = {};
+    float sums[kRows] = {};
+    for (int64_t i = 0, at = row; i < p_.steps; ++i, at += p_.rows_in_step) {
+      const Step step(codes, scales, i);
+      if (row == 0) step.prefetch(p_.steps * Codes::kBits * V::kCols);
+      typename Dots::Operands operands[kAcross];
+      HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) Dots::prepare(operands[v], step, v);
+      Dots::add(dots, static_cast<const int8_t*>(p_.a) + (at * kStep), operands, 0);
+      for (int r = 0; r < kRows; ++r) sums[r] += p_.a_sums[at + r];
+    }
+    auto* c = reinterpret_cast<V::Floats*>(p_.c + (panel * p_.c_stride) + (row * V::kCols));
+    const auto offset = Step(codes, scales, 0).offset(0, 0) + float{Dots::kBias};
+    HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) c[i] +=
+        __builtin_convertvector(dots[i / kAcross][i % kAcross], typename V::Floats) +
+        (offset * sums[i / kAcross]);
+  }
+
+  const QuantizedProduct p_;
+};
+
 // NOLINTEND(modernize-avoid-c-arrays)
 
 }  // namespace halyard::runtime

@@ -37,7 +37,7 @@ struct List {
   const T* end() const { return items.data() + count; }
 };
 
-enum class Element : int16_t { f32, f16, bf16, f64, i32, i64, i8, u8, boolean };
+enum class Element : int16_t { f32, f16, bf16, f64, i32, i64, i8, u8, boolean, i16, u16, u32, u64 };
 
 // kDLBool, which DLPack has had since 0.8.
 constexpr uint8_t kBoolCode = 6;
@@ -48,7 +48,7 @@ struct ElementInfo {
 };
 
 // No variable of the runtime is `inline`: GCC would make it a symbol that cannot be localised.
-[[maybe_unused]] constexpr std::array<ElementInfo, 9> kElements = {{{"f32", {kDLFloat, 32, 1}},
+[[maybe_unused]] constexpr std::array<ElementInfo, 13> kElements = {{{"f32", {kDLFloat, 32, 1}},
                                                                     {"f16", {kDLFloat, 16, 1}},
                                                                     {"bf16", {kDLBfloat, 16, 1}},
                                                                     {"f64", {kDLFloat, 64, 1}},
@@ -56,7 +56,7 @@ struct ElementInfo {
                                                                     {"i64", {kDLInt, 64, 1}},
                                                                     {"i8", {kDLInt, 8, 1}},
                                                                     {"u8", {kDLUInt, 8, 1}},
-                                                                    {"bool", {kBoolCode, 8, 1}}}};
+                                                                    {"bool", {kBoolCode, 8, 1}},{"i16", {kDLInt, 16, 1}},{"u16", {kDLUInt, 16, 1}},{"u32", {kDLUInt, 32, 1}},{"u64", {kDLUInt, 64, 1}}}};
 
 constexpr const ElementInfo& info(Element e) { return kElements[static_cast<int>(e)]; }
 constexpr int bytes_of(Element e) { return info(e).dtype.bits / 8; }
@@ -174,6 +174,7 @@ struct TensorSpec {
   int16_t offsets;   // they rise from the lowest of those to the highest
   // A tensor and a node: of each row, only the first ceil(lengths[row] / per) values are used.
   Id lengths, per;
+  int16_t late;  // an optional input with a derived dimension, which is matched with the outputs
 };
 
 struct Rule {

@@ -75,14 +75,14 @@ Name sum_planes(Schedule& s, const Matmul& matmul, const Matmul::Tiles& sum, int
   return y.task;
 }
 
-void schedule_general(Schedule& s) {
+void schedule_general(Schedule& s, bool stores_planes) {
   const Matmul matmul = in_vectors(s, "pixel", {"down", "across", "k"});
   pad_image(s, s.lanes());
   pack_filters(s, matmul.store_panels("filters", Matmul::Source::along_depth));
   s.compute_inline("patches");
   const Matmul::Tiles sum = matmul.block("sum");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  if (s.variant("layout", "NCHW")) return void(sum_planes(s, matmul, sum, 64));
+  if (stores_planes) return void(sum_planes(s, matmul, sum, 64));
 
   matmul.accumulate("sum");
   unroll_depth(s, "sum.k");
@@ -237,23 +237,23 @@ void schedule_depthwise_planes(Schedule& s) {
 }
 
 void schedule_conv2d_cpu(Schedule& s) {
-  const bool on_unit = s.microkernel(s.dtype("x")).has_value();
+  const bool on_unit = s.microkernel(s.dtype("x")).has_value(), planar = s.variant("layout", "NCHW");
   if (s.variant("path", "few_channels") && !on_unit) {
     s.fall_back();
     // A loop over so few channels is best unrolled.
     s.specialize("group_C", 3);
-    return schedule_general(s);
+    return schedule_general(s, planar);
   }
   // A matrix unit would be called for each tap, with hardly anything to add up.
-  if (s.variant("path", "shallow")) return schedule_general(s);
+  if (s.variant("path", "shallow")) return schedule_general(s, planar);
   if (on_unit && !s.variant("path", "depthwise")) {
     if (is_winograd(s)) s.fall_back();
     return schedule_on_unit(s);
   }
-  if (s.variant("path", "general")) return schedule_general(s);
+  if (s.variant("path", "general")) return schedule_general(s, planar);
   if (s.variant("path", "pointwise")) return schedule_pointwise_filters(s);
   if (is_winograd(s)) return schedule_winograd(s, s.variant("path", "winograd_4"));
-  s.variant("layout", "NCHW") ? schedule_depthwise_planes(s) : schedule_depthwise_pixels(s);
+  planar ? schedule_depthwise_planes(s) : schedule_depthwise_pixels(s);
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
@@ -273,6 +273,16 @@ void schedule_conv2d_gpu(Schedule& s) {
   schedule_matmul_gpu(s, "y", "sum", shallow);
 }
 
+// The pixels of one phase are a stride apart in y, so they make no runs in a plane.
+void schedule_conv_transpose2d_cpu(Schedule& s) { schedule_general(s, false); }
+
+void schedule_conv_transpose2d_gpu(Schedule& s) {
+  s.compute_inline("padded");
+  schedule_matmul_gpu(s, "y", "sum");
+}
+
+HALYARD_CPU_SCHEDULE(conv_transpose2d, schedule_conv_transpose2d_cpu);
+HALYARD_GPU_SCHEDULE(conv_transpose2d, schedule_conv_transpose2d_gpu);
 HALYARD_PATHS(conv2d, conv2d_paths);
 HALYARD_CPU_SCHEDULE(conv2d, schedule_conv2d_cpu);
 HALYARD_GPU_SCHEDULE(conv2d, schedule_conv2d_gpu);

@@ -48,9 +48,11 @@ bool has_constant_codes(const Schedule& s, const ProductShape& shape) {
 void schedule_quantized(Schedule& s, Product& p) {
   const bool packed = is_packed(s), int8 = nest_of(s).definition->allows_int8 && s.microkernel(i8);
   const bool is_constant_input = has_constant_codes(s, p.shape);
-  if (!p.is_input(p.shape.left) && as_read(stage_of(s, p.shape.left.name).value()) &&
-      !stage_of(s, p.shape.left.name).reduces())
-    s.compute_inline(p.shape.left.name);
+  if (!p.is_input(p.shape.left)) {
+    const Stage& left = stage_of(s, p.shape.left.name);
+    if (!left.reduces() && (as_read(left.value()) || as_widened_int8(left.value()).defined()))
+      s.compute_inline(p.shape.left.name);
+  }
   // Weights that are not packed ahead of time are packed again for each tile.
   const Size rows = s.knob("tile_rows", {packed ? 64 : 128, 32, 64, 128, 256}),
              cols = 2 * s.lanes();

@@ -17,6 +17,10 @@ HALYARD_GPU_SCHEDULE(linear, schedule_linear_gpu);
 HALYARD_PATHS(linear_quantized, linear_paths);
 HALYARD_CPU_SCHEDULE(linear_quantized, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(linear_quantized, schedule_linear_gpu);
+// The kernels that are generated for a graph's quantized weights.
+HALYARD_PATHS(halyard_linear, linear_paths);
+HALYARD_CPU_SCHEDULE(halyard_linear, schedule_linear_cpu);
+HALYARD_GPU_SCHEDULE(halyard_linear, schedule_linear_gpu);
 HALYARD_CPU_SCHEDULE(matmul, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(matmul, schedule_linear_gpu);
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "backends/cudnn/plan.h"
-#include "runtime/model/model.h"
+#include "runtime/model/table.h"
 
 namespace halyard::cudnn {
 namespace {

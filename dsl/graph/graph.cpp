@@ -4,8 +4,8 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "dsl/graph/internal/node.h"
-#include "runtime/model/model.h"
+#include "dsl/graph/internal/constants.h"
+#include "dsl/graph/internal/scope.h"
 
 namespace halyard::graph {
 
@@ -13,25 +13,37 @@ using internal::axis_of;
 using internal::count_of;
 using internal::fail;
 using internal::Layout;
+using internal::product_of;
 using internal::quote;
 using internal::to_text;
 
+const Layout& Value::layout() const {
+  const internal::Symbols* symbols = node_->symbols.get();
+  // A constant has the symbols of whatever it is broadcast to or sliced by.
+  if (symbols == nullptr) symbols = internal::symbols_in(layout_).get();
+  if (symbols != nullptr && symbols->rules().size() != rules_)
+    layout_ = layout_.simplified(), rules_ = symbols->rules().size();
+  return layout_;
+}
+
 DType Value::dtype() const { return node_->dtype; }
 
-int64_t Value::size(int axis) const { return shape()[axis_of(axis, rank())]; }
+Dim Value::dim(int axis) const { return Layout{{layout().axes[axis_of(axis, rank())]}}.dims()[0]; }
 
 int64_t Value::count() const { return count_of(shape()); }
 
 Value Value::whole() const { return {node_, Layout::dense(node_->shape)}; }
 
-bool Value::is_whole() const { return layout_ == Layout::dense(node_->shape); }
+bool Value::is_whole() const { return layout() == Layout::dense(node_->shape); }
 
 Value Value::named(const std::string& name) const {
   if (node_->name.empty()) node_->name = name;
   return *this;
 }
 
-bool Value::is_constant() const { return node_->kind == internal::kConstant; }
+bool Value::is_constant() const {
+  return node_->kind == internal::kConstant && internal::unbroadcast(*this).layout().is_fixed();
+}
 
 std::vector<double> Value::numbers() const {
   const std::string bytes = internal::bytes_of(*this);
@@ -43,7 +55,7 @@ std::vector<double> Value::numbers() const {
 
 std::optional<double> Value::uniform() const {
   const Value distinct = internal::unbroadcast(*this);
-  if (count() == 0 || !internal::can_precompute({distinct}, distinct.count())) return {};
+  if (!is_constant() || distinct.count() == 0 || !internal::can_precompute({distinct}, distinct.count())) return {};
   const std::string bytes = internal::bytes_of(distinct);
   const size_t size = bytes_of(dtype());
   if (bytes.compare(size, bytes.size(), bytes, 0, bytes.size() - size) != 0) return {};
@@ -51,16 +63,18 @@ std::optional<double> Value::uniform() const {
 }
 
 Value Value::viewed(const Layout& view) const {
-  if (const auto layout = compose(layout_, view)) return {node_, *layout};
+  if (const auto composed = compose(layout(), view)) return {node_, *composed};
   // Any view of a dense tensor has strides.
-  const Value copy = is_constant()
+  const Value copy = internal::can_precompute({*this}, product_of(dims()))
                          ? constant_from_bytes(dtype(), shape(), internal::bytes_of(*this))
                          : internal::copy_of(*this);
   return copy.viewed(view);
 }
 
-Value Value::reshaped(const Shape& to) const {
-  if (count_of(to) != count()) fail("{} cannot be reshaped to {}", to_text(shape()), to_text(to));
+Value Value::reshaped(const Dims& to) const {
+  const auto is_size = [](const Dim& dim) { return dim.known() || internal::require_at_most(0, dim); };
+  if (!std::ranges::all_of(to, is_size) || !internal::unify(product_of(to), product_of(dims())))
+    fail("{} cannot be reshaped to {}", to_text(dims()), to_text(to));
   return viewed(Layout::dense(to));
 }
 
@@ -68,10 +82,10 @@ Value Value::transposed(const Shape& order) const {
   Shape all(rank());
   std::iota(all.begin(), all.end(), 0);
   if (!std::ranges::is_permutation(order, all))
-    fail("{} is no order of the axes of {}", to_text(order), to_text(shape()));
-  Layout layout{{}, layout_.offset};
-  for (const int64_t axis : order) layout.axes.push_back(layout_.axes[axis]);
-  return {node_, layout};
+    fail("{} is no order of the axes of {}", to_text(order), to_text(dims()));
+  Layout moved{{}, layout().offset};
+  for (const int64_t axis : order) moved.axes.push_back(layout_.axes[axis]);
+  return {node_, moved};
 }
 
 Value Value::moved(int axis, int to) const {
@@ -82,34 +96,58 @@ Value Value::moved(int axis, int to) const {
   return transposed(order);
 }
 
-Value Value::sliced(int axis, int64_t start, int64_t count, int64_t step) const {
-  Shape to = shape(), strides = *Layout::dense(to).strides();
+Value Value::sliced(int axis, const Dim& start, const Dim& count, int64_t step) const {
+  using internal::require_at_most;
   const int a = axis_of(axis, rank());
-  if (count <= 1) step = 1;
-  const auto is_inside = [&](auto i) { return i >= 0 && i < to[a]; };
-  if (count < 0 || (count > 0 && !(is_inside(start) && is_inside(start + ((count - 1.0L) * step)))))
-    fail("{} has no {} elements from {} on, in steps of {}, along axis {}", to_text(to), count,
-         start, step, a);
-  const int64_t offset = count > 0 ? start * strides[a] : 0;
+  if (count.highest() <= 1) step = 1;
+  Dims to = dims();
+  const Dim last = start + ((count - 1) * step);
+  if (!require_at_most(0, count) ||
+      (count != 0 && !(require_at_most(0, step < 0 ? last : start) && require_at_most((step < 0 ? start : last) + 1, to[a]))))
+    fail("{} has no {} elements from {} on, in steps of {}, along axis {}", to_text(to), count.text(), start.text(), step, a);
+  if (Layout own = layout(); own.axes[a].size() <= 1) {
+    const Dim stride = own.axes[a].empty() ? 0 : own.axes[a][0].stride;
+    own.offset += start * stride;
+    own.axes[a] = {{count, stride * step}};
+    return {node_, own.simplified()};
+  }
+  Dims strides = *Layout::dense(to).strides();
+  const Dim offset = start * strides[a];
   to[a] = count;
   strides[a] *= step;
   return viewed(Layout::strided(to, strides, offset));
 }
 
-Value Value::broadcast(const Shape& to) const {
-  if (internal::broadcast_shape(shape(), to) != to)
-    fail("{} does not broadcast to {}", to_text(shape()), to_text(to));
-  if (count_of(to) == 0) return {node_, Layout::dense(to)};
-  Layout layout = layout_;
-  layout.axes.insert(layout.axes.begin(), to.size() - rank(), {});
-  for (size_t i = 0; i < to.size(); ++i) {
-    if (layout.axes[i].empty() && to[i] != 1) layout.axes[i] = {{to[i], 0}};
+Value Value::broadcast(const Dims& to) const {
+  const Dims from = dims();
+  const auto refuse = [&] { fail("{} does not broadcast to {}", to_text(from), to_text(to)); };
+  if (from.size() > to.size()) refuse();
+  Value same = *this;
+  for (int i = 0; i < rank(); ++i) {
+    const Dim& wanted = to[to.size() - from.size() + i];
+    if (from[i] == 1 || from[i] == wanted) continue;
+    if (!internal::unify(from[i], wanted)) refuse();
+    // The rule holds, but it need not have made the two alike.
+    if (same.dim(i) != wanted) same = same.sliced(i, 0, wanted);
   }
-  return {node_, layout};
+  if (product_of(to) == 0) return {node_, Layout::dense(to)};
+  Layout wide = same.layout();
+  wide.axes.insert(wide.axes.begin(), to.size() - rank(), {});
+  for (size_t i = 0; i < to.size(); ++i) {
+    if (wide.axes[i].empty() && to[i] != 1) wide.axes[i] = {{to[i], 0}};
+  }
+  return same.with_layout(wide);
 }
 
-Value Value::cast(DType to) const {
-  return to == dtype() ? *this : internal::add_pointwise("Cast", internal::kCast, to, {*this});
+Value Value::cast(DType to) const { return to == dtype() ? *this : internal::converted(*this, to); }
+
+Attribute::Attribute(const Dims& list) {
+  if (!list.is_fixed()) {
+    symbolic = list;
+  } else {
+    integers = list.fixed();
+    numbers.assign(integers.begin(), integers.end());
+  }
 }
 
 Value constant(DType dtype, const Shape& shape, const std::vector<double>& numbers) {
@@ -128,6 +166,17 @@ Value constant_from_bytes(DType dtype, const Shape& shape, std::string bytes) {
       {.kind = internal::kConstant, .dtype = dtype, .shape = shape, .data = std::move(bytes)});
 }
 
+Graph::Graph() : scope_(internal::Scope::make()) {}
+
+Dim Graph::symbol(const std::string& name, std::optional<int64_t> bound) {
+  const std::string shown = internal::printable(name, 60);
+  const Dim dim = scope_->symbols->add_symbol({.op = runtime::SizeOp::symbol, .name = shown, .range = {0, runtime::kMaxExtent}});
+  if (bound && !scope_->symbols->require(runtime::SizeRule::Kind::at_most, dim.symbolic()->terms, *bound,
+                                         fmt::format("the bound on {} is {}", shown, *bound)))
+    fail("the bound on {} is {}, and a size is not negative", shown, *bound);
+  return dim;
+}
+
 void Graph::add(std::vector<Port>& ports, const Port& port) {
   if (internal::index_of(ports, port.name) >= 0) fail("{} is declared twice", quote(port.name));
   if (inputs_.size() + outputs_.size() == runtime::kMaxModelTensors)
@@ -135,16 +184,12 @@ void Graph::add(std::vector<Port>& ports, const Port& port) {
   if (port.value.rank() > runtime::kMaxRank)
     fail("{} has {} axes, past the limit of {}", quote(port.name), port.value.rank(),
          runtime::kMaxRank);
-  if (port.value.dtype() == f64)
-    fail("{} is of f64, in which a graph does not compute", quote(port.name));
   ports.push_back(port);
 }
 
-Value Graph::input(const std::string& name, DType dtype, const Shape& shape) {
-  add(inputs_, {name, internal::add_node({internal::kInput, dtype, shape}).named(name)});
-  // Whole numbers are computed with in one type.
-  const Value& value = inputs_.back().value;
-  return internal::is_integer(dtype) ? value.cast(i64).named(name + ".Cast") : value;
+Value Graph::input(const std::string& name, DType dtype, const Dims& shape) {
+  add(inputs_, {name, internal::add_node({.kind = internal::kInput, .dtype = dtype, .shape = shape, .symbols = scope_->symbols}).named(name)});
+  return inputs_.back().value;
 }
 
 void Graph::output(const std::string& name, const Value& value) {

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "dsl/graph/internal/cut.h"
 #include "dsl/graph/internal/formula.h"
+#include "dsl/graph/internal/scope.h"
 #include "dsl/internal/driver/arguments.h"
 
 namespace halyard::graph::internal {
@@ -24,6 +25,10 @@ class Partitioner {
       discover(port.value);
     }
     ports_.insert(outputs_.begin(), outputs_.end());
+    for (const Scope::Reading& reading : graph.scope().readings) {
+      outputs_.insert(&reading.element.node());
+      discover(reading.element);
+    }
     for (const Node* node : values_ | std::views::keys) {
       if (node->kind == kInput && !declared.contains(node))
         fail("{} is an input of another graph", quote(node->name));
@@ -36,8 +41,9 @@ class Partitioner {
   void take_matches(const std::string& backend, bool fuse = true) {
     std::vector<std::pair<const Entry*, Attempt>> found;
     for (const Entry& entry : table_.entries()) {
+      if (backend_of(entry.name) != backend) continue;
       for (const auto& [node, value] : values_) {
-        if (backend_of(entry.name) != backend || owners_.contains(node)) continue;
+        if (node->is_source() || owners_.contains(node)) continue;
         for (Attempt& attempt : match(entry.pattern, value)) {
           const auto is_apart = [&](const Node* n) { return n->origin != value.node().origin; };
           if (fuse || std::ranges::none_of(attempt.nodes, is_apart))
@@ -56,24 +62,37 @@ class Partitioner {
     }
   }
 
-  // Users come first, so a node can join the one group that all of its own are in.
-  void take_pointwise(bool fuse) {
+  void take_recurrences(const std::function<Cut(const Graph&)>& cut_body) {
+    for (const auto& [node, value] : values_) {
+      if (!node->body) continue;
+      owners_[node] = groups_.size();
+      Group& group = groups_.emplace_back(Group{kOwnBackend + ".recurrence", {node}, {{nullptr, {}, {{"y", value}}}}});
+      for (const Value& input : node->inputs) group.calls[0].inputs.emplace(std::to_string(group.calls[0].inputs.size()), input);
+      find_edges(group);
+      group.body = std::make_shared<Cut>(cut_body(*node->body));
+    }
+  }
+
+  // Users come first, so a node can join the one group that needs it. A pattern may have looked
+  // through a node, such as a causal mask, and then none does.
+  void take_generated(bool fuse) {
+    for (size_t g = 0; g < groups_.size(); ++g) {
+      for (const Node* read : groups_[g].reads) needed_by_[read].insert(g);
+    }
+    for (const Node* node : outputs_) needed_by_[node].insert(SIZE_MAX);
     std::map<size_t, FormulaSize> sizes;
     for (const auto& [node, value] : values_ | std::views::reverse) {
-      if (node->pointwise == nullptr || node->dtype == f64 || owners_.contains(node)) continue;
-      std::set<size_t> users;
-      for (const Node* user : users_[node])
-        users.insert(owners_.contains(user) ? owners_[user] : SIZE_MAX);
+      if (!node->is_generated() || owners_.contains(node) || !needed_by_.contains(node)) continue;
+      const std::set<size_t>& users = needed_by_.at(node);
       const auto is_apart = [&](const Node* user) { return user->origin != node->origin; };
-      if ((fuse || std::ranges::none_of(users_[node], is_apart)) && !outputs_.contains(node) &&
-          users.size() == 1 && sizes.contains(*users.begin()) &&
-          sizes.at(*users.begin()).absorb(*node)) {
+      if (node->is_elementwise() && (fuse || std::ranges::none_of(users_[node], is_apart)) && users.size() == 1 &&
+          sizes.contains(*users.begin()) && sizes.at(*users.begin()).absorb(*node)) {
         groups_[owners_[node] = *users.begin()].nodes.insert(node);
-        continue;
+      } else {
+        sizes.emplace(owners_[node] = groups_.size(), FormulaSize(*node, value));
+        groups_.push_back({kOwnBackend + "." + kPointwiseName, {node}, {{nullptr, {{"x", value}}, {{"y", value}}}}});
       }
-      sizes.emplace(owners_[node] = groups_.size(), FormulaSize(*node));
-      groups_.push_back(
-          {kOwnBackend + "." + kPointwiseName, {node}, {{"", {{"x", value}}, {{"y", value}}}}});
+      for (const Value& input : node->inputs) needed_by_[&input.node()].insert(owners_[node]);
     }
     for (const size_t g : sizes | std::views::keys) find_edges(groups_[g]);
   }
@@ -81,8 +100,13 @@ class Partitioner {
   Cut finish() {
     report_leftovers();
     std::vector<bool> done(groups_.size());
+    for (const Scope::Reading& reading : cut_.graph.scope().readings) {
+      schedule(&reading.element.node(), done);
+      cut_.reads_after.push_back(cut_.groups.size());
+    }
     for (const auto& port : cut_.graph.outputs()) schedule(&port.value.node(), done);
     for (const auto& [where, miss] : misses_) {
+      if (!owners_.contains(*miss.nodes.rbegin())) continue;
       // The same nodes under another of the back end's names are no miss.
       const Group& taken = groups_[owners_.at(*miss.nodes.rbegin())];
       if (backend_of(taken.pattern) != backend_of(where.second) ||
@@ -122,6 +146,7 @@ class Partitioner {
       find_edges(group);
       check_edges(group);
       for (const Node* node : group.nodes) owners_[node] = groups_.size();
+      if (group.writes.size() > 1) spans_.emplace((*group.nodes.rbegin())->serial, (*group.nodes.begin())->serial);
       groups_.push_back(std::move(group));
     } catch (const Attempt::Dropped&) {
       return;
@@ -134,13 +159,13 @@ class Partitioner {
     }
   }
 
-  // A check may have made pointwise nodes of its own, which are computed with the group.
+  // A check may have made nodes of its own for generated kernels, which are computed with the group.
   void find_edges(Group& group) const {
     Nodes seen;
     const std::function<void(const Node&)> read = [&](const Node& node) {
-      if (node.kind == kConstant || !seen.insert(&node).second) return;
+      if (node.kind == kConstant || node.kind == kSizes || !seen.insert(&node).second) return;
       const bool is_inside = group.nodes.contains(&node) || !values_.contains(&node);
-      if (!is_inside || node.pointwise == nullptr) return void(group.reads.insert(&node));
+      if (!is_inside || !node.is_generated()) return void(group.reads.insert(&node));
       for (const Value& input : node.inputs) read(input.node());
     };
     for (const GraphCall& call : group.calls) {
@@ -172,6 +197,9 @@ class Partitioner {
 
   // With the groups so far as single nodes.
   bool depends_on(const Node* start, const Nodes& targets) const {
+    // No older node can, unless a group with several results joins it to a newer one.
+    uint64_t oldest = (*targets.begin())->serial;
+    for (auto span = spans_.rbegin(); span != spans_.rend() && span->first >= oldest; ++span) oldest = std::min(oldest, span->second);
     Nodes seen = {start};
     for (std::vector<const Node*> waiting = {start}; !waiting.empty();) {
       const Node* node = waiting.back();
@@ -180,7 +208,7 @@ class Partitioner {
       Nodes before = owners_.contains(node) ? groups_[owners_.at(node)].reads : Nodes();
       for (const Value& input : node->inputs) before.insert(&input.node());
       for (const Node* next : before) {
-        if (seen.insert(next).second) waiting.push_back(next);
+        if (next->serial >= oldest && seen.insert(next).second) waiting.push_back(next);
       }
     }
     return false;
@@ -189,7 +217,7 @@ class Partitioner {
   void report_leftovers() const {
     std::vector<std::string> lines;
     for (const auto& [node, value] : values_) {
-      if (node->is_source() || owners_.contains(node)) continue;
+      if (node->is_source() || node->is_generated() || owners_.contains(node)) continue;
       std::string reason = "no pattern computes it in " + name_of(node->dtype);
       for (const auto& [where, miss] : misses_) {
         if (miss.nodes == Nodes{node} && backend_of(where.second) == kOwnBackend)
@@ -216,8 +244,34 @@ class Partitioner {
   Nodes ports_, outputs_;
   std::vector<Group> groups_;
   std::map<const Node*, size_t> owners_;
+  std::map<const Node*, std::set<size_t>> needed_by_;
+  std::map<uint64_t, uint64_t> spans_;  // the last and the first node of each group with several results
   std::map<std::pair<uint64_t, std::string>, Miss> misses_;  // by result and pattern
 };
+
+Cut cut_graph(const Graph& graph, const std::vector<std::string>& backends, const graph::PatternTable& table) {
+  Partitioner partitioner(graph, table);
+  for (const std::string& backend : backends) partitioner.take_matches(backend);
+  partitioner.take_matches(kOwnBackend, false);
+  partitioner.take_recurrences([&](const Graph& body) { return cut_graph(body, backends, table); });
+  partitioner.take_generated(std::ranges::count(backends, kOwnBackend) > 0);
+  Cut cut = partitioner.finish();
+  for (const Graph& other : graph.alternatives) cut.alternatives.push_back(cut_graph(other, backends, table));
+  return cut;
+}
+
+void set_everywhere(Cut& cut, const std::string& op, const Argument& setting) {
+  for (Cut& other : cut.alternatives) set_everywhere(other, op, setting);
+  for (Cut::Group& group : cut.groups) {
+    if (group.body) set_everywhere(*(group.body = std::make_shared<Cut>(*group.body)), op, setting);
+    for (GraphCall& call : group.calls) {
+      if (!call.kernel || call.kernel->identity != op) continue;
+      std::erase_if(call.params, [&](const Argument& old) { return old.name == setting.name; });
+      call.sized.erase(setting.name);
+      call.params.push_back(setting);
+    }
+  }
+}
 
 }  // namespace
 }  // namespace halyard::graph::internal
@@ -241,13 +295,7 @@ Partition Partition::with(const std::string& op, const std::string& param,
   const Argument setting(param, value);
   internal::within(op, [&] { return internal::flatten(internal::interface_of(op), {setting}); });
   auto cut = std::make_shared<internal::Cut>(*cut_);
-  for (internal::Cut::Group& group : cut->groups) {
-    for (internal::GraphCall& call : group.calls) {
-      if (call.op != op) continue;
-      std::erase_if(call.params, [&](const Argument& old) { return old.name == param; });
-      call.params.push_back(setting);
-    }
-  }
+  internal::set_everywhere(*cut, op, setting);
   return Partition(cut);
 }
 
@@ -257,15 +305,11 @@ Partition partition(const Graph& graph, const std::vector<std::string>& backends
   std::set<std::string> known = {internal::kOwnBackend};
   for (const PatternTable::Entry& entry : table.entries())
     known.insert(internal::backend_of(entry.name));
-  internal::Partitioner partitioner(graph, table);
   for (const std::string& backend : backends) {
     if (!known.contains(backend))
       throw Error(internal::unknown("back end", backend, {known.begin(), known.end()}));
-    partitioner.take_matches(backend);
   }
-  partitioner.take_matches(internal::kOwnBackend, false);
-  partitioner.take_pointwise(std::ranges::count(backends, internal::kOwnBackend) > 0);
-  return Partition(std::make_shared<internal::Cut>(partitioner.finish()));
+  return Partition(std::make_shared<internal::Cut>(internal::cut_graph(graph, backends, table)));
 }
 
 }  // namespace halyard::graph

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 #include "dsl/graph/internal/attempt.h"
-#include "dsl/internal/driver/arguments.h"
-#include "dsl/internal/driver/catalog.h"
 
 namespace halyard::graph::internal {
 namespace {
@@ -11,20 +9,6 @@ namespace {
 std::vector<void (*)(graph::PatternTable&)>& pattern_functions() {
   static std::vector<void (*)(graph::PatternTable&)> functions;
   return functions;
-}
-
-// With compact tensors of the same types and shapes.
-void try_call(const Interface& op, const std::map<std::string, Value>& tensors,
-              std::vector<Argument> arguments) {
-  std::map<std::string, std::pair<Shape, DLTensor>> described;
-  for (const auto& [name, value] : tensors) {
-    auto& [shape, tensor] = described[name];
-    shape = value.shape();
-    tensor = {nullptr, {kDLCPU, 0}, value.rank(), info(value.dtype()).dtype, shape.data(), nullptr,
-              0};
-    arguments.emplace_back(name, &tensor);
-  }
-  const Described call(op, arguments, runtime::Outputs::given);
 }
 
 }  // namespace
@@ -91,34 +75,18 @@ void Match::assume(bool condition) {
 
 void Match::call(const std::string& name, const std::map<std::string, Value>& tensors,
                  const Attributes& params) {
-  const internal::Interface& op = internal::interface_of(name);
-  internal::GraphCall call{name, {}, {}};
-  for (const auto& [param, value] : params)
-    call.params.emplace_back(param,
-                             value.text.value_or(fmt::format("{}", fmt::join(value.numbers, ","))));
-  internal::try_call(op, tensors, call.params);
-  for (const auto& [tensor, value] : tensors) {
-    const runtime::Role role = op.signature.tensors[internal::index_of(op.tensors, tensor)].role;
-    if (role == runtime::Role::inout)
-      fail("{} changes {}, and a graph's values never change", name, tensor);
-    if (role == runtime::Role::output &&
-        !((attempt_.nodes.contains(&value.node()) || value.node().kind == internal::kTemporary) &&
-          value.count() == value.whole().count() && value.layout().inverse()))
-      fail("{} of {} must have each element of a matched node once", tensor, name);
-    (role == runtime::Role::output ? call.outputs : call.inputs).emplace(tensor, value);
-  }
-  attempt_.calls.push_back(std::move(call));
+  internal::add_call(*this, internal::Kernel::find(name, [&] { return internal::find_operator(name); }), tensors, params);
 }
 
-Value Match::temporary(DType dtype, const Shape& shape) {
+Value Match::temporary(DType dtype, const Dims& shape) {
   return internal::add_node({internal::kTemporary, dtype, shape});
 }
 
 void Match::store(const Value& part, const Value& value) {
   if (!attempt_.nodes.contains(&part.node())) fail("only a matched node can be stored to");
-  if (value.dtype() != part.dtype() || value.shape() != part.shape())
+  if (value.dtype() != part.dtype() || value.dims() != part.dims())
     fail("{} cannot be stored to {}", internal::type_text(value), internal::type_text(part));
-  attempt_.calls.push_back({"", {{"x", value}}, {{"y", part}}});
+  attempt_.calls.push_back({nullptr, {{"x", value}}, {{"y", part}}});
 }
 
 const PatternTable& PatternTable::registered() {

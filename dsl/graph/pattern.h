@@ -45,6 +45,7 @@ Pattern maybe(const std::string& kind, const Pattern& first,
 class Match {
  public:
   explicit Match(internal::Attempt& attempt) : attempt_(attempt) {}
+  internal::Attempt& attempt() const { return attempt_; }  // internal
 
   bool has(const std::string& name) const;
   Value operator[](const std::string& name) const;
@@ -64,7 +65,7 @@ class Match {
   void call(const std::string& op, const std::map<std::string, Value>& tensors,
             const Attributes& params = {});
   // A tensor that one call of the match writes, and that later ones read.
-  static Value temporary(DType dtype, const Shape& shape);
+  static Value temporary(DType dtype, const Dims& shape);
   // Writes part of a matched node. The value is a view, or new pointwise nodes, which make one
   // kernel.
   void store(const Value& part, const Value& value);

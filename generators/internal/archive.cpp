@@ -130,6 +130,10 @@ void Archive::compile(const LibraryText& text, const Extras& extras) {
   if (!options_.records.empty()) fmt::print(stderr, "{}\n", winners_.summary());
 }
 
+Path Archive::link_shared(const LibraryText& text, const Extras& extras) const {
+  return Toolchain(cpus[0].arch).link_shared(objects_, text.exports, options_.name, extras.libraries);
+}
+
 void Archive::write(const LibraryText& text, const Extras& extras) const {
   const Toolchain toolchain(cpus[0].arch);
   const std::string& name = options_.name;
@@ -137,7 +141,7 @@ void Archive::write(const LibraryText& text, const Extras& extras) const {
   const std::string archive = read_cached(toolchain.link_static(objects_, text.exports, name));
   const std::string shared =
       options_.shared
-          ? read_cached(toolchain.link_shared(objects_, text.exports, name, extras.libraries))
+          ? read_cached(link_shared(text, extras))
           : "";
   std::vector<OutputFile> files = own_files(text.header, archive, shared);
   files.insert(files.end(), extras.files.begin(), extras.files.end());

@@ -45,6 +45,8 @@ class Archive {
   KernelFile link_kernel(const std::string& function) const {
     return kernels_.at(function).object.link();
   }
+  // In the cache, after compile().
+  Path link_shared(const LibraryText& text, const Extras& extras) const;
   // Writes all of the files or none, and leaves alone those that are up to date.
   void write(const LibraryText& text, const Extras& extras) const;
 

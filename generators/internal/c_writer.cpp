@@ -64,11 +64,10 @@ std::string c_string(std::string_view text) {
   return literal + "\"";
 }
 
-CWriter::CWriter(const std::string& name, const std::string& introduction) : name_(name) {
-  std::string api = embedded("runtime/api.h");
-  const std::string include = "#include <dlpack/dlpack.h>\n";
-  api.erase(api.find(include), include.size());
-  api.erase(0, api.find("#ifndef"));
+CWriter::CWriter(const std::string& name, const std::string& introduction, const Words& apis) : name_(name) {
+  std::string api;
+  for (const std::string& file : apis) api += embedded(file).substr(embedded(file).find("#ifndef"));
+  for (const char* include : {"#include <dlpack/dlpack.h>\n", "#include \"runtime/api.h\"\n\n"}) replace_all(api, include, "");
   text_.header = fmt::format(
       R"(/* {1} */
 #ifndef HALYARD_LIBRARY_{0}_H

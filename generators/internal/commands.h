@@ -39,8 +39,10 @@ struct WorkloadFlags {
 // The flags that say how a model is read and partitioned.
 struct ModelFlags {
   std::string file;
-  std::vector<std::string> backends = {"halyard"}, dims, shapes, settings = {};
+  std::vector<std::string> backends = {"halyard"}, dims, shapes, settings = {}, bounds = {}, outputs = {};
 };
+// "batch=8". A model's name may have an = of its own.
+std::pair<std::string, int64_t> split_size(const std::string& flag);
 
 struct Row;
 // One for each distinct call of an operator.
@@ -74,7 +76,10 @@ struct CompileCommand {
   ModelFlags model;
   ArchiveOptions archive = {"model", ""};
   std::string target = "cpu", drawing;
-  bool explain = false;
+  bool explain = false, check = false, profile = false;
+  // For those last two.
+  std::string inputs;
+  std::vector<std::string> sizes;
 };
 
 struct RunCommand {

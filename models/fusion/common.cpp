@@ -36,18 +36,18 @@ std::vector<ActivationPattern> activations_of(const Pattern& x) {
 Value per_channel(Match& m, const std::string& name, const Value& x, int axis) {
   const std::string reason =
       fmt::format("its {} is {}, which is not one value for each channel of {}", name,
-                  to_text(m[name].shape()), to_text(x.shape()));
-  m.require(broadcast_shape(x.shape(), m[name].shape()) == x.shape(), reason);
-  const Value distinct = unbroadcast(m[name].broadcast(x.shape()));
-  m.require(distinct.count() == distinct.size(axis), reason);
-  return distinct.reshaped({distinct.count()}).broadcast({x.size(axis)});
+                  to_text(m[name].dims()), to_text(x.dims()));
+  m.require(broadcast_shape(x.dims(), m[name].dims()) == x.dims(), reason);
+  const Value distinct = unbroadcast(m[name].broadcast(x.dims()));
+  m.require(elements_in(distinct) == distinct.dim(axis), reason);
+  return distinct.reshaped({elements_in(distinct)}).broadcast({x.dim(axis)});
 }
 
 void require_full(Match& m, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    m.require(m[name].shape() == m.result().shape(),
-              fmt::format("its {} is {}, and is broadcast to {}", name, to_text(m[name].shape()),
-                          to_text(m.result().shape())));
+    m.require(m[name].dims() == m.result().dims(),
+              fmt::format("its {} is {}, and is broadcast to {}", name, to_text(m[name].dims()),
+                          to_text(m.result().dims())));
   }
 }
 

@@ -1,4 +1,5 @@
 // RoPE, as Transformers has it: x * cos + rotate_half(x) * sin.
+#include "dsl/graph/internal/constants.h"
 #include "models/fusion/common.h"
 
 namespace halyard::graph::internal {
@@ -11,10 +12,10 @@ Value half(const Value& x, int which) {
 // As the operator takes it: a row for each token, which serves both halves of every head.
 std::optional<Value> as_table(const Value& angles, int heads) {
   const Value rows = unbroadcast(angles.moved(heads, 2));
-  if (rows.shape() != Shape{1, angles.size(3 - heads), 1, angles.size(3)}) return {};
+  if (rows.dims() != Dims{1, angles.dim(3 - heads), 1, angles.dim(3)}) return {};
   const bool alike = half(rows, 0) == half(rows, 1) ||
-                     (rows.is_constant() && bytes_of(half(rows, 0)) == bytes_of(half(rows, 1)));
-  return alike ? std::optional(half(rows, 0).reshaped({rows.size(1), rows.size(3) / 2}))
+                     (can_precompute({rows}, elements_in(rows)) && bytes_of(half(rows, 0)) == bytes_of(half(rows, 1)));
+  return alike ? std::optional(half(rows, 0).reshaped({rows.dim(1), rows.size(3) / 2}))
                : std::nullopt;
 }
 
@@ -24,7 +25,7 @@ void check_rope(Match& m) {
   m.require(m["turned"].node().integers("axis")[0] == x.rank() - 1 && x.size(-1) % 2 == 0 &&
                 m["first"] == half(x, 0) && m["second"] == half(x, 1),
             "what it turns is not the two halves of the last axis of x");
-  const Value cos = m["cos"].broadcast(x.shape()), sin = m["sin"].broadcast(x.shape());
+  const Value cos = m["cos"].broadcast(x.dims()), sin = m["sin"].broadcast(x.dims());
   for (int heads = 1; x.rank() == 4 && heads <= 2; ++heads) {
     const auto cos_table = as_table(cos, heads), sin_table = as_table(sin, heads);
     if (cos_table && sin_table)

@@ -1,45 +1,18 @@
 #include "models/onnx/definitions.h"
 
-#include "dsl/op.h"
+#include <numeric>
 
 namespace halyard::graph::internal {
 
-namespace {
+DType from_onnx(int64_t type) {
+  static const std::map<int64_t, DType> kTypes = {{1, f32}, {2, u8}, {3, i8}, {4, u16}, {5, i16}, {6, i32}, {7, i64}, {9, boolean}, {10, f16}, {11, f64}, {12, u32}, {13, u64}, {16, bf16}};
+  if (kTypes.contains(type)) return kTypes.at(type);
+  const char* kind = type == 8 ? "strings" : type == 14 || type == 15 ? "complex numbers" : type > 16 && type < 32 ? "8 bits or fewer" : "unknown";
+  throw Unsupported(fmt::format("the type numbered {} ({})", type, kind));
+}
 
-struct WholeType {
-  int bits;
-  bool is_signed;
-};
-
-// By ONNX's numbers.
-const std::map<int, WholeType> kWholeTypes = {
-    {2, {8, false}}, {3, {8, true}},       {4, {16, false}}, {5, {16, true}},
-    {6, {32, true}}, {kInt64, {64, true}}, {12, {32, false}}};
-
-// Of a number, the type's lowest, and a mask of its bits.
-constexpr Pointwise kWrap = {
-    nullptr,
-    [](const Expr* x) {
-      using Halide::cast;
-      return cast<int64_t>((cast<uint64_t>(x[0]) - cast<uint64_t>(x[1])) & cast<uint64_t>(x[2])) +
-             x[1];
-    },
-    false,
-    [](const int64_t* x) {
-      return static_cast<int64_t>((static_cast<uint64_t>(x[0]) - x[1]) & x[2]) + x[1];
-    }};
-
-}  // namespace
-
-bool is_whole_type(int type) { return kWholeTypes.contains(type); }
-
-Value wrapped(const Value& x, int type) {
-  if (!is_integer(x.dtype()) || !is_whole_type(type) || type == kInt64) return x;
-  const auto [bits, is_signed] = kWholeTypes.at(type);
-  const int64_t count = int64_t{1} << bits;
-  return add_pointwise(
-      "Wrap", kWrap, i64,
-      {x, integer_constant({}, {is_signed ? -count / 2 : 0}), integer_constant({}, {count - 1})});
+bool has_kernels(const std::vector<Value>& inputs) {
+  return !is_integer(inputs[0].dtype()) && inputs[0].dtype() != f64 && !can_precompute(inputs, 0);
 }
 
 void expect_one_type(const std::vector<Value>& values) {
@@ -50,44 +23,84 @@ void expect_one_type(const std::vector<Value>& values) {
 }
 
 void expect_real(const Value& x) {
-  if (is_integer(x.dtype())) fail("it is not supported on whole numbers");
+  if (is_integer(x.dtype())) fail("it takes reals, and not {}", name_of(x.dtype()));
 }
 
 void expect_rank(const std::string& name, const Value& x, int least, int most) {
   if (x.rank() < least || x.rank() > most)
-    fail("{} is {}, and {} axes are not supported", name, type_text(x), x.rank());
+    fail("{} is {}, expected {} axes", name, type_text(x), least == most ? std::to_string(least) : fmt::format("{} to {}", least, most));
+}
+
+void expect_shape(const std::string& name, const Value& x, const Dims& shape) {
+  if (!std::ranges::equal(x.dims(), shape, unify)) fail("{} is {}, expected {}", name, to_text(x.dims()), to_text(shape));
+}
+
+Shape axes_between(int first, int end) {
+  Shape axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Dims dims_between(const Value& x, int first, int end) {
+  Dims dims;
+  for (int i = first; i < end; ++i) dims.push_back(x.dim(i));
+  return dims;
+}
+
+Dims operator+(Dims a, const Dims& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
 }
 
 Value unsqueezed(const Value& x, int axis) {
-  Shape shape = x.shape();
-  shape.insert(shape.begin() + axis_of(axis, x.rank() + 1), 1);
-  return x.reshaped(shape);
+  Layout layout = x.layout();
+  layout.axes.emplace(layout.axes.begin() + axis_of(axis, x.rank() + 1));
+  product_of(layout.dims());
+  return x.with_layout(layout);
+}
+
+Value selected(const Value& x, int axis, const Dim& index) {
+  const Value one = x.sliced(axis, index, 1);
+  Layout layout = one.layout();
+  layout.axes.erase(layout.axes.begin() + axis_of(axis, x.rank()));
+  return one.with_layout(layout);
 }
 
 Value flattened(const Value& x, int first) {
-  const Shape all = x.shape();
-  Shape shape(all.begin(), all.begin() + first);
-  shape.push_back(count_of({all.begin() + first, all.end()}));
-  return x.reshaped(shape);
+  return x.reshaped(dims_between(x, 0, first) + Dims{product_of(dims_between(x, first, x.rank()))});
 }
 
-Value repeated(const Value& x, int axis, int64_t times, bool each) {
+Value along_axis(const Value& vector, int axis, int rank) {
+  Dims shape(rank, 1);
+  shape[axis_of(axis, rank)] = elements_in(vector);
+  return vector.reshaped(shape);
+}
+
+Value reversed(const Value& x, int axis) { return x.sliced(axis, x.dim(axis) - 1, x.dim(axis), -1); }
+
+Value repeated(const Value& x, int axis, const Dim& times, bool each) {
+  if (!require_at_most(0, times)) fail("it cannot be repeated {} times", times.text());
   const int added = axis + (each ? 1 : 0);
   const Value apart = unsqueezed(x, added);
-  Shape wide = apart.shape(), shape = x.shape();
+  Dims wide = apart.dims(), shape = x.dims();
   wide[added] = times;
-  const Value copies = apart.broadcast(wide);
   shape[axis] *= times;
-  return copies.reshaped(shape);
+  return apart.broadcast(wide).reshaped(shape);
 }
 
-Value lower_triangle(int64_t rows, int64_t cols, int64_t diagonal) {
-  const auto count_from = [](int64_t start, int64_t count) {
-    const auto number = [](int64_t n) { return constant(i64, {}, {static_cast<double>(n)}); };
-    return compute("Range", {number(start), number(start + count), number(1)});
+Value padded(const Value& x, int axis, const Dim& before, const Dim& after, const Value& fill) {
+  const Dim front = max(before, 0), back = max(after, 0);
+  const auto border = [&](const Dim& width) {
+    Dims shape = x.dims();
+    shape[axis] = width;
+    return fill.reshaped({}).broadcast(shape);
   };
-  return compute("LessOrEqual", {count_from(-std::clamp(diagonal, -rows, cols), cols),
-                                 unsqueezed(count_from(0, rows), 1)});
+  const Value kept = x.sliced(axis, front - before, x.dim(axis) - (front - before) - (back - after));
+  return concatenated({border(front), kept, border(back)}, axis);
+}
+
+Value lower_triangle(const Dim& rows, const Dim& cols, const Value& diagonal) {
+  return compute("LessOrEqual", {counting(cols), add(unsqueezed(counting(rows), 1), diagonal)});
 }
 
 }  // namespace halyard::graph::internal

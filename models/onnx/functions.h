@@ -1,12 +1,11 @@
-// The pointwise nodes: each function of elements, as it is precomputed and as it is compiled. A
-// truth value is a whole number, 0 or 1.
+// The pointwise nodes: each function of elements, as it is precomputed and as it is compiled.
 #pragma once
 
 #include "models/onnx/definitions.h"
 
 namespace halyard::graph::internal {
 
-enum class Takes : uint8_t { any, reals, comparison };
+enum class Takes : uint8_t { any, reals, wholes, comparison, truths };
 
 struct Function {
   const char* kind;
@@ -22,6 +21,6 @@ const std::vector<Function>& functions();
 Value node_of(std::string_view kind, const std::vector<Value>& inputs);
 // Pow by a half, which is not quite Sqrt. The patterns see no difference.
 Value half_power(const Value& x);
-Value where(const Value& condition, const Value& then, const Value& otherwise);
+const Pointwise& function_of(std::string_view kind);
 
 }  // namespace halyard::graph::internal

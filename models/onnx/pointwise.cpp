@@ -9,7 +9,7 @@ namespace {
 
 // Whether it is this number, and so cannot give the result more axes or elements than x has.
 bool is_just(const Value& value, double number, const Value& x) {
-  return value.uniform() == number && broadcast_shape(x.shape(), value.shape()) == x.shape();
+  return value.uniform() == number && broadcast_shape(x.dims(), value.dims()) == x.dims();
 }
 
 Value power(const Value& x, const Value& exponent) {
@@ -24,16 +24,15 @@ Value power(const Value& x, const Value& exponent) {
     if (is_just(exponent, -1, x)) return compute("Reciprocal", {x});
     if (is_just(exponent, -0.5, x)) return compute("Reciprocal", {half_power(x)});
   }
-  if (is_integer(x.dtype()) && is_integer(exponent.dtype())) return node_of("Pow", {x, exponent});
+  const bool precomputes = x.is_constant() && exponent.is_constant();
+  if (precomputes && is_integer(x.dtype()) && is_integer(exponent.dtype()))
+    return node_of("Pow", {x.cast(i64), exponent.cast(i64)}).cast(x.dtype());
   // The exponent has a type of its own, whose digits x's may lack.
-  const bool precomputes = can_precompute({x, exponent}, 0);
-  if (!precomputes) expect_real(x);
-  const DType wide = precomputes ? f64 : f32;
-  return node_of("Pow", {x.cast(wide), exponent.cast(wide)}).cast(x.dtype());
-}
-
-Value between(const Value& x, const Value& low, const Value& high) {
-  return compute("Min", {compute("Max", {x, low}), high});
+  const DType wide = precomputes || is_integer(x.dtype()) || x.dtype() == f64 ? f64 : f32;
+  const Value result = node_of("Pow", {x.cast(wide), exponent.cast(wide)});
+  if (!is_integer(x.dtype()) || !is_integer(exponent.dtype())) return result.cast(x.dtype());
+  // A library's pow may miss a whole number by a little.
+  return where(less(exponent, number_like(exponent, 0)), result, node_of("Round", {result})).cast(i64).cast(x.dtype());
 }
 
 // A bound that is left out is the type's last finite number.
@@ -43,10 +42,12 @@ Value clip(Operation& op) {
                          : dtype == bf16 ? 0x1.fep127
                          : dtype == f32  ? FLT_MAX
                                          : DBL_MAX;
-  const auto bound = [&](const char* name, size_t input, double fallback) {
-    return op.has(input) ? op[input] : number_like(op[0], op.real(name, fallback));
-  };
-  return between(op[0], bound("min", 1, -largest), bound("max", 2, largest));
+  Value x = op[0];
+  for (const auto& [name, kind, input, fallback] : {std::tuple("min", "Max", 1, -largest), {"max", "Min", 2, largest}}) {
+    if (op.has(input) || op.has(name) || !is_integer(dtype))
+      x = node_of(kind, {x, op.has(input) ? op[input] : number_like(x, op.real(name, fallback))});
+  }
+  return x;
 }
 
 Value hard_sigmoid(const Value& x, double alpha, double beta) {
@@ -63,30 +64,25 @@ Value softplus(const Value& x) {
   return add(compute("Relu", {x}), compute("Log1p", {small}));
 }
 
-Value cast_to(Operation& op, int64_t type) {
-  static const std::map<int64_t, DType> kReals = {{1, f32}, {10, f16}, {11, f64}, {16, bf16}};
-  const Value x = op[0];
-  if (kReals.contains(type)) return x.cast(kReals.at(type));
-  if (type != kBool && (type > INT32_MAX || !is_whole_type(static_cast<int>(type))))
-    fail("the type numbered {} is not supported", type);
-  op.result_type = static_cast<int>(type);
-  if (type == kBool) return compute("Not", {compute("Equal", {x, number_like(x, 0)})});
-  const bool fits = is_integer(x.dtype()) && (op.type(0) == type || op.type(0) == kBool);
-  return fits ? x : wrapped(x.cast(i64), *op.result_type);
+// A distance that is negative, or as large as the type is wide, shifts every bit out.
+Value shift(Operation& op) {
+  const bool left = parse_choice("direction", op.text("direction", ""), {"LEFT", "RIGHT"}) == 0;
+  const Value x = op[0], last = number_like(x, (8 * runtime::bytes_of(x.dtype())) - 1), zero = number_like(x, 0);
+  const Value is_out = node_of("Or", {less(op[1], zero), less(last, op[1])});
+  const Value shifted = node_of(left ? "ShiftLeft" : "ShiftRight", {x, where(is_out, last, op[1])});
+  return left || is_unsigned(x.dtype()) ? where(is_out, zero, shifted) : shifted;
 }
 
-// Outside a model, a whole number may be a truth value, to which a cast is another thing.
-Value cast_like(const Value& x, const Value& model) {
-  const auto has_only_bits = [](const Value& v) {
-    return std::ranges::all_of(unbroadcast(v).numbers(), [](double n) { return n == 0 || n == 1; });
-  };
-  static const std::set<std::string> kNumbers = {kInput, "Cast", "Add", "Sub", "Mul", "ArgMax"};
-  const bool is_number =
-      !is_integer(model.dtype()) ||
-      (model.is_constant() ? !has_only_bits(model) : kNumbers.contains(model.node().kind));
-  if (!is_number && !(x.is_constant() && has_only_bits(x)))
-    fail("a cast to what may be a truth value is not supported");
-  return x.cast(model.dtype());
+// Exporters ask whether positions are at least 0, to make a mask of which nothing is hidden.
+Value compare(const char* kind, const Value& a, const Value& b) {
+  Value result = node_of(kind, {a, b});
+  if (a.dtype() != i64 || result.node().is_source()) return result;
+  const Value excess = kind[0] == 'L' ? sub(b, a) : sub(a, b);
+  const auto affine = as_affine(excess);
+  const auto range = affine ? affine->range(excess.dims()) : std::nullopt;
+  const int least = std::string_view(kind).ends_with("Equal") ? 0 : 1;
+  if (range && proves_at_most(least, range->front())) return number_like(result, 1).broadcast(result.dims());
+  return result;
 }
 
 // For an operator that takes several nodes, and rounds once.
@@ -112,6 +108,22 @@ void define_curves(Definitions& d) {
   });
   define_curve(d, "HardSwish",
                [](Operation&, const Value& x) { return mul(x, hard_sigmoid(x, 1.0 / 6, 0.5)); });
+  define_curve(d, "Selu", [](Operation& op, const Value& x) {
+    return mul(if_negative(x, mul(compute("Expm1", {x}), op.real("alpha", 1.67326319217681884765625))), op.real("gamma", 1.05070102214813232421875));
+  });
+  define_curve(d, "Celu", [](Operation& op, const Value& x) {
+    const Value alpha = number_like(x, op.real("alpha", 1));
+    return if_negative(x, mul(compute("Expm1", {div(x, alpha)}), alpha));
+  });
+  define_curve(d, "Softsign", [](Operation&, const Value& x) { return div(x, add(compute("Abs", {x}), number_like(x, 1))); });
+  define_curve(d, "ThresholdedRelu", [](Operation& op, const Value& x) {
+    return where(less(number_like(x, op.real("alpha", 1)), x), x, number_like(x, 0));
+  });
+  define_curve(d, "Shrink", [](Operation& op, const Value& x) {
+    const Value bias = number_like(x, op.real("bias", 0));
+    const double limit = op.real("lambd", 0.5);
+    return where(less(x, number_like(x, -limit)), add(x, bias), where(less(number_like(x, limit), x), sub(x, bias), number_like(x, 0)));
+  });
   d["Swish"] = [](Operation& op) {
     // The patterns know SiLU in the model's own type.
     const double alpha = op.real("alpha", 1);
@@ -121,49 +133,47 @@ void define_curves(Definitions& d) {
 }
 
 void define_pointwise(Definitions& d) {
-  for (const Function& f : functions()) {
-    d[f.kind] = [&f](Operation& op) {
-      const Value result =
-          node_of(f.kind, f.inputs == 1 ? std::vector{op[0]} : std::vector{op[0], op[1]});
-      if (f.takes == Takes::comparison) op.result_type = kBool;
-      return f.takes == Takes::comparison ? result : wrapped(result, op.type(0));
-    };
-  }
-  for (const auto& [kind, pair] : {std::pair("Min", "Min"), {"Max", "Max"}, {"Sum", "Add"}}) {
-    d[kind] = [pair, rounds = kind == std::string("Sum")](Operation& op) {
+  for (const Function& f : functions())
+    d[f.kind] = [&f](Operation& op) { return node_of(f.kind, f.inputs == 1 ? std::vector{op[0]} : std::vector{op[0], op[1]}); };
+  for (const char* kind : {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
+    d[kind] = [kind](Operation& op) { return compare(kind, op[0], op[1]); };
+  d["And"] = [](Operation& op) {
+    const Value both = node_of("And", {op[0], op[1]});
+    return op[0].uniform() == 1 ? op[1].cast(boolean).broadcast(both.dims()) : op[1].uniform() == 1 ? op[0].cast(boolean).broadcast(both.dims()) : both;
+  };
+  for (const auto& [kind, pair] : {std::pair("Min", "Min"), {"Max", "Max"}, {"Sum", "Add"}, {"Mean", "Add"}}) {
+    d[kind] = [pair, averages = kind == std::string("Mean")](Operation& op) {
       std::vector<Value> all = op.all_inputs();
       expect_one_type(all);
-      if (rounds && all.size() > 2) std::ranges::transform(all, all.begin(), widened);
+      if (pair == std::string("Add") && (averages || all.size() > 2)) std::ranges::transform(all, all.begin(), widened);
       Value result = all[0];
       for (size_t i = 1; i < all.size(); ++i) result = node_of(pair, {result, all[i]});
+      if (averages) result = div(result, number_like(result, static_cast<double>(all.size())));
       return result.cast(op[0].dtype());
     };
   }
   d["Div"] = [](Operation& op) {
     expect_one_type({op[0], op[1]});
-    if (is_integer(op[0].dtype())) return wrapped(node_of("Div", {op[0], op[1]}), op.type(0));
-    return is_just(op[0], 1, op[1]) ? node_of("Reciprocal", {op[1]})
-                                    : node_of("Div", {op[0], op[1]});
+    const bool inverts = !is_integer(op[0].dtype()) && is_just(op[0], 1, op[1]) && op[1].node().kind != kSizes;
+    return inverts ? node_of("Reciprocal", {op[1]}) : node_of("Div", {op[0], op[1]});
   };
   d["Sub"] = [plain = d["Sub"]](Operation& op) {
     // To the DSL, 0 - x is -x, whose zero has the other sign.
     const bool is_from_zero = !is_integer(op[0].dtype()) && op[0].uniform() == 0;
     return is_from_zero ? add(compute("Neg", {op[1]}), op[0]) : plain(op);
   };
-  d["Pow"] = [](Operation& op) { return wrapped(power(op[0], op[1]), op.type(0)); };
-  d["Mod"] = [](Operation& op) { return op.expect("fmod", 0), node_of("Mod", {op[0], op[1]}); };
-  d["Where"] = [](Operation& op) {
-    op.result_type = op.type(1);
-    return where(op[0], op[1], op[2]);
+  d["Pow"] = [](Operation& op) { return power(op[0], op[1]); };
+  d["Mod"] = [](Operation& op) { return node_of(op.integer("fmod", 0) != 0 ? "Fmod" : "Mod", {op[0], op[1]}); };
+  d["BitShift"] = shift;
+  d["IsInf"] = [](Operation& op) {
+    const auto is = [&](const char* name, double infinity) {
+      return compute("And", {constant(boolean, {}, {op.real(name, 1)}), equal(op[0], number_like(op[0], infinity))});
+    };
+    return node_of("Or", {is("detect_negative", -INFINITY), is("detect_positive", INFINITY)});
   };
-  d["Cast"] = [](Operation& op) {
-    return op.ignore("saturate"), op.ignore("round_mode"), cast_to(op, op.integer("to"));
-  };
-  d["CastLike"] = [](Operation& op) {
-    op.ignore("saturate"), op.ignore("round_mode");
-    const bool is_known = is_integer(op[1].dtype()) && op.type(1) != kUnknownType;
-    return is_known ? cast_to(op, op.type(1)) : cast_like(op[0], op[1]);
-  };
+  d["Where"] = [](Operation& op) { return where(op[0], op[1], op[2]); };
+  d["Cast"] = [](Operation& op) { return op.ignore("saturate"), op.ignore("round_mode"), op[0].cast(from_onnx(op.integer("to"))); };
+  d["CastLike"] = [](Operation& op) { return op.ignore("saturate"), op.ignore("round_mode"), op[0].cast(op[1].dtype()); };
   d["Clip"] = clip;
   d["Gelu"] = [](Operation& op) {
     const bool exact =
@@ -171,7 +181,7 @@ void define_pointwise(Definitions& d) {
     return node_of(exact ? "Gelu" : "GeluTanh", {op[0]});
   };
   d["PRelu"] = [](Operation& op) {
-    return wrapped(if_negative(op[0], mul(op[0], op[1].broadcast(op[0].shape()))), op.type(0));
+    return if_negative(op[0], mul(op[0], op[1].broadcast(op[0].dims())));
   };
   define_curves(d);
 }

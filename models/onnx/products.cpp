@@ -1,45 +1,31 @@
-// Products of matrices, and the operators of transformers, spelt out as PyTorch's exporter does.
-#include <cmath>
+// Products of matrices.
+#include <ranges>
 
 #include "models/fusion/common.h"
 #include "models/onnx/definitions.h"
+#include "models/onnx/quantization.h"
 
 namespace halyard::graph::internal {
 namespace {
 
-// Exporters leave small ones, such as positions by frequencies.
-Value precompute_product(const Value& a, const Value& b, const Shape& shape) {
-  const int64_t depth = a.size(-1);
-  const DType wide = is_integer(a.dtype()) ? i64 : f64;
-  Value total = constant(wide, shape, {0});
-  for (int64_t k = 0; k < depth; ++k)
-    total = add(total, mul(a.sliced(-1, k, 1).cast(wide), b.sliced(-2, k, 1).cast(wide)));
-  return total.cast(a.dtype());
-}
+// About ten seconds. A larger product of constants is computed on each run.
+constexpr double kMostConstantWork = 0x1p34;
 
-Value matmul(const Value& a, const Value& b) {
-  expect_one_type({a, b});
-  if (a.size(-1) != b.size(b.rank() == 1 ? 0 : -2))
-    fail("{} cannot be multiplied by {}", to_text(a.shape()), to_text(b.shape()));
-  if (a.rank() == 1 || b.rank() == 1) {
-    const Value y = b.rank() == 1 ? matmul(a, unsqueezed(b, 1)) : matmul(unsqueezed(a, 0), b);
-    Shape shape = y.shape();
-    shape.erase(shape.end() - (b.rank() == 1 ? 1 : 2));
-    return y.reshaped(shape);
+Value precompute_product(const Value& a, const Value& b, const Dims& batch) {
+  const int64_t rows = a.size(-2), depth = a.size(-1), cols = b.size(-1);
+  const std::vector<double> left = a.broadcast(batch + Dims{rows, depth}).numbers(), right = b.broadcast(batch + Dims{depth, cols}).numbers();
+  const Shape shape = (batch + Dims{rows, cols}).fixed();
+  std::vector<double> sums(count_of(shape));
+  for (int64_t row = 0; row * cols < std::ssize(sums); ++row) {
+    for (int64_t k = 0; k < depth; ++k) {
+      const double factor = left[(row * depth) + k], *line = &right[((row / rows * depth) + k) * cols];
+      for (int64_t col = 0; col < cols; ++col) sums[(row * cols) + col] += factor * line[col];
+    }
   }
-  const Shape left = a.shape(), right = b.shape();
-  Shape shape = broadcast_shape({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
-  shape.insert(shape.end(), {a.size(-2), b.size(-1)});
-  const double work =
-      (static_cast<double>(count_of(shape)) + 256) * static_cast<double>(a.size(-1));
-  if (work <= 0x1p26 && (a.size(-1) == 0 || can_precompute({a, b}, 0)))
-    return precompute_product(a, b, shape);
-  expect_real(a);
-  return add_node({"MatMul", a.dtype(), shape, {a, b}});
+  return constant(a.dtype(), shape, sums);
 }
 
 Value gemm(Operation& op) {
-  expect_real(op[0]);
   const auto matrix = [&](size_t i, const char* name, const char* flag) {
     expect_rank(name, op[i], 2, 2);
     return op.integer(flag, 0) != 0 ? op[i].moved(0, 1) : op[i];
@@ -47,119 +33,148 @@ Value gemm(Operation& op) {
   const Value a = matrix(0, "A", "transA"), b = matrix(1, "B", "transB");
   const double alpha = op.real("alpha", 1), beta = op.real("beta", 1);
   std::optional<Value> c;
-  if (op.has(2))
-    expect_one_type({a, op[2]}), c = unbroadcast(op[2].broadcast({a.size(0), b.size(1)}));
+  if (op.has(2)) expect_one_type({a, op[2]}), c = unbroadcast(op[2].broadcast({a.dim(0), b.dim(1)}));
   // Then even a NaN in C has no effect.
   if (beta == 0) c.reset();
-  // `linear` adds a bias for each column before it rounds. Anything else takes several kernels.
-  const bool is_linear =
-      alpha == 1 &&
-      (!c || (beta == 1 && c->size(0) == 1 && is_weight(b) && !can_precompute({a, b}, 0)));
-  const auto operand = [&](const Value& x) { return is_linear ? x : widened(x); };
   expect_one_type({a, b});
+  if (is_integer(a.dtype()) && (alpha != std::trunc(alpha) || beta != std::trunc(beta))) throw Unsupported("a fraction as the scale of whole numbers");
+  // `linear` adds a bias for each column before it rounds. Anything else takes several kernels.
+  const bool is_linear = alpha == 1 && (!c || (beta == 1 && c->dim(0) == 1 && is_weight(b) && !can_precompute({a, b}, 0)));
+  const auto operand = [&](const Value& x) { return is_linear ? x : widened(x); };
   const Value y = mul(matmul(operand(a), operand(b)), alpha);
   return (c ? add(y, mul(operand(*c), beta)) : y).cast(a.dtype());
 }
 
-// As [B, H, S, D], from that or from [B, S, H * D].
-Value by_head(Operation& op, size_t input, const char* count) {
-  const Value x = op[input];
-  expect_rank(fmt::format("input {}", input), x, 3, 4);
-  if (x.rank() == 4) return op.ignore(count), x;
-  const int64_t heads = op.integer(count);
-  return x.reshaped({x.size(0), x.size(1), heads, x.size(2) / std::max<int64_t>(heads, 1)})
-      .moved(2, 1);
-}
+// A tensor with a label for each axis. Those behind `...` are digits, counted from the right.
+struct Labelled {
+  Value value;
+  std::string labels;
 
-Value as_given(const Value& y, const Value& x) {
-  return x.rank() == 4 ? y : flattened(y.moved(1, 2), 2);
-}
-
-// What attn_mask adds to scores of this shape.
-Value bias_from_mask(Operation& op, DType dtype, const Shape& scores) {
-  const auto number = [&](double n) { return constant(dtype, {}, {n}); };
-  const bool selects = is_integer(op[3].dtype()) && !is_whole_type(op.type(3));
-  Value bias = selects                     ? compute("Where", {op[3], number(0), number(-INFINITY)})
-               : is_integer(op[3].dtype()) ? op[3].cast(dtype)
-                                           : op[3];
-  // From version 24 on, a mask hides the keys past its end, even where it could be broadcast.
-  if (op.opset >= 24 && bias.rank() > 0 && bias.size(-1) < scores.back()) {
-    Shape rest = bias.shape();
-    rest.back() = scores.back() - rest.back();
-    bias = compute("Concat", {bias, number(-INFINITY).broadcast(rest)}, {{"axis", -1}});
+  bool has(char label) const { return labels.find(label) != std::string::npos; }
+  Dims dims(const std::string& some) const {
+    Dims sizes;
+    for (const char label : some) sizes.push_back(value.dim(static_cast<int>(labels.find(label))));
+    return sizes;
   }
-  bias.broadcast(scores);
-  return bias;
-}
-
-// A query that the bias leaves no key gives zeros, whatever its scores.
-Value zero_where_all_masked(const Value& y, const Value& bias) {
-  const Value rows = bias.rank() > 0 ? unbroadcast(bias) : unsqueezed(bias, 0);
-  const Value seen = compute("Not", {compute("Equal", {rows, number_like(bias, -INFINITY)})});
-  const Value count = compute("ReduceSum", {seen.cast(f32)}, {{"axes", -1}});
-  const Value is_empty = compute("Equal", {count, number_like(count, 0)});
-  return is_empty.uniform() == 0 ? y : compute("Where", {is_empty, number_like(y, 0), y});
-}
-
-Value attention(Operation& op) {
-  op.ignore("softmax_precision"), op.ignore("qk_matmul_output_mode");
-  const Value q = by_head(op, 0, "q_num_heads");
-  Value k = by_head(op, 1, "kv_num_heads"), v = by_head(op, 2, "kv_num_heads");
-  expect_real(q);
-  const int64_t past = op.has(4) ? op[4].size(2) : 0,
-                group = q.size(1) / std::max<int64_t>(k.size(1), 1);
-  if (op.has(4))
-    k = compute("Concat", {op[4], k}, {{"axis", 2}}),
-    v = compute("Concat", {op[5], v}, {{"axis", 2}});
-  op.more = {k, v};
-
-  const double scale = op.real("scale", 1 / std::sqrt(q.size(3))), cap = op.real("softcap", 0);
-  Value scores = mul(matmul(q, repeated(k, 1, group, true).moved(2, 3)), scale);
-  if (cap > 0)
-    scores =
-        mul(compute("Tanh", {compute("Div", {scores, number_like(q, cap)})}), number_like(q, cap));
-  std::optional<Value> bias;
-  if (op.has(3)) bias = bias_from_mask(op, q.dtype(), scores.shape());
-  if (op.integer("is_causal", 0) != 0) {
-    const Value causal = compute("Where", {lower_triangle(q.size(2), k.size(2), past),
-                                           number_like(q, 0), number_like(q, -INFINITY)});
-    bias = bias ? add(*bias, causal) : causal;
+  Value in_order(const std::string& wanted) const {
+    Shape order;
+    for (const char label : wanted) order.push_back(static_cast<int64_t>(labels.find(label)));
+    return value.transposed(order);
   }
-  const Value weights = compute("Softmax", {bias ? add(scores, *bias) : scores});
-  const Value y = matmul(weights, repeated(v, 1, group, true));
-  return as_given(op.has(3) ? zero_where_all_masked(y, *bias) : y, op[0]);
+  // Those of its labels for which this holds.
+  std::string filtered(const std::function<bool(char)>& holds) const {
+    std::string some;
+    std::ranges::copy_if(labels, std::back_inserter(some), holds);
+    return some;
+  }
+};
+
+std::string expanded(std::string term, size_t hidden) {
+  const size_t dots = term.find("...");
+  if (dots != std::string::npos) term.replace(dots, 3, std::string("9876543210").substr(10 - std::min<size_t>(hidden, 10)));
+  return term;
 }
 
-Value rotary(Operation& op) {
-  const Value all = by_head(op, 0, "num_heads");
-  const int64_t given = op.integer("rotary_embedding_dim", 0),
-                size = given != 0 ? given : all.size(3);
-  const bool interleaved = op.integer("interleaved", 0) != 0;
-  // A pair lies along the last axis.
-  const auto paired = [&](const Value& x) {
-    return interleaved ? x.reshaped({x.size(0), x.size(1), x.size(2), size / 2, 2}) : x;
+// A label that appears twice takes a diagonal.
+Labelled labelled(const Value& x, const std::string& term) {
+  const size_t letters = std::ranges::count_if(term, [](char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; });
+  const std::string all = expanded(term, x.rank() - std::min<size_t>(letters, x.rank()));
+  if (std::ssize(all) != x.rank() || (term.size() != letters && (term.size() != letters + 3 || all == term)))
+    fail("{} does not label the axes of {}", quote(term), to_text(x.dims()));
+  const Dims strides = *Layout::dense(x.dims()).strides();
+  Dims shape, steps;
+  std::string labels;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (labels.find(all[i]) == std::string::npos) labels += all[i], shape.push_back(x.dim(i)), steps.emplace_back(0);
+    if (!unify(shape[labels.find(all[i])], x.dim(i))) fail("the axes labelled {} in {} differ", all[i], to_text(x.dims()));
+    steps[labels.find(all[i])] += strides[i];
+  }
+  return {labels == all ? x : x.viewed(Layout::strided(shape, steps)), labels};
+}
+
+Labelled summed(const Labelled& x, const std::string& needed) {
+  const auto is_needed = [&](char c) { return needed.find(c) != std::string::npos; };
+  const std::string kept = x.filtered(is_needed), rest = x.filtered(std::not_fn(is_needed));
+  if (rest.empty()) return x;
+  return {sum_of(flattened(x.in_order(kept + rest), static_cast<int>(kept.size()))).reshaped(x.dims(kept)), kept};
+}
+
+Labelled contracted(const Labelled& a, const Labelled& b, const std::string& needed) {
+  const auto is_needed = [&](char c) { return needed.find(c) != std::string::npos; };
+  const std::string batch = a.filtered([&](char c) { return b.has(c) && is_needed(c); }),
+                    depth = a.filtered([&](char c) { return b.has(c) && !is_needed(c); }),
+                    rows = a.filtered([&](char c) { return !b.has(c); }), cols = b.filtered([&](char c) { return !a.has(c); });
+  const Dims outer = broadcast_shape(a.dims(batch), b.dims(batch)), inner = broadcast_shape(a.dims(depth), b.dims(depth));
+  const Value left = a.in_order(batch + rows + depth).broadcast(a.dims(batch + rows) + inner).reshaped(a.dims(batch) + Dims{product_of(a.dims(rows)), product_of(inner)}),
+              right = b.in_order(batch + depth + cols).broadcast(b.dims(batch) + inner + b.dims(cols)).reshaped(b.dims(batch) + Dims{product_of(inner), product_of(b.dims(cols))});
+  return {(depth.empty() ? mul(left, right) : matmul(left, right)).reshaped(outer + a.dims(rows) + b.dims(cols)), batch + rows + cols};
+}
+
+// The operands are multiplied from left to right.
+Value einsum(Operation& op) {
+  std::string equation = op.text("equation", "");
+  std::erase(equation, ' ');
+  const size_t arrow = equation.find("->");
+  const std::vector<Value> inputs = op.all_inputs();
+  expect_one_type(inputs);
+  const std::string given = equation.substr(0, arrow);
+  if (std::ranges::count(given, ',') + 1 != std::ssize(inputs)) fail("{} is not an equation of {} inputs", quote(equation), inputs.size());
+  std::vector<Labelled> terms;
+  std::set<char> labels;
+  for (size_t start = 0; const Value& input : inputs) {
+    const std::string term = given.substr(start, given.find(',', start) - start);
+    start += term.size() + 1;
+    terms.push_back(labelled(inputs.size() > 2 ? widened(input) : input, term));
+    labels.insert(terms.back().labels.begin(), terms.back().labels.end());
+  }
+  std::string wanted = arrow == std::string::npos ? "..." : equation.substr(arrow + 2);
+  for (const char c : labels) {
+    if (arrow == std::string::npos && std::ranges::count(given, c) == 1) wanted += c;
+  }
+  wanted = expanded(wanted, std::ranges::count_if(labels, [](char c) { return std::isdigit(c) != 0; }));
+  for (const char c : wanted) {
+    if (!labels.contains(c) || std::ranges::count(wanted, c) > 1) fail("the result of {} has a label twice, or one that no input has", quote(equation));
+  }
+  const auto needed_after = [&](size_t i) {
+    std::string needed = wanted;
+    for (const Labelled& term : terms | std::views::drop(i + 1)) needed += term.labels;
+    return needed;
   };
-  const auto table = [&](size_t input) {
-    const Value rows = op.has(3) ? compute("Gather", {op[input], op[3]}) : op[input];
-    expect_rank("a table of angles", rows, 3, 3);
-    return paired(repeated(unsqueezed(rows, 1), 3, 2, interleaved));
-  };
-  const Value x = paired(all.sliced(3, 0, size));
-  const int64_t half = x.size(-1) / 2;
-  const Value turned =
-      compute("Concat", {compute("Neg", {x.sliced(-1, half, half)}), x.sliced(-1, 0, half)},
-              {{"axis", -1}});
-  const Value y = flattened(add(mul(x, table(1)), mul(turned, table(2))), 3);
-  return as_given(compute("Concat", {y, all.sliced(3, size, all.size(3) - size)}, {{"axis", 3}}),
-                  op[0]);
+  Labelled result = summed(terms[0], needed_after(0));
+  for (size_t i = 1; i < terms.size(); ++i) result = contracted(result, summed(terms[i], needed_after(i) + result.labels), needed_after(i));
+  return result.in_order(wanted).cast(inputs[0].dtype());
 }
 
 void define_products(Definitions& d) {
-  d["MatMul"] = [](Operation& op) { return wrapped(matmul(op[0], op[1]), op.type(0)); };
-  d.insert({{"Gemm", gemm}, {"Attention", attention}, {"RotaryEmbedding", rotary}});
+  d["MatMul"] = [](Operation& op) { return matmul(op[0], op[1]); };
+  d.insert({{"Gemm", gemm}, {"Einsum", einsum}});
 }
 
 HALYARD_DEFINITIONS(define_products);
 
 }  // namespace
+
+Value matmul(const Value& a, const Value& b) {
+  expect_one_type({a, b});
+  if (!unify(a.dim(-1), b.dim(b.rank() == 1 ? 0 : -2))) fail("{} cannot be multiplied by {}", to_text(a.dims()), to_text(b.dims()));
+  if (b.rank() == 1) return selected(matmul(a, unsqueezed(b, 1)), -1, 0);
+  if (a.rank() == 1) return selected(matmul(unsqueezed(a, 0), b), -2, 0);
+  const Dims batch = broadcast_shape(dims_between(a, 0, a.rank() - 2), dims_between(b, 0, b.rank() - 2)), shape = batch + Dims{a.dim(-2), b.dim(-1)};
+  if (a.dim(-1) == 0) return number_like(a, 0).broadcast(shape);
+  if (!is_integer(a.dtype()) &&
+      can_precompute({a, b}, max(product_of(shape), product_of(batch) * a.dim(-1) * max(a.dim(-2), b.dim(-1)))) &&
+      static_cast<double>(product_of(shape).fixed()) * static_cast<double>(a.size(-1)) <= kMostConstantWork)
+    return precompute_product(a, b, batch);
+  if (const auto product = product_of_codes(a, b)) return *product;
+  // The rules may have made sizes equal without making them alike.
+  const auto fitted = [&](const Value& x, const Dims& inner) {
+    Dims outer(batch.end() - (x.rank() - 2), batch.end());
+    for (int i = 0; i < x.rank() - 2; ++i) outer[i] = x.dim(i) == 1 ? 1 : outer[i];
+    return x.broadcast(outer + inner);
+  };
+  if (!is_integer(a.dtype()) && a.dtype() != f64)
+    return add_node({"MatMul", a.dtype(), shape, {fitted(a, {a.dim(-2), b.dim(-2)}), fitted(b, {b.dim(-2), b.dim(-1)})}});
+  return selected(sum_of(mul(unsqueezed(a, -2), unsqueezed(b.moved(-2, -1), -3))), -1, 0);
+}
+
 }  // namespace halyard::graph::internal

@@ -1,169 +1,214 @@
 // ONNX's file format: https://github.com/onnx/onnx/blob/main/docs/IR.md
 #include "models/onnx/reader.h"
 
+#include <google/protobuf/unknown_field_set.h>
+
 #include <ranges>
 
-#include "base/numbers.h"
 #include "base/outputs.h"
-#include "base/text.h"
-#include "dsl/graph/internal/operation.h"
+#include "models/onnx/definitions.h"
+#include "models/onnx/reader_ports.h"
 #include "models/onnx/reader_tensors.h"
 
 namespace halyard::graph::internal {
 namespace {
 
-constexpr int kMostNodes = 100'000;
+constexpr int kMostNodes = 100'000, kMostNesting = 32;
+constexpr size_t kMostBranches = 16;
+
+using NodeList = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-const onnx::TypeProto::Tensor& tensor_type(const onnx::ValueInfoProto& info) {
-  if (!info.type().has_tensor_type()) fail("it is not a tensor");
-  return info.type().tensor_type();
+std::string kind_of(const onnx::NodeProto& node) { return is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(); }
+
+// They are read by the number of their field, for which ONNX before 1.14 has no accessor.
+std::vector<onnx::AttributeProto> default_attributes(const onnx::FunctionProto& f) {
+  constexpr int kField = 11;
+  google::protobuf::UnknownFieldSet fields;
+  fields.ParseFromString(f.SerializeAsString());
+  std::vector<onnx::AttributeProto> all;
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const auto& field = fields.field(i);
+    if (field.number() != kField || field.type() != google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) continue;
+    if (!all.emplace_back().ParseFromString(field.length_delimited())) fail("the function {} is damaged", quote(f.name()));
+  }
+  return all;
 }
 
-class Reader {
- public:
-  Reader(onnx::ModelProto& model, const Path& path, const OnnxOptions& options)
-      : path_(path), options_(options) {
+// What stays the same each time that the graph is read.
+struct File {
+  File(onnx::ModelProto& model, const Path& path) : model(model), path(path) {
     if (!model.has_graph()) fail("it has no graph");
     for (const auto& import : model.opset_import()) {
-      if (is_standard(import.domain()))
-        opset_ = static_cast<int>(std::clamp<int64_t>(import.version(), 0, 1000));
+      if (is_standard(import.domain())) opset = static_cast<int>(std::clamp<int64_t>(import.version(), 0, 1000));
     }
-    onnx::GraphProto& source = *model.mutable_graph();
-    if (source.node_size() > kMostNodes)
-      fail("it has {} nodes, past the limit of {}", source.node_size(), kMostNodes);
-    if (source.sparse_initializer_size() > 0) fail("sparse initializers are not supported");
-    for (onnx::TensorProto& tensor : *source.mutable_initializer()) read_initializer(tensor);
-    read_inputs(source);
-    for (const auto& info : source.value_info()) declared_[info.name()] = &info;
-    for (int i = 0; i < source.node_size(); ++i) read_node(*source.mutable_node(i), i);
-    if (!faults_.empty()) fail("these nodes cannot be compiled:{}", fmt::join(faults_, ""));
-    for (const auto& info : source.output())
-      within("output " + quote(info.name()), [&] { read_output(info); });
+    for (onnx::FunctionProto& f : *model.mutable_functions()) {
+      functions[f.domain() + "." + f.name()] = &f;
+      defaults[&f] = default_attributes(f);
+    }
+  }
+
+  Value constant_of(onnx::TensorProto& tensor) {
+    if (!constants.contains(&tensor)) spare_bytes += 8 * std::ssize(constants.emplace(&tensor, take_constant(tensor, path)).first->second.node().data);
+    return constants.at(&tensor);
+  }
+
+  onnx::ModelProto& model;
+  const Path& path;
+  int opset = 0;
+  std::map<std::string, onnx::FunctionProto*> functions;
+  std::map<const onnx::FunctionProto*, std::vector<onnx::AttributeProto>> defaults;
+  std::map<const onnx::TensorProto*, Value> constants;
+  // Every value is kept to the end, so a small file could fill the memory with constants.
+  int64_t spare_bytes = int64_t{1} << 32;
+};
+
+// One line for each operator and reason.
+class Faults {
+ public:
+  void add(const std::string& kind, const std::string& node, const std::string& reason, bool is_missing) {
+    const auto [entry, fresh] = places_.try_emplace({kind, reason}, lines_.size());
+    if (fresh) lines_.push_back({kind, node, reason, {}});
+    lines_[entry->second].nodes.insert(node);
+    has_missing |= is_missing;
+  }
+  bool empty() const { return lines_.empty(); }
+  std::string text() const {
+    std::string all;
+    for (const auto& [kind, first, reason, nodes] : lines_)
+      all += fmt::format("\n  {} ({}{}): {}", kind, nodes.size() == 1 ? "1 node, " : fmt::format("{} nodes, first ", nodes.size()), first, reason);
+    return all;
+  }
+
+  bool has_missing = false;
+
+ private:
+  struct Line {
+    std::string kind, first, reason;
+    std::set<std::string> nodes;
+  };
+  std::vector<Line> lines_;
+  std::map<std::pair<std::string, std::string>, size_t> places_;
+};
+
+// The values of a graph, a branch or a function.
+struct Names {
+  struct Entry {
+    std::optional<Value> value;
+    // A value that follows a fault is only a guess, from which what is missing can still be told.
+    bool is_guess = false, is_nibbles = false;
+    std::string fault = {};  // for whatever uses it
+  };
+
+  const Entry* find(const std::string& name) const {
+    return entries.contains(name) ? &entries.at(name) : outer != nullptr ? outer->find(name) : nullptr;
+  }
+  void define(const std::string& name, Entry entry) {
+    if (!name.empty() && !entries.emplace(name, std::move(entry)).second) fail("{} is defined twice", quote(name));
+  }
+
+  const Names* outer = nullptr;
+  std::string prefix = {};  // in a function: of its nodes' names
+  std::map<std::string, onnx::AttributeProto*> attributes = {};  // of that function's call
+  std::map<std::string, Entry> entries = {};
+};
+using Entries = std::vector<Names::Entry>;
+
+// Reads the graph once, along one way through the If nodes whose conditions only a run can tell.
+class Reader {
+ public:
+  Reader(File& file, const OnnxOptions& options, std::vector<bool> given, Faults& faults)
+      : choices(std::move(given)), file_(file), faults_(faults) {
+    onnx::GraphProto& source = *file.model.mutable_graph();
+    Names names;
+    read_initializers(source, names);
+    std::vector<const onnx::ValueInfoProto*> inputs, outputs;
+    for (const auto& info : source.input()) {
+      // An initializer may be listed too.
+      if (names.find(info.name()) == nullptr) inputs.push_back(&info);
+    }
+    ports_.emplace(graph, inputs, options);
+    for (const auto* info : inputs) {
+      std::optional<Value> value;
+      guarded("input", quote(info->name()), false, [&] { value = ports_->add_input(*info); });
+      names.define(info->name(), {value, !value});
+    }
+    outputs = chosen_outputs(source, options.outputs);
+    read_nodes(*source.mutable_node(), names, options.outputs.empty() ? std::nullopt : std::optional(needed_for(source, options.outputs)));
+    if (!faults.empty()) return;
+    for (const auto* info : outputs) {
+      within("output " + quote(info->name()), [&] {
+        const Names::Entry* entry = names.find(info->name());
+        if (entry != nullptr && !entry->fault.empty()) fail("it {} is not supported", entry->fault);
+        if (entry == nullptr || !entry->value || entry->is_nibbles) fail("nothing computes it");
+        ports_->add_output(*info, *entry->value, choices.empty());
+      });
+    }
     if (graph.outputs().empty()) fail("it has no outputs");
+    graph.scope().symbols->place.clear();
   }
 
   Graph graph;
+  std::vector<bool> choices;
 
  private:
-  void define(const std::string& name, const std::optional<Value>& value) {
-    if (!values_.emplace(name, value).second) fail("{} is defined twice", quote(name));
-  }
-
-  // It is a fault only if something uses it.
-  void forbid(const std::string& name, const std::string& why) {
-    define(name, {});
-    unusable_[name] = why;
-  }
-
-  void read_initializer(onnx::TensorProto& tensor) {
-    // The nodes that use a quantised weight say more than its type does.
-    if (!is_supported(tensor.data_type()))
-      return forbid(tensor.name(), "has a type that is not supported");
-    const Value value =
-        within("initializer " + quote(tensor.name()), [&] { return take_constant(tensor, path_); });
-    spare_bytes_ += 8 * std::ssize(value.node().data);
-    define(tensor.name(), value.named(tensor.name()));
-    types_[tensor.name()] = tensor.data_type();
-  }
-
-  void read_inputs(const onnx::GraphProto& source) {
-    std::vector<const onnx::ValueInfoProto*> inputs;
-    std::set<std::string> names, symbols;
-    for (const auto& info : source.input()) {
-      // An initializer may be listed too.
-      if (values_.contains(info.name())) continue;
-      inputs.push_back(&info);
-      names.insert(info.name());
-      for (const auto& dim : info.type().tensor_type().shape().dim()) {
-        if (!dim.dim_param().empty()) symbols.insert(dim.dim_param());
-      }
+  static std::vector<const onnx::ValueInfoProto*> chosen_outputs(const onnx::GraphProto& source, const std::vector<std::string>& wanted) {
+    std::vector<const onnx::ValueInfoProto*> all, chosen;
+    std::vector<std::string> known;
+    for (const auto& info : source.output()) all.push_back(&info), known.push_back(printable(info.name()));
+    for (const std::string& name : wanted) {
+      const auto found = std::ranges::find(all, name, [](const auto* info) { return info->name(); });
+      if (found == all.end()) throw Error(unknown("output", name, known));
+      chosen.push_back(*found);
     }
-    const auto check_keys = [](const char* kind, const auto& given,
-                               const std::set<std::string>& known) {
-      std::vector<std::string> shown;
-      for (const std::string& name : known) shown.push_back(printable(name));
-      for (const std::string& name : given | std::views::keys) {
-        if (!known.contains(name)) throw Error(unknown(kind, name, shown));
-      }
-    };
-    check_keys("symbolic dimension", options_.dims, symbols);
-    check_keys("input", options_.shapes, names);
+    return wanted.empty() ? all : chosen;
+  }
 
-    dims_ = options_.dims;
-    for (const auto* info : inputs) {
-      if (options_.shapes.contains(info->name()))
-        within("input " + quote(info->name()),
-               [&] { match_shape(*info, options_.shapes.at(info->name()), "--shape gives it"); });
-    }
-    expect_static(inputs);
-    for (const auto* info : inputs) {
-      std::optional<Value> value;
-      try {
-        const Shape shape = options_.shapes.contains(info->name())
-                                ? options_.shapes.at(info->name())
-                                : *shape_of(*info);
-        value = graph.input(info->name(), port_type(tensor_type(*info).elem_type()), shape);
-        types_[info->name()] = tensor_type(*info).elem_type();
-      } catch (const Error& e) {
-        faults_.push_back(fmt::format("\n  input {}: {}", quote(info->name()), e.what()));
-      }
-      define(info->name(), value);
+  static void add_inputs(const onnx::NodeProto& node, std::set<std::string>& names) {
+    names.insert(node.input().begin(), node.input().end());
+    for (const auto& attribute : node.attribute()) {
+      for (const auto& inner : attribute.g().node()) add_inputs(inner, names);
+      for (const auto& info : attribute.g().output()) names.insert(info.name());
     }
   }
 
-  // Some exporters write -1 for a size that they do not know.
-  std::optional<int64_t> size_of(const onnx::TensorShapeProto::Dimension& dim) const {
-    if (dim.has_dim_value() && dim.dim_value() >= 0) return dim.dim_value();
-    return dims_.contains(dim.dim_param()) ? std::optional(dims_.at(dim.dim_param()))
-                                           : std::nullopt;
+  static bool is_needed(const onnx::NodeProto& node, const std::set<std::string>& names) {
+    return std::ranges::any_of(node.output(), [&](const std::string& name) { return !name.empty() && names.contains(name); });
   }
 
-  std::optional<Shape> shape_of(const onnx::ValueInfoProto& info) const {
-    if (!tensor_type(info).has_shape()) return {};
-    Shape shape;
-    for (const auto& dim : tensor_type(info).shape().dim()) {
-      if (!size_of(dim)) return {};
-      shape.push_back(*size_of(dim));
+  static std::set<std::string> needed_for(const onnx::GraphProto& source, const std::vector<std::string>& outputs) {
+    std::set<std::string> names(outputs.begin(), outputs.end());
+    for (int i = source.node_size() - 1; i >= 0; --i) {
+      if (is_needed(source.node(i), names)) add_inputs(source.node(i), names);
     }
-    return shape;
+    return names;
   }
 
-  // An exporter's symbols, such as s28, mean little without the shapes that they are in.
-  void expect_static(const std::vector<const onnx::ValueInfoProto*>& inputs) const {
-    std::set<std::string> flags;
-    std::string shapes;
-    for (const auto* info : inputs) {
-      if (options_.shapes.contains(info->name()) || !info->type().has_tensor_type() ||
-          shape_of(*info))
-        continue;
-      const std::string name = printable(info->name()), whole = "--shape " + name + "=SIZES";
-      if (!tensor_type(*info).has_shape()) flags.insert(whole);
-      std::vector<std::string> sizes;
-      for (const auto& dim : tensor_type(*info).shape().dim()) {
-        const std::string symbol = printable(dim.dim_param());
-        sizes.push_back(size_of(dim)     ? std::to_string(*size_of(dim))
-                        : symbol.empty() ? "?"
-                                         : symbol);
-        if (!size_of(dim)) flags.insert(symbol.empty() ? whole : "--dim " + symbol + "=SIZE");
-      }
-      if (!sizes.empty()) shapes += fmt::format("\n  {} is [{}]", name, fmt::join(sizes, ", "));
+  // Of what follows a fault, only that which is not supported is reported.
+  void guarded(const std::string& kind, const std::string& name, bool is_guess, const std::function<void()>& f) {
+    try {
+      f();
+    } catch (const Unsupported& e) {
+      faults_.add(kind, name, e.what(), true);
+    } catch (const Error& e) {
+      if (nodes_ > kMostNodes) throw;
+      if (!is_guess) faults_.add(kind, name, e.what(), false);
     }
-    if (!flags.empty()) fail("its shapes are not static: add {}{}", fmt::join(flags, " "), shapes);
   }
 
-  // And learns the symbols that it has.
-  void match_shape(const onnx::ValueInfoProto& info, const Shape& shape, const char* how) {
-    if (!tensor_type(info).has_shape()) return;
-    const auto& dims = tensor_type(info).shape().dim();
-    if (dims.size() != std::ssize(shape))
-      fail("it is declared with {} axes, and {} {}", dims.size(), how, to_text(shape));
-    for (int i = 0; i < dims.size(); ++i) {
-      if (size_of(dims[i]).value_or(shape[i]) != shape[i])
-        fail("its axis {} has {} elements, and {} {}", i, *size_of(dims[i]), how, to_text(shape));
-      if (graph.inputs().empty() && !dims[i].dim_param().empty())
-        dims_[dims[i].dim_param()] = shape[i];
+  void read_initializers(onnx::GraphProto& source, Names& names) {
+    if (source.sparse_initializer_size() > 0) fail("sparse initializers are not supported");
+    for (const auto& info : source.value_info()) declared_[info.name()] = &info;
+    for (onnx::TensorProto& tensor : *source.mutable_initializer()) {
+      within("initializer " + quote(tensor.name()), [&] {
+        try {
+          names.define(tensor.name(), {file_.constant_of(tensor).named(tensor.name()), false, is_nibbles(tensor)});
+        } catch (const Unsupported&) {
+          // The nodes that use it say more than its type does.
+          names.define(tensor.name(), {.value = {}, .fault = fmt::format("has the type numbered {}, which", tensor.data_type())});
+        }
+      });
     }
   }
 
@@ -173,129 +218,195 @@ class Reader {
       case Kind::FLOAT: return a.f();
       case Kind::INT: return a.i();
       case Kind::STRING: return a.s();
+      case Kind::STRINGS: return fmt::format("{}", fmt::join(a.strings(), ","));
       case Kind::FLOATS: return std::vector<double>(a.floats().begin(), a.floats().end());
       case Kind::INTS: return Shape(a.ints().begin(), a.ints().end());
-      case Kind::TENSOR: return take_constant(*a.mutable_t(), path_);
-      default:
-        fail("the attribute {} has the type {}, which is not supported", quote(a.name()),
-             Kind::AttributeType_Name(a.type()));
+      case Kind::TENSOR:
+        if (!is_nibbles(a.t())) return file_.constant_of(*a.mutable_t());
+        [[fallthrough]];
+      default: throw Unsupported(fmt::format("the attribute {}, as a {},", quote(a.name()), Kind::AttributeType_Name(a.type())));
     }
   }
 
-  // None, if an input is the result of a node that has failed.
-  std::vector<Value> expand(onnx::NodeProto& node) {
-    if (!is_standard(node.domain()) || !is_defined(node.op_type()))
-      fail("this operator is not supported");
-    if (opset_ == 0) fail("the model does not say which version of the operators it uses");
-    if (opset_ < kOldestOpset)
-      fail("the model uses version {} of the operators, and the oldest supported is {}", opset_,
-           kOldestOpset);
-    if (node.output().empty()) fail("it has no output");
-    std::vector<std::optional<Value>> inputs;
-    std::vector<int> types;
-    for (const std::string& name : node.input()) {
-      if (unusable_.contains(name)) fail("its input {} {}", quote(name), unusable_.at(name));
-      if (!name.empty() && !values_.contains(name))
-        fail("its input {} is not defined before it", quote(name));
-      if (!name.empty() && !values_.at(name)) return {};
-      inputs.push_back(name.empty() ? std::nullopt : values_.at(name));
-      types.push_back(types_[name]);
-    }
-    Attributes attributes;
-    // A node that holds a tensor gives values of that type.
-    std::optional<int> held_type;
+  // In a function, an attribute may stand for one of the call's.
+  static std::map<std::string, onnx::AttributeProto*> attributes_of(onnx::NodeProto& node, const Names& names) {
+    std::map<std::string, onnx::AttributeProto*> all;
     for (onnx::AttributeProto& a : *node.mutable_attribute()) {
-      if (a.has_t()) held_type = a.t().data_type();
-      if (!attributes.emplace(a.name(), read_attribute(a)).second)
-        fail("it has {} twice", quote(a.name()));
+      if (all.contains(a.name())) fail("it has {} twice", quote(a.name()));
+      if (a.ref_attr_name().empty()) all[a.name()] = &a;
+      if (names.attributes.contains(a.ref_attr_name())) all[a.name()] = names.attributes.at(a.ref_attr_name());
     }
-    Operation op(inputs, attributes, opset_, node.output_size(), types);
-    op.result_type = held_type;
-    std::vector<Value> results = op.expand(node.op_type());
-    for (const std::string& name : node.output())
-      types_[name] = op.result_type.value_or(op.type(0));
+    return all;
+  }
+
+  Entries read_body(NodeList& nodes, Names& inner, const std::vector<std::string>& outputs) {
+    if (depth_ == kMostNesting) fail("branches and functions are nested more than {} deep", kMostNesting);
+    struct Deeper {
+      int& depth;
+      ~Deeper() { --depth; }
+    } const deeper{++depth_};
+    read_nodes(nodes, inner, {});
+    Entries results;
+    for (const std::string& name : outputs) {
+      if (inner.find(name) == nullptr) fail("nothing computes its output {}", quote(name));
+      results.push_back(*inner.find(name));
+    }
     return results;
   }
 
-  void read_node(onnx::NodeProto& node, int index) {
-    std::vector<Value> results;
-    try {
-      results = expand(node);
-    } catch (const Error& e) {
-      const std::string name = !node.name().empty()    ? node.name()
-                               : node.output().empty() ? ""
-                                                       : node.output(0);
-      const std::string kind =
-          is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
-      faults_.push_back(fmt::format("\n  {} ({}): {}",
-                                    name.empty() ? fmt::format("node {}", index) : printable(name),
-                                    printable(kind), e.what()));
+  Entries read_branch(onnx::GraphProto& branch, const Names& names) {
+    Names inner{&names, names.prefix, names.attributes};
+    read_initializers(branch, inner);
+    std::vector<std::string> outputs;
+    for (const auto& info : branch.output()) outputs.push_back(info.name());
+    return read_body(*branch.mutable_node(), inner, outputs);
+  }
+
+  Entries read_if(onnx::NodeProto& node, const Names& names, const Entries& inputs) {
+    const auto attributes = attributes_of(node, names);
+    if (inputs.size() != 1 || !attributes.contains("then_branch") || !attributes.contains("else_branch"))
+      fail("it needs a condition and two branches");
+    const auto branch = [&](bool which) { return read_branch(*attributes.at(which ? "then_branch" : "else_branch")->mutable_g(), names); };
+    if (!inputs[0].value || inputs[0].is_guess) return branch(false), branch(true);
+    const Dim condition = read_sizes(inputs[0].value->cast(boolean).reshaped({}))[0];
+    if (condition.known()) return branch(condition != 0);
+    if (decided_ == choices.size()) choices.push_back(true);
+    const bool choice = choices[decided_++];
+    Symbols& symbols = *graph.scope().symbols;
+    if (!symbols.require(runtime::SizeRule::Kind::selects, symbols.current(condition.symbolic()->terms), choice ? 1 : 0))
+      fail("its condition cannot be {}", choice);
+    return branch(choice);
+  }
+
+  Entries call_function(onnx::FunctionProto& f, onnx::NodeProto& node, const Names& names, const Entries& inputs, const std::string& title) {
+    Names inner{nullptr, title + "/", attributes_of(node, names)};
+    for (onnx::AttributeProto& fallback : file_.defaults[&f]) inner.attributes.emplace(fallback.name(), &fallback);
+    for (int i = 0; i < f.input_size(); ++i) inner.define(f.input(i), i < std::ssize(inputs) ? inputs[i] : Names::Entry{});
+    return read_body(*f.mutable_node(), inner, {f.output().begin(), f.output().end()});
+  }
+
+  // Exporters compute some things many times. This is the same for nodes that may have equal results.
+  static std::string key_of(const std::string& kind, int outputs, const std::map<std::string, onnx::AttributeProto*>& attributes,
+                            std::vector<std::optional<Value>>& identified) {
+    std::string key = fmt::format("{} {}", kind, outputs);
+    for (const auto& [name, attribute] : attributes) key += attribute->has_t() ? fmt::format(" {}", fmt::ptr(attribute)) : name + attribute->SerializeAsString();
+    for (std::optional<Value>& input : identified) {
+      const bool is_small = input && can_precompute({*input}, 0) && input->count() <= 8;
+      key += is_small ? " " + type_text(*input) + bytes_of(*input) : fmt::format(" #{}", input ? input->node().serial : 0);
+      if (is_small) input.reset();
     }
-    for (int i = 0; i < node.output_size(); ++i) {
-      const std::string& name = node.output(i);
-      if (name.empty()) continue;
-      if (results.empty()) {
-        define(name, stand_in(name));
-      } else if (i < std::ssize(results)) {
-        define(name, adopt(results[i], name));
-      } else {
-        forbid(name,
-               fmt::format("is output {} of a {}, which is not supported", i, node.op_type()));
+    return key;
+  }
+
+  Entries apply_operator(onnx::NodeProto& node, const Names& names, const Entries& given) {
+    const std::string kind = kind_of(node);
+    if (!is_defined(kind)) throw Unsupported("this operator");
+    if (file_.opset == 0) fail("the model does not say which version of the operators it uses");
+    if (file_.opset < kOldestOpset) throw Unsupported(fmt::format("version {} of the operators, which is older than {},", file_.opset, kOldestOpset));
+    std::vector<std::optional<Value>> inputs;
+    for (int i = 0; const Names::Entry& input : given) {
+      if (!input.fault.empty()) throw Unsupported(fmt::format("its input {} {}", quote(node.input(i)), input.fault));
+      if (input.is_nibbles && node.op_type() != "DequantizeLinear") throw Unsupported("a tensor of 4 bits");
+      if (input.is_guess && !input.value) return {};
+      inputs.push_back(input.value), ++i;
+    }
+    const auto protos = attributes_of(node, names);
+    std::vector<std::optional<Value>> identified = inputs;
+    auto& alike = results_[key_of(kind, node.output_size(), protos, identified)];
+    for (const auto& [others, results] : alike) {
+      if (others == identified && !kind.starts_with("Random")) return results;
+    }
+    Attributes attributes;
+    for (const auto& [name, attribute] : protos) attributes.emplace(name, read_attribute(*attribute));
+    Operation op(inputs, attributes, file_.opset, node.output_size());
+    op.scope = &graph.scope();
+    Entries results;
+    for (const Value& value : op.expand(kind))
+      results.push_back({op.unsupported_outputs.contains(static_cast<int>(results.size())) ? std::nullopt : std::optional(value)});
+    // The views of one node would make this list long.
+    if (alike.size() < 64) alike.emplace_back(identified, results);
+    return results;
+  }
+
+  void read_node(onnx::NodeProto& node, Names& names) {
+    if (++nodes_ > kMostNodes) fail("it has more than {} nodes", kMostNodes);
+    const std::string own = !node.name().empty() ? node.name() : node.output().empty() ? "" : node.output(0),
+                      title = printable(names.prefix + (own.empty() ? fmt::format("node {}", nodes_) : own)), kind = kind_of(node);
+    const bool is_guess = std::ranges::any_of(node.input(), [&](const std::string& name) { return names.find(name) != nullptr && names.find(name)->is_guess; });
+    Entries inputs, results;
+    guarded(printable(kind), title, is_guess, [&] {
+      for (const std::string& name : node.input()) {
+        if (!name.empty() && names.find(name) == nullptr) fail("its input {} is not defined before it", quote(name));
+        inputs.push_back(name.empty() ? Names::Entry{} : *names.find(name));
       }
+      if (node.output().empty()) fail("it has no output");
+      graph.scope().symbols->place = printable(title, 90);
+      results = kind == "If"                                         ? read_if(node, names, inputs)
+                : file_.functions.contains(kind) && !is_defined(kind) ? call_function(*file_.functions.at(kind), node, names, inputs, title)
+                                                                      : apply_operator(node, names, inputs);
+    });
+    for (int i = 0; const std::string& name : node.output()) {
+      Names::Entry entry = i < std::ssize(results) ? results[i] : Names::Entry{};
+      if (results.empty()) {
+        entry = {declared_.contains(name) ? ports_->stand_in(*declared_.at(name)) : std::nullopt, true};
+        if (!entry.value && !inputs.empty()) entry.value = inputs[0].value;
+      } else if (!entry.value && !entry.is_guess && entry.fault.empty()) {
+        entry.fault = fmt::format("is output {} of a {}, which", i, printable(node.op_type()));
+      } else if (entry.value && !name.empty()) {
+        adopt(*entry.value, names.prefix + name);
+      }
+      entry.is_guess |= is_guess;
+      names.define(name, entry), ++i;
     }
   }
 
-  // What the file says of a value that could not be computed, so that its users can be judged too.
-  std::optional<Value> stand_in(const std::string& name) const {
-    try {
-      const auto shape = declared_.contains(name) ? shape_of(*declared_.at(name)) : std::nullopt;
-      const DType dtype = shape ? port_type(tensor_type(*declared_.at(name)).elem_type()) : i64;
-      // A whole number may well have been a constant.
-      if (!is_integer(dtype)) return add_node({kInput, dtype, *shape});
-    } catch (const Error&) {
-      return {};
+  void read_nodes(NodeList& nodes, Names& names, const std::optional<std::set<std::string>>& needed) {
+    for (onnx::NodeProto& node : nodes) {
+      if (!needed || is_needed(node, *needed)) read_node(node, names);
     }
-    return {};
   }
 
-  // Names the nodes that are new. Every value is kept to the end, so a small file could fill the
-  // memory with constants.
-  Value adopt(const Value& value, const std::string& name) {
+  // Names the nodes that are new.
+  void adopt(const Value& value, const std::string& name) {
     const Node& node = value.node();
-    if (!node.name.empty()) return value;
-    spare_bytes_ -= std::ssize(node.data);
-    if (spare_bytes_ < 0)
-      fail("its precomputed constants take over 4 GiB, and eight times what its own do");
+    if (!node.name.empty()) return;
+    file_.spare_bytes -= std::ssize(node.data);
+    if (file_.spare_bytes < 0) fail("its precomputed constants take over 4 GiB, and eight times what its own do");
     value.named(name);
     for (const Value& input : node.inputs) adopt(input, printable(name) + "." + input.node().kind);
-    return value;
   }
 
-  void read_output(const onnx::ValueInfoProto& info) {
-    if (unusable_.contains(info.name())) fail("it {}", unusable_.at(info.name()));
-    if (!values_.contains(info.name()) || !values_.at(info.name())) fail("nothing computes it");
-    const Value value = *values_.at(info.name());
-    const int type = info.has_type() ? tensor_type(info).elem_type() : 0;
-    if (type == onnx::TensorProto::INT32)
-      fail("it has the type INT32, which only an input may have");
-    if (type != 0 && port_type(type) != value.dtype())
-      fail("it is declared as {}, and the graph gives it {}", name_of(port_type(type)),
-           type_text(value));
-    if (info.has_type()) match_shape(info, value.shape(), "the graph gives it");
-    graph.output(info.name(), value);
-  }
-
-  const Path& path_;
-  const OnnxOptions& options_;
-  int opset_ = 0;
-  std::map<std::string, int64_t> dims_;
-  std::map<std::string, std::optional<Value>> values_;
-  std::map<std::string, int> types_;  // as ONNX numbers them; exact only for whole numbers
-  std::map<std::string, std::string> unusable_;
-  int64_t spare_bytes_ = int64_t{1} << 32;
+  File& file_;
+  Faults& faults_;
+  std::optional<PortReader> ports_;
   std::map<std::string, const onnx::ValueInfoProto*> declared_;
-  std::vector<std::string> faults_;
+  std::map<std::string, std::vector<std::pair<std::vector<std::optional<Value>>, Entries>>> results_;
+  size_t decided_ = 0;
+  int nodes_ = 0, depth_ = 0;
 };
+
+// A way through the If nodes may be one that no input takes, and so need not make sense.
+Graph read_branches(File& file, const OnnxOptions& options) {
+  std::vector<Graph> graphs;
+  std::set<std::string> failures;
+  bool has_missing = false;
+  std::vector<bool> choices;
+  for (size_t count = 1;; ++count) {
+    if (count > kMostBranches) fail("its If nodes make more than {} different graphs: fix some of its sizes with --dim", kMostBranches);
+    Faults faults;
+    const Reader reader(file, options, choices, faults);
+    faults.empty() ? graphs.push_back(reader.graph) : void(failures.insert(faults.text()));
+    has_missing |= faults.has_missing;
+    for (choices = reader.choices; !choices.empty() && !choices.back();) choices.pop_back();
+    if (choices.empty()) break;
+    choices.back() = false;
+  }
+  if (graphs.empty() || has_missing) fail("these cannot be compiled:{}", fmt::join(failures, ""));
+  if (!failures.empty())
+    fmt::print(stderr, "warning: a run that takes a branch of an If with these faults will fail:{}\n", fmt::join(failures, ""));
+  graphs[0].alternatives.assign(graphs.begin() + 1, graphs.end());
+  return graphs[0];
+}
 
 }  // namespace
 
@@ -306,7 +417,8 @@ Graph parse_onnx(std::string bytes, const Path& path, const OnnxOptions& options
   if (bytes.empty() || !model.ParseFromString(bytes))
     fail("it is not an ONNX model, or it is damaged or cut short");
   std::string().swap(bytes);
-  return Reader(model, path, options).graph;
+  File file(model, path);
+  return read_branches(file, options);
 }
 
 }  // namespace halyard::graph::internal

@@ -4,33 +4,15 @@
 #include <fstream>
 
 #include "base/outputs.h"
-#include "base/text.h"
+#include "models/onnx/definitions.h"
 
 namespace halyard::graph::internal {
 namespace {
 
 using Tensor = onnx::TensorProto;
 
-struct Stored {
-  DType dtype;
-  int bytes;
-  bool is_signed = true;
-};
-
-const std::map<int, Stored> kTypes = {
-    {Tensor::FLOAT, {f32, 4}},         {Tensor::FLOAT16, {f16, 2}},
-    {Tensor::BFLOAT16, {bf16, 2}},     {Tensor::DOUBLE, {f64, 8}},
-    {Tensor::INT64, {i64, 8}},         {Tensor::INT32, {i64, 4}},
-    {Tensor::INT16, {i64, 2}},         {Tensor::INT8, {i64, 1}},
-    {Tensor::UINT16, {i64, 2, false}}, {Tensor::UINT8, {i64, 1, false}},
-    {Tensor::UINT32, {i64, 4, false}}, {Tensor::BOOL, {i64, 1, false}}};
-
-Stored stored_as(int type) {
-  if (is_supported(type)) return kTypes.at(type);
-  fail("the type {} is not supported", Tensor::DataType_IsValid(type)
-                                           ? Tensor::DataType_Name(type)
-                                           : fmt::format("numbered {}", type));
-}
+// Debian's ONNX is older than these.
+constexpr int kUint4 = 21, kInt4 = 22;
 
 // Hugging Face's cache may keep the large files of all its repositories in one marked directory,
 // HUB/blobs. The model itself is two levels under that, or in HUB/REPOSITORY/blobs.
@@ -97,42 +79,31 @@ std::string take_bytes(Tensor& tensor, int64_t count, int size, const Path& mode
     case Tensor::FLOAT: return listed_bytes(tensor.float_data(), size);
     case Tensor::DOUBLE: return listed_bytes(tensor.double_data(), size);
     case Tensor::INT64: return listed_bytes(tensor.int64_data(), size);
-    case Tensor::UINT32: return listed_bytes(tensor.uint64_data(), size);
+    case Tensor::UINT32:
+    case Tensor::UINT64: return listed_bytes(tensor.uint64_data(), size);
     default: return listed_bytes(tensor.int32_data(), size);
   }
 }
 
 }  // namespace
 
-bool is_supported(int type) { return kTypes.contains(type); }
-
-DType port_type(int type) {
-  const Stored stored = stored_as(type);
-  if (type == Tensor::INT32) return DType::i32;
-  if (type == Tensor::BOOL)
-    fail("it has the type BOOL: export it as whole numbers, and cast them inside the model");
-  if (stored.bytes != runtime::bytes_of(stored.dtype) || stored.dtype == f64)
-    fail("it has the type {}, and may have FLOAT, FLOAT16, BFLOAT16, INT32 or INT64",
-         Tensor::DataType_Name(type));
-  return stored.dtype;
-}
+bool is_nibbles(const Tensor& tensor) { return tensor.data_type() == kUint4 || tensor.data_type() == kInt4; }
 
 Value take_constant(Tensor& tensor, const Path& model) {
-  const Stored stored = stored_as(tensor.data_type());
+  const bool halves = is_nibbles(tensor);
+  const DType dtype = !halves ? from_onnx(tensor.data_type()) : tensor.data_type() == kInt4 ? i8 : u8;
   const Shape shape(tensor.dims().begin(), tensor.dims().end());
-  const int64_t count = count_of(shape);
-  std::string bytes = take_bytes(tensor, count, stored.bytes, model);
-  if (std::ssize(bytes) != count * stored.bytes)
-    fail("its shape {} takes {} bytes, and it has {}", to_text(shape), count * stored.bytes,
-         bytes.size());
-  if (stored.bytes == runtime::bytes_of(stored.dtype))
-    return constant_from_bytes(stored.dtype, shape, std::move(bytes));
-  std::string wide;
+  const int64_t count = count_of(shape), stored = halves ? (count + 1) / 2 : count, size = runtime::bytes_of(dtype);
+  std::string bytes = take_bytes(tensor, stored, static_cast<int>(size), model);
+  if (std::ssize(bytes) != stored * size)
+    fail("its shape {} takes {} bytes, and it has {}", to_text(shape), stored * size, bytes.size());
+  if (!halves) return constant_from_bytes(dtype, shape, std::move(bytes));
+  std::string wide(count, '\0');
   for (int64_t i = 0; i < count; ++i) {
-    wide.append(bytes, i * stored.bytes, stored.bytes);
-    wide.append(8 - stored.bytes, stored.is_signed && (wide.back() & 0x80) != 0 ? '\xff' : '\0');
+    const int nibble = (bytes[i / 2] >> (i % 2 * 4)) & 15;
+    wide[i] = static_cast<char>(dtype == i8 ? (nibble ^ 8) - 8 : nibble);
   }
-  return constant_from_bytes(i64, shape, std::move(wide));
+  return constant_from_bytes(dtype, shape, std::move(wide));
 }
 
 }  // namespace halyard::graph::internal

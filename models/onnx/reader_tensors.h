@@ -8,12 +8,10 @@
 
 namespace halyard::graph::internal {
 
-bool is_supported(int onnx_type);
-// Throws unless a tensor of this type can be passed to a library.
-DType port_type(int onnx_type);
+// Whether it is of four bits. Such a tensor is read as one of eight, for DequantizeLinear alone.
+bool is_nibbles(const onnx::TensorProto& tensor);
 
-// Whole numbers and truth values of any width become i64. It takes the tensor's data from it, or
-// from a file beside the model.
+// It takes the tensor's data from it, or from a file beside the model.
 Value take_constant(onnx::TensorProto& tensor, const Path& model);
 
 }  // namespace halyard::graph::internal

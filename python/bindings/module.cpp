@@ -5,6 +5,7 @@
 
 #include "dsl/error.h"
 #include "python/bindings/function.h"
+#include "python/bindings/model.h"
 #include "python/bindings/schedule.h"
 
 NB_MODULE(_core,
@@ -49,4 +50,5 @@ NB_MODULE(_core,
       .def("_shapes", &Function::shapes,
            nb::sig("def _shapes(self, /, *args: object, **kwargs: object) -> list[typing.Any]"));
   bind_schedules(module);
+  bind_models(module);
 }

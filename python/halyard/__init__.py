@@ -15,6 +15,8 @@ from halyard._core import StageLoops as StageLoops
 from halyard._kinds import set_num_threads as set_num_threads
 from halyard._library import Library as Library
 from halyard._library import load as load
+from halyard._model import Model as Model
+from halyard._model import compile as compile
 from halyard._operator import Operator as Operator
 
 

@@ -11,6 +11,8 @@ def main() -> None:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # For `compile --check`, which looks for ONNX Runtime.
+    os.environ.setdefault("HALYARD_PYTHON", sys.executable)
     os.execv(program, ["halyard", *sys.argv[1:]])
 
 

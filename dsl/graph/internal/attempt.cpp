@@ -7,10 +7,16 @@ namespace {
 
 using graph::Pattern;
 
-bool is_scalar(const Value& value, std::optional<double> wanted) {
-  if (!value.is_constant() || value.count() != 1) return false;
+bool is_number_near(const Value& value, std::optional<double> wanted) {
+  if (!value.is_constant() || elements_in(value) != 1) return false;
   const double slack = value.dtype() == bf16 ? 0x1p-8 : value.dtype() == f16 ? 0x1p-11 : 0x1p-22;
   return !wanted || std::abs(*value.uniform() - *wanted) <= slack * std::abs(*wanted);
+}
+
+// A quick test, since most nodes are of another kind.
+bool may_match(const Pattern& pattern, const Node& node) {
+  if (pattern.form == Pattern::Form::node) return pattern.kind == node.kind;
+  return pattern.parts.empty() || std::ranges::any_of(pattern.parts, [&](const Pattern& p) { return may_match(p, node); });
 }
 
 // Each function calls `next` once for each way to match, and then undoes what it did.
@@ -21,6 +27,7 @@ class Matcher {
   explicit Matcher(const Value& result) : state{result} {}
 
   void visit(const Pattern& pattern, const Value& value, const Next& next) {
+    if (!may_match(pattern, value.node())) return;
     if (pattern.name.empty()) return visit_form(pattern, value, next);
     const auto [entry, fresh] = state.named.emplace(pattern.name, value);
     if (entry->second == value) visit_form(pattern, value, next);
@@ -33,7 +40,7 @@ class Matcher {
   void visit_form(const Pattern& pattern, const Value& value, const Next& next) {
     switch (pattern.form) {
       case Pattern::Form::any: return next();
-      case Pattern::Form::scalar: return is_scalar(value, pattern.number) ? next() : void();
+      case Pattern::Form::scalar: return is_number_near(value, pattern.number) ? next() : void();
       case Pattern::Form::view: return visit(pattern.parts[0], value.whole(), next);
       case Pattern::Form::node: return visit_node(pattern, value, next);
       case Pattern::Form::either:
@@ -63,6 +70,7 @@ class Matcher {
 
 std::vector<Attempt> match(const Pattern& pattern, const Value& value) {
   std::vector<Attempt> found;
+  if (!may_match(pattern, value.node())) return found;
   Matcher matcher(value);
   matcher.visit(pattern, value, [&] {
     if (matcher.state.nodes.contains(&value.node())) found.push_back(matcher.state);

@@ -18,6 +18,7 @@ struct Cut {
     Nodes nodes;
     std::vector<GraphCall> calls;
     Nodes reads = {}, writes = {};  // the graph's nodes, without its constants
+    std::shared_ptr<Cut> body = {};  // of a recurrence
   };
 
   // "halyard.rmsnorm at h"
@@ -27,6 +28,8 @@ struct Cut {
 
   graph::Graph graph;
   std::vector<Group> groups;  // in the order in which they run
+  std::vector<size_t> reads_after;  // for each of its readings: after so many groups
+  std::vector<Cut> alternatives;
   std::vector<graph::Refusal> refusals;
   // Of each node that the outputs depend on. They fit on a line.
   std::map<const Node*, std::string, BySerial> names;

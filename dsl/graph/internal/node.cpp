@@ -1,65 +1,36 @@
 #include "dsl/graph/internal/node.h"
 
 #include <atomic>
-#include <cstring>
+#include <ranges>
+#include <utility>
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "dsl/graph/internal/constants.h"
+#include "dsl/graph/internal/scope.h"
 
 namespace halyard::graph::internal {
 namespace {
 
-constexpr int64_t kMostNewElements = int64_t{1} << 26;
+// A larger comparison of a row with a column is left as it is: it is a mask, which attention need
+// not build.
+constexpr int64_t kLargestMask = 1 << 20;
 
 std::atomic<uint64_t> last_serial = 0;
 thread_local uint64_t current_origin = 0;
 
-template <size_t kSize>
-void gather(const Value& constant, char* to) {
-  constant.layout().for_each_run([&](int64_t position, const Layout::Mode& run) {
-    const char* from = constant.node().data.data();
-    for (int64_t i = 0; i < run.extent; ++i, to += kSize)
-      std::memcpy(to, from + ((position + (i * run.stride)) * kSize), kSize);
-  });
-}
-
-Value precompute_whole(const Pointwise& function, const Shape& shape,
-                       const std::vector<Value>& inputs) {
-  std::vector<Shape> sources;
-  for (const Value& input : inputs) sources.push_back(integers_of(input.broadcast(shape)));
-  Shape result(count_of(shape)), elements(inputs.size());
-  for (size_t i = 0; i < result.size(); ++i) {
-    for (size_t j = 0; j < inputs.size(); ++j) elements[j] = sources[j][i];
-    result[i] = function.evaluate_whole(elements.data());
-  }
-  return integer_constant(shape, result);
-}
-
-Value precompute(const Pointwise& function, DType dtype, const Shape& shape,
-                 const std::vector<Value>& inputs) {
-  const auto is_whole = [](const Value& x) { return x.dtype() == i64; };
-  if (function.evaluate_whole != nullptr && dtype == i64 && std::ranges::all_of(inputs, is_whole))
-    return precompute_whole(function, shape, inputs);
-  std::vector<std::string> sources;
-  for (const Value& input : inputs) sources.push_back(bytes_of(input.broadcast(shape)));
-  const int64_t count = count_of(shape), size = runtime::bytes_of(dtype);
-  std::string result(count * size, '\0');
-  std::vector<double> elements(inputs.size());
-  for (int64_t i = 0; i < count; ++i) {
-    for (size_t j = 0; j < inputs.size(); ++j) {
-      const DType type = inputs[j].dtype();
-      elements[j] = load_number(type, &sources[j][i * runtime::bytes_of(type)]);
-    }
-    store_number(dtype, function.evaluate(elements.data()), &result[i * size]);
-  }
-  return graph::constant_from_bytes(dtype, shape, std::move(result));
-}
-
 }  // namespace
 
-Shape Node::integers(const std::string& attribute) const {
-  const std::vector<double>& numbers = attributes.at(attribute).numbers;
-  return {numbers.begin(), numbers.end()};
+Shape Node::integers(const std::string& attribute) const { return dims(attribute).fixed(); }
+
+Dims Node::dims(const std::string& attribute) const {
+  const graph::Attribute& list = attributes.at(attribute);
+  return list.symbolic.empty() ? Dims(Shape(list.numbers.begin(), list.numbers.end())) : list.symbolic;
+}
+
+const std::string& Node::stored_bytes() const {
+  if (make_data) data = std::exchange(make_data, nullptr)();
+  return data;
 }
 
 SameOrigin::SameOrigin() : before_(current_origin) {
@@ -71,80 +42,80 @@ SameOrigin::~SameOrigin() { current_origin = before_; }
 Value add_node(Node node) {
   node.serial = ++last_serial;
   node.origin = current_origin != 0 ? current_origin : node.serial;
-  for (const Value& input : node.inputs) node.depth = std::max(node.depth, input.node().depth + 1);
-  if (node.depth > kMostDepth) fail("the graph is more than {} nodes deep", kMostDepth);
   Layout layout = Layout::dense(node.shape);
+  for (const Value& input : node.inputs) {
+    node.depth = std::max(node.depth, input.node().depth + 1);
+    if (!node.symbols) node.symbols = input.node().symbols ? input.node().symbols : symbols_in(input.layout());
+  }
+  if (!node.symbols) node.symbols = symbols_in(layout);
+  if (node.depth > kMostDepth) fail("the graph is more than {} nodes deep", kMostDepth);
   // Nothing needs computing.
-  if (!node.is_source() && count_of(node.shape) == 0)
-    return graph::constant(node.dtype, node.shape, {});
+  if (!node.is_source() && product_of(node.shape) == 0)
+    return graph::constant(node.dtype, {}, {0}).broadcast(node.shape);
   return {std::make_shared<Node>(std::move(node)), std::move(layout)};
 }
 
 Value add_pointwise(const std::string& kind, const Pointwise& function, DType dtype,
                     const std::vector<Value>& inputs) {
-  Shape shape, distinct;
+  Dims shape, distinct;
+  for (const Value& input : inputs) shape = broadcast_shape(shape, input.dims());
+  if (product_of(shape) == 0) return graph::constant(dtype, {}, {0}).broadcast(shape);
   std::vector<Value> compact;
   for (const Value& input : inputs) {
-    shape = broadcast_shape(shape, input.shape());
-    distinct = broadcast_shape(distinct, compact.emplace_back(unbroadcast(input)).shape());
+    Dims own(shape.end() - input.rank(), shape.end());
+    for (int i = 0; i < input.rank(); ++i) own[i] = input.dim(i) == 1 ? 1 : own[i];
+    distinct = broadcast_shape(distinct, compact.emplace_back(unbroadcast(input.broadcast(own))).dims());
   }
-  if (can_precompute(compact, count_of(distinct)))
-    return precompute(function, dtype, distinct, compact).broadcast(shape);
-  return add_node({kind, dtype, shape, inputs, {}, &function});
+  const Dim count = product_of(distinct);
+  const bool is_mask = dtype == boolean && count.highest() > kLargestMask &&
+                       std::ranges::none_of(compact, [&](const Value& x) { return elements_in(x) == count; });
+  if (!is_mask && can_precompute(compact, count))
+    return precompute(function, dtype, distinct.fixed(), compact).broadcast(shape);
+  if (const auto sizes = apply_to_sizes(function, dtype, distinct, compact)) return sizes->broadcast(shape);
+  return add_node({kind, dtype, distinct, compact, {}, &function}).broadcast(shape);
+}
+
+Value converted(const Value& value, DType dtype) {
+  const auto sizes = converted_sizes(value, dtype);
+  return sizes ? *sizes : add_pointwise("Cast", kCast, dtype, {value});
 }
 
 Value copy_of(const Value& value) {
-  return add_node({"Identity", value.dtype(), value.shape(), {value}, {}, &kIdentity});
-}
-
-bool can_precompute(const std::vector<Value>& inputs, int64_t count) {
-  int64_t most = kMostNewElements;
-  for (const Value& input : inputs) most = std::max(most, count_of(input.node().shape));
-  return count <= most && std::ranges::all_of(inputs, &Value::is_constant);
-}
-
-std::string bytes_of(const Value& constant) {
-  if (!constant.is_constant()) fail("a value that must be constant depends on the graph's inputs");
-  if (!can_precompute({constant}, constant.count()))
-    fail("a constant would be repeated to {}, which is more than 2^26 elements",
-         to_text(constant.shape()));
-  if (constant.is_whole()) return constant.node().data;
-  const int size = runtime::bytes_of(constant.dtype());
-  std::string bytes(constant.count() * size, '\0');
-  (size == 2 ? gather<2> : size == 4 ? gather<4> : gather<8>)(constant, bytes.data());
-  return bytes;
-}
-
-Shape integers_of(const Value& constant) {
-  const std::string bytes = bytes_of(constant);
-  Shape integers(constant.count());
-  std::ranges::copy(bytes, reinterpret_cast<char*>(integers.data()));
-  return integers;
-}
-
-Value integer_constant(const Shape& shape, const Shape& integers) {
-  const auto* bytes = reinterpret_cast<const char*>(integers.data());
-  return graph::constant_from_bytes(i64, shape,
-                                    {bytes, bytes + (integers.size() * sizeof(int64_t))});
+  return add_node({"Identity", value.dtype(), value.dims(), {value}, {}, &kIdentity});
 }
 
 Value unbroadcast(const Value& value) {
-  Value result = value;
-  for (int i = 0; i < value.rank() && value.count() > 0; ++i) {
-    const Layout::Axis& axis = value.layout().axes[i];
-    if (axis.size() == 1 && axis[0].stride == 0) result = result.sliced(i, 0, 1);
+  Layout layout = value.layout();
+  if (product_of(layout.dims()) == 0) return value;
+  for (Layout::Axis& axis : layout.axes) {
+    if (axis.size() == 1 && axis[0].stride == 0) axis.clear();
   }
-  return result;
+  return value.with_layout(layout);
 }
 
-Shape broadcast_shape(const Shape& a, const Shape& b) {
+std::optional<std::vector<Value>> inputs_as_seen(const Value& value) {
+  const Node& node = value.node();
+  std::vector<Value> seen;
+  for (const Value& input : node.inputs) {
+    // A table has one more axis, which the view leaves alone.
+    const bool is_table = node.kind == kGather && seen.empty();
+    Layout own = is_table ? input.layout() : input.broadcast(node.shape).layout();
+    if (is_table) own.axes.erase(own.axes.begin());
+    std::optional<Layout> layout = value.is_whole() ? own : compose(own, value.layout());
+    if (!layout) return {};
+    if (is_table) layout->axes.insert(layout->axes.begin(), input.layout().axes[0]);
+    seen.push_back(input.with_layout(*layout));
+  }
+  return seen;
+}
+
+Dims broadcast_shape(const Dims& a, const Dims& b) {
   if (a.size() < b.size()) return broadcast_shape(b, a);
-  Shape result = a;
+  Dims result = a;
   for (size_t i = 0; i < b.size(); ++i) {
-    int64_t& extent = result[a.size() - b.size() + i];
+    Dim& extent = result[a.size() - b.size() + i];
     if (extent == 1) extent = b[i];
-    if (b[i] != extent && b[i] != 1)
-      fail("{} and {} do not broadcast together", to_text(a), to_text(b));
+    if (b[i] != 1 && !unify(extent, b[i])) fail("{} and {} do not broadcast together", to_text(a), to_text(b));
   }
   return result;
 }
@@ -154,10 +125,19 @@ int axis_of(int64_t axis, int rank) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-std::string to_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
-
-std::string type_text(const Value& value) {
-  return name_of(value.dtype()) + to_text(value.shape());
+std::shared_ptr<Symbols> symbols_in(const Layout& layout) {
+  for (const Layout::Mode& mode : layout.axes | std::views::join) {
+    for (const Dim* dim : {&mode.extent, &mode.stride}) {
+      if (dim->symbolic() != nullptr) return dim->symbolic()->symbols;
+    }
+  }
+  return layout.offset.symbolic() != nullptr ? layout.offset.symbolic()->symbols : nullptr;
 }
+
+std::string to_text(const Dims& shape) {
+  return fmt::format("[{}]", fmt::join(shape | std::views::transform(&Dim::text), ", "));
+}
+
+std::string type_text(const Value& value) { return name_of(value.dtype()) + to_text(value.dims()); }
 
 }  // namespace halyard::graph::internal

@@ -1,6 +1,7 @@
 #include "dsl/graph/internal/operation.h"
 
 #include <cmath>
+#include <ranges>
 
 #include "base/numbers.h"
 #include "base/text.h"
@@ -45,16 +46,16 @@ bool register_definitions(void (*add)(Definitions&)) noexcept {
 bool is_defined(const std::string& kind) { return definitions().contains(kind); }
 
 std::vector<Value> Operation::expand(const std::string& kind) {
-  if (!is_defined(kind)) fail("this operator is not supported");
+  if (!is_defined(kind)) throw Unsupported("this operator");
   const SameOrigin origin;
   const Value first = definitions().at(kind)(*this);
   more.insert(more.begin(), first);
   for (const auto& attribute : attributes_) {
     if (!asked_.contains(attribute.first))
-      fail("the attribute {} is not supported", quote(attribute.first));
+      throw Unsupported("the attribute " + quote(attribute.first));
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (has(i) && !read_.contains(i)) fail("input {} is not supported", i);
+    if (has(i) && !read_.contains(i)) throw Unsupported(fmt::format("input {}", i));
   }
   return more;
 }
@@ -100,10 +101,28 @@ Shape Operation::integers(const std::string& name, size_t input,
                           const std::optional<Shape>& fallback) {
   if (!has(input)) return integers(name, fallback);
   const Value list = (*this)[input];
-  if (!list.is_constant())
-    fail("{} depends on the graph's inputs, and shapes must be static", name);
+  if (const auto known = is_integer(list.dtype()) ? known_sizes(list) : std::nullopt; known && known->is_fixed())
+    return whole_numbers(name, sizes_value(list.dims(), *known).numbers());
+  if (!list.is_constant()) fail("{} depends on the graph's inputs, and must be constant", name);
   if (list.count() > kLongestList) fail("{} has {} elements", name, list.count());
   return whole_numbers(name, list.numbers());
+}
+
+Dims Operation::sizes(const std::string& name, size_t input, const std::optional<Dims>& fallback) {
+  if (!has(input) && !has(name) && fallback) return *fallback;
+  if (!has(input) || (*this)[input].is_constant()) return integers(name, input);
+  Dims list = within(name, [&] { return read_sizes((*this)[input]); });
+  for (Dim& size : list) {
+    if (size.known()) size = whole_numbers(name, {static_cast<double>(size.fixed())})[0];
+  }
+  return list;
+}
+
+std::vector<std::string> Operation::words(const std::string& name) {
+  std::vector<std::string> all;
+  const std::string list = text(name, "");
+  for (const auto word : std::views::split(list, ',')) all.emplace_back(word.begin(), word.end());
+  return all;
 }
 
 Shape Operation::exact_integers(const std::string& name) {
@@ -121,7 +140,7 @@ Value Operation::tensor(const std::string& name) {
 }
 
 void Operation::expect(const std::string& name, int64_t value) {
-  if (integer(name, value) != value) fail("{}={} is not supported", name, integer(name));
+  if (integer(name, value) != value) throw Unsupported(fmt::format("{}={}", name, integer(name)));
 }
 
 }  // namespace halyard::graph::internal

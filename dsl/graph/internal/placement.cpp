@@ -2,10 +2,9 @@
 
 #include <numeric>
 #include <ranges>
-#include <set>
 #include <utility>
 
-#include "base/text.h"
+#include "dsl/graph/internal/symbols.h"
 
 namespace halyard::graph::internal {
 namespace {
@@ -14,84 +13,61 @@ namespace {
 constexpr int64_t kShortRow = 8;
 
 struct Walk {
-  int64_t extent;
-  Shape strides;  // one for each layout
+  Dim extent;
+  Dims strides;  // one for each layout
 };
 
-// Cuts an axis wherever one of the layouts has it cut.
+// Cuts an axis wherever one of the layouts has it cut, from the inside out.
 bool refine(const std::vector<Layout>& layouts, size_t axis, std::vector<Walk>& walks) {
-  std::set<int64_t> cuts;
-  for (const Layout& layout : layouts) {
-    int64_t inside = 1;
-    for (const Layout::Mode& mode : layout.axes[axis] | std::views::reverse)
-      cuts.insert(inside *= mode.extent);
-  }
-  int64_t inside = 1;
-  for (const int64_t cut : cuts) {
-    if (cut % inside != 0) return false;
-    Walk& walk = walks.emplace_back(Walk{cut / inside, {}});
-    for (const Layout& layout : layouts) {
-      int64_t steps = inside;
-      auto mode = layout.axes[axis].rbegin();
-      for (; steps >= mode->extent; ++mode) steps /= mode->extent;
-      walk.strides.push_back(steps * mode->stride);
+  std::vector<Layout::Axis> rests;
+  for (const Layout& layout : layouts) rests.push_back(layout.axes[axis]);
+  const size_t first = walks.size();
+  while (std::ranges::none_of(rests, &Layout::Axis::empty)) {
+    const auto finest = std::ranges::find_if(rests, [&](const Layout::Axis& own) {
+      return std::ranges::all_of(rests, [&](const Layout::Axis& other) { return exact_quotient(other.back().extent, own.back().extent).has_value(); });
+    });
+    if (finest == rests.end()) return false;
+    Walk walk{finest->back().extent, {}};
+    for (Layout::Axis& rest : rests) {
+      walk.strides.push_back(rest.back().stride);
+      rest.back() = {*exact_quotient(rest.back().extent, walk.extent), rest.back().stride * walk.extent};
+      if (rest.back().extent == 1) rest.pop_back();
     }
-    inside = cut;
+    walks.insert(walks.begin() + static_cast<ptrdiff_t>(first), walk);
   }
-  return true;
+  return std::ranges::all_of(rests, &Layout::Axis::empty);
 }
 
 bool continues(const Walk& outer, const Walk& inner) {
-  return std::ranges::equal(outer.strides, inner.strides, {}, {},
-                            [&](int64_t s) { return s * inner.extent; });
+  return std::ranges::equal(outer.strides, inner.strides, {}, {}, [&](const Dim& s) { return s * inner.extent; });
 }
 
 }  // namespace
 
-runtime::Operand to_operand(const Placed& placed, int tensor) {
-  const Shape shape = placed.layout.shape();
-  if (shape.size() > runtime::kMaxRank)
-    fail("its strides need more than {} axes", runtime::kMaxRank);
-  runtime::Operand operand{tensor,
-                           placed.buffer,
-                           placed.layout.offset * bytes_of(placed.dtype),
-                           placed.dtype,
-                           static_cast<int32_t>(shape.size()),
-                           {},
-                           {}};
-  std::ranges::copy(shape, operand.shape.begin());
-  std::ranges::copy(*placed.layout.strides(), operand.strides.begin());
-  // As if it were compact, for those who look at the stride of a single element.
-  for (size_t i = shape.size(); i-- > 0;) {
-    if (shape[i] == 1)
-      operand.strides[i] = i + 1 < shape.size() ? operand.strides[i + 1] * shape[i + 1] : 1;
-  }
-  return operand;
-}
-
-Layout dense_like(const Shape& shape, const Layout& model) {
-  const std::optional<Shape> given = model.strides();
+Layout dense_like(const Dims& shape, const Layout& model) {
+  const std::optional<Dims> given = model.strides();
   if (!given || given->size() != shape.size()) return Layout::dense(shape);
   // An axis with no stride of its own stays outside the next.
-  Shape keys = *given, order(shape.size()), strides(shape.size());
+  Shape keys(shape.size()), order(shape.size());
   for (size_t i = shape.size(); i-- > 0;)
-    keys[i] = keys[i] != 0 ? std::abs(keys[i]) : i + 1 < shape.size() ? keys[i + 1] : 0;
-  if (!shape.empty() && model.shape()[0] == 1) keys[0] = INT64_MAX;
+    keys[i] = (*given)[i] != 0 ? std::abs(typical((*given)[i])) : i + 1 < shape.size() ? keys[i + 1] : 0;
+  if (!shape.empty() && model.dims()[0] == 1) keys[0] = INT64_MAX;
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return keys[i]; });
-  int64_t stride = 1;
-  for (const int64_t i : order | std::views::reverse)
-    strides[i] = std::exchange(stride, stride * shape[i]);
+  Dims strides(shape.size());
+  Dim stride = 1;
+  for (const int64_t i : order | std::views::reverse) strides[i] = std::exchange(stride, stride * shape[i]);
   return Layout::strided(shape, strides);
 }
 
-std::optional<std::vector<Layout>> as_rows(const std::vector<Layout>& layouts) {
-  std::vector<Walk> pieces, walks;
-  for (size_t axis = 0; axis < layouts[0].axes.size(); ++axis) {
-    if (!refine(layouts, axis, pieces)) return {};
+std::optional<std::vector<Layout>> as_rows(const std::vector<Layout>& layouts, bool keeps_last) {
+  std::vector<Walk> pieces, walks, last;
+  const size_t rank = layouts[0].axes.size();
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (!refine(layouts, axis, keeps_last && axis + 1 == rank ? last : pieces)) return {};
   }
-  std::ranges::stable_sort(pieces, std::greater(),
-                           [](const Walk& w) { return std::abs(w.strides.back()); });
+  if (last.size() > 1) return {};
+  std::ranges::stable_sort(pieces, std::greater(), [](const Walk& w) { return std::abs(typical(w.strides.back())); });
   for (const Walk& piece : pieces) {
     if (!walks.empty() && continues(walks.back(), piece)) {
       walks.back() = {walks.back().extent * piece.extent, piece.strides};
@@ -99,15 +75,18 @@ std::optional<std::vector<Layout>> as_rows(const std::vector<Layout>& layouts) {
       walks.push_back(piece);
     }
   }
-  if (!walks.empty() && walks.back().extent < kShortRow) {
-    const auto longest = std::ranges::max_element(walks, {}, &Walk::extent);
-    if (longest->extent >= kShortRow) std::rotate(longest, longest + 1, walks.end());
+  const auto length = [](const Walk& walk) { return typical(walk.extent); };
+  if (keeps_last) {
+    walks.push_back(last.empty() ? Walk{1, Dims(layouts.size())} : last[0]);
+  } else if (!walks.empty() && length(walks.back()) < kShortRow) {
+    const auto longest = std::ranges::max_element(walks, {}, length);
+    if (length(*longest) >= kShortRow) std::rotate(longest, longest + 1, walks.end());
   }
-  while (walks.size() < 2) walks.insert(walks.begin(), {1, Shape(layouts.size())});
+  while (walks.size() < 2) walks.insert(walks.begin(), {1, Dims(layouts.size())});
 
   std::vector<Layout> rows;
   for (size_t t = 0; t < layouts.size(); ++t) {
-    Shape shape, strides;
+    Dims shape, strides;
     for (const Walk& walk : walks) shape.push_back(walk.extent), strides.push_back(walk.strides[t]);
     rows.push_back(Layout::strided(shape, strides, layouts[t].offset));
   }

@@ -1,5 +1,6 @@
 #include "dsl/internal/codegen/numerics.h"
 
+#include "base/numbers.h"
 #include "dsl/internal/ir/expressions.h"
 
 namespace halyard::internal {
@@ -61,7 +62,7 @@ Expr narrow_bf16(const Expr& value) {
 Halide::Type storage_type(DType dtype) {
   const int bits = 8 * runtime::bytes_of(dtype);
   if (is_integer(dtype))
-    return dtype == u8 || dtype == boolean ? Halide::UInt(bits) : Halide::Int(bits);
+    return is_unsigned(dtype) ? Halide::UInt(bits) : Halide::Int(bits);
   return bits == 16 ? Halide::UInt(16) : Halide::Float(bits);
 }
 

@@ -60,10 +60,10 @@ std::string quantized_source(const MicrokernelInstance& instance, const PackedCo
                        : row->k == 4                                 ? "OfFour"
                                                                      : "OfEight";
     product = fmt::format(
-        "{}\nusing Product = Int8Product<Instruction, Codes, Dots{}<Instruction, Codes>>;",
+        "{}\nusing Product = {}Product<Instruction, Codes, Dots{}<Instruction, Codes>>;",
         emulation.empty() ? int8_class(*row)
                           : "using Instruction = halyard::test::EmulatedInt8<Shape>;",
-        dots);
+        codes.whole ? "Whole" : "Int8", dots);
   }
   // Three quarters of the registers hold f32 sums.
   return fmt::format(R"(#include "runtime/dots.h"
@@ -118,10 +118,10 @@ std::string microkernel_name(const Intrinsic& intrinsic) {
 
 std::string microkernel_name(const MicrokernelInstance& instance) {
   if (!instance.codes) return microkernel_name(*instance.intrinsic);
-  const auto& [bits, largest, group, table] = *instance.codes;
-  return fmt::format("halyard_{}_x{}_q{}_{}_{}{}",
+  const auto& [bits, largest, group, table, whole] = *instance.codes;
+  return fmt::format("halyard_{}_x{}_q{}_{}_{}{}{}",
                      instance.intrinsic != nullptr ? instance.intrinsic->name : "float",
-                     instance.lanes, bits, largest, group,
+                     instance.lanes, bits, largest, group, whole ? "_whole" : "",
                      table.empty() ? "" : "_" + digest(fmt::format("{}", table)).substr(0, 16));
 }
 

@@ -1,4 +1,5 @@
 // The half of Builder that turns assignments into stages.
+#include "base/numbers.h"
 #include "dsl/internal/frontend/builder.h"
 
 namespace halyard::internal {
@@ -31,7 +32,9 @@ Expr as_stored_integer(DType dtype, const Expr& value) {
   if (dtype == boolean) return Halide::cast<int>(value != 0);
   const Expr whole =
       value.type().is_float() ? Halide::cast<int>(value) : Halide::saturating_cast<int>(value);
-  return dtype == i32 ? whole : dtype == i8 ? clamp(whole, -128, 127) : clamp(whole, 0, 255);
+  if (dtype == i32) return whole;
+  const int count = 1 << (8 * bytes_of(dtype)), lowest = is_unsigned(dtype) ? 0 : -count / 2;
+  return clamp(whole, lowest, lowest + count - 1);
 }
 
 // The condition under which a size divides by 0, as far as its selects let it.

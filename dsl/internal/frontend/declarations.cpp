@@ -36,6 +36,7 @@ Builder::Builder(const std::string& name, const Variant& wanted)
 
 int Builder::add_type(const std::string& name, int16_t allowed, bool or_t,
                       std::optional<DType> only_under) {
+  if ((allowed & (bit(u32) | bit(u64))) != 0) fail("an operator's tensor cannot be of u32 or u64");
   // Fixed types are variables without a name.
   for (int v = 1; v < signature.types.count; ++v) {
     if (name != signature.text(signature.types[v].name)) continue;
@@ -78,8 +79,9 @@ int Builder::add_tensor(const std::string& name, const std::string& shape_text,
   for (const runtime::Derived& derived : signature.derived) {
     const std::string late = as_symbol(definition.symbol(derived.symbol));
     const auto uses = [&](const Expr& extent) { return symbols_in(extent).contains(late); };
-    if (spec.role != Role::output && std::ranges::any_of(shape.extents, uses))
-      fail("{} is an input, and {} is known only after the inputs", name, late);
+    if (spec.role == Role::output || std::ranges::none_of(shape.extents, uses)) continue;
+    if (!optional) fail("{} is an input, and {} is known only after the inputs", name, late);
+    spec.late = 1;
   }
   const auto is_solved = [](const runtime::AxisSpec& axis) { return axis.solution != kNone; };
   if (spec.broadcast == runtime::Broadcast::all && std::ranges::any_of(spec.axes, is_solved))

@@ -24,6 +24,11 @@ Scaled decode_unknown(const Encoding& encoding, int i) {
 
 }  // namespace
 
+Expr as_widened_int8(const Expr& value) {
+  const auto* widened = value.as<ir::Cast>();
+  return widened != nullptr && widened->value.type() == Halide::Int(8) ? widened->value : Expr();
+}
+
 // Four entries fit in a word, so this needs no memory and few selects.
 Expr look_up(const std::vector<int>& table, const Expr& index) {
   const auto fits = [](int entry) { return entry == static_cast<int8_t>(entry); };
@@ -46,7 +51,7 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
   int group = runtime::kStep;
   ir::ConstantInterval range;
   std::set<int> header;
-  bool known = true;
+  bool known = true, unscaled = true;
   Scaled last;
   for (int i = 0; i < encoding.values; ++i) {
     const Scaled value = decode_unknown(encoding, i);
@@ -63,13 +68,16 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
       header.insert(offset.value_or(0));
     });
     known = known && (i == 0 || value.table == last.table);
+    unscaled = unscaled && ir::is_const_one(value.scale) && ir::is_const_zero(value.offset);
     last = value;
   }
+  // A stage cannot be empty.
+  if (unscaled) header.insert(0);
   if (!known || header.empty() || group < 16 || !range.is_bounded() || range.max - range.min > 255)
     return {};
 
   EncodingLayout layout{
-      {4, 0, group, last.table}, static_cast<int>(range.min), {header.begin(), header.end()}};
+      {4, 0, group, last.table}, static_cast<int>(range.min), {header.begin(), header.end()}, unscaled};
   PackedCodes& codes = layout.codes;
   if (codes.table.empty()) {
     codes.largest = std::max(static_cast<int>(range.max - range.min), 1);

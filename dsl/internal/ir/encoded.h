@@ -13,7 +13,11 @@ struct EncodingLayout {
   int lowest;
   // The offsets of the bytes that the scales and offsets are made of, in order.
   std::vector<int> header;
+  bool unscaled = false;  // each value is just its code
 };
+
+// The int8 that this is a cast of, or nothing.
+Expr as_widened_int8(const Expr& value);
 
 // An entry of an encoding's table.
 Expr look_up(const std::vector<int>& table, const Expr& index);

@@ -32,6 +32,7 @@ struct PackedCodes {
   int bits, largest;
   int group;               // how many share a scale
   std::vector<int> table;  // if it is not empty, the bits are an index into this
+  bool whole = false;      // the scale is 1, the offset is constant, and the other operand is int8
 
   auto operator<=>(const PackedCodes&) const = default;
 };

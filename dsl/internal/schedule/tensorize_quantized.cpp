@@ -62,6 +62,7 @@ class QuantizedOperands {
     const Intrinsic* intrinsic = int8 ? find_intrinsic(nest_.target, i8) : nullptr;
     if (int8 && !nest_.definition->allows_int8) fail("the algorithm does not call allow_int8()");
     if (int8 && intrinsic == nullptr) fail("{} has no instruction for int8", nest_.target.name());
+    layout_.codes.whole = int8 && layout_.unscaled && as_widened_int8(left_).defined();
     Index operands = add_weights();
     std::ranges::copy(int8 ? add_int8_rows() : add_float_rows(), std::back_inserter(operands));
 
@@ -301,12 +302,14 @@ class QuantizedOperands {
     using enum Stage::Kind;
     const Axis k = whole_axis("k", kStep), group = whole_axis("group", kStep / layout_.codes.group);
     const Expr x = left_at(variable_of(k));
+    const bool whole = layout_.codes.whole;
     // The least peak keeps the scale a normal number.
-    const Expr scales =
-        add_left("scales", {}, max(add_left("peaks", {}, abs(x), maximum, {k}), 0x1p-119f) / 127);
+    const Expr scales = add_left(
+        "scales", {}, whole ? 1.0f : max(add_left("peaks", {}, abs(x), maximum, {k}), 0x1p-119f) / 127);
     // The sum has the nearest whole number in its lowest bits.
     const Expr codes = add_left(
-        "codes", {k}, cast<int8_t>(Halide::reinterpret<int>((x * (1 / scales)) + 0x1.8p23f)));
+        "codes", {k},
+        whole ? as_widened_int8(x) : cast<int8_t>(Halide::reinterpret<int>((x * (1 / scales)) + 0x1.8p23f)));
     const Expr in_group = substitute_loops(
         {{"k", (variable_of(group) * layout_.codes.group) + variable_of(k)}}, codes);
     const Expr sums = add_left("sums", {group}, cast<float>(in_group), sum,

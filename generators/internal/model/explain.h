@@ -14,6 +14,7 @@ struct Footprint {
   // Of each group. There is none where a vendor decides, or if this machine cannot ask the kernel.
   std::vector<std::optional<size_t>> scratch;
   Target target;
+  bool is_dynamic = false;  // and then there are no figures
   size_t workspace = 0;
   int64_t most_alive = 0;  // in tensors between the steps
 };

@@ -1,6 +1,7 @@
 #include "generators/internal/model/model_api.h"
 
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/text.h"
 
@@ -9,112 +10,174 @@ namespace {
 
 using Ports = std::vector<Graph::Port>;
 
+// Its sizes, where those are the same in all of the model's programs.
+std::vector<std::optional<Dim>> common_dims(const ModelTables& model, bool is_output, size_t index) {
+  const auto dims_in = [&](const Cut& cut) { return is_output ? cut.graph.outputs()[index].value.dims() : cut.graph.inputs()[index].value.node().shape; };
+  const Dims first = dims_in(model.cut);
+  std::vector<std::optional<Dim>> dims(first.begin(), first.end());
+  for (const Cut& other : model.cut.alternatives) {
+    const Dims own = dims_in(other);
+    for (size_t i = 0; is_output && i < dims.size(); ++i) {
+      if (own.size() != dims.size() || own[i].text() != first[i].text()) dims[i].reset();
+    }
+  }
+  return dims;
+}
+
+// An input's are as the model declares them, though its operators may allow just one size.
+nlohmann::json shape_json(const ModelTables& model, bool is_output, size_t index) {
+  nlohmann::json shape = nlohmann::json::array();
+  for (const std::optional<Dim>& dim : common_dims(model, is_output, index)) {
+    const Symbolic* symbolic = dim && !is_output ? dim->symbolic() : nullptr;
+    shape.push_back(!dim                  ? nlohmann::json("?")
+                    : symbolic != nullptr ? nlohmann::json(symbolic->symbols->text(symbolic->terms))
+                    : dim->known()        ? nlohmann::json(dim->fixed())
+                                          : nlohmann::json(dim->text()));
+  }
+  return shape;
+}
+
+std::string word_of(const nlohmann::json& size) { return size.is_string() ? size.get<std::string>() : size.dump(); }
+
 std::string introduction(const std::string& name, const ModelTables& model,
                          const VendorLibrary* vendor) {
   std::string text = fmt::format(
       "{}: a model compiled by Halyard {} for {}.\n * Link with -l{}{} -lm -ldl -pthread.\n *\n",
       name, HALYARD_VERSION, info(model.backend).title, name,
       vendor != nullptr ? fmt::format(" {}", fmt::join(vendor->libraries, " ")) : "");
-  const auto list = [&](const char* kind, const Ports& ports) {
-    for (size_t i = 0; i < ports.size(); ++i)
-      text += paragraph(
-          fmt::format("  {} {}: {}, {}", kind, i, type_text(ports[i].value), quote(ports[i].name)));
+  const auto list = [&](bool is_output, const Ports& ports) {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      const nlohmann::json shape = shape_json(model, is_output, i);
+      const auto cache = std::ranges::find(model.caches, is_output ? static_cast<int>(i) : -1, &Cache::present);
+      text += paragraph(fmt::format("  {} {}: {}[{}], {}{}", is_output ? "output" : "input", i, name_of(ports[i].value.dtype()),
+                                    fmt::join(shape | std::views::transform(word_of), ", "), quote(ports[i].name),
+                                    cache != model.caches.end() ? fmt::format("; may extend input {} along axis {}", cache->past, cache->axis) : ""));
+    }
   };
-  list("input", model.cut.graph.inputs());
-  list("output", model.cut.graph.outputs());
+  list(false, model.cut.graph.inputs());
+  list(true, model.cut.graph.outputs());
   return text + R"( *
  * A null context means the defaults. Threads may run one model at once, each with a workspace of its
  * own. On a GPU, a run returns once its work is in the context's stream or queue.)";
 }
 
 std::string signature_json(const ModelTables& model) {
-  const auto list = [](const Ports& ports) {
+  const auto list = [&](bool is_output, const Ports& ports) {
     nlohmann::json json = nlohmann::json::array();
     for (const auto& [name, value] : ports)
-      json.push_back({{"name", name}, {"dtype", name_of(value.dtype())}, {"shape", value.shape()}});
+      json.push_back({{"name", name}, {"dtype", name_of(value.dtype())}, {"shape", shape_json(model, is_output, json.size())}});
     return json;
+  };
+  nlohmann::json outputs = list(true, model.cut.graph.outputs());
+  for (const auto& [past, present, axis] : model.caches) outputs[present]["extends"] = {{"input", past}, {"axis", axis}};
+  const auto needs_bound = [](const ModelTables::Program& program) {
+    return std::ranges::any_of(program.readings, [&](const runtime::Reading& r) { return r.is_size && program.table.sizes[r.most].value >= kHugeSize; });
   };
   return nlohmann::json{{"version", 1},
                         {"target", info(model.backend).name},
-                        {"inputs", list(model.cut.graph.inputs())},
-                        {"outputs", list(model.cut.graph.outputs())}}
+                        {"inputs", list(false, model.cut.graph.inputs())},
+                        {"outputs", outputs},
+                        {"needs_bound", std::ranges::any_of(model.programs, needs_bound)}}
       .dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
+
+std::string initializer(const runtime::Operand& o) {
+  return fmt::format("{{{}, {}, rt::Element::{}, {}, {}, {{{}}}, {{{}}}}}", o.tensor, o.buffer, o.element == boolean ? "boolean" : name_of(o.element),
+                     o.rank, o.offset, fmt::join(o.shape | std::views::take(o.rank), ","), fmt::join(o.strides | std::views::take(o.rank), ","));
+}
+
+std::string initializer(int64_t word) { return fmt::format("int64_t({}U)", static_cast<uint64_t>(word)); }
+
+template <class Enum>
+  requires std::is_enum_v<Enum>
+std::string initializer(Enum value, const char* type) {
+  return fmt::format("rt::{}({})", type, static_cast<int>(value));
+}
+
+std::string initializer(const runtime::Size& s) { return fmt::format("{{{}, {}, {}, {}}}", initializer(s.op, "SizeOp"), s.a, s.b, initializer(s.value)); }
+std::string initializer(const runtime::SizeRule& r) {
+  return fmt::format("{{{}, {}, {}, {}, {}}}", c_string(r.text), initializer(r.kind, "SizeRule::Kind"), r.left, r.right, r.stage);
+}
+std::string initializer(const runtime::Port& p) { return fmt::format("{{{}, {}, {}, {}}}", initializer(p.operand), p.cache_axis, p.capacity, p.past); }
+std::string initializer(const runtime::Buffer& b) { return fmt::format("{{{}, {}, {}, {}}}", initializer(b.home, "Buffer::Home"), b.place, b.bytes, b.stage); }
+std::string initializer(const runtime::SizedParam& p) { return fmt::format("{{{}, {}, {}}}", p.field, initializer(p.form, "SizedParam::Form"), p.value); }
+std::string initializer(const runtime::InputReading& r) { return fmt::format("{{{}, {}}}", r.symbol, initializer(r.element)); }
+std::string initializer(const runtime::Reading& r) { return fmt::format("{{{}, {}, {}, {}}}", c_string(r.title), r.symbol, r.most, r.is_size); }
+std::string initializer(const runtime::Weight& w) { return fmt::format("{{{}, {}, {}U}}", w.place, w.bytes, w.checksum); }
+std::string initializer(const std::string& text) { return text; }
 
 class Writer : public CWriter {
  public:
   Writer(const std::string& name, const ModelTables& model, const SafetensorsFile& weights,
          const VendorLibrary* vendor)
-      : CWriter(name, introduction(name, model, vendor)), model_(model) {
+      : CWriter(name, introduction(name, model, vendor), {"runtime/api.h", "runtime/model/api.h"}), model_(model) {
     add_tables(weights, vendor);
     add_functions();
   }
 
  private:
-  // Returns its name.
-  std::string add_array(const char* type, const Words& items) {
-    std::string name = fmt::format("list{}", arrays_++);
-    text_.source += fmt::format("constexpr std::array<{}, {}> {} = {{{{{}}}}};\n", type,
-                                items.size(), name, fmt::join(items, ",\n"));
-    return name;
+  // Returns a span of it. Equal arrays are written once.
+  template <class Item>
+  std::string add_array(const char* type, const std::vector<Item>& items) {
+    if (items.empty()) return "{}";
+    std::string body;
+    for (const Item& item : items) body += initializer(item) + ",\n";
+    const auto [entry, fresh] = arrays_.try_emplace(type + body, arrays_.size());
+    if (fresh) text_.source += fmt::format("constexpr {} list{}[] = {{{}}};\n", type, entry->second, body);
+    return fmt::format("{{list{}, {}}}", entry->second, items.size());
   }
 
-  std::string add_operands(const std::vector<runtime::Operand>& operands) {
-    Words items;
-    for (const runtime::Operand& o : operands) {
-      items.push_back(fmt::format("{{{}, {}, {}, rt::Element::{}, {}, {{{}}}, {{{}}}}}", o.tensor,
-                                  o.buffer, o.offset, name_of(o.element), o.rank,
-                                  fmt::join(o.shape, ","), fmt::join(o.strides, ",")));
+  std::string add_program(const ModelTables::Program& program) {
+    Words steps;
+    for (const ModelTables::Step& step : program.steps) {
+      const Words fields = {c_string(step.title), initializer(step.kind, "Step::Kind"), step.op < 0 ? "nullptr" : fmt::format("&of_{}::op", step.op),
+                            add_array("rt::Operand", step.operands), add_array("int64_t", step.params), add_array("rt::SizedParam", step.sized)};
+      steps.push_back(fmt::format("{{{}, {}, {}, {}, {}}}", fmt::join(fields, ", "), step.pack, step.first, step.counter, step.count));
     }
-    return add_array("rt::Operand", items);
+    const Words fields = {add_array("rt::Size", program.table.sizes), add_array("rt::SizeRule", program.rules), add_array("rt::Port", program.ports),
+                          add_array("rt::Buffer", program.buffers), add_array("rt::Step", steps), add_array("rt::InputReading", program.input_readings),
+                          add_array("rt::Reading", program.readings)};
+    return fmt::format("{{{}, {}, {}}}", fmt::join(fields, ", "), program.run_count, program.is_static());
   }
 
-  std::string add_steps(const std::string& operators) {
+  std::string add_ports(bool is_output, const Ports& ports) {
     Words items;
-    for (size_t s = 0; s < model_.steps.size(); ++s) {
-      const ModelTables::Step& step = model_.steps[s];
-      Words params;
-      for (const int64_t word : step.params)
-        params.push_back(fmt::format("int64_t({}U)", static_cast<uint64_t>(word)));
-      const std::string operands = add_operands(model_.lowered.steps[s].operands);
-      items.push_back(fmt::format("{{{}, &{}[{}], {}, {}, {}}}", c_string(step.title), operators,
-                                  step.op, operands, add_array("int64_t", params),
-                                  model_.lowered.steps[s].offloaded));
+    for (const auto& [name, value] : ports) {
+      const nlohmann::json sizes = shape_json(model_, is_output, items.size());
+      Shape shape, strides(sizes.size(), 1);
+      Words names;
+      for (const nlohmann::json& size : sizes) shape.push_back(size.is_string() ? -1 : size.get<int64_t>()), names.push_back(c_string(word_of(size)));
+      for (size_t i = shape.size(); i-- > 1;) strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
+      items.push_back(fmt::format("{{{}, {}, {}, {{{}}}, {{{}}}, {{{}}}}}", c_string((is_output ? "output " : "input ") + quote(name)),
+                                  initializer(value.dtype(), "Element"), shape.size(), fmt::join(shape, ","), fmt::join(strides, ","), fmt::join(names, ",")));
     }
-    return add_array("rt::Step", items);
+    return add_array("rt::PortInfo", items);
   }
 
   void add_tables(const SafetensorsFile& weights, const VendorLibrary* vendor) {
-    Words ops, titles, buffers;
+    Words ops, programs;
     for (const ModelTables::Operator& op : model_.ops) {
       add_table(op.library, std::to_string(ops.size()));
-      ops.push_back(fmt::format("tables::of_{}::op", ops.size()));
+      ops.push_back(fmt::format("of_{}::op", ops.size()));
     }
-    for (const auto& port : model_.cut.graph.inputs())
-      titles.push_back(c_string("input " + quote(port.name)));
-    for (const auto& port : model_.cut.graph.outputs())
-      titles.push_back(c_string("output " + quote(port.name)));
-    for (const runtime::Buffer& b : model_.lowered.buffers)
-      buffers.push_back(fmt::format("{{rt::Buffer::Home({}), {}, {}, {}U}}",
-                                    static_cast<int>(b.home), b.place, b.bytes, b.checksum));
     const std::string open = vendor != nullptr ? "halyard_open_" + vendor->name : "nullptr";
     if (vendor != nullptr)
       text_.source += fmt::format("extern \"C\" halyard_status {}(rt::Vendor*&);\n", open);
 
     text_.source += fmt::format("namespace tables {{\nconstexpr unsigned char header[] = {{{}}};\n",
                                 byte_list(weights.header.data(), weights.header.size()));
-    const std::string backend = info(model_.backend).name,
-                      operators = add_array("rt::Operator", ops);
+    for (const ModelTables::Program& program : model_.programs) programs.push_back(add_program(program));
+    const std::string backend = info(model_.backend).name;
     const Words fields = {c_string(name_),
                           "rt::Backend::" + backend,
                           model_.backend == Backend::cpu ? "nullptr" : "rt::" + backend + "_driver",
                           open,
-                          add_operands(model_.lowered.inputs),
-                          add_operands(model_.lowered.outputs),
-                          add_array("const char*", titles),
-                          add_array("rt::Buffer", buffers),
-                          add_steps(operators),
-                          operators,
+                          add_ports(false, model_.cut.graph.inputs()),
+                          add_ports(true, model_.cut.graph.outputs()),
+                          add_array("rt::ModelProgram", programs),
+                          add_program(model_.packing),
+                          add_array("rt::Operator", ops),
+                          add_array("rt::Weight", model_.weights.table(weights)),
                           "header",
                           std::to_string(weights.bytes)};
     text_.source +=
@@ -126,11 +189,11 @@ class Writer : public CWriter {
                       context = "const halyard_context* context";
     std::string& header = text_.header;
     header += fmt::format("\ntypedef struct {0} {0};\n\nenum {{ {1} = {2}, {3} = {4} }};\n", type,
-                          claim(upper + "_INPUTS"), model_.lowered.inputs.size(),
-                          claim(upper + "_OUTPUTS"), model_.lowered.outputs.size());
+                          claim(upper + "_INPUTS"), model_.cut.graph.inputs().size(),
+                          claim(upper + "_OUTPUTS"), model_.cut.graph.outputs().size());
     header +=
-        "\n/* Each gives a tensor that lacks only its data; or, if there is no such one, has -1 "
-        "axes. */\n";
+        "\n/* Each gives a tensor that lacks only its data; or, if there is no such one, has -1 axes.\n"
+        " * A size that is not fixed is -1: give such a tensor a shape of your own. */\n";
     for (const char* kind : {"input", "output"}) {
       add_function(
           "DLTensor", kind, {"int32_t index"},
@@ -145,18 +208,22 @@ class Writer : public CWriter {
                  "return rt::load_model(tables::model, context, weights_path, "
                  "reinterpret_cast<rt::Model**>(model));");
     header +=
-        "\n/* The bytes that context.workspace must have. It keeps nothing from one run to the "
-        "next. */\n";
+        "\n/* The bytes that context.workspace must have, or 0 if that depends on the inputs. It keeps nothing\n"
+        " * from one run to the next. A run that is given no workspace allocates one. */\n";
     add_function("size_t", "workspace", {"const " + type + "* model"},
                  "return model ? reinterpret_cast<const rt::Model*>(model)->workspace_bytes : 0;");
+    const std::string model = "const " + type + "* model", inputs = "const DLTensor* inputs", outputs = "const DLTensor* outputs",
+                      arguments = "tables::model, context, reinterpret_cast<const rt::Model*>(model), inputs";
     header +=
-        "\n/* Each array has its tensors in order. They are compact, and what is written overlaps "
-        "nothing. */\n";
-    add_function(
-        "halyard_status", "run",
-        {context, "const " + type + "* model", "const DLTensor* inputs", "const DLTensor* outputs"},
-        "return rt::run_model(tables::model, context, reinterpret_cast<const rt::Model*>(model), "
-        "inputs, outputs);");
+        "\n/* The outputs' shapes and the workspace for these inputs, which need data only if a shape depends\n"
+        " * on that. A size that a run computes is taken to be `bound`, which may be 0 if there is none. */\n";
+    add_function("halyard_status", "shapes", {context, model, inputs, "int64_t bound", "halyard_shape* outputs", "size_t* workspace"},
+                 fmt::format("return rt::model_shapes({}, bound, outputs, workspace);", arguments));
+    header += "\n/* Each array has its tensors in order. They are compact, and what is written overlaps nothing,\n"
+              " * except that an output which extends an input may be in its memory, with spare room. */\n";
+    add_function("halyard_status", "run", {context, model, inputs, outputs}, fmt::format("return rt::run_model({}, outputs, nullptr);", arguments));
+    add_function("halyard_status", "run_with", {context, model, inputs, outputs, "halyard_run* options"},
+                 fmt::format("return rt::run_model({}, outputs, options);", arguments));
     header +=
         "\n/* Once its runs are done. On a GPU, the context must name the one that it was loaded "
         "in. */\n";
@@ -173,7 +240,7 @@ class Writer : public CWriter {
   }
 
   const ModelTables& model_;
-  int arrays_ = 0;
+  std::map<std::string, size_t> arrays_;
 };
 
 }  // namespace

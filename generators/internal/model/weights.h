@@ -1,8 +1,11 @@
 // A model's file of weights.
 #pragma once
 
-#include "dsl/graph/internal/lowering.h"
+#include <deque>
+
+#include "dsl/graph/graph.h"
 #include "generators/internal/safetensors.h"
+#include "runtime/model/table.h"
 
 namespace halyard::graph::internal {
 
@@ -11,16 +14,17 @@ bool is_weights_file(std::string_view start);
 
 class Weights {
  public:
-  // Sets the places and the checksums of the weights' buffers.
-  explicit Weights(Lowered& lowered);
-  Weights(const Weights&) = delete;
-  Weights& operator=(const Weights&) = delete;
-
-  const SafetensorsFile& file() const { return *file_; }
+  // Returns its index. Equal constants are stored once.
+  int add(const Value& constant);
+  SafetensorsFile file() const;
+  std::vector<runtime::Weight> table(const SafetensorsFile& file) const;
 
  private:
-  std::map<std::string, std::string> data_;
-  std::optional<SafetensorsFile> file_;
+  std::vector<Value> kept_;
+  std::deque<std::string> copies_;  // of those that are not stored as their nodes are
+  std::vector<std::string> names_;
+  std::map<std::string, TensorBytes> tensors_;
+  std::map<std::string, int> by_digest_;
 };
 
 }  // namespace halyard::graph::internal

@@ -1,0 +1,62 @@
+#include "dsl/math.h"
+#include "dsl/registry.h"
+#include "ops/activation.h"
+#include "ops/window.h"
+
+namespace halyard {
+namespace {
+
+// Wu and He, arXiv:1803.08494. https://pytorch.org/docs/stable/generated/torch.nn.GroupNorm.html
+void group_norm(Op& op) {
+  op.describe(
+      "y = activation((x - mean) / sqrt(variance + eps) * weight + bias), where the statistics "
+      "are of each group of adjacent channels of an image.");
+  op.relax_order();
+  const ImageLayout layout(op);
+  auto groups = op.param("groups", required, "how many groups the channels are in");
+  auto eps = op.param("eps", 1e-5, "added under the square root");
+  const Activation activation(op);
+  const std::string shape = layout.shape({"N", "H", "W", "C"});
+  auto x = op.input("x", shape), weight = op.input("weight", "[C]", {.absent = 1}),
+       bias = op.input("bias", "[C]", {.absent = 0});
+  auto y = op.output("y", shape);
+  op.require(groups > 0 && op.dim("C") % groups == 0, "groups must divide the channels of x");
+  op.require(eps >= 0, "eps must not be negative");
+  const Expr size = op.dim("group_C", op.dim("C") / groups), height = op.dim("H"), width = op.dim("W");
+  auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
+  auto group = op.loop("group", groups);
+  auto down = op.reduce("down", height), across = op.reduce("across", width), member = op.reduce("member", size);
+
+  // One pass over x gives the moments of each line of each channel. They are measured from the
+  // line's middle element, so a mean far from zero costs no digits.
+  const auto pivot = [&, batch = batch](const Expr& i, const Expr& c) { return x(layout(batch, i, width / 2, c)); };
+  const Expr deviation = x(layout(batch, row, across, channel)) - pivot(row, channel);
+  auto moments = op.stage("moments");
+  auto power = op.loop("power", 2);
+  moments(batch, row, power, channel) += select(power == 0, deviation, deviation * deviation);
+
+  // The lines are merged as in Chan, Golub and LeVeque, The American Statistician 1983, and are
+  // measured from an element of the group.
+  const Expr first = clamp(group * size, 0, op.dim("C") - 1), c = clamp(group * size + member, 0, op.dim("C") - 1);
+  const Expr sum = moments(batch, down, 0, c), lines = Halide::cast<float>(height) * size;
+  auto origin = op.stage("origin"), total = op.stage("total"), spread = op.stage("spread");
+  origin(batch, group) = pivot(height / 2, first);
+  const Expr line_mean = pivot(down, c) - origin(batch, group) + sum / width;
+  total(batch, group) += line_mean;
+  const Expr apart = line_mean - total(batch, group) / lines;
+  spread(batch, group) += max(moments(batch, down, 1, c) - sum * sum / width, 0) / width + apart * apart;
+
+  const Expr own = clamp(channel / max(size, 1), 0, groups - 1);
+  auto centre = op.stage("centre"), scale = op.stage("scale"), shift = op.stage("shift");
+  centre(batch, channel) = origin(batch, own) + total(batch, own) / lines;
+  scale(batch, channel) = rsqrt(spread(batch, own) / lines + eps) * weight(channel);
+  // This takes off what rounding the centre has lost.
+  shift(batch, channel) = bias(channel) - (origin(batch, own) - centre(batch, channel) + total(batch, own) / lines) * scale(batch, channel);
+  const Index here = layout(batch, row, col, channel);
+  y(here) = activation((x(here) - centre(batch, channel)) * scale(batch, channel) + shift(batch, channel));
+}
+
+HALYARD_OPERATOR(group_norm);
+
+}  // namespace
+}  // namespace halyard
