@@ -7,13 +7,11 @@ namespace halyard::internal {
 namespace {
 
 // Unpacking a value takes a few instructions on the bytes of a row, or on a vector of columns.
-void schedule_weights(Schedule& s, const Name& codes, const Name& header, const Name& scales) {
+void schedule_weights(Schedule& s, const Name& codes, const Name& scales) {
   const Loops all = s.get_loops();
   s.reorder(all[codes]["col"], all[codes]["block"], all[codes]["step"], all[codes]["word"]);
   s.vectorize(all[codes]["byte"]);
   for (const char* loop : {"step", "word"}) s.unroll(all[codes][loop]);
-  s.reorder(all[header]["col"], all[header]["byte"]);
-  s.unroll(all[header]["byte"]);
   s.vectorize(all[scales]["col"]);
   for (const char* loop : {"group", "part"}) s.unroll(all[scales][loop]);
 }
@@ -58,13 +56,19 @@ void schedule_quantized(Schedule& s, Product& p) {
              cols = 2 * s.lanes();
   // Nothing is fetched while a slice's scales are decoded, so that must not take long.
   const Size depth = s.knob("slice_weights", {8192, 4096, 16384, 32768}) / cols;
+  const bool has_header = !layout_of(*stage_of(s, p.shape.right.name).encoding)->header.empty();
   const std::vector<Name> made = s.tensorize_quantized(p.sum, int8 ? "int8" : "float", rows, depth);
-  const Name &codes = made[0], &header = made[1], &scales = made[2];
-  if (packed)
-    s.prefetch(header, s.get_loops()[scales]["block"],
-               s.knob("header_ahead", {8192, 2048, 4096, 16384}));
-  schedule_weights(s, codes, header, scales);
-  schedule_left(s, {made.begin() + 3, made.end()});
+  // Codes that have no scales have no header either.
+  const auto packed_end = made.begin() + (has_header ? 2 : 1);
+  const Name& scales = *packed_end;
+  for (const Name& header : std::span(made.begin() + 1, packed_end)) {
+    const Loops all = s.get_loops();
+    if (packed) s.prefetch(header, all[scales]["block"], s.knob("header_ahead", {8192, 2048, 4096, 16384}));
+    s.reorder(all[header]["col"], all[header]["byte"]);
+    s.unroll(all[header]["byte"]);
+  }
+  schedule_weights(s, made[0], scales);
+  schedule_left(s, {packed_end + 1, made.end()});
 
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto blocks = block_tiles(s, p.output, {{p.output_rows, rows}, {p.output_cols, cols}});
@@ -74,7 +78,7 @@ void schedule_quantized(Schedule& s, Product& p) {
   s.vectorize(blocks[1].inner, s.lanes());
   s.compute_at(p.sum, task);
   s.compute_at(scales, slice);
-  for (const Name& stage : {codes, header}) {
+  for (const Name& stage : std::span(made.begin(), packed_end)) {
     if (packed && is_constant_input) {
       s.prepack(stage);
       parallel_through(s, stage, s.get_loops()[stage]["panel"]);

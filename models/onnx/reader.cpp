@@ -367,13 +367,13 @@ class Reader {
   }
 
   // Names the nodes that are new.
-  void adopt(const Value& value, const std::string& name) {
+  void adopt(const Value& value, const std::string& name, bool is_part = false) {
     const Node& node = value.node();
     if (!node.name.empty()) return;
     file_.spare_bytes -= std::ssize(node.data);
     if (file_.spare_bytes < 0) fail("its precomputed constants take over 4 GiB, and eight times what its own do");
-    value.named(name);
-    for (const Value& input : node.inputs) adopt(input, printable(name) + "." + input.node().kind);
+    value.named(is_part ? printable(name) + "." + node.kind : name);
+    for (const Value& input : node.inputs) adopt(input, name, true);
   }
 
   File& file_;

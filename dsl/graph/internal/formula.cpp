@@ -192,7 +192,7 @@ CatalogEntry Formula::entry(const Form& form) const {
     const Loop &row = kernel.row, col = reduces ? op.reduce("col", kernel.n) : op.loop("col", kernel.n);
     const Expr value = kernel.value_of(terms, col);
     if (merge == nullptr) {
-      op.path({{"dense", form.steps.back() == 1 ? kernel.n >= 0 : kernel.n < 0}, {"scattered"}});
+      op.path({{"dense", Expr(form.steps.back()) == 1}, {"scattered"}});
       y(row, col) = as_stored(dtype, value);
       return;
     }

@@ -161,6 +161,7 @@ std::optional<Layout> compose(const Layout& storage, const Layout& view) {
   Layout result{{}, storage.offset};
   for (Dim rest = view.offset; Digit& digit : digits) {
     std::tie(digit.low, rest) = quotient_and_rest(rest, digit.weight);
+    if (rest != 0 && rest.highest() <= 0) digit.low += -1, rest += digit.weight;
     digit.high = digit.low;
     result.offset += digit.low * digit.mode.stride;
   }

@@ -72,8 +72,7 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
     last = value;
   }
   // A stage cannot be empty.
-  if (unscaled) header.insert(0);
-  if (!known || header.empty() || group < 16 || !range.is_bounded() || range.max - range.min > 255)
+  if (!known || (header.empty() && !unscaled) || group < 16 || !range.is_bounded() || range.max - range.min > 255)
     return {};
 
   EncodingLayout layout{

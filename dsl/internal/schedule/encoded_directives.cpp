@@ -115,6 +115,7 @@ class Repacking {
 
   // The bytes that the scales and offsets are made of stay as they are, in pairs.
   EncodedBlock add_header(const Expr& block) {
+    if (layout_.header.empty()) return EncodedBlock([](const Expr&) { return Expr(0); });
     std::vector<int> pairs;
     for (const int offset : layout_.header) {
       if (pairs.empty() || pairs.back() != offset / 2) pairs.push_back(offset / 2);

@@ -218,7 +218,7 @@ class QuantizedOperands {
 
     Index offsets(layout_.header.begin(), layout_.header.end());
     const Axis field = whole_axis("byte", static_cast<int>(offsets.size()));
-    const Expr header = substitute_loops(
+    const Expr header = offsets.empty() ? Expr() : substitute_loops(
         choice, add(input + "_header", packed + std::vector{block_, field, col_},
                     cast<uint8_t>(
                         byte_at(clamp(one_of(variable_of(field), offsets), 0, encoding.bytes - 1))),

@@ -44,12 +44,14 @@ class Unknowns {
 std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::Call& example, const std::set<int>& sized) {
   const runtime::Signature& signature = example.signature;
   Unknowns unknown(example);
+  bool may_be_strided = false;
   for (const runtime::ParamSpec& param : signature.params) {
     if (sized.contains(param.field)) unknown.symbols.insert(param.symbol);
   }
   for (const auto& [tensor, placed] : step.operands) {
     const runtime::TensorSpec& spec = signature.tensors[tensor];
     const Dims dims = placed.layout.dims();
+    may_be_strided |= runtime::may_be_strided(spec) && !dims.empty() && dims.back() != 1 && placed.layout.strides()->back() != 1;
     const bool is_plain = spec.moved_axis == runtime::kNone && spec.split_axis == runtime::kNone;
     for (int i = 0; i < std::ssize(dims); ++i) {
       if (dims[i].known()) continue;
@@ -65,7 +67,8 @@ std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::C
     }
   }
   // An axis that is strided may turn out to have one element.
-  std::set<runtime::Key> keys = {example.key, unknown.symbols.empty() ? example.key : example.key & ~runtime::kStridedKey};
+  std::set<runtime::Key> keys = {example.key};
+  if (may_be_strided && !unknown.symbols.empty()) keys.insert(example.key ^ runtime::kStridedKey);
   for (const runtime::Derived& derived : signature.derived) {
     if (!unknown.affect(derived.value)) continue;
     unknown.symbols.insert(derived.symbol);
