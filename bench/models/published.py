@@ -7,12 +7,14 @@ import logging
 import shutil
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+
+from bench.ggml_build import WORK
 
 Inputs = dict[str, npt.NDArray[Any]]
 RANDOM = np.random.default_rng
@@ -25,17 +27,17 @@ class Published:
     sizes: list[tuple[int, ...]]
     # For a quantized model: the one that it was made from, which is the reference.
     original: str | None = None
-    # Of the sizes that depend on data.
-    bounds: dict[str, int] = field(default_factory=dict)
 
-    def file(self, directory: Path) -> Path:
-        path = directory / "model.onnx"
-        if not path.exists():
-            partial = directory.with_name(directory.name + ".partial")
-            partial.mkdir(parents=True, exist_ok=True)
-            self.write(partial / path.name)
-            partial.replace(directory)
-        return path
+
+def file_of(name: str) -> Path:
+    """Downloads or exports it, the first time."""
+    path = WORK / "published" / name / "model.onnx"
+    if not path.exists():
+        partial = path.parent.with_name(f"{name}.partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        PUBLISHED[name].write(partial / path.name)
+        partial.replace(path.parent)
+    return path
 
 
 def from_hub(repository: str, name: str) -> Callable[[Path], object]:

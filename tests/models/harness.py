@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 import safetensors.numpy
 from onnx import numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from bench.binding import Context, DLTensor
+from tests.models.reference import REALS, convert, in_float64
 from tests.support.machine import BUILD, best_isa, halyard, need, run
 
 # Shares of the largest value. Each result in between is rounded to 16 bits too.
@@ -24,14 +24,6 @@ TYPES = {
     "i32": np.int32,
     "i64": np.int64,
 }
-REALS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-
-
-def convert(model, change):
-    """Changes each of its constants."""
-    attributes = [a for node in model.graph.node for a in node.attribute]
-    for tensor in [*model.graph.initializer, *(a.t for a in attributes if a.HasField("t"))]:
-        tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor)), tensor.name))
 
 
 def parse(text, opset=21, half=False):
@@ -71,22 +63,6 @@ def random_values(ports, seed):
             onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
         )
     return inputs
-
-
-def widened(values):
-    return values if values.dtype.kind in "iub" else values.astype(np.float64)
-
-
-def in_float64(model, inputs):
-    """By ONNX's reference evaluator, with every real made a double."""
-    wide = onnx.ModelProto.FromString(model.SerializeToString())
-    convert(wide, widened)
-    for attribute in (a for node in wide.graph.node for a in node.attribute):
-        if attribute.name in ("to", "stash_type") and attribute.i in REALS:
-            attribute.i = onnx.TensorProto.DOUBLE
-    with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(wide).run(None, {k: widened(v) for k, v in inputs.items()})
-    return [widened(np.asarray(result)) for result in results]
 
 
 def save_case(directory, **tensors):

@@ -13,7 +13,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from tests.models.harness import TYPES, in_float64, parse, results_of
+from tests.models.harness import TYPES, parse, results_of
+from tests.models.reference import in_float64
 from tests.support.machine import ROOT
 
 REAL = ["f32", "f16", "bf16"]

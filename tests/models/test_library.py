@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from bench.binding import Context, DLTensor
-from tests.models.harness import compile_model, in_float64, parse, prepare, random_inputs
+from tests.models.harness import compile_model, parse, prepare, random_inputs
+from tests.models.reference import in_float64
 from tests.support.machine import halyard, need, run
 
 MODEL = parse("""(T[64,96] x, int64[2] i, T[96,256] w, T[256,96] w2, T[4,96] w3) => (T[] y, T[] z) {

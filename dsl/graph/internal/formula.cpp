@@ -45,7 +45,6 @@ class FormulaKernel {
 
   FormulaKernel(Op& op, const std::vector<std::pair<DType, Use>>& reads, const std::vector<int>& steps, size_t sizes)
       : steps_(steps), reads_(reads), n(op.param("n", required)), row(op.loop("row")) {
-    op.types({f32, f64});
     for (size_t i = 0; i < sizes; ++i) sizes_.push_back(op.param(fmt::format("s{}", i), 0.0).exact());
     for (const auto& [dtype, use] : reads) {
       const size_t t = tensors.size();
@@ -183,8 +182,9 @@ CatalogEntry Formula::entry(const Form& form) const {
   for (const auto& [value, use] : reads_) reads.emplace_back(value.dtype(), use);
   // It must hold no Value, which would keep the graph's constants in memory.
   const auto define = [=, terms = terms_, sizes = sizes_.size(), merge = merge_, scans = scans_, adds = adds_, identity = identity_](Op& op) {
-    const FormulaKernel kernel(op, reads, form.steps, sizes);
     const DType dtype = terms.back().dtype;
+    op.types({dtype == f64 || std::ranges::count(reads, f64, &std::pair<DType, Use>::first) > 0 ? f64 : f32});
+    const FormulaKernel kernel(op, reads, form.steps, sizes);
     const bool reduces = merge != nullptr && !scans;
     TensorOptions options = options_for(dtype, form.steps.back() == 1);
     if (form.in_place >= 0) options.in_place = kernel.tensors[form.in_place];
