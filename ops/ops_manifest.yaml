@@ -394,6 +394,7 @@ ops:
         - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[..., K]"}
         - {name: weight, dtype: "{float32, float16, bfloat16}", shape: "[N, K]"}
         - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[N]", optional: true}
+        - {name: residual, dtype: "{float32, float16, bfloat16}", shape: "[..., N]", optional: true}
       outputs:
         - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
       params:
@@ -419,6 +420,7 @@ ops:
         - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[..., K]"}
         - {name: weight, dtype: uint8, shape: "[N, row_bytes]"}
         - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[N]", optional: true}
+        - {name: residual, dtype: "{float32, float16, bfloat16}", shape: "[..., N]", optional: true}
       outputs:
         - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
       params:
@@ -513,6 +515,7 @@ ops:
         - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[N, C, H, W] if layout == 'NCHW' else [N, H, W, C]"}
         - {name: weight, dtype: "{float32, float16, bfloat16}", shape: "[O, C // groups, KH, KW] if layout == 'NCHW' else [O, KH, KW, C // groups]"}
         - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[O]", optional: true}
+        - {name: residual, dtype: "{float32, float16, bfloat16}", shape: "[N, O, OH, OW] if layout == 'NCHW' else [N, OH, OW, O]", optional: true}
       outputs:
         - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[N, O, OH, OW] if layout == 'NCHW' else [N, OH, OW, O]"}
       params:
@@ -583,6 +586,80 @@ ops:
       flops: "2 * product(y.shape) * KH * KW * C // groups"
       bytes: "elem_bytes * (N * C * min(H, OH * KH) * min(W, OW * KW) + product(weight.shape) + product(y.shape) + (0 if bias is None else O))"
     source: {op: ops/conv.cpp, kernel: schedules/conv.cpp, test: tests/support/window_problems.cpp}
+
+  conv_transpose2d:
+    family: convolution
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[N, C, H, W] if layout == 'NCHW' else [N, H, W, C]"}
+        - {name: weight, dtype: "{float32, float16, bfloat16}", shape: "[C, O // groups, KH, KW] if layout == 'NCHW' else [C, KH, KW, O // groups]"}
+        - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[O]", optional: true}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[N, O, OH, OW] if layout == 'NCHW' else [N, OH, OW, O]"}
+      params:
+        - {name: layout, type: str, default: NCHW}
+        - {name: stride, type: "list[int]", default: [1, 1]}
+        - {name: padding, type: "list[int]", default: [0, 0, 0, 0]}
+        - {name: dilation, type: "list[int]", default: [1, 1]}
+        - {name: groups, type: int, default: 1}
+        - {name: activation, type: str, default: none}
+      shape_rules:
+        - "OH == (H - 1) * stride[0] + dilation[0] * (KH - 1) + 1 - padding[0] - padding[2]"
+        - "OW == (W - 1) * stride[1] + dilation[1] * (KW - 1) + 1 - padding[1] - padding[3]"
+    workloads:
+      - {label: u-net-up-nhwc, dtypes: [float32], x_shape: [1, 64, 64, 256], weight_shape: [256, 2, 2, 128], bias_shape: [128], stride: 2, layout: NHWC}
+      - {label: hifi-gan-nhwc, dtypes: [float32], x_shape: [1, 1, 512, 256], weight_shape: [256, 1, 16, 128], bias_shape: [128], stride: [1, 8], padding: [0, 4, 0, 4], layout: NHWC}
+    roofline:
+      flops: "2 * N * H * W * product(weight.shape)"
+      bytes: "elem_bytes * (product(x.shape) + product(weight.shape) + product(y.shape) + (0 if bias is None else O))"
+    source: {op: ops/conv_transpose.cpp, kernel: schedules/image.cpp, test: tests/support/image_problems.cpp}
+
+  group_norm:
+    family: convolution
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[N, C, H, W] if layout == 'NCHW' else [N, H, W, C]"}
+        - {name: weight, dtype: "{float32, float16, bfloat16}", shape: "[C]", optional: true}
+        - {name: bias, dtype: "{float32, float16, bfloat16}", shape: "[C]", optional: true}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[N, C, H, W] if layout == 'NCHW' else [N, H, W, C]"}
+      params:
+        - {name: layout, type: str, default: NCHW}
+        - {name: groups, type: int}
+        - {name: eps, type: float, default: 1.0e-5}
+        - {name: activation, type: str, default: none}
+      shape_rules:
+        - "C % groups == 0"
+    workloads:
+      - {label: stable-diffusion-nchw, dtypes: [float32, bfloat16], x_shape: [2, 320, 64, 64], weight_shape: [320], bias_shape: [320], groups: 32, activation: silu}
+      - {label: stable-diffusion-nhwc, dtypes: [float32, bfloat16], x_shape: [2, 64, 64, 320], weight_shape: [320], bias_shape: [320], groups: 32, activation: silu, layout: NHWC}
+    roofline:
+      flops: "7 * product(x.shape)"
+      bytes: "elem_bytes * (2 * product(x.shape) + (0 if weight is None else C) + (0 if bias is None else C))"
+    source: {op: ops/group_norm.cpp, kernel: schedules/image.cpp, test: tests/support/image_problems.cpp}
+
+  resize:
+    family: convolution
+    signature:
+      inputs:
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[N, C, H, W] if layout == 'NCHW' else [N, H, W, C]"}
+      outputs:
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[N, C, OH, OW] if layout == 'NCHW' else [N, OH, OW, C]"}
+      params:
+        - {name: layout, type: str, default: NCHW}
+        - {name: output_size, type: "list[int]"}
+        - {name: mode, type: str, default: nearest}
+        - {name: coordinates, type: str, default: half_pixel}
+      shape_rules:
+        - "OH == output_size[0]"
+        - "OW == output_size[1]"
+    workloads:
+      - {label: segmentation-nchw, dtypes: [float32], x_shape: [1, 64, 64, 64], output_size: 128, mode: linear}
+      - {label: segmentation-nhwc, dtypes: [float32], x_shape: [1, 64, 64, 64], output_size: 128, mode: linear, layout: NHWC}
+    roofline:
+      flops: "7 * product(y.shape)"
+      bytes: "elem_bytes * (product(x.shape) + product(y.shape))"
+    source: {op: ops/resize.cpp, kernel: schedules/image.cpp, test: tests/support/image_problems.cpp}
 
   maxpool2d:
     family: convolution

@@ -8,7 +8,7 @@ set(unoptimised -O0)
 add_library(support STATIC support/library.cpp support/memory.cpp support/problems.cpp
                            support/fused_problems.cpp support/fused_reference.cpp support/plain_problems.cpp
                            support/product_problems.cpp support/quantized_problems.cpp support/serving_problems.cpp
-                           support/aligned_problems.cpp support/formats.cpp support/window_problems.cpp support/shell.cpp support/values.cpp
+                           support/aligned_problems.cpp support/formats.cpp support/window_problems.cpp support/image_problems.cpp support/shell.cpp support/values.cpp
                            support/gpu.cpp support/main.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
 target_compile_definitions(
   support PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"

@@ -17,7 +17,7 @@ struct ScatterForm {
 
 // Without a merge, it stores only the updates. With one it is a histogram of them.
 void define_scatter(Op& op, const ScatterForm& form) {
-  op.types({f32, f64});
+  op.types({form.dtype == f64 ? f64 : f32});
   auto size = op.param("M", required);
   auto updates = declare_input(op, "updates", "[A, K, I]", form.dtype, true);
   auto ids = op.indices("indices", form.by_row ? "[A, K]" : "[A, K, I]", {.below = size});

@@ -64,6 +64,9 @@ Value padded(const Value& x, int axis, const Dim& before, const Dim& after, cons
 // True where the column is at most the row plus `diagonal`.
 Value lower_triangle(const Dim& rows, const Dim& cols, const Value& diagonal);
 
+// Of a sum of powers of e, it is computed so as to lose no digits.
+Value log_of(const Value& x);
+
 // Each is along the last axis, which it leaves with one element.
 Value sum_of(const Value& x);
 Value mean_of(const Value& x);

@@ -137,6 +137,7 @@ void define_pointwise(Definitions& d) {
     d[f.kind] = [&f](Operation& op) { return node_of(f.kind, f.inputs == 1 ? std::vector{op[0]} : std::vector{op[0], op[1]}); };
   for (const char* kind : {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
     d[kind] = [kind](Operation& op) { return compare(kind, op[0], op[1]); };
+  d["Log"] = [](Operation& op) { return log_of(op[0]); };
   d["And"] = [](Operation& op) {
     const Value both = node_of("And", {op[0], op[1]});
     return op[0].uniform() == 1 ? op[1].cast(boolean).broadcast(both.dims()) : op[1].uniform() == 1 ? op[0].cast(boolean).broadcast(both.dims()) : both;

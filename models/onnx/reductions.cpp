@@ -37,10 +37,17 @@ Along in_reals(const Along& f) {
   return [f](const Value& x) { return f(is_integer(x.dtype()) ? x.cast(f64) : widest(x)).cast(x.dtype()); };
 }
 
+// For rows whose peak is 0, or not finite. The peak's 1 is kept apart, so that the rest keeps its digits.
+Value log_sum_exp_below(const Value& x) {
+  const Value is_peak = equal(x, number_like(x, 0));
+  const Value rest = sum_of(where(is_peak, number_like(x, 0), compute("Exp", {x})));
+  return compute("Log1p", {add(rest, sub(sum_of(is_peak.cast(x.dtype())), number_like(x, 1)))});
+}
+
 Value log_sum_exp(const Value& x) {
   const Value peak = max_of(x), is_finite = less(compute("Abs", {peak}), number_like(x, INFINITY));
   const Value shift = where(is_finite, peak, number_like(x, 0));
-  return add(compute("Log", {sum_of(compute("Exp", {sub(x, shift)}))}), shift);
+  return add(log_sum_exp_below(sub(x, shift)), shift);
 }
 
 Value lp_norm(const Value& x, double p) {
@@ -77,7 +84,7 @@ Value softmax(const std::string& kind, const Value& x) {
   expect_real(x);
   if (has_kernels({x})) return add_node({kind, x.dtype(), x.dims(), {x}});
   const Value below = sub(widest(x), max_of(widest(x))), weights = compute("Exp", {below});
-  return (kind == "Softmax" ? div(weights, sum_of(weights)) : sub(below, compute("Log", {sum_of(weights)}))).cast(x.dtype());
+  return (kind == "Softmax" ? div(weights, sum_of(weights)) : sub(below, log_sum_exp_below(below))).cast(x.dtype());
 }
 
 Value cumulative(Operation& op, const char* kind, const char* merge, double identity) {
@@ -136,6 +143,13 @@ HALYARD_DEFINITIONS(define_reductions);
 Value sum_of(const Value& x) { return fold("ReduceSum", "Add", 0, x); }
 Value max_of(const Value& x) { return fold("ReduceMax", "Max", -INFINITY, x); }
 Value min_of(const Value& x) { return fold("ReduceMin", "Min", INFINITY, x); }
+
+Value log_of(const Value& x) {
+  const Node& sum = x.node();
+  const bool is_of_powers = sum.kind == "ReduceSum" && sum.inputs[0].node().kind == "Exp" && x.layout() == Layout::dense(x.dims()) && elements_in(x) == product_of(sum.shape);
+  const auto exponents = is_of_powers ? inputs_as_seen(sum.inputs[0]) : std::nullopt;
+  return exponents ? log_sum_exp(widest(exponents->front())).cast(x.dtype()).reshaped(x.dims()) : node_of("Log", {x});
+}
 
 Value mean_of(const Value& x) {
   if (has_kernels({x})) return add_node({"ReduceMean", x.dtype(), dims_between(x, 0, x.rank() - 1) + Dims{1}, {x}});

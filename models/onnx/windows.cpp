@@ -222,6 +222,10 @@ Value average_pool(Operation& op) {
   expect_real(x);
   const Sliding window(op, x, op.integers("kernel_shape"));
   const bool counts_padding = op.integer("count_include_pad", 0) != 0;
+  // ONNX's evaluator and its tests disagree on whether to count what a dilated window overhangs.
+  for (int i = 0; i < x.rank() - 2; ++i) {
+    if (counts_padding && window.dilations[i] > 1 && window.extra[i] != 0) throw Unsupported("ceil_mode with both dilations and count_include_pad");
+  }
   Value divisors = size_value(1);
   for (int i = 0; i < x.rank() - 2; ++i) divisors = mul(divisors, counts(window, x, i, counts_padding));
   const auto node = [&](const Value& image, const Attributes& more) { return as_rank(window.node("AveragePool", {image}, x.dim(1), more), x.rank()); };

@@ -17,7 +17,7 @@ from halyard import _core
 
 _KINDS = {"f": "float", "i": "int", "u": "uint"}
 # Where a run computes a size, this much room is tried first.
-_FIRST_BOUND = 1024
+_FIRST_BOUND = 16
 
 
 def _numpy_type(name: str) -> Any:

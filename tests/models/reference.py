@@ -102,8 +102,10 @@ def evaluator(model, operators=EXACT):
     """Returns a function of the inputs, in which every real is a double."""
     wide = onnx.ModelProto.FromString(model.SerializeToString())
     convert(wide, widened)
-    for attribute in (a for node in nodes_in(wide.graph) for a in node.attribute):
-        if attribute.name in ("to", "stash_type") and attribute.i in REALS:
+    # Its LayerNormalization computes in the input's type.
+    nodes = [node for node in nodes_in(wide.graph) if node.op_type != "LayerNormalization"]
+    for attribute in (a for node in nodes for a in node.attribute):
+        if attribute.name in ("to", "dtype", "stash_type") and attribute.i in REALS:
             attribute.i = onnx.TensorProto.DOUBLE
     reference = ReferenceEvaluator(wide, new_ops=operators)
 

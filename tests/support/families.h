@@ -30,7 +30,7 @@ struct Family {
   Tensors (*reference)(const Problem&);
 };
 
-extern const Family kFused, kPlain, kWindows, kProducts, kQuantized, kServing;
+extern const Family kFused, kPlain, kWindows, kImages, kProducts, kQuantized, kServing;
 Tensors fused_reference(const Problem& problem);
 
 // The element of `values` that NumPy's rules put at position i of a tensor of this shape.

@@ -12,6 +12,7 @@ namespace {
 const Family& family_of(const std::string& op) {
   if (is_among(kPlainOperators, op)) return kPlain;
   if (is_among(kWindowOperators, op)) return kWindows;
+  if (is_among(kImageOperators, op)) return kImages;
   if (is_among(kQuantizedOperators, op)) return kQuantized;
   if (is_among(kServingOperators, op)) return kServing;
   return is_among(kProductOperators, op) ? kProducts : kFused;

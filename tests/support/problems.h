@@ -22,6 +22,7 @@ inline const Names kPlainOperators = {
     "relu",   "silu", "gelu",      "silu_mul",  "add",    "mul",    "softmax", "log_softmax",
     "argmax", "mean", "batchnorm", "embedding", "concat", "repeat", "copy",    "reduce_sum"};
 inline const Names kWindowOperators = {"conv2d", "maxpool2d", "avgpool2d"};
+inline const Names kImageOperators = {"group_norm", "conv_transpose2d", "resize"};
 inline const Names kProductOperators = {"linear", "matmul", "attention", "attention_stacked"};
 inline const Names kQuantizedOperators = {"linear_quantized", "embedding_quantized",
                                           "linear_experts", "linear_experts_quantized"};
@@ -31,7 +32,7 @@ inline const Names kTensorCoreOperators = {
     "linear",          "matmul",           "conv2d",         "attention",
     "attention_paged", "linear_quantized", "linear_experts", "linear_experts_quantized"};
 
-inline const Names kGpuOperators = kFusedOperators + kPlainOperators + kWindowOperators +
+inline const Names kGpuOperators = kFusedOperators + kPlainOperators + kWindowOperators + kImageOperators +
                                    kProductOperators + kQuantizedOperators + kServingOperators;
 inline const Names kOperators = kGpuOperators + Names{"rope_table"};
 

@@ -12,6 +12,8 @@ Problem linear(Source& source, Shape rows, int64_t k, int64_t n, int activation 
   rows.push_back(k);
   Problem problem = source.problem({{"x", rows}, {"weight", {n, k}}}, {{"activation", activation}});
   if (activation % 2 == 0) problem.inputs["bias"] = source.random({n});
+  rows.back() = n;
+  if (activation == 1 || activation == 2) problem.inputs["residual"] = source.random(rows);
   return problem;
 }
 
@@ -224,6 +226,8 @@ Values multiply(const Problem& problem) {
   for (int64_t i = 0; i < y.size(); ++i) {
     double sum = problem.inputs.contains("bias") ? problem.inputs.at("bias")[i % n] : 0;
     double magnitude = std::abs(sum);
+    if (problem.inputs.contains("residual"))
+      sum += problem.inputs.at("residual")[i], magnitude += std::abs(problem.inputs.at("residual")[i]);
     if (depth > 0) {
       const int64_t batch = is_linear ? 0 : i / n / shape[shape.size() - 2];
       const double* row = &broadcast(a, left, i / n * depth);

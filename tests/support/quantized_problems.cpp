@@ -34,6 +34,8 @@ Problem linear(Source& source, Shape rows, int64_t k, int64_t n, bool int8, int 
   add_x(source, problem, rows, int8);
   problem.params["activation"] = activation;
   if (activation % 2 == 0) problem.inputs["bias"] = source.random({n});
+  rows.back() = n;
+  if (activation == 1 || activation == 2) problem.inputs["residual"] = source.random(rows);
   return problem;
 }
 
@@ -146,6 +148,8 @@ Values multiply(const Problem& problem, const Values& weight) {
     const int64_t col = (ids != nullptr ? static_cast<int64_t>((*ids)[i / n]) * n : 0) + (i % n);
     double sum = problem.inputs.contains("bias") ? problem.inputs.at("bias")[col] : 0;
     double magnitude = std::abs(sum);
+    if (problem.inputs.contains("residual"))
+      sum += problem.inputs.at("residual")[i], magnitude += std::abs(problem.inputs.at("residual")[i]);
     for (int64_t k = 0; k < depth; ++k) {
       const double w = weight[(col * depth) + k], term = w * x[(row * depth) + k];
       sum += term, magnitude += std::abs(term);

@@ -1,9 +1,8 @@
 // Convolution and pooling.
-#include <fmt/format.h>
-
 #include <cmath>
 
 #include "tests/support/families.h"
+#include "tests/support/image.h"
 
 namespace halyard::test {
 namespace windows {
@@ -17,8 +16,6 @@ struct Case {
   bool bias = true;
 };
 
-Shape stored(const Shape& s, bool last) { return last ? s : Shape{s[0], s[3], s[1], s[2]}; }
-
 Problem make(Source& source, Case c, bool last) {
   const bool pool = source.op != "conv2d";
   Problem problem = source.problem({{"x", stored(c.x, last)}}, pool ? Params{} : c.params);
@@ -26,10 +23,7 @@ Problem make(Source& source, Case c, bool last) {
   if (pool) c.lists["kernel"] = {c.weight[1], c.weight[2]};
   if (!pool) problem.inputs["weight"] = source.random(stored(c.weight, last));
   if (!pool && c.bias) problem.inputs["bias"] = source.random({c.weight[0]});
-  for (const auto& [name, values] : c.lists) {
-    for (size_t i = 0; i < values.size(); ++i)
-      problem.params[fmt::format("{}[{}]", name, i)] = static_cast<double>(values[i]);
-  }
+  set_lists(problem, c.lists);
   return problem;
 }
 
@@ -92,6 +86,11 @@ std::vector<Problem> all(Source& source) {
     if (source.op == "avgpool2d")
       list.emplace_back(make(source, cases[2], last)).params["divisor_override"] = 4;
     if (source.op != "conv2d") continue;
+    // With a residual: on the general, pointwise, Winograd's and depthwise paths.
+    for (const int i : {0, 9, 11, 15}) {
+      Problem& problem = list.emplace_back(make(source, cases[i], last));
+      problem.inputs["residual"] = source.random(reference(problem).at("y").shape);
+    }
     // Winograd's transforms must not spread these, nor the ReLU hide one.
     for (const double side : {0, 2, 4}) {
       const Params params = {{"winograd", side}, {"activation", 1}};
@@ -164,30 +163,11 @@ std::vector<Problem> real(Source& source) {
   return list;
 }
 
-// A tensor in either layout, indexed as NHWC.
-struct Image {
-  Image(Values v, bool last) : values(std::move(v)), last(last) {
-    const Shape& s = values.shape;
-    size = last ? s : Shape{s[0], s[2], s[3], s[1]};
-    step = last ? 1 : size[1] * size[2];
-  }
-
-  double& at(int64_t n, int64_t y, int64_t x, int64_t c) {
-    const int64_t pixel = (y * size[2]) + x, pixels = size[1] * size[2];
-    return values[(n * pixels * size[3]) + (last ? (pixel * size[3]) + c : (c * pixels) + pixel)];
-  }
-
-  Values values;
-  bool last;
-  Shape size;
-  int64_t step;  // from one channel to the next
-};
-
 Tensors answer(const Problem& problem) {
   const bool last = problem.whole("layout") == 1, pool = problem.op != "conv2d",
              max = problem.op == "maxpool2d";
   const auto item = [&](const char* list, int i, int64_t fallback) {
-    return problem.whole(fmt::format("{}[{}]", list, i), fallback);
+    return item_of(problem, list, i, fallback);
   };
   Image x(problem.inputs.at("x"), last);
   Image w = pool ? Image(Values({x.size[3], item("kernel", 0, 0), item("kernel", 1, 0), 1}), true)
@@ -207,6 +187,7 @@ Tensors answer(const Problem& problem) {
                 taps = w.size[1] * w.size[2];
   const double share = 1 / problem.param("divisor_override", static_cast<double>(taps));
   const int64_t activation = problem.whole("activation"), channels = w.size[3];
+  const Values* residual = problem.inputs.contains("residual") ? &problem.inputs.at("residual") : nullptr;
   const Values* bias = problem.inputs.contains("bias") ? &problem.inputs.at("bias") : nullptr;
   for (int64_t e = 0; e < y.values.size(); ++e) {
     const int64_t o = e % size[3], col = e / size[3] % size[2],
@@ -228,7 +209,9 @@ Tensors answer(const Problem& problem) {
         if (max && (std::isnan(value) || value > sum)) sum = value;
       }
     }
-    y.values.set(&y.at(n, row, col, o) - y.values.data.data(), activate(activation, sum),
+    const int64_t place = y.place(n, row, col, o);
+    if (residual != nullptr) sum += (*residual)[place], magnitude += std::abs((*residual)[place]);
+    y.values.set(place, activate(activation, sum),
                  magnitude);
   }
   return {{"y", y.values}};

@@ -16,7 +16,7 @@ std::vector<std::string> type_names(const Interface& op, int variable) {
   if (variable == kNone) return {"i32", "i64"};
   const runtime::TypeVariable& spec = op.signature.types[variable];
   std::vector<std::string> names;
-  for (const DType dtype : {f32, f16, bf16, f64, i32, i64, i8, u8, boolean}) {
+  for (const DType dtype : {f32, f16, bf16, f64, i32, i64, i16, u16, i8, u8, boolean}) {
     if ((spec.allowed & bit(dtype)) != 0) names.push_back(name_of(dtype));
   }
   if (spec.or_t != 0) names.emplace_back("T");

@@ -51,7 +51,7 @@ bool Interface::uses_type(int variable) const {
 std::vector<DType> Interface::allowed_types(int variable, DType t) const {
   const runtime::TypeVariable& spec = signature.types[variable];
   std::vector<DType> types;
-  for (const DType dtype : {f32, f16, bf16, f64, i64, i32, i8, u8, boolean}) {
+  for (const DType dtype : {f32, f16, bf16, f64, i64, i32, i16, u16, i8, u8, boolean}) {
     if ((spec.given(t) & bit(dtype)) != 0) types.push_back(dtype);
   }
   return types;

@@ -53,7 +53,7 @@ class Trial {
   Trial(const CompileCommand& command, const Cut& cut, const Path& library)
       : command_(command), cut_(cut), graph_(cut.graph),
         runner_(library, command.archive.name, Path(command.archive.directory) / (command.archive.name + ".safetensors"), 0) {
-    options_.bound = 1024;
+    options_.bound = 16;
     command.inputs.empty() ? make_inputs() : read_inputs();
     while (true) {
       outputs_.clear();
