@@ -30,6 +30,7 @@ from bench import (
 )
 from bench.cases import Case, Workload, all_cases
 from bench.ggml_build import ROOT, WORK
+from bench.models import races
 from bench.models import rows as model_rows
 from bench.models.networks import NETWORKS
 from bench.peers import ggml, onednn, onnx_runtime, pytorch
@@ -49,6 +50,7 @@ APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
     "llama.cpp": ("A language model", llama.measure),
     "gguf speed": ("GGUF files", quantized.speed),
     "gguf accuracy": ("KL divergence", quantized.accuracy),
+    "published": ("Published models", races.main),
     "serving": ("Serving", serving.measure),
 }
 
@@ -62,7 +64,7 @@ def parse_arguments() -> argparse.Namespace:
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
         "'model vit-block', 'threads', 'scaling', 'python call', 'llama.cpp', "
-        "'gguf speed', 'gguf accuracy' or 'serving'",
+        "'gguf speed', 'gguf accuracy', 'serving', 'published' or 'published|minilm'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))

@@ -43,7 +43,7 @@ void conv_transpose2d(Op& op) {
     places[i] = op.dim("places_" + axis, (size[i] + padding[i] % step[i] + stride[i] - 1) / stride[i]);
   }
   auto y = op.output("y", layout.shape({"N", "OH", "OW", "O"}));
-  const Expr group_in = op.dim("group_C", op.dim("C") / groups),
+  const Expr group_in = op.dim("C") / max(groups, 1),
              group_out = op.dim("group_O", op.dim("O") / groups);
 
   auto [batch, row, col, channel, k] = op.loops("batch", "row", "col", "channel", "k");

@@ -10,13 +10,20 @@ namespace {
 // A network's first layer has too few channels to fill a matrix unit, unless a line of its filter
 // is summed as one. A shallow sum is not worth a matrix unit at all.
 constexpr int kFewChannels = 4, kShallow = 16;
+// So few filters would leave half of the widest tile empty.
+constexpr int kFewFilters = 32;
 
 std::vector<Op::Path> conv2d_paths(const Op& op) {
   const Expr channels = op.dim("group_C"),
              dense = op.dim("groups") == 1 && op.dim("dilation[1]") == 1;
   return {{"few_channels", channels > 0 && channels <= kFewChannels && dense},
           {"shallow", channels < kShallow},
+          {"few_filters", op.dim("group_O") <= kFewFilters},
           {"general"}};
+}
+
+std::vector<Op::Path> conv_transpose2d_paths(const Op& op) {
+  return {{"few_filters", op.dim("group_O") <= kFewFilters}, {"general"}};
 }
 
 bool is_winograd(const Schedule& s) {
@@ -25,7 +32,7 @@ bool is_winograd(const Schedule& s) {
 
 // The tile's width decides how the filters are packed, so only its height can follow the image.
 Matmul in_vectors(Schedule& s, const std::string& rows, std::vector<std::string> depth) {
-  Tile tile = register_tile(s, rows, "feature", s.registers() / 8);
+  Tile tile = register_tile(s, rows, "feature", s.variant("path", "few_filters") ? 2 : s.registers() / 8);
   tile.rows.size = s.knob("tile_rows", {tile.rows.size.value(), 5, 4, 2});
   return {s, tile, std::move(depth)};
 }
@@ -246,11 +253,13 @@ void schedule_conv2d_cpu(Schedule& s) {
   }
   // A matrix unit would be called for each tap, with hardly anything to add up.
   if (s.variant("path", "shallow")) return schedule_general(s, planar);
+  const bool few_filters = s.variant("path", "few_filters");
   if (on_unit && !s.variant("path", "depthwise")) {
-    if (is_winograd(s)) s.fall_back();
+    if (is_winograd(s) || few_filters) s.fall_back();
     return schedule_on_unit(s);
   }
-  if (s.variant("path", "general")) return schedule_general(s, planar);
+  if (few_filters && s.registers() <= 16) s.fall_back();
+  if (few_filters || s.variant("path", "general")) return schedule_general(s, planar);
   if (s.variant("path", "pointwise")) return schedule_pointwise_filters(s);
   if (is_winograd(s)) return schedule_winograd(s, s.variant("path", "winograd_4"));
   planar ? schedule_depthwise_planes(s) : schedule_depthwise_pixels(s);
@@ -260,7 +269,7 @@ void schedule_conv2d_gpu(Schedule& s) {
   const bool few = s.variant("path", "few_channels"), shallow = few || s.variant("path", "shallow");
   const bool flattens = few && s.dtype("x") != f32 && s.microkernel(s.dtype("x"));
   // Transforms would cost a GPU more than they save, so those paths share the last one's kernel.
-  if (is_winograd(s) || s.variant("path", "general") || (few && !flattens)) s.fall_back();
+  if (is_winograd(s) || s.variant("path", "general") || s.variant("path", "few_filters") || (few && !flattens)) s.fall_back();
   if (flattens) {
     s.flatten("sum.across", "sum.k", kFewChannels, 16);
     s.compute_inline("lines");
@@ -277,10 +286,12 @@ void schedule_conv2d_gpu(Schedule& s) {
 void schedule_conv_transpose2d_cpu(Schedule& s) { schedule_general(s, false); }
 
 void schedule_conv_transpose2d_gpu(Schedule& s) {
+  if (s.variant("path", "few_filters")) s.fall_back();
   s.compute_inline("padded");
   schedule_matmul_gpu(s, "y", "sum");
 }
 
+HALYARD_PATHS(conv_transpose2d, conv_transpose2d_paths);
 HALYARD_CPU_SCHEDULE(conv_transpose2d, schedule_conv_transpose2d_cpu);
 HALYARD_GPU_SCHEDULE(conv_transpose2d, schedule_conv_transpose2d_gpu);
 HALYARD_PATHS(conv2d, conv2d_paths);

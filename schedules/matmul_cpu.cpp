@@ -21,12 +21,18 @@ class MatmulLoops {
       return;
     }
 
+    if (!packed && simple && one_row && p_.is_input(shape_.right)) {
+      in_whole_sums({s, {{shape_.rows, 1}, {shape_.cols, 64}}, shape_.depth});
+      return;
+    }
+
     // Every path packs the weights in the same way.
     const DType left = p_.type_of(shape_.left), right = p_.type_of(shape_.right);
     const bool fuses = internal::as_multiply_add(internal::stage_of(s, sum).value()) != nullptr;
+    const Size vectors = internal::is_path(s, "narrow") ? s.registers() / 8 : Size(p_.output.text() == s.get_loops()[output].text() ? 3 : 2);
     const Matmul matmul =
         Matmul::best(s, simple && fuses && left == right ? left : f32, shape_.rows, shape_.cols,
-                     shape_.depth, p_.output.text() == s.get_loops()[output].text() ? 3 : 2);
+                     shape_.depth, vectors);
     const bool constant = internal::is_constant(internal::nest_of(s), shape_.right.name);
     const bool prepacks = constant && (packed || !p_.is_input(shape_.right));
     const auto [stage, side, depth] = p_.stage_right();
@@ -105,7 +111,7 @@ class MatmulLoops {
     matmul.accumulate_dots(p_.sum);
   }
 
-  // A sum over several loops, such as a filter's taps, is not cut into slices.
+  // A sum over several loops, such as a filter's taps, is not cut into slices. Nor is that of one row.
   void in_whole_sums(const Matmul& matmul) {
     widen_rows();
     matmul.block(p_.sum);

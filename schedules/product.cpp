@@ -11,6 +11,16 @@ void schedule_linear_cpu(Schedule& s) { schedule_matmul(s, "y", "sum"); }
 
 void schedule_linear_gpu(Schedule& s) { schedule_matmul_gpu(s, "y", "sum"); }
 
+std::vector<Op::Path> batched_paths(const Op& op) {
+  // An attention head is often so wide, and would leave a third of two usual tiles empty.
+  return {{"one_row", op.dim("M") <= 1}, {"narrow", op.dim("N") == 64}, {"many_rows"}};
+}
+
+void schedule_batched_gpu(Schedule& s) {
+  if (!s.variant("path", "many_rows")) s.fall_back();
+  schedule_linear_gpu(s);
+}
+
 HALYARD_PATHS(linear, linear_paths);
 HALYARD_CPU_SCHEDULE(linear, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(linear, schedule_linear_gpu);
@@ -21,8 +31,13 @@ HALYARD_GPU_SCHEDULE(linear_quantized, schedule_linear_gpu);
 HALYARD_PATHS(halyard_linear, linear_paths);
 HALYARD_CPU_SCHEDULE(halyard_linear, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(halyard_linear, schedule_linear_gpu);
+HALYARD_PATHS(matmul, batched_paths);
 HALYARD_CPU_SCHEDULE(matmul, schedule_linear_cpu);
-HALYARD_GPU_SCHEDULE(matmul, schedule_linear_gpu);
+HALYARD_GPU_SCHEDULE(matmul, schedule_batched_gpu);
+// And for a graph's product with a transposed matrix.
+HALYARD_PATHS(halyard_matmul, batched_paths);
+HALYARD_CPU_SCHEDULE(halyard_matmul, schedule_linear_cpu);
+HALYARD_GPU_SCHEDULE(halyard_matmul, schedule_batched_gpu);
 
 }  // namespace
 

@@ -1,4 +1,6 @@
 // Products of matrices, and what follows them in an MLP.
+#include "dsl/graph/internal/attempt.h"
+#include "dsl/math.h"
 #include "models/fusion/common.h"
 #include "models/fusion/quantized.h"
 #include "models/onnx/definitions.h"
@@ -40,6 +42,30 @@ void add_linear(PatternTable& table, const std::string& name, const Pattern& pro
   }
 }
 
+// y = a @ b.T, which spares a copy of b.
+void define_transposed_matmul(Op& op) {
+  op.relax_order();
+  auto a = op.input("a", "[..., M, K]", {.broadcast_rows = true}), b = op.input("b", "[..., N, K]", {.broadcast_rows = true});
+  auto y = op.output("y", "[..., M, N]");
+  auto [batch, row, col] = op.loops("batch", "row", "col");
+  auto k = op.reduce("k", "K");
+  auto sum = op.stage("sum");
+  sum(batch, row, col) += product(a(batch, row, k), b(batch, col, k));
+  y(batch, row, col) = sum(batch, row, col);
+}
+
+void call_matmul(Match& m) {
+  const Value b = m["weight"];
+  m.assume(!is_weight(b));
+  const auto is_unit = [&](int axis) { return b.layout().axes.end()[axis] == Layout::Axis{{b.dim(axis), 1}}; };
+  if (b.rank() < 2 || !is_unit(-2) || b.is_constant()) return m.call("matmul", {{"a", m["x"]}, {"b", b}, {"y", m.result()}});
+  const auto kernel = Kernel::find("matmul_transposed", [] {
+    CatalogEntry entry = with_schedules("halyard_matmul", define_transposed_matmul);
+    return entry.name = "matmul_transposed", entry;
+  });
+  add_call(m, kernel, {{"a", m["x"]}, {"b", b.moved(-1, -2)}, {"y", m.result()}}, {});
+}
+
 void add_products(PatternTable& table) {
   const Pattern product = is("MatMul", {any("x"), any("weight")}).as("product");
   add_linear(table, "halyard.linear", product);
@@ -48,10 +74,7 @@ void add_products(PatternTable& table) {
   add_linear(table, "halyard.linear_int8", is("Mul", {is("Cast", {codes}), scale}).as("product"));
   table.add("halyard.matmul_integer", codes, call_integer_matmul);
 
-  table.add("halyard.matmul", product, [](Match& m) {
-    m.assume(!is_weight(m["weight"]));
-    m.call("matmul", {{"a", m["x"]}, {"b", m["weight"]}, {"y", m.result()}});
-  });
+  table.add("halyard.matmul", product, call_matmul);
 
   table.add("halyard.swiglu", is("Mul", {silu_of(any("gate")), any("up")}), [](Match& m) {
     require_full(m, {"gate", "up"});

@@ -1,5 +1,6 @@
 """Compiled models."""
 
+import collections
 import json
 import math
 import os
@@ -18,6 +19,7 @@ from halyard import _core
 _KINDS = {"f": "float", "i": "int", "u": "uint"}
 # Where a run computes a size, this much room is tried first.
 _FIRST_BOUND = 16
+_POOLED_BYTES = 1 << 20
 
 
 def _numpy_type(name: str) -> Any:
@@ -36,6 +38,34 @@ class Port:
 
     dtype: Any
     shape: tuple[int | str, ...]
+
+
+class _Pool:
+    """Reuses the memory of a large output once the caller has let go of it.
+
+    malloc would give it back to the system, and page faults can cost more than the model does.
+    """
+
+    def __init__(self) -> None:
+        self._spare: collections.deque[Any] = collections.deque(maxlen=2)
+
+    def empty(self, shape: list[int], dtype: Any) -> Any:
+        import numpy as np
+
+        count = math.prod(shape)
+        size = count * dtype.itemsize
+        if size < _POOLED_BYTES:
+            return np.empty(shape, dtype)
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            memory = b""
+        if not size <= len(memory) <= 2 * size:
+            memory = np.empty(size, np.uint8).data
+        # Every view of the result keeps this array alive.
+        owner = np.frombuffer(memory, dtype, count)
+        weakref.finalize(owner, self._spare.append, memory)
+        return owner.reshape(shape)
 
 
 class _Caches:
@@ -91,7 +121,7 @@ class Model:
         on_cpu = signature["target"] == "cpu"
         self._extends = [port.get("extends") if on_cpu else None for port in signature["outputs"]]
         self._bound = _FIRST_BOUND if signature["needs_bound"] else 0
-        self._caches = _Caches()
+        self._caches, self._pools = _Caches(), [_Pool() for _ in self.outputs]
 
     def __repr__(self) -> str:
         return f"<halyard model ({', '.join(self.inputs)}) -> ({', '.join(self.outputs)})>"
@@ -118,16 +148,18 @@ class Model:
         return arrays
 
     def __call__(self, given: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
-        import numpy as np
-
         inputs, bound, shapes = self._arrays({**(given or {}), **named}), self._bound, None
         while shapes is None:
             outputs = [
                 self._caches.extend(inputs[cache["input"]], shape, cache["axis"])
                 if cache and len(shape) > cache["axis"]
-                else np.empty(shape, port.dtype)
-                for port, cache, shape in zip(
-                    self.outputs.values(), self._extends, self._model.shapes(inputs, bound), strict=True
+                else pool.empty(shape, port.dtype)
+                for port, cache, pool, shape in zip(
+                    self.outputs.values(),
+                    self._extends,
+                    self._pools,
+                    self._model.shapes(inputs, bound),
+                    strict=True,
                 )
             ]
             shapes, needed = self._model.run(inputs, outputs, bound)
@@ -146,6 +178,7 @@ def compile(
     *,
     target: str = "cpu",
     dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
     bounds: Mapping[str, int] | None = None,
     outputs: Sequence[str] = (),
     threads: int = 0,
@@ -160,6 +193,7 @@ def compile(
     flags += ["--isa=native"] if target.lower() == "cpu" else []
     for flag, sizes in (("dim", dims), ("bound", bounds)):
         flags += [f"--{flag}={name}={size}" for name, size in (sizes or {}).items()]
+    flags += [f"--shape={k}={','.join(map(str, shape))}" for k, shape in (shapes or {}).items()]
     flags += [f"--outputs={name}" for name in ([outputs] if isinstance(outputs, str) else outputs)]
     program = Path(__file__).parent / "bin" / "halyard"
     with tempfile.TemporaryDirectory() as scratch:
