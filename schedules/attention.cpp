@@ -240,6 +240,13 @@ void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s, "y", {.keys = 64});
 
 void schedule_stacked_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
+// A panel of rows gets through a few keys sooner than several small tiles do.
+std::vector<Op::Path> dense_paths(const Op& op) {
+  std::vector<Op::Path> paths = attention_paths(op);
+  paths[1].condition = paths[1].condition && (op.dim("head_rows") <= 4 || op.dim("Sk") > 64);
+  return paths;
+}
+
 std::vector<Op::Path> paged_paths(const Op& op) {
   std::vector<Op::Path> paths = attention_paths(op);
   for (Op::Path& path : paths) {
@@ -254,7 +261,7 @@ void schedule_paged_gpu(Schedule& s) {
   schedule_attention_gpu(s, "y", {.warps = 8, .keys = 64});
 }
 
-HALYARD_PATHS(attention, attention_paths);
+HALYARD_PATHS(attention, dense_paths);
 HALYARD_CPU_SCHEDULE(attention, schedule_y_cpu);
 HALYARD_GPU_SCHEDULE(attention, schedule_y_gpu);
 HALYARD_PATHS(attention_paged, paged_paths);

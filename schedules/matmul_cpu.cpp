@@ -145,16 +145,18 @@ class MatmulLoops {
   // So the rows are read where they lie, whatever their stride. Returns the loop over slices.
   Name in_registers(const Matmul& matmul, const StageLoops& panels, bool packed_bf16) {
     widen_rows();
+    // A task that need not pack its panels can be smaller, and small tasks share out more evenly.
+    const bool packed = internal::is_packed(s_);
     // Four panels are 144 KB with AVX2, and twice that with AVX-512.
-    const auto [depth, tiles] = slice_sum(matmul, s_.knob("slice", {384, 128, 256, 512}), 256,
+    const auto [depth, tiles] = slice_sum(matmul, s_.knob("slice", {384, 128, 256, 512}), packed ? 128 : 256,
                                           s_.knob("task_panels", {4, 2, 8}));
     const StageLoops partial = s_.rfactor(depth.outer);
     const Name step = partial.like(depth.inner);
     s_.compute_at(partial, tiles.cols.outer);
     accumulate_tile(s_, partial, matmul.tile(), {step.own_name()});
     accumulate_tile(s_, p_.sum, matmul.tile(), {});
-    if (internal::is_path(s_, "few_rows")) {
-      // Few rows leave the weights little time to arrive from memory.
+    if (internal::is_path(s_, "few_rows") || (packed && !packed_bf16)) {
+      // In a network the weights come from memory, and few rows leave them little time to arrive.
       s_.prefetch(panels, step, s_.knob("steps_ahead", {64, 16, 256}) * matmul.tile().cols.size);
     } else if (packed_bf16) {
       // Widening bf16 takes two instructions, so many rows repay doing it once for a slice.

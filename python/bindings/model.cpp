@@ -1,5 +1,4 @@
-#include "python/bindings/model.h"
-
+// halyard._runner, which runs compiled models, and does not load Halide.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -7,6 +6,7 @@
 
 #include "generators/internal/measure/model_runner.h"
 #include "python/bindings/arrays.h"
+#include "python/bindings/errors.h"
 
 namespace halyard::python {
 namespace {
@@ -51,9 +51,13 @@ std::pair<std::optional<Shapes>, int64_t> run_model(ModelRunner& runner, const n
 }
 
 }  // namespace
+}  // namespace halyard::python
 
-void bind_models(nb::module_& module) {
+NB_MODULE(_runner, module) {  // NOLINT(readability-identifier-naming, performance-unnecessary-value-param)
+  using namespace halyard::python;
   using namespace nb::literals;
+  nb::set_leak_warnings(false);
+  translate_errors();
   nb::class_<ModelRunner>(module, "Model")
       .def(nb::init<std::string, std::string, std::string, int>(), "library"_a, "name"_a, "weights"_a, "threads"_a)
       .def("signature", &ModelRunner::signature)
@@ -61,5 +65,3 @@ void bind_models(nb::module_& module) {
       .def("run", run_model, "inputs"_a, "outputs"_a, "bound"_a,
            nb::sig("def run(self, inputs: list[typing.Any], outputs: list[typing.Any], bound: int) -> tuple[list[list[int]] | None, int]"));
 }
-
-}  // namespace halyard::python

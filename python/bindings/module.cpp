@@ -5,7 +5,7 @@
 
 #include "dsl/error.h"
 #include "python/bindings/function.h"
-#include "python/bindings/model.h"
+#include "python/bindings/errors.h"
 #include "python/bindings/schedule.h"
 
 NB_MODULE(_core,
@@ -15,13 +15,7 @@ NB_MODULE(_core,
 
   // The operators live as long as the process does.
   nb::set_leak_warnings(false);
-  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const halyard::Error& error) {
-      PyErr_Format(PyExc_ValueError, "%s", error.what());
-    }
-  });
+  translate_errors();
 
   nb::class_<Outline>(module, "Outline")
       .def(
@@ -50,5 +44,4 @@ NB_MODULE(_core,
       .def("_shapes", &Function::shapes,
            nb::sig("def _shapes(self, /, *args: object, **kwargs: object) -> list[typing.Any]"));
   bind_schedules(module);
-  bind_models(module);
 }

@@ -1,52 +1,27 @@
 """Transformer and diffusion operators for NumPy arrays and PyTorch tensors."""
 
-from collections.abc import Callable as _Callable
-from collections.abc import Mapping as _Mapping
+import importlib as _importlib
+import typing as _typing
 from pathlib import Path as _Path
-from typing import Any as _Any
 
-from halyard import _core
-from halyard._built_in import *  # noqa: F403
-from halyard._core import Loops as Loops
-from halyard._core import Packed as Packed
-from halyard._core import Schedule as Schedule
-from halyard._core import Size as Size
-from halyard._core import StageLoops as StageLoops
-from halyard._kinds import set_num_threads as set_num_threads
-from halyard._library import Library as Library
-from halyard._library import load as load
 from halyard._model import Model as Model
 from halyard._model import compile as compile
-from halyard._operator import Operator as Operator
 
+if _typing.TYPE_CHECKING:
+    from halyard._kernels import *  # noqa: F403
+else:
+    # The other names load the compiler, which costs 45 MB that a compiled model has no use for.
+    def __dir__() -> list[str]:
+        kernels = vars(_importlib.import_module("halyard._kernels"))
+        globals().update({name: value for name, value in kernels.items() if name[0] != "_"})
+        return list(globals())
 
-def customize(
-    name: str,
-    *,
-    dtype: object = "f32",
-    target: str = "cpu",
-    isa: str = "",
-    variant: _Mapping[str, object] | None = None,
-    knobs: _Mapping[str, int] | None = None,
-) -> Schedule:
-    """An empty schedule for a built-in operator. A type is a name, or NumPy's or PyTorch's."""
-
-    def word(value: object) -> str:
-        return str(getattr(value, "__name__", value))
-
-    settings = {key: word(value) for key, value in (variant or {}).items()}
-    return _core.customize(name, word(dtype), target, isa, settings, dict(knobs or {}))
-
-
-def pack(operator: _Callable[..., object], /, *args: object, **kwargs: object) -> _Any:
-    """Lays out an operator's weights for their device, given the arguments of a call.
-
-    Pass the result in their place from then on. Several constants give a tuple.
-    """
-    if not isinstance(operator, Operator):
-        raise TypeError(f"{operator!r} is not an operator such as halyard.linear")
-    packed = operator._pack(*args, **kwargs)
-    return packed[0] if len(packed) == 1 else tuple(packed)
+    def __getattr__(name: str) -> object:
+        if name == "__all__":
+            return [name for name in __dir__() if name[0] != "_"]
+        if name[0] == "_" or name not in __dir__():
+            raise AttributeError(f"module 'halyard' has no attribute {name!r}")
+        return globals()[name]
 
 
 def cmake_dir() -> str:

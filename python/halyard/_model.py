@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from halyard import _core
+from halyard import _runner
 
 _KINDS = {"f": "float", "i": "int", "u": "uint"}
 # Where a run computes a size, this much room is tried first.
@@ -112,7 +112,7 @@ class Model:
             raise FileNotFoundError(f"there is no {file}: compile the model with --shared")
         # By descriptor, since the loader would answer a path with what it once found there.
         library = f"/proc/self/fd/{os.open(file, os.O_RDONLY)}"
-        self._model = _core.Model(library, name, str(file.with_name(f"{name}.safetensors")), threads)
+        self._model = _runner.Model(library, name, str(file.with_name(f"{name}.safetensors")), threads)
         signature = json.loads(self._model.signature())
         self.inputs, self.outputs = (
             {p["name"]: Port(_numpy_type(p["dtype"]), tuple(p["shape"])) for p in signature[side]}

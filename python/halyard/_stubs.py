@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nanobind.stubgen import StubGen
 
-from halyard import _core
+from halyard import _core, _runner
 from halyard._operator import built_in
 from halyard._signature import Argument, Signature
 
@@ -37,9 +37,10 @@ def stub(signature: Signature, for_torch: bool) -> str:
 
 
 def main(package: Path) -> None:
-    core = StubGen(_core, include_private=True)
-    core.put(_core)
-    (package / "_core.pyi").write_text(core.get())
+    for name, module in (("_core", _core), ("_runner", _runner)):
+        generator = StubGen(module, include_private=True)
+        generator.put(module)
+        (package / f"{name}.pyi").write_text(generator.get())
     signatures = [op._signature for op in built_in().values()]
     for directory, preamble in (
         ("", '_A = TypeVar("_A")\n'),

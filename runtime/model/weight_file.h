@@ -57,7 +57,7 @@ class WeightFile {
 
   // Into memory that lasts until the next call.
   halyard_status view(const Weight& weight, void*& data) {
-    if (weight.bytes > room_) {
+    if (weight.bytes > room_ || weight.bytes < room_ / 2) {
       free(copy_);
       HALYARD_TRY(allocate_zeros(table_, room_ = weight.bytes, copy_));
     }

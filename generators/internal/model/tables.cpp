@@ -227,6 +227,9 @@ ModelTables::ModelTables(const Cut& cut, Backend backend, const std::string& ven
   ProgramWriter writer(*this, vendor);
   writer.add(cut);
   for (const Cut& other : cut.alternatives) writer.add(other);
+  // A weight is read into memory to be packed, so the largest go first, while there is room.
+  const auto bytes_in = [&](const Step& step) { return weights.bytes(packing.buffers[step.operands[0].buffer].place); };
+  std::ranges::stable_sort(packing.steps, std::greater(), bytes_in);
 }
 
 }  // namespace halyard::graph::internal

@@ -16,6 +16,7 @@ class Weights {
  public:
   // Returns its index. Equal constants are stored once.
   int add(const Value& constant);
+  int64_t bytes(int index) const { return std::ssize(tensors_.at(names_[index]).data); }
   SafetensorsFile file() const;
   std::vector<runtime::Weight> table(const SafetensorsFile& file) const;
 
