@@ -25,7 +25,7 @@ struct Convolution {
   void store(const Index& at, const Expr& filter, const Expr& sum,
              const Expr& condition = {}) const {
     const Index here = layout(batch, at[0], at[1], filter);
-    y(here).where(condition) = activation(sum + bias(filter) + residual(here));
+    y(here).where(condition) = activation(sum + bias(filter) + branch(residual.present(), residual(here), 0.0f));
   }
 };
 

@@ -28,20 +28,24 @@ void group_norm(Op& op) {
   auto down = op.reduce("down", height), across = op.reduce("across", width), member = op.reduce("member", size);
 
   // One pass over x gives the moments of each line of each channel. They are measured from the
-  // line's middle element, so a mean far from zero costs no digits.
-  const auto pivot = [&, batch = batch](const Expr& i, const Expr& c) { return x(layout(batch, i, width / 2, c)); };
-  const Expr deviation = x(layout(batch, row, across, channel)) - pivot(row, channel);
+  // mean of a few of its elements, so a mean far from zero costs no digits.
+  constexpr int kSamples = 4;
+  Expr samples = 0.0f;
+  for (int i = 0; i < kSamples; ++i) samples += x(layout(batch, row, min(width / kSamples * i + width / (2 * kSamples), width - 1), channel)) / kSamples;
+  auto pivots = op.stage("pivots");
+  pivots(batch, row, channel) = samples;
+  const Expr deviation = x(layout(batch, row, across, channel)) - pivots(batch, row, channel);
   auto moments = op.stage("moments");
   auto power = op.loop("power", 2);
   moments(batch, row, power, channel) += select(power == 0, deviation, deviation * deviation);
 
   // The lines are merged as in Chan, Golub and LeVeque, The American Statistician 1983, and are
-  // measured from an element of the group.
+  // measured from one of the group's pivots.
   const Expr first = clamp(group * size, 0, op.dim("C") - 1), c = clamp(group * size + member, 0, op.dim("C") - 1);
   const Expr sum = moments(batch, down, 0, c), lines = Halide::cast<float>(height) * size;
   auto origin = op.stage("origin"), total = op.stage("total"), spread = op.stage("spread");
-  origin(batch, group) = pivot(height / 2, first);
-  const Expr line_mean = pivot(down, c) - origin(batch, group) + sum / width;
+  origin(batch, group) = pivots(batch, height / 2, first);
+  const Expr line_mean = pivots(batch, down, c) - origin(batch, group) + sum / width;
   total(batch, group) += line_mean;
   const Expr apart = line_mean - total(batch, group) / lines;
   spread(batch, group) += max(moments(batch, down, 1, c) - sum * sum / width, 0) / width + apart * apart;

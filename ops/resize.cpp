@@ -8,7 +8,7 @@ using Halide::cast;
 
 // Keys, IEEE Trans. ASSP 1981, with a = -3/4. The distance is from 0 to 2.
 Expr cubic_weight(const Expr& d) {
-  return select(d <= 1, (1.25f * d - 2.25f) * d * d + 1, ((-0.75f * d + 3.75f) * d - 6) * d + 3);
+  return select(d <= 1, (1.25f * d - 1) * d - 1, -0.75f * (d - 2) * (d - 2)) * (d - 1);
 }
 
 // https://pytorch.org/docs/stable/generated/torch.nn.functional.interpolate.html

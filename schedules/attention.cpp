@@ -234,16 +234,25 @@ void schedule_attention(Schedule& s, const Name& output) {
 
 namespace {
 
-void schedule_y_cpu(Schedule& s) { schedule_attention(s); }
+void schedule_y_cpu(Schedule& s) {
+  if (!internal::is_path(s, "few_keys")) return schedule_attention(s);
+  // So few rows keep their weights in f32, which a matrix unit would not.
+  s.fall_back();
+  schedule_prefill(s, s.get_loops()["y"]);
+}
 
-void schedule_y_gpu(Schedule& s) { schedule_attention_gpu(s, "y", {.keys = 64}); }
+void schedule_y_gpu(Schedule& s) {
+  if (internal::is_path(s, "few_keys")) s.fall_back();
+  schedule_attention_gpu(s, "y", {.keys = 64});
+}
 
 void schedule_stacked_gpu(Schedule& s) { schedule_attention_gpu(s); }
 
 // A panel of rows gets through a few keys sooner than several small tiles do.
 std::vector<Op::Path> dense_paths(const Op& op) {
   std::vector<Op::Path> paths = attention_paths(op);
-  paths[1].condition = paths[1].condition && (op.dim("head_rows") <= 4 || op.dim("Sk") > 64);
+  const Expr rows = op.dim("head_rows");
+  paths.insert(paths.begin() + 1, {"few_keys", rows > 4 && rows <= 16 && op.dim("Sk") <= 64});
   return paths;
 }
 

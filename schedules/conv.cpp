@@ -32,7 +32,8 @@ bool is_winograd(const Schedule& s) {
 
 // The tile's width decides how the filters are packed, so only its height can follow the image.
 Matmul in_vectors(Schedule& s, const std::string& rows, std::vector<std::string> depth) {
-  Tile tile = register_tile(s, rows, "feature", s.variant("path", "few_filters") ? 2 : s.registers() / 8);
+  if (s.variant("path", "few_filters")) return {s, register_tile(s, rows, "feature", 2), std::move(depth)};
+  Tile tile = register_tile(s, rows, "feature", s.registers() / 8);
   tile.rows.size = s.knob("tile_rows", {tile.rows.size.value(), 5, 4, 2});
   return {s, tile, std::move(depth)};
 }

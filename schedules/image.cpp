@@ -19,7 +19,9 @@ void schedule_group_norm_cpu(Schedule& s) {
   } else {
     s.reorder(s.vectorize("moments.channel", 2 * s.lanes()), "moments.across", "moments.power");
     s.unroll("moments.power");
+    s.vectorize("pivots.channel", s.lanes());
   }
+  parallel_through(s, "pivots", "pivots.row");
   parallel_through(s, "moments", s.get_loops()["moments"].loops()[2]);
   share_lines(s);
 }

@@ -135,7 +135,7 @@ TEST(Directives, OfLayoutSayWhyTheyDoNotApply) {
   EXPECT_THAT([&] { s.lowered(); }, refuses("it can read no input but weight"));
   EXPECT_THAT([] { customize("relu").block("y"); }, refuses("y may be in place"));
   EXPECT_THAT([] { customize("matmul").prepack("sum"); }, refuses("no input is declared constant"));
-  EXPECT_THAT([] { customize("matmul").fall_back(); }, refuses("no paths"));
+  EXPECT_THAT([] { customize("rope_table").fall_back(); }, refuses("no paths"));
 }
 
 TEST(Paths, AScheduleOfTheLastTakesAnyCallAndAnotherOnlyItsOwn) {

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
+#include "dsl/graph/internal/node.h"
 #include "dsl/halyard.h"
 #include "generators/model.h"
 #include "tests/support/commands.h"
@@ -247,14 +248,10 @@ TEST_F(Partitioning, PointwiseNodesAreFusedWithinLimits) {
 }
 
 TEST_F(Partitioning, EveryNodeThatNothingComputesIsNamed) {
-  const Value wide = input({8}).cast(f64).named("wide");
-  const Value pooled =
-      compute("MaxPool", {input({1, 1, 4, 4})}, {{"kernel_shape", {1, 1}}, {"pads", {1, 1, 1, 1}}})
-          .named("pooled");
-  EXPECT_THAT([&] { groups({wide.cast(f16), pooled}); },
-              ThrowsMessage<Error>(testing::AllOf(
-                  HasSubstr("wide (Cast): no pattern computes it in f64"),
-                  HasSubstr("pooled (MaxPool): maxpool2d: padding must be smaller"))));
+  const auto unknown = [&](const char* name) { return graph::internal::add_node({name, f32, {8}, {input({8})}}).named(name); };
+  const Value first = unknown("First"), second = unknown("Second");
+  EXPECT_THAT([&] { groups({first, second}); },
+              ThrowsMessage<Error>(testing::AllOf(HasSubstr("First (First): no pattern computes it"), HasSubstr("Second (Second)"))));
   EXPECT_THAT([&] { groups({Graph().input("stray", f32, {1})}); },
               ThrowsMessage<Error>(HasSubstr("'stray' is an input of another graph")));
 }

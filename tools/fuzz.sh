@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fuzzes each parser from its seeds. What is found goes to BUILD/findings: once it is mended, it
 # belongs among the seeds, which the tests replay.
-# usage: fuzz.sh BUILD SECONDS
+# usage: fuzz.sh BUILD SECONDS [PARSER]
 set -euo pipefail
 export build=$1 seconds=$2 seeds
 seeds=$(dirname "$0")/../tests/fuzz/seeds
@@ -16,4 +16,4 @@ fuzz() {
   return $status
 }
 export -f fuzz
-ls "$seeds" | xargs -P "$(nproc)" -n 1 bash -c 'fuzz "$1"' bash
+ls "$seeds" | grep -x "${3:-.*}" | xargs -P "$(nproc)" -n 1 bash -c 'fuzz "$1"' bash

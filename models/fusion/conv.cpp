@@ -31,6 +31,7 @@ class Convolution {
       m.assume(m["sum"].dims() == m["branch"].dims() && !m["residual"].is_constant());
       residual_ = as_conv(m["residual"].broadcast(m["sum"].dims()));
       m.assume(unbroadcast(*residual_).dim(1) == residual_->dim(1));
+      m.assume(bias_ || elements_in(unbroadcast(*residual_)) != residual_->dim(1));
     }
     follow("activated");
     y = as_conv(y);

@@ -1,9 +1,6 @@
 """Compiles a model, and has check_model run it against float64."""
 
-import ctypes
-import json
 import re
-from ctypes import byref
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +8,7 @@ import onnx
 import safetensors.numpy
 from onnx import numpy_helper
 
-from bench.binding import Context, DLTensor
+import halyard as package
 from tests.models.reference import REALS, convert, in_float64
 from tests.support.machine import BUILD, best_isa, halyard, need, run
 
@@ -28,8 +25,10 @@ TYPES = {
 
 def parse(text, opset=21, half=False):
     """ONNX's own syntax, with T for f32 or f16. Inputs named w... become random weights."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}]> test '
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> test '
     model = onnx.parser.parse_model(header + re.sub(r"\bT\b", "float", text))
+    if "com.microsoft" not in text:
+        model.opset_import.pop()
     if half:
         with np.errstate(over="ignore"):
             convert(model, lambda a: a.astype(np.float16) if a.dtype == np.float32 else a)
@@ -48,13 +47,13 @@ def random_inputs(model):
     return random_values(model.graph.input, 0)
 
 
-def random_values(ports, seed):
+def random_values(ports, seed, symbols=None):
     """Those named ...positive are, and whole numbers are from -3 to 3."""
     random = np.random.default_rng(seed)
     inputs = {}
     for port in ports:
         kind = port.type.tensor_type
-        shape = [dim.dim_value for dim in kind.shape.dim]
+        shape = [symbols[dim.dim_param] if dim.dim_param else dim.dim_value for dim in kind.shape.dim]
         values = (
             random.normal(size=shape) if kind.elem_type in REALS else random.integers(-3, 4, shape)
         )
@@ -108,29 +107,31 @@ def results_of(model, inputs, directory, *flags):
     directory.mkdir(exist_ok=True)
     onnx.save(model, directory / "model.onnx")
     explained = compile_model(directory / "model.onnx", directory, *flags)
-    c, context, loaded = ctypes.CDLL(str(directory / "libmodel.so")), Context(), ctypes.c_void_p()
-    c.model_last_error.restype = c.model_signature.restype = ctypes.c_char_p
-    c.model_workspace.restype = ctypes.c_size_t
-    c.model_input.restype = c.model_output.restype = DLTensor
-    weights = bytes(directory / "model.safetensors")
-    assert c.model_load(byref(context), weights, byref(loaded)) == 0, c.model_last_error()
-    workspace = np.empty(c.model_workspace(loaded) + 1, np.uint8)
-    context.workspace, context.workspace_size = workspace.ctypes.data, workspace.size
-    ports = json.loads(c.model_signature())["outputs"]
+    loaded = package.Model(directory)
+    return [list(loaded(each).values()) for each in inputs], explained
 
-    def run_on(arrays):
-        outputs = [np.empty(port["shape"], TYPES[port["dtype"]]) for port in ports]
-        sides = []
-        for describe, side in ((c.model_input, arrays), (c.model_output, outputs)):
-            sides.append((DLTensor * len(side))(*map(describe, range(len(side)))))
-            for tensor, array in zip(sides[-1], side, strict=True):
-                tensor.data = array.ctypes.data
-        assert c.model_run(byref(context), loaded, *sides) == 0, c.model_last_error()
-        return outputs
 
-    results = [run_on([np.array(x, order="C") for x in each.values()]) for each in inputs]
-    c.model_free(byref(context), loaded)
-    return results, explained
+def noise(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def compiled(model, scratch, **options):
+    onnx.save(model, scratch / "model.onnx")
+    return package.compile(scratch / "model.onnx", **options)
+
+
+def assert_close(results, expected, tolerance):
+    for (name, ours), wanted in zip(results.items(), expected, strict=True):
+        assert ours.shape == wanted.shape, name
+        error = abs(ours.astype(float) - wanted).max(initial=0)
+        assert error <= tolerance * abs(wanted.astype(float)).max(initial=0), name
+
+
+def assert_right(model, loaded, inputs, tolerance=TOLERANCES["float32"]):
+    """Returns the results."""
+    expected, results = in_float64(model, inputs), loaded(inputs)
+    assert_close(results, expected, tolerance)
+    return results
 
 
 def groups_in(explained):

@@ -41,18 +41,15 @@ def test_the_checker_sees_a_wrong_result(tmp_path):
 
 
 def test_every_unsupported_node_is_named_at_once():
-    model = parse("""(T[1,2,4,4] x, T[2,2,2,2] w, int64[2] shape, bool[2] m) => (T[] y) <T[1,2,5,5] up> {
-        up = ConvTranspose(x, w)  pooled = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(up)
-        fine = Relu(pooled)  odd = Relu<alpha=1.0>(x)  fast = com.microsoft.FastGelu(fine)
-        dynamic = Reshape(x, shape)  y = NonZero(fast)}""")
+    model = parse("""(T[2,2,2] x, int64[1] axes, string[2] s) => (T[] y) <T[2] d> {
+        d = Det(x)  odd = Relu<alpha=1.0>(d)  fine = Relu(odd)  e = Det(fine)
+        sum = ReduceSum(x, axes)  y = com.microsoft.MoE(e)}""")
     assert refused(model).splitlines()[1:] == [
-        "  input 'm': it has the type BOOL: export it as whole numbers, and cast them inside the model",
-        "  up (ConvTranspose): this operator is not supported",
-        "  pooled (MaxPool): dilations are not supported",
-        "  odd (Relu): the attribute 'alpha' is not supported",
-        "  fast (com.microsoft.FastGelu): this operator is not supported",
-        "  dynamic (Reshape): shape depends on the graph's inputs, and shapes must be static",
-        "  y (NonZero): this operator is not supported",
+        "  input (1 node, 's'): the type numbered 8 (strings) is not supported",
+        "  Det (2 nodes, first d): this operator is not supported",
+        "  Relu (1 node, odd): the attribute 'alpha' is not supported",
+        "  ReduceSum (1 node, sum): axes depends on the graph's inputs, and must be constant",
+        "  com.microsoft.MoE (1 node, y): this operator is not supported",
     ]
 
 
@@ -91,16 +88,15 @@ def test_every_unsupported_node_is_named_at_once():
             "the index 2 is outside an axis of 2",
         ),
         (
-            "(T[2] x) => (T[] y) {h, m = Dropout(x) y = Where(m, h, x)}",
-            "its input 'm' is output 1 of a Dropout",
+            "(T[2] x) => (T[] y) {h, m = Relu(x) y = Add(m, h)}",
+            "its input 'm' is output 1 of a Relu",
         ),
         ("(T[2] x) => (T[] y) {y = Add(x)}", "input 1 is missing"),
         ("(T[9999999,9999999] x) => (T[] y) {y = Relu(x)}", "has more than 2^40 elements"),
         (
-            '(T[2] x) => (T[] y) {s = Constant<value_floats=[2.0]>() y = Resize<mode="linear">(x, "", s)}',
-            "its mode is 'linear', and only 'nearest' is supported",
+            '(T[2] x) => (T[] y) {s = Constant<value_floats=[2.0]>() y = Resize<mode="lineal">(x, "", s)}',
+            "did you mean 'linear'?",
         ),
-        ("(double[2] x) => (double[] y) {y = Relu(x)}", "input 'x': it has the type DOUBLE"),
     ],
 )
 def test_an_inconsistent_model_is_refused(text, message):
@@ -151,9 +147,8 @@ def test_external_weights_stay_inside_the_directory(tmp_path):
 
 def test_flags_fix_symbolic_dimensions(tmp_path):
     model = parse("(T[batch,n] x, T[batch,?] z) => (T[batch,n] y) {y = Sub(x, z)}")
-    assert refused(model).endswith(
-        "add --dim batch=SIZE --dim n=SIZE --shape z=SIZES\n  x is [batch, n]\n  z is [batch, ?]\n"
-    )
+    assert "did you mean 'batch'?" in refused(model, "--bound", "btach=2")
+    assert "over its bound of 2" in refused(model, "--dim", "n=3", "--bound", "n=2")
     assert "did you mean 'batch'?" in refused(model, "--dim", "btach=2")
     assert "a size is not negative" in refused(model, "--dim", "batch=-1")
     assert "its axis 0 has 2 elements, and --shape gives it [3, 1]" in refused(

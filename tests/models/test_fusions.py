@@ -59,4 +59,4 @@ def test_fusing_changes_only_roundings(name, tmp_path):
 def test_winograd_is_named_and_can_be_declined(tmp_path):
     model = parse(PATTERNS["conv2d.nchw_oihw_bias wide"])
     assert "winograd_4" in results_of(model, [], tmp_path / "usual")[1]
-    assert "path general" in results_of(model, [], tmp_path / "direct", *DIRECT)[1]
+    assert "path few_filters" in results_of(model, [], tmp_path / "direct", *DIRECT)[1]

@@ -82,10 +82,6 @@ def directory(tmp_path_factory):
         ),
         (lambda m: setattr(m.context, "workspace", m.outputs[0].data), "the workspace overlaps"),
         (
-            lambda m: setattr(m.context, "workspace", None),
-            "the workspace has 0 bytes, and the model needs",
-        ),
-        (
             lambda m: setattr(m.context, "workspace_size", m.workspace.size - 1),
             "and the model needs",
         ),
@@ -101,11 +97,18 @@ def test_a_wrong_argument_is_refused_before_anything_is_written(directory, spoil
     assert all(np.isnan(output).all() for output in m.arrays[2:])
 
 
+def test_a_run_with_no_workspace_allocates_one(directory):
+    m = Loaded(directory)
+    m.context.workspace = None
+    assert m.run() == 0
+    assert m.is_right()
+
+
 def test_a_bad_index_names_its_group(directory):
     m = Loaded(directory)
     m.arrays[1][0] = 4
     assert m.run() == INVALID
-    assert "model: in halyard.embedding at z: embedding: ids holds 4" in m.error()
+    assert "model: in halyard.pointwise at z: pointwise: index0 holds 4" in m.error()
 
 
 def test_only_its_own_weights_load(directory, tmp_path):

@@ -14,16 +14,16 @@ from tests.models.harness import check, groups_in, save_case
 from tests.support.machine import BUILD, ROOT, TARGETS, best_isa, need, run
 
 CONV, LINEAR = "conv2d.nchw_oihw_bias", "linear_bias"
-RESNET = {f"{CONV}_relu": 9, CONV: 12, "maxpool2d": 1, "pointwise": 8, "mean": 1, LINEAR: 1}
-VIT = {"layernorm": 2, LINEAR: 3, f"{LINEAR}_gelu": 1, "attention.BS3NH": 1, "pointwise": 2}
+RESNET = {f"{CONV}_relu": 9, f"{CONV}_add_relu": 8, CONV: 4, "maxpool2d": 1, "mean": 1, LINEAR: 1}
+VIT = {"layernorm": 2, LINEAR: 1, f"{LINEAR}_add": 2, f"{LINEAR}_gelu": 1, "attention.BS3NH": 1}
 LLAMA = {
     "rmsnorm": 1,
     "add_rmsnorm": 1,
-    "linear": 7,
+    "linear": 6,
+    "linear_add": 1,
     "rope": 2,
     "attention": 1,
     "swiglu": 1,
-    "pointwise": 1,
 }
 DIT = {
     "layernorm_modulate": 2,

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import halyard
-from tests.support.machine import slow
+from tests.support.machine import ROOT, slow
 
 # Linking takes longer than most kernels, so cases share a graph.
 BATCH = 40
@@ -98,3 +98,15 @@ def test_node_tests(cases, step, least, tmp_path):
     outcomes = outcomes_of(cases[::step], tmp_path / "model.onnx")
     assert outcomes["wrong"] == {}
     assert len(outcomes["right"]) >= least
+
+
+def test_the_manual_lists_the_operators_that_are_defined(tmp_path):
+    kinds = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [2])
+    nodes = [helper.make_node(kind, ["x"], [kind]) for kind in sorted(kinds)]
+    onnx.save(helper.make_model(helper.make_graph(nodes, "all", [x], [x])), tmp_path / "all.onnx")
+    with pytest.raises(ValueError, match="these cannot be compiled") as refusal:
+        halyard.compile(tmp_path / "all.onnx")
+    missing = re.findall(r"(\w+) \(1 node.*this operator is not", str(refusal.value))
+    table = re.search(r"\| arithmetic .*?\n\n", (ROOT / "docs" / "onnx.md").read_text(), re.DOTALL)
+    assert set(re.findall(r"\b[A-Z]\w+", table.group())) == kinds - set(missing)

@@ -4,8 +4,10 @@ import re
 import shlex
 
 import numpy as np
+import onnx
 import pytest
 
+from tests.models.harness import parse
 from tests.package.projects import ISA, Project, lists
 from tests.support.machine import ROOT, halyard, run, samples
 
@@ -73,6 +75,7 @@ C_MAIN = """
 #include <stdio.h>
 #include <stdlib.h>
 #include "llm.h"
+#include "model.h"
 #include "resnet.h"
 static void my_parallel_for(void* user, int32_t n, void (*task)(void*, int32_t), void* closure) {{
   while (n-- > 0) task(closure, n);
@@ -92,7 +95,15 @@ int main(void) {{
     printf("%g %g, ", scores[0], scores[1]);
   }}
   {2}
-  printf("%g %g", scores[0], scores[1]);
+  printf("%g %g, ", scores[0], scores[1]);
+  {{
+    int64_t numbers[] = {{1, 2}}, tokens = 2, results[2];
+    model_model* model;
+    halyard_context context = HALYARD_CONTEXT_INIT;
+    model_load(NULL, "out/model.safetensors", &model);
+    {3}
+    printf("%d", (int)results[1]);
+  }}
 }}
 """
 
@@ -129,10 +140,12 @@ def test_the_cpp_and_c_samples_run(project):
         assert "block_reduction" in run("./manual", "show", "alibi", "--target", target, **here)
 
     halyard("generate", "linear", ISA, "--name", "llm", "-o", "out", **here)
+    onnx.save(parse("(int64[batch,tokens] ids) => (int64[] y) {y = Neg(ids)}"), project.binary / "neg.onnx")
+    halyard("compile", "neg.onnx", ISA, "-o", "out", **here)
     parts = samples("embedding.md", "c") + samples("models.md", "c")
     (project.binary / "app.c").write_text(C_MAIN.format(*parts))
-    run("cc", "app.c", "-Iout", "-Lout", "-lllm", "-lresnet", "-lm", "-pthread", **here)
-    assert len(parts) == 3 and run("./a.out", **here) == "4 6, 0 3"
+    run("cc", "app.c", "-Iout", "-Lout", "-lllm", "-lresnet", "-lmodel", "-lm", "-pthread", **here)
+    assert len(parts) == 4 and run("./a.out", **here) == "4 6, 0 3, -2"
 
 
 def test_the_cmake_samples_configure(prefix, tmp_path):
@@ -155,9 +168,14 @@ def test_the_schedule_and_the_manifest_load(tmp_path):
     assert "llama-3.1-8b" in halyard("bench", "--list", "--manifest", tmp_path / "m.yaml")
 
 
-def test_the_readmes_python_runs():
-    names = {"x": np.float32([3, 4]), "weight": np.float32([1, 1])}
-    exec("import halyard\n" + "".join(samples("../README.md", "python")), names)
+def test_the_python_samples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ports = "(int64[n] input_ids, int64[n] attention_mask) => (int64[] y)"
+    onnx.save(parse(ports + "{y = Mul(input_ids, attention_mask)}"), "model.onnx")
+    names = {"x": np.float32([3, 4]), "weight": np.float32([1, 1]), "ids": [5, 6], "mask": [1, 0]}
+    for page in ("../README.md", "models.md"):
+        exec("import halyard\n" + "".join(samples(page, "python")), names)
+        assert names.pop("results")["y"].tolist() == [5, 0]
     np.testing.assert_allclose(names["y"], np.array([3, 4]) / 12.5**0.5, rtol=1e-6)
 
 

@@ -87,9 +87,9 @@ std::vector<Problem> all(Source& source) {
       list.emplace_back(make(source, cases[2], last)).params["divisor_override"] = 4;
     if (source.op != "conv2d") continue;
     // With a residual: on the general, pointwise, Winograd's and depthwise paths.
-    for (const int i : {0, 9, 11, 15}) {
-      Problem& problem = list.emplace_back(make(source, cases[i], last));
-      problem.inputs["residual"] = source.random(reference(problem).at("y").shape);
+    for (Source own = source; const int i : {0, 9, 11, 15}) {
+      Problem& problem = list.emplace_back(make(own, cases[i], last));
+      problem.inputs["residual"] = own.random(reference(problem).at("y").shape);
     }
     // Winograd's transforms must not spread these, nor the ReLU hide one.
     for (const double side : {0, 2, 4}) {
