@@ -136,15 +136,15 @@ Value scatter_elements(Operation& op) {
   return scatter(op, in_line(x), in_line(flat_index(x, all).broadcast(ids.dims())), in_line(op[2])).reshaped(x.dims());
 }
 
-// The positions of a vector's true elements. Each goes to its rank among them, and the rest to a
-// spare place at the end.
+// The positions of a vector's true elements. Each goes to its rank among them, and the rest fill the
+// places from the end.
 Value true_positions(const Value& truths) {
   const Dim n = truths.dim(0);
   const Value ones = truths.cast(i64);
   const Dim count = read_count(sum_of(ones), n);
   const Value ranks = sub(compute("CumSum", {ones, size_value(0)}), ones);
-  const Value places = where(truths, ranks, size_value(n)).reshaped({1, n, 1});
-  return scattered(size_value(0).broadcast({1, n + 1, 1}), places, counting(n).reshaped({1, n, 1})).reshaped({n + 1}).sliced(0, 0, count);
+  const Value places = where(truths, ranks, add(sub(size_value(n - 1), counting(n)), ranks)).reshaped({1, n, 1});
+  return scattered(size_value(0).broadcast({1, n, 1}), places, counting(n).reshaped({1, n, 1})).reshaped({n}).sliced(0, 0, count);
 }
 
 Value non_zero(Operation& op) {

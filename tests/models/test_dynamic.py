@@ -163,8 +163,11 @@ def test_c_asks_for_shapes_and_shares_a_cache(tmp_path):
 
     def tensors(*given):
         described = [DLTensor.of(t) for t in given]
+        strides = [np.int64(t.stride()) for t in given]
+        for tensor, steps in zip(described, strides, strict=True):
+            tensor.strides = steps.ctypes.data
         array = (DLTensor * 3)(*described)
-        array.described = described
+        array.kept = described, strides
         return array
 
     inputs, size = tensors(x, *cache[:, :, :, :7]), ctypes.c_size_t()

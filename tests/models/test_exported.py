@@ -27,7 +27,7 @@ from tests.support.machine import TARGETS, need
 STANDARD = {
     "einsum": '(T[n,3,4] x, T[n,4,5] z) => (T[] y) {y = Einsum<equation="bij,bjk->kib">(x, z)}',
     "scans": "(T[n,5] x, int32[n,5] i) => (T[] y, int32[] j) {a = Constant<value_int=0>() y = CumSum<reverse=1>(x, a) j = CumSum<exclusive=1>(i, a)}",
-    "reductions": "(T[n,5] x, int64[n,5] i) => (T[] a, T[] b, int64[] c, int64[] d, bool[] e) {a = ReduceLogSumExp(x) b = ReduceProd(x) c = ReduceSum(i) d = ArgMin(i) t = Cast<to=9>(i) e = ReduceMin(t)}",
+    "reductions": "(T[n,5] x, int64[n,5] i) => (T[] a, T[] b, int64[] c, int64[] d, bool[] e) {a = ReduceLogSumExp(x) k = Constant<value_ints=[1]>() b = ReduceProd(x, k) c = ReduceSum(i) d = ArgMin(i) t = Cast<to=9>(i) e = ReduceMin(t)}",
     "top": "(T[n,9] x) => (T[] y, int64[] i) {k = Constant<value_ints=[3]>() y, i = TopK<largest=0>(x, k)}",
     "gathers": "(T[n,7,7] x, int64[n,7,2] i) => (T[] y, T[] z) {y = GatherElements<axis=2>(x, i) z = GatherND<batch_dims=1>(x, i)}",
     "scatter": '(T[n,7] x, int64[n,4] i, T[n,4] u) => (T[] y) {y = ScatterElements<axis=1, reduction="add">(x, i, u)}',
@@ -44,7 +44,7 @@ BY_RUNTIME = {
     "gelus": "(T[n,8] x, T[8] w) => (T[] a, T[] b, T[] c) {a = com.microsoft.BiasGelu(x, w) b = com.microsoft.FastGelu(x, w) c = com.microsoft.QuickGelu(x)}",
     "projected attention": "(T[2,n,8] x, T[8,24] w, T[24] wb) => (T[] y) {y = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, wb)}",
     "multi-head attention": "(T[2,n,8] q, T[2,5,8] k, T[2,5,8] v, T[24] w) => (T[] y) {y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v, w)}",
-    "embed and norm": "(int32[2,n] i, T[4,8] w, T[40,8] wp, T[8] wg) => (T[] y) {j = Abs(i) y = com.microsoft.EmbedLayerNormalization(j, \"\", w, wp, \"\", wg, wg)}",
+    "embed and norm": "(int32[2,n] i, T[4,8] w, T[40,8] wp, T[8] wg) => (T[] y) {j = Abs(i) y, count = com.microsoft.EmbedLayerNormalization(j, \"\", w, wp, \"\", wg, wg)}",
     "fused matmul": "(T[2,n,8] x, T[2,5,8] z) => (T[] y) {y = com.microsoft.FusedMatMul<alpha=0.5, transB=1>(x, z)}",
 }  # fmt: skip
 # Each kind of kernel that a GPU meets only here.

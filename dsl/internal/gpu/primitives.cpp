@@ -37,7 +37,7 @@ Expr thread_index() { return loop_variable("grid" + ir::gpu_thread_name(0)); }
 Expr half_of(const Expr& word, int half) { return cast<uint16_t>(half == 0 ? word : word >> 16); }
 
 Expr widen(DType dtype, const Expr& stored) {
-  if (bytes_of(dtype) != 2) return stored;
+  if (dtype != f16 && dtype != bf16) return stored;
   // From where it lies in its word, if it was extracted from one.
   const auto* narrowed = stored.as<ir::Cast>();
   const Expr word = narrowed != nullptr && narrowed->value.type() == Halide::UInt(32)
@@ -50,7 +50,7 @@ Expr widen(DType dtype, const Expr& stored) {
 }
 
 Expr narrow(DType dtype, const Expr& value) {
-  if (bytes_of(dtype) != 2) return cast(storage_type(dtype), value);
+  if (dtype != f16 && dtype != bf16) return cast(storage_type(dtype), value);
   // What is in that type already is copied, bit for bit.
   if (const ir::Call* widened = as_call(value, kWiden + name_of(dtype))) {
     const auto* alone = widened->args[0].as<ir::Cast>();

@@ -1,5 +1,7 @@
 #include "dsl/internal/ir/factors.h"
 
+#include "dsl/internal/ir/encoded.h"
+
 namespace halyard::internal {
 
 std::optional<DType> exact_type(const Nest& nest, const Expr& value) {
@@ -29,6 +31,7 @@ std::optional<DType> narrowest_type(const Nest& nest, const Stage& stage) {
   if (!stage.type.is_float())
     return nest.target.is_gpu() && exact_type(nest, stage.value()) == i8 ? std::optional(i8)
                                                                          : std::nullopt;
+  if (nest.target.is_gpu() && as_widened_int8(stage.value()).defined()) return bf16;
   const std::optional<DType> type =
       stage.encoding ? nest.definition->variant.dtype : exact_type(nest, stage.value());
   return type ? std::optional(operand_type(nest, *type)) : std::nullopt;
