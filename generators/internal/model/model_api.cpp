@@ -106,6 +106,11 @@ std::string initializer(const runtime::Reading& r) { return fmt::format("{{{}, {
 std::string initializer(const runtime::Weight& w) { return fmt::format("{{{}, {}, {}U}}", w.place, w.bytes, w.checksum); }
 std::string initializer(const std::string& text) { return text; }
 
+// Each points only to those before it.
+constexpr auto kTableTypes = std::to_array<std::string_view>(
+    {"int64_t", "rt::Operand", "rt::SizedParam", "rt::Size", "rt::SizeRule", "rt::Port", "rt::Buffer", "rt::Step", "rt::InputReading",
+     "rt::Reading", "rt::PortInfo", "rt::ModelProgram", "rt::Operator", "rt::Weight"});
+
 class Writer : public CWriter {
  public:
   Writer(const std::string& name, const ModelTables& model, const SafetensorsFile& weights,
@@ -116,15 +121,18 @@ class Writer : public CWriter {
   }
 
  private:
-  // Returns a span of it. Equal arrays are written once.
+  // Returns a span of them. All those of a type are in one array, since GCC's time grows with the
+  // square of the number of arrays. Equal ones are written once.
   template <class Item>
   std::string add_array(const char* type, const std::vector<Item>& items) {
     if (items.empty()) return "{}";
     std::string body;
     for (const Item& item : items) body += initializer(item) + ",\n";
-    const auto [entry, fresh] = arrays_.try_emplace(type + body, arrays_.size());
-    if (fresh) text_.source += fmt::format("constexpr {} list{}[] = {{{}}};\n", type, entry->second, body);
-    return fmt::format("{{list{}, {}}}", entry->second, items.size());
+    const auto place = std::ranges::find(kTableTypes, std::string_view(type)) - kTableTypes.begin();
+    Array& array = arrays_.at(place);
+    const auto [entry, fresh] = array.starts.try_emplace(body, array.size);
+    if (fresh) array.body += body, array.size += items.size();
+    return fmt::format("{{list{} + {}, {}}}", place, entry->second, items.size());
   }
 
   std::string add_program(const ModelTables::Program& program) {
@@ -180,6 +188,9 @@ class Writer : public CWriter {
                           add_array("rt::Weight", model_.weights.table(weights)),
                           "header",
                           std::to_string(weights.bytes)};
+    for (size_t i = 0; i < arrays_.size(); ++i) {
+      if (arrays_[i].size > 0) text_.source += fmt::format("constexpr {} list{}[] = {{{}}};\n", kTableTypes[i], i, arrays_[i].body);
+    }
     text_.source +=
         fmt::format("constexpr rt::ModelTable model = {{{}}};\n}}\n", fmt::join(fields, ", "));
   }
@@ -240,7 +251,12 @@ class Writer : public CWriter {
   }
 
   const ModelTables& model_;
-  std::map<std::string, size_t> arrays_;
+  struct Array {
+    std::string body;
+    size_t size = 0;
+    std::map<std::string, size_t> starts;
+  };
+  std::array<Array, kTableTypes.size()> arrays_;
 };
 
 }  // namespace
