@@ -6,6 +6,9 @@
 namespace halyard {
 namespace {
 
+// One row is summed in slices of this many terms, which costs it no time and loses fewer digits.
+constexpr int kShortSlice = 32;
+
 class MatmulLoops {
  public:
   MatmulLoops(Schedule& s, const Name& output, const Name& sum) : s_(s), p_(s, output, sum) {
@@ -22,7 +25,7 @@ class MatmulLoops {
     }
 
     if (!packed && simple && one_row && p_.is_input(shape_.right)) {
-      in_whole_sums({s, {{shape_.rows, 1}, {shape_.cols, 64}}, shape_.depth});
+      along_rows({s, {{shape_.rows, 1}, {shape_.cols, 64}}, shape_.depth});
       return;
     }
 
@@ -111,7 +114,7 @@ class MatmulLoops {
     matmul.accumulate_dots(p_.sum);
   }
 
-  // A sum over several loops, such as a filter's taps, is not cut into slices. Nor is that of one row.
+  // A sum over several loops, such as a filter's taps, is not cut into slices.
   void in_whole_sums(const Matmul& matmul) {
     widen_rows();
     matmul.block(p_.sum);
@@ -150,11 +153,7 @@ class MatmulLoops {
     // Four panels are 144 KB with AVX2, and twice that with AVX-512.
     const auto [depth, tiles] = slice_sum(matmul, s_.knob("slice", {384, 128, 256, 512}), packed ? 128 : 256,
                                           s_.knob("task_panels", {4, 2, 8}));
-    const StageLoops partial = s_.rfactor(depth.outer);
-    const Name step = partial.like(depth.inner);
-    s_.compute_at(partial, tiles.cols.outer);
-    accumulate_tile(s_, partial, matmul.tile(), {step.own_name()});
-    accumulate_tile(s_, p_.sum, matmul.tile(), {});
+    const Name step = sum_in_slices(matmul, depth, tiles).like(depth.inner);
     if (internal::is_path(s_, "few_rows") || (packed && !packed_bf16)) {
       // In a network the weights come from memory, and few rows leave them little time to arrive.
       s_.prefetch(panels, step, s_.knob("steps_ahead", {64, 16, 256}) * matmul.tile().cols.size);
@@ -164,6 +163,22 @@ class MatmulLoops {
     }
     unroll_depth(s_, step);
     return depth.outer;
+  }
+
+  // One row, times a matrix that is read where it lies.
+  void along_rows(const Matmul& matmul) {
+    widen_rows();
+    const auto [depth, tiles] = slice_sum(matmul, kShortSlice, 128, 1);
+    sum_in_slices(matmul, depth, tiles);
+  }
+
+  // Returns the sum of one slice.
+  StageLoops sum_in_slices(const Matmul& matmul, const Split& depth, const Matmul::Tiles& tiles) {
+    StageLoops partial = s_.rfactor(depth.outer);
+    s_.compute_at(partial, tiles.cols.outer);
+    accumulate_tile(s_, partial, matmul.tile(), {partial.like(depth.inner).own_name()});
+    accumulate_tile(s_, p_.sum, matmul.tile(), {});
+    return partial;
   }
 
   // Returns the loops over slices and over panels.
@@ -194,8 +209,9 @@ class MatmulLoops {
     const Size count = s_.knob("panels", {4, 2, 8});
     widen_rows();
     std::optional<Name> interleaved;
+    const auto [slices, step] = s_.split(p_.sum[shape_.depth[0]], kShortSlice);
     if (const auto& unit = matmul.microkernel())
-      interleaved = s_.split(p_.sum[shape_.depth[0]], unit->interleave)[1];
+      interleaved = s_.split(step, unit->interleave)[1];
     const auto in_groups = [&](const StageLoops& stage, const std::string& cols) {
       const Split panels = block_tiles(s_, stage, {{cols, width}})[0];
       const auto [groups, panel] = s_.split(panels.outer, count);
@@ -205,10 +221,14 @@ class MatmulLoops {
     };
     const Name panel = in_groups(p_.sum, shape_.cols)[1];
     const std::array output = in_groups(p_.output, p_.output_cols);
-    if (interleaved) s_.unroll(*interleaved);
-    s_.unroll(panel);
-    vectorize_side(s_, p_.sum, matmul.tile().cols);
     s_.compute_at(p_.sum, parallel_through(s_, p_.output, output[0]));
+    const StageLoops partial = s_.rfactor(slices);
+    s_.compute_at(partial, slices);
+    if (interleaved) s_.unroll(partial.like(*interleaved));
+    for (const StageLoops& stage : {partial, s_.get_loops()[p_.sum]}) {
+      s_.unroll(stage.like(panel));
+      vectorize_side(s_, stage, matmul.tile().cols);
+    }
     s_.vectorize(output[2], s_.lanes());
   }
 
