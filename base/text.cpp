@@ -178,11 +178,13 @@ int parse_choice(std::string_view kind, std::string_view text,
 
 DType parse_dtype(std::string_view text) {
   static const std::map<std::string, DType> kSpellings = {
-      {"f32", f32},   {"fp32", f32},    {"float32", f32}, {"float", f32},  {"f16", f16},
-      {"fp16", f16},  {"float16", f16}, {"half", f16},    {"bf16", bf16},  {"bfloat16", bf16},
-      {"f64", f64},   {"fp64", f64},    {"float64", f64}, {"double", f64}, {"i32", i32},
-      {"int32", i32}, {"i64", i64},     {"int64", i64},   {"i8", i8},      {"int8", i8},
-      {"u8", u8},     {"uint8", u8},    {"bool", boolean},{"i16",i16},{"int16",i16},{"u16",u16},{"uint16",u16},{"u32",u32},{"uint32",u32},{"u64",u64},{"uint64",u64}};
+      {"f32", f32},   {"fp32", f32},    {"float32", f32},  {"float", f32},  {"f16", f16},
+      {"fp16", f16},  {"float16", f16}, {"half", f16},     {"bf16", bf16},  {"bfloat16", bf16},
+      {"f64", f64},   {"fp64", f64},    {"float64", f64},  {"double", f64}, {"i32", i32},
+      {"int32", i32}, {"i64", i64},     {"int64", i64},    {"i8", i8},      {"int8", i8},
+      {"u8", u8},     {"uint8", u8},    {"bool", boolean}, {"i16", i16},    {"int16", i16},
+      {"u16", u16},   {"uint16", u16},  {"u32", u32},      {"uint32", u32}, {"u64", u64},
+      {"uint64", u64}};
   std::string word = lower_case(trimmed(text));
   if (word.starts_with("torch.")) word.erase(0, 6);
   const auto it = kSpellings.find(word);

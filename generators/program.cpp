@@ -91,8 +91,12 @@ void add_model_flags(CLI::App& app, internal::ModelFlags& flags, CLI::Option* fi
   add_list(app, "--dim", flags.dims, "NAME=SIZE", "Fix a symbolic dimension: batch=1")
       ->delimiter(',')
       ->needs(file);
-  add_list(app, "--bound", flags.bounds, "NAME=SIZE", "Limit a symbolic dimension: tokens=512")->delimiter(',')->needs(file);
-  add_list(app, "--outputs", flags.outputs, "LIST", "Compute only these of the model's outputs")->delimiter(',')->needs(file);
+  add_list(app, "--bound", flags.bounds, "NAME=SIZE", "Limit a symbolic dimension: tokens=512")
+      ->delimiter(',')
+      ->needs(file);
+  add_list(app, "--outputs", flags.outputs, "LIST", "Compute only these of the model's outputs")
+      ->delimiter(',')
+      ->needs(file);
   add_list(app, "--shape", flags.shapes, "INPUT=SIZES", "Fix an input's shape: x=1,3,224,224")
       ->needs(file);
   add_list(app, "--set", flags.settings, "OP.NAME=VALUE",
@@ -137,8 +141,15 @@ void add_compile(CLI::App& app, internal::CompileCommand& c) {
       ->type_name("FILE");
   compile.add_flag("--check", c.check, "Run the library, and compare with ONNX Runtime");
   compile.add_flag("--profile", c.profile, "Run the library, and print the time of each step");
-  CLI::Option* inputs = compile.add_option("--inputs", c.inputs, "For those two: a safetensors file; by default, random ones")->type_name("FILE");
-  add_list(compile, "--at", c.sizes, "NAME=SIZE", "For those two: a symbolic dimension of the random inputs")->delimiter(',')->excludes(inputs);
+  CLI::Option* inputs =
+      compile
+          .add_option("--inputs", c.inputs,
+                      "For those two: a safetensors file; by default, random ones")
+          ->type_name("FILE");
+  add_list(compile, "--at", c.sizes, "NAME=SIZE",
+           "For those two: a symbolic dimension of the random inputs")
+      ->delimiter(',')
+      ->excludes(inputs);
   compile.callback([&] { execute(c); });
 }
 

@@ -6,8 +6,8 @@
 namespace halyard::graph {
 
 struct OnnxOptions {
-  std::map<std::string, int64_t> dims = {};  // the sizes of symbolic dimensions
-  std::map<std::string, Shape> shapes = {};  // of inputs, for dimensions that have no name
+  std::map<std::string, int64_t> dims = {};    // the sizes of symbolic dimensions
+  std::map<std::string, Shape> shapes = {};    // of inputs, for dimensions that have no name
   std::map<std::string, int64_t> bounds = {};  // on symbolic dimensions that are not fixed
   std::vector<std::string> outputs = {};       // only these, and in this order; by default all
 };

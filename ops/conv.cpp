@@ -25,7 +25,8 @@ struct Convolution {
   void store(const Index& at, const Expr& filter, const Expr& sum,
              const Expr& condition = {}) const {
     const Index here = layout(batch, at[0], at[1], filter);
-    y(here).where(condition) = activation(sum + bias(filter) + branch(residual.present(), residual(here), 0.0f));
+    y(here).where(condition) =
+        activation(sum + bias(filter) + branch(residual.present(), residual(here), 0.0f));
   }
 };
 
@@ -134,7 +135,8 @@ void conv2d(Op& op) {
   const Window window{{op.dim("KH"), op.dim("KW")}, stride, dilation, padding};
   window.declare(op);
   auto y = op.output("y", layout.shape({"N", "OH", "OW", "O"}));
-  auto residual = op.input("residual", layout.shape({"N", "OH", "OW", "O"}), {.absent = 0, .after_params = true});
+  auto residual = op.input("residual", layout.shape({"N", "OH", "OW", "O"}),
+                           {.absent = 0, .after_params = true});
   op.dim("group_C", in / groups);
   op.dim("group_O", out / groups);
   op.dim("pixels", op.dim("OH * OW"));
@@ -157,8 +159,8 @@ void conv2d(Op& op) {
   auto padded = op.stage("padded");
   padded(batch, row, col, channel) = read_pixel({row, col}, channel);
 
-  const Convolution convolution{op,   layout, window,     padded, weight,
-                                bias, residual, y,      activation, batch,  read_pixel};
+  const Convolution convolution{op,       layout, window,     padded, weight,    bias,
+                                residual, y,      activation, batch,  read_pixel};
   if (path == "depthwise") return depthwise(convolution);
   if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_2" ? 2 : 4);
   direct(convolution, path == "pointwise");

@@ -22,16 +22,21 @@ void group_norm(Op& op) {
   auto y = op.output("y", shape);
   op.require(groups > 0 && op.dim("C") % groups == 0, "groups must divide the channels of x");
   op.require(eps >= 0, "eps must not be negative");
-  const Expr size = op.dim("group_C", op.dim("C") / groups), height = op.dim("H"), width = op.dim("W");
+  const Expr size = op.dim("group_C", op.dim("C") / groups), height = op.dim("H"),
+             width = op.dim("W");
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
   auto group = op.loop("group", groups);
-  auto down = op.reduce("down", height), across = op.reduce("across", width), member = op.reduce("member", size);
+  auto down = op.reduce("down", height), across = op.reduce("across", width),
+       member = op.reduce("member", size);
 
   // One pass over x gives the moments of each line of each channel. They are measured from the
   // mean of a few of its elements, so a mean far from zero costs no digits.
   constexpr int kSamples = 4;
   Expr samples = 0.0f;
-  for (int i = 0; i < kSamples; ++i) samples += x(layout(batch, row, min(width / kSamples * i + width / (2 * kSamples), width - 1), channel)) / kSamples;
+  for (int i = 0; i < kSamples; ++i)
+    samples += x(layout(batch, row, min(width / kSamples * i + width / (2 * kSamples), width - 1),
+                        channel)) /
+               kSamples;
   auto pivots = op.stage("pivots");
   pivots(batch, row, channel) = samples;
   const Expr deviation = x(layout(batch, row, across, channel)) - pivots(batch, row, channel);
@@ -41,23 +46,28 @@ void group_norm(Op& op) {
 
   // The lines are merged as in Chan, Golub and LeVeque, The American Statistician 1983, and are
   // measured from one of the group's pivots.
-  const Expr first = clamp(group * size, 0, op.dim("C") - 1), c = clamp(group * size + member, 0, op.dim("C") - 1);
+  const Expr first = clamp(group * size, 0, op.dim("C") - 1),
+             c = clamp(group * size + member, 0, op.dim("C") - 1);
   const Expr sum = moments(batch, down, 0, c), lines = Halide::cast<float>(height) * size;
   auto origin = op.stage("origin"), total = op.stage("total"), spread = op.stage("spread");
   origin(batch, group) = pivots(batch, height / 2, first);
   const Expr line_mean = pivots(batch, down, c) - origin(batch, group) + sum / width;
   total(batch, group) += line_mean;
   const Expr apart = line_mean - total(batch, group) / lines;
-  spread(batch, group) += max(moments(batch, down, 1, c) - sum * sum / width, 0) / width + apart * apart;
+  spread(batch, group) +=
+      max(moments(batch, down, 1, c) - sum * sum / width, 0) / width + apart * apart;
 
   const Expr own = clamp(channel / max(size, 1), 0, groups - 1);
   auto centre = op.stage("centre"), scale = op.stage("scale"), shift = op.stage("shift");
   centre(batch, channel) = origin(batch, own) + total(batch, own) / lines;
   scale(batch, channel) = rsqrt(spread(batch, own) / lines + eps) * weight(channel);
   // This takes off what rounding the centre has lost.
-  shift(batch, channel) = bias(channel) - (origin(batch, own) - centre(batch, channel) + total(batch, own) / lines) * scale(batch, channel);
+  shift(batch, channel) =
+      bias(channel) - (origin(batch, own) - centre(batch, channel) + total(batch, own) / lines) *
+                          scale(batch, channel);
   const Index here = layout(batch, row, col, channel);
-  y(here) = activation((x(here) - centre(batch, channel)) * scale(batch, channel) + shift(batch, channel));
+  y(here) = activation((x(here) - centre(batch, channel)) * scale(batch, channel) +
+                       shift(batch, channel));
 }
 
 HALYARD_OPERATOR(group_norm);

@@ -38,8 +38,10 @@ void log_softmax(Op& op) {
   auto total = op.stage("total"), log_total = op.stage("log_total");
   // The peaks' ones are counted apart, so that a probability near 1 keeps its digits.
   const Expr below = x(row, op.reduce("k", "N")) - peak(row);
-  const Reducer sums = {{0.0f, 0.0f}, [](const Index& a, const Index& b) { return Index{a[0] + b[0], a[1] + b[1]}; }};
-  total(row).reduce(sums, {select(below == 0, 0, exp_nonpositive(below)), select(below == 0, 1.0f, 0.0f)});
+  const Reducer sums = {
+      {0.0f, 0.0f}, [](const Index& a, const Index& b) { return Index{a[0] + b[0], a[1] + b[1]}; }};
+  total(row).reduce(
+      sums, {select(below == 0, 0, exp_nonpositive(below)), select(below == 0, 1.0f, 0.0f)});
   // log(1 + rest), as in Goldberg, ACM Computing Surveys 1991.
   const Expr rest = total(row)[0] + (total(row)[1] - 1), whole = rest + 1;
   log_total(row) = select(whole == 1, rest, log(whole) * rest / (whole - 1));

@@ -34,7 +34,8 @@ void resize(Op& op) {
   const int taps = mode == "nearest" ? 1 : mode == "linear" ? 2 : 4;
 
   // The position is a ratio of whole numbers, so that no rounding can pick another pixel.
-  const auto sample = [&](const std::string& name, const Loop& loop, const Expr& from, const Expr& to) {
+  const auto sample = [&](const std::string& name, const Loop& loop, const Expr& from,
+                          const Expr& to) {
     const Expr i = cast<int64_t>(loop), n = cast<int64_t>(from), m = cast<int64_t>(to);
     const Expr corners = grid.is("align_corners"), plain = grid.is("asymmetric");
     const Expr below = 2 * max(select(corners, m - 1, m), 1),
@@ -47,10 +48,12 @@ void resize(Op& op) {
       if (taps == 1) return at(0);
       const Expr t = fractions(loop);
       if (taps == 2) return at(0) * (1 - t) + at(1) * t;
-      return at(-1) * cubic_weight(t + 1) + at(0) * cubic_weight(t) + at(1) * cubic_weight(1 - t) + at(2) * cubic_weight(2 - t);
+      return at(-1) * cubic_weight(t + 1) + at(0) * cubic_weight(t) + at(1) * cubic_weight(1 - t) +
+             at(2) * cubic_weight(2 - t);
     };
   };
-  const auto down = sample("row", row, op.dim("H"), op.dim("OH")), across = sample("col", col, op.dim("W"), op.dim("OW"));
+  const auto down = sample("row", row, op.dim("H"), op.dim("OH")),
+             across = sample("col", col, op.dim("W"), op.dim("OW"));
   y(layout(batch, row, col, channel)) = down([&, batch = batch, channel = channel](const Expr& i) {
     return across([&](const Expr& j) { return Expr(x(layout(batch, i, j, channel))); });
   });

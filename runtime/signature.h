@@ -49,14 +49,18 @@ struct ElementInfo {
 
 // No variable of the runtime is `inline`: GCC would make it a symbol that cannot be localised.
 [[maybe_unused]] constexpr std::array<ElementInfo, 13> kElements = {{{"f32", {kDLFloat, 32, 1}},
-                                                                    {"f16", {kDLFloat, 16, 1}},
-                                                                    {"bf16", {kDLBfloat, 16, 1}},
-                                                                    {"f64", {kDLFloat, 64, 1}},
-                                                                    {"i32", {kDLInt, 32, 1}},
-                                                                    {"i64", {kDLInt, 64, 1}},
-                                                                    {"i8", {kDLInt, 8, 1}},
-                                                                    {"u8", {kDLUInt, 8, 1}},
-                                                                    {"bool", {kBoolCode, 8, 1}},{"i16", {kDLInt, 16, 1}},{"u16", {kDLUInt, 16, 1}},{"u32", {kDLUInt, 32, 1}},{"u64", {kDLUInt, 64, 1}}}};
+                                                                     {"f16", {kDLFloat, 16, 1}},
+                                                                     {"bf16", {kDLBfloat, 16, 1}},
+                                                                     {"f64", {kDLFloat, 64, 1}},
+                                                                     {"i32", {kDLInt, 32, 1}},
+                                                                     {"i64", {kDLInt, 64, 1}},
+                                                                     {"i8", {kDLInt, 8, 1}},
+                                                                     {"u8", {kDLUInt, 8, 1}},
+                                                                     {"bool", {kBoolCode, 8, 1}},
+                                                                     {"i16", {kDLInt, 16, 1}},
+                                                                     {"u16", {kDLUInt, 16, 1}},
+                                                                     {"u32", {kDLUInt, 32, 1}},
+                                                                     {"u64", {kDLUInt, 64, 1}}}};
 
 constexpr const ElementInfo& info(Element e) { return kElements[static_cast<int>(e)]; }
 constexpr int bytes_of(Element e) { return info(e).dtype.bits / 8; }

@@ -32,7 +32,8 @@ bool is_winograd(const Schedule& s) {
 
 // The tile's width decides how the filters are packed, so only its height can follow the image.
 Matmul in_vectors(Schedule& s, const std::string& rows, std::vector<std::string> depth) {
-  if (s.variant("path", "few_filters")) return {s, register_tile(s, rows, "feature", 2), std::move(depth)};
+  if (s.variant("path", "few_filters"))
+    return {s, register_tile(s, rows, "feature", 2), std::move(depth)};
   Tile tile = register_tile(s, rows, "feature", s.registers() / 8);
   tile.rows.size = s.knob("tile_rows", {tile.rows.size.value(), 5, 4, 2});
   return {s, tile, std::move(depth)};
@@ -245,7 +246,8 @@ void schedule_depthwise_planes(Schedule& s) {
 }
 
 void schedule_conv2d_cpu(Schedule& s) {
-  const bool on_unit = s.microkernel(s.dtype("x")).has_value(), planar = s.variant("layout", "NCHW");
+  const bool on_unit = s.microkernel(s.dtype("x")).has_value(),
+             planar = s.variant("layout", "NCHW");
   if (s.variant("path", "few_channels") && !on_unit) {
     s.fall_back();
     // A loop over so few channels is best unrolled.
@@ -270,7 +272,9 @@ void schedule_conv2d_gpu(Schedule& s) {
   const bool few = s.variant("path", "few_channels"), shallow = few || s.variant("path", "shallow");
   const bool flattens = few && s.dtype("x") != f32 && s.microkernel(s.dtype("x"));
   // Transforms would cost a GPU more than they save, so those paths share the last one's kernel.
-  if (is_winograd(s) || s.variant("path", "general") || s.variant("path", "few_filters") || (few && !flattens)) s.fall_back();
+  if (is_winograd(s) || s.variant("path", "general") || s.variant("path", "few_filters") ||
+      (few && !flattens))
+    s.fall_back();
   if (flattens) {
     s.flatten("sum.across", "sum.k", kFewChannels, 16);
     s.compute_inline("lines");

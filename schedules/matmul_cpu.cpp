@@ -32,10 +32,11 @@ class MatmulLoops {
     // Every path packs the weights in the same way.
     const DType left = p_.type_of(shape_.left), right = p_.type_of(shape_.right);
     const bool fuses = internal::as_multiply_add(internal::stage_of(s, sum).value()) != nullptr;
-    const Size vectors = internal::is_path(s, "narrow") ? s.registers() / 8 : Size(p_.output.text() == s.get_loops()[output].text() ? 3 : 2);
-    const Matmul matmul =
-        Matmul::best(s, simple && fuses && left == right ? left : f32, shape_.rows, shape_.cols,
-                     shape_.depth, vectors);
+    const Size vectors = internal::is_path(s, "narrow")
+                             ? s.registers() / 8
+                             : Size(p_.output.text() == s.get_loops()[output].text() ? 3 : 2);
+    const Matmul matmul = Matmul::best(s, simple && fuses && left == right ? left : f32,
+                                       shape_.rows, shape_.cols, shape_.depth, vectors);
     const bool constant = internal::is_constant(internal::nest_of(s), shape_.right.name);
     const bool prepacks = constant && (packed || !p_.is_input(shape_.right));
     const auto [stage, side, depth] = p_.stage_right();
@@ -151,8 +152,8 @@ class MatmulLoops {
     // A task that need not pack its panels can be smaller, and small tasks share out more evenly.
     const bool packed = internal::is_packed(s_);
     // Four panels are 144 KB with AVX2, and twice that with AVX-512.
-    const auto [depth, tiles] = slice_sum(matmul, s_.knob("slice", {384, 128, 256, 512}), packed ? 128 : 256,
-                                          s_.knob("task_panels", {4, 2, 8}));
+    const auto [depth, tiles] = slice_sum(matmul, s_.knob("slice", {384, 128, 256, 512}),
+                                          packed ? 128 : 256, s_.knob("task_panels", {4, 2, 8}));
     const Name step = sum_in_slices(matmul, depth, tiles).like(depth.inner);
     if (internal::is_path(s_, "few_rows") || (packed && !packed_bf16)) {
       // In a network the weights come from memory, and few rows leave them little time to arrive.
@@ -210,8 +211,7 @@ class MatmulLoops {
     widen_rows();
     std::optional<Name> interleaved;
     const auto [slices, step] = s_.split(p_.sum[shape_.depth[0]], kShortSlice);
-    if (const auto& unit = matmul.microkernel())
-      interleaved = s_.split(step, unit->interleave)[1];
+    if (const auto& unit = matmul.microkernel()) interleaved = s_.split(step, unit->interleave)[1];
     const auto in_groups = [&](const StageLoops& stage, const std::string& cols) {
       const Split panels = block_tiles(s_, stage, {{cols, width}})[0];
       const auto [groups, panel] = s_.split(panels.outer, count);

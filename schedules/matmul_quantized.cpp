@@ -63,7 +63,8 @@ void schedule_quantized(Schedule& s, Product& p) {
   const Name& scales = *packed_end;
   for (const Name& header : std::span(made.begin() + 1, packed_end)) {
     const Loops all = s.get_loops();
-    if (packed) s.prefetch(header, all[scales]["block"], s.knob("header_ahead", {8192, 2048, 4096, 16384}));
+    if (packed)
+      s.prefetch(header, all[scales]["block"], s.knob("header_ahead", {8192, 2048, 4096, 16384}));
     s.reorder(all[header]["col"], all[header]["byte"]);
     s.unroll(all[header]["byte"]);
   }

@@ -248,10 +248,14 @@ TEST_F(Partitioning, PointwiseNodesAreFusedWithinLimits) {
 }
 
 TEST_F(Partitioning, EveryNodeThatNothingComputesIsNamed) {
-  const auto unknown = [&](const char* name) { return graph::internal::add_node({name, f32, {8}, {input({8})}}).named(name); };
+  const auto unknown = [&](const char* name) {
+    return graph::internal::add_node({name, f32, {8}, {input({8})}}).named(name);
+  };
   const Value first = unknown("First"), second = unknown("Second");
-  EXPECT_THAT([&] { groups({first, second}); },
-              ThrowsMessage<Error>(testing::AllOf(HasSubstr("First (First): no pattern computes it"), HasSubstr("Second (Second)"))));
+  EXPECT_THAT(
+      [&] { groups({first, second}); },
+      ThrowsMessage<Error>(testing::AllOf(HasSubstr("First (First): no pattern computes it"),
+                                          HasSubstr("Second (Second)"))));
   EXPECT_THAT([&] { groups({Graph().input("stray", f32, {1})}); },
               ThrowsMessage<Error>(HasSubstr("'stray' is an input of another graph")));
 }

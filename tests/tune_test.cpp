@@ -274,8 +274,9 @@ TEST_F(Tune, RefusesWrongFlagsAndLeavesOtherFilesAlone) {
 
 Problem product_of(int64_t rows) {
   std::mt19937 rng(0);
-  return {"matmul",
-          {{"a", random_values({rows, 600}, f32, rng)}, {"b", random_values({600, 400}, f32, rng)}}};
+  return {
+      "matmul",
+      {{"a", random_values({rows, 600}, f32, rng)}, {"b", random_values({600, 400}, f32, rng)}}};
 }
 
 const std::string kProduct = "{a_shape: [5, 600], b_shape: [600, 400], dtypes: [f32]}";

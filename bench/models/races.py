@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import halyard
 import numpy as np
 
-import halyard
 from bench import timing
 from bench.models.published import PUBLISHED, Inputs, file_of
 from bench.models.runtimes import RUNTIMES, Call

@@ -12,12 +12,14 @@ using halyard::internal::fail;
 
 Polynomial terms_in(const Dim& dim) {
   const Symbolic* symbolic = dim.symbolic();
-  return symbolic != nullptr ? symbolic->symbols->current(symbolic->terms) : std::clamp(dim.fixed(), -INT64_MAX, INT64_MAX);
+  return symbolic != nullptr ? symbolic->symbols->current(symbolic->terms)
+                             : std::clamp(dim.fixed(), -INT64_MAX, INT64_MAX);
 }
 
 // Null if both are plain numbers.
 Symbols* symbols_of(const Dim& a, const Dim& b) {
-  if (a.symbolic() != nullptr && b.symbolic() != nullptr && a.symbolic()->symbols != b.symbolic()->symbols)
+  if (a.symbolic() != nullptr && b.symbolic() != nullptr &&
+      a.symbolic()->symbols != b.symbolic()->symbols)
     fail("{} and {} are sizes of different graphs", a.text(), b.text());
   const Symbolic* symbolic = a.symbolic() != nullptr ? a.symbolic() : b.symbolic();
   return symbolic != nullptr ? symbolic->symbols.get() : nullptr;
@@ -26,7 +28,8 @@ Symbols* symbols_of(const Dim& a, const Dim& b) {
 }  // namespace
 
 Dim apply(SizeOp op, const Dim& a, const Dim& b) {
-  if (Symbols* symbols = symbols_of(a, b)) return symbols->to_dim(symbols->apply(op, terms_in(a), terms_in(b)));
+  if (Symbols* symbols = symbols_of(a, b))
+    return symbols->to_dim(symbols->apply(op, terms_in(a), terms_in(b)));
   if (op == SizeOp::divide && b.fixed() == 0) fail("it divides a whole number by 0");
   const int64_t result = runtime::apply(op, a.fixed(), b.fixed());
   if (op <= SizeOp::multiply && std::abs(result) == kHugeSize) fail("a size overflows 62 bits");
@@ -35,17 +38,22 @@ Dim apply(SizeOp op, const Dim& a, const Dim& b) {
 
 bool unify(const Dim& a, const Dim& b) {
   Symbols* symbols = symbols_of(a, b);
-  return symbols == nullptr ? a == b : symbols->require(runtime::SizeRule::Kind::equal, terms_in(a), terms_in(b));
+  return symbols == nullptr
+             ? a == b
+             : symbols->require(runtime::SizeRule::Kind::equal, terms_in(a), terms_in(b));
 }
 
 bool require_at_most(const Dim& a, const Dim& b) {
   Symbols* symbols = symbols_of(a, b);
-  return symbols == nullptr ? a.fixed() <= b.fixed() : symbols->require(runtime::SizeRule::Kind::at_most, terms_in(a), terms_in(b));
+  return symbols == nullptr
+             ? a.fixed() <= b.fixed()
+             : symbols->require(runtime::SizeRule::Kind::at_most, terms_in(a), terms_in(b));
 }
 
 bool proves_at_most(const Dim& a, const Dim& b) {
   Symbols* symbols = symbols_of(a, b);
-  return symbols == nullptr ? a.fixed() <= b.fixed() : symbols->proves_nonnegative(terms_in(b) - terms_in(a));
+  return symbols == nullptr ? a.fixed() <= b.fixed()
+                            : symbols->proves_nonnegative(terms_in(b) - terms_in(a));
 }
 
 std::pair<Dim, Dim> quotient_and_rest(const Dim& a, const Dim& b) {
@@ -76,7 +84,8 @@ bool has_any_sign(const Dim& dim) {
 }
 
 int64_t typical(const Dim& dim, int64_t size) {
-  return dim.symbolic() != nullptr ? dim.symbolic()->symbols->evaluate(terms_in(dim), size) : dim.fixed();
+  return dim.symbolic() != nullptr ? dim.symbolic()->symbols->evaluate(terms_in(dim), size)
+                                   : dim.fixed();
 }
 
 runtime::Stage stage_of(const Dim& dim) {
@@ -97,11 +106,17 @@ int64_t Dim::fixed() const {
   halyard::internal::fail("the size {} must be fixed", text());
 }
 
-int64_t Dim::lowest() const { return symbolic_ ? symbolic_->symbols->range_of(terms_in(*this)).low : number_; }
+int64_t Dim::lowest() const {
+  return symbolic_ ? symbolic_->symbols->range_of(terms_in(*this)).low : number_;
+}
 
-int64_t Dim::highest() const { return symbolic_ ? symbolic_->symbols->range_of(terms_in(*this)).high : number_; }
+int64_t Dim::highest() const {
+  return symbolic_ ? symbolic_->symbols->range_of(terms_in(*this)).high : number_;
+}
 
-std::string Dim::text() const { return symbolic_ ? symbolic_->symbols->text(terms_in(*this)) : std::to_string(number_); }
+std::string Dim::text() const {
+  return symbolic_ ? symbolic_->symbols->text(terms_in(*this)) : std::to_string(number_);
+}
 
 bool operator==(const Dim& a, const Dim& b) {
   if (a.symbolic_ == b.symbolic_) return a.number_ == b.number_;

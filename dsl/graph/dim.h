@@ -20,7 +20,8 @@ class Dim {
  public:
   Dim(int64_t number = 0) : number_(number) {}
   // These two are internal.
-  explicit Dim(std::shared_ptr<const internal::Symbolic> symbolic) : symbolic_(std::move(symbolic)) {}
+  explicit Dim(std::shared_ptr<const internal::Symbolic> symbolic)
+      : symbolic_(std::move(symbolic)) {}
   const internal::Symbolic* symbolic() const { return symbolic_.get(); }
 
   // Its value, if that is the same in every run.

@@ -55,7 +55,9 @@ std::vector<double> Value::numbers() const {
 
 std::optional<double> Value::uniform() const {
   const Value distinct = internal::unbroadcast(*this);
-  if (!is_constant() || distinct.count() == 0 || !internal::can_precompute({distinct}, distinct.count())) return {};
+  if (!is_constant() || distinct.count() == 0 ||
+      !internal::can_precompute({distinct}, distinct.count()))
+    return {};
   const std::string bytes = internal::bytes_of(distinct);
   const size_t size = bytes_of(dtype());
   if (bytes.compare(size, bytes.size(), bytes, 0, bytes.size() - size) != 0) return {};
@@ -72,7 +74,9 @@ Value Value::viewed(const Layout& view) const {
 }
 
 Value Value::reshaped(const Dims& to) const {
-  const auto is_size = [](const Dim& dim) { return dim.known() || internal::require_at_most(0, dim); };
+  const auto is_size = [](const Dim& dim) {
+    return dim.known() || internal::require_at_most(0, dim);
+  };
   if (!std::ranges::all_of(to, is_size) || !internal::unify(product_of(to), product_of(dims())))
     fail("{} cannot be reshaped to {}", to_text(dims()), to_text(to));
   return viewed(Layout::dense(to));
@@ -103,8 +107,10 @@ Value Value::sliced(int axis, const Dim& start, const Dim& count, int64_t step) 
   Dims to = dims();
   const Dim last = start + ((count - 1) * step);
   if (!require_at_most(0, count) ||
-      (count != 0 && !(require_at_most(0, step < 0 ? last : start) && require_at_most((step < 0 ? start : last) + 1, to[a]))))
-    fail("{} has no {} elements from {} on, in steps of {}, along axis {}", to_text(to), count.text(), start.text(), step, a);
+      (count != 0 && !(require_at_most(0, step < 0 ? last : start) &&
+                       require_at_most((step < 0 ? start : last) + 1, to[a]))))
+    fail("{} has no {} elements from {} on, in steps of {}, along axis {}", to_text(to),
+         count.text(), start.text(), step, a);
   if (Layout own = layout(); own.axes[a].size() <= 1) {
     const Dim stride = own.axes[a].empty() ? 0 : own.axes[a][0].stride;
     own.offset += start * stride;
@@ -170,9 +176,11 @@ Graph::Graph() : scope_(internal::Scope::make()) {}
 
 Dim Graph::symbol(const std::string& name, std::optional<int64_t> bound) {
   const std::string shown = internal::printable(name, 60);
-  const Dim dim = scope_->symbols->add_symbol({.op = runtime::SizeOp::symbol, .name = shown, .range = {0, runtime::kMaxExtent}});
-  if (bound && !scope_->symbols->require(runtime::SizeRule::Kind::at_most, dim.symbolic()->terms, *bound,
-                                         fmt::format("the bound on {} is {}", shown, *bound)))
+  const Dim dim = scope_->symbols->add_symbol(
+      {.op = runtime::SizeOp::symbol, .name = shown, .range = {0, runtime::kMaxExtent}});
+  if (bound &&
+      !scope_->symbols->require(runtime::SizeRule::Kind::at_most, dim.symbolic()->terms, *bound,
+                                fmt::format("the bound on {} is {}", shown, *bound)))
     fail("the bound on {} is {}, and a size is not negative", shown, *bound);
   return dim;
 }
@@ -188,7 +196,11 @@ void Graph::add(std::vector<Port>& ports, const Port& port) {
 }
 
 Value Graph::input(const std::string& name, DType dtype, const Dims& shape) {
-  add(inputs_, {name, internal::add_node({.kind = internal::kInput, .dtype = dtype, .shape = shape, .symbols = scope_->symbols}).named(name)});
+  add(inputs_,
+      {name,
+       internal::add_node(
+           {.kind = internal::kInput, .dtype = dtype, .shape = shape, .symbols = scope_->symbols})
+           .named(name)});
   return inputs_.back().value;
 }
 

@@ -14,7 +14,7 @@
 namespace halyard::graph::internal {
 struct Node;
 struct Scope;
-}
+}  // namespace halyard::graph::internal
 
 namespace halyard::graph {
 
@@ -43,7 +43,9 @@ class Value {
   // All that the node computes, as it computes it.
   Value whole() const;
   bool is_whole() const;
-  bool operator==(const Value& other) const { return node_ == other.node_ && layout() == other.layout(); }
+  bool operator==(const Value& other) const {
+    return node_ == other.node_ && layout() == other.layout();
+  }
 
   // Names the node, for messages and for the file of weights, unless it has a name.
   Value named(const std::string& name) const;
@@ -114,7 +116,8 @@ class Graph {
 
   Graph();
 
-  // A size that each run takes from the shapes of its inputs. It is at most `bound`, if that is given.
+  // A size that each run takes from the shapes of its inputs. It is at most `bound`, if that is
+  // given.
   Dim symbol(const std::string& name, std::optional<int64_t> bound = {});
   Value input(const std::string& name, DType dtype, const Dims& shape);
   void output(const std::string& name, const Value& value);

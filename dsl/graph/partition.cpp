@@ -66,8 +66,10 @@ class Partitioner {
     for (const auto& [node, value] : values_) {
       if (!node->body) continue;
       owners_[node] = groups_.size();
-      Group& group = groups_.emplace_back(Group{kOwnBackend + ".recurrence", {node}, {{nullptr, {}, {{"y", value}}}}});
-      for (const Value& input : node->inputs) group.calls[0].inputs.emplace(std::to_string(group.calls[0].inputs.size()), input);
+      Group& group = groups_.emplace_back(
+          Group{kOwnBackend + ".recurrence", {node}, {{nullptr, {}, {{"y", value}}}}});
+      for (const Value& input : node->inputs)
+        group.calls[0].inputs.emplace(std::to_string(group.calls[0].inputs.size()), input);
       find_edges(group);
       group.body = std::make_shared<Cut>(cut_body(*node->body));
     }
@@ -85,12 +87,15 @@ class Partitioner {
       if (!node->is_generated() || owners_.contains(node) || !needed_by_.contains(node)) continue;
       const std::set<size_t>& users = needed_by_.at(node);
       const auto is_apart = [&](const Node* user) { return user->origin != node->origin; };
-      if (node->is_elementwise() && (fuse || std::ranges::none_of(users_[node], is_apart)) && users.size() == 1 &&
-          sizes.contains(*users.begin()) && sizes.at(*users.begin()).absorb(*node)) {
+      if (node->is_elementwise() && (fuse || std::ranges::none_of(users_[node], is_apart)) &&
+          users.size() == 1 && sizes.contains(*users.begin()) &&
+          sizes.at(*users.begin()).absorb(*node)) {
         groups_[owners_[node] = *users.begin()].nodes.insert(node);
       } else {
         sizes.emplace(owners_[node] = groups_.size(), FormulaSize(*node, value));
-        groups_.push_back({kOwnBackend + "." + kPointwiseName, {node}, {{nullptr, {{"x", value}}, {{"y", value}}}}});
+        groups_.push_back({kOwnBackend + "." + kPointwiseName,
+                           {node},
+                           {{nullptr, {{"x", value}}, {{"y", value}}}}});
       }
       for (const Value& input : node->inputs) needed_by_[&input.node()].insert(owners_[node]);
     }
@@ -146,7 +151,8 @@ class Partitioner {
       find_edges(group);
       check_edges(group);
       for (const Node* node : group.nodes) owners_[node] = groups_.size();
-      if (group.writes.size() > 1) spans_.emplace((*group.nodes.rbegin())->serial, (*group.nodes.begin())->serial);
+      if (group.writes.size() > 1)
+        spans_.emplace((*group.nodes.rbegin())->serial, (*group.nodes.begin())->serial);
       groups_.push_back(std::move(group));
     } catch (const Attempt::Dropped&) {
       return;
@@ -159,7 +165,8 @@ class Partitioner {
     }
   }
 
-  // A check may have made nodes of its own for generated kernels, which are computed with the group.
+  // A check may have made nodes of its own for generated kernels, which are computed with the
+  // group.
   void find_edges(Group& group) const {
     Nodes seen;
     const std::function<void(const Node&)> read = [&](const Node& node) {
@@ -199,7 +206,8 @@ class Partitioner {
   bool depends_on(const Node* start, const Nodes& targets) const {
     // No older node can, unless a group with several results joins it to a newer one.
     uint64_t oldest = (*targets.begin())->serial;
-    for (auto span = spans_.rbegin(); span != spans_.rend() && span->first >= oldest; ++span) oldest = std::min(oldest, span->second);
+    for (auto span = spans_.rbegin(); span != spans_.rend() && span->first >= oldest; ++span)
+      oldest = std::min(oldest, span->second);
     Nodes seen = {start};
     for (std::vector<const Node*> waiting = {start}; !waiting.empty();) {
       const Node* node = waiting.back();
@@ -245,18 +253,21 @@ class Partitioner {
   std::vector<Group> groups_;
   std::map<const Node*, size_t> owners_;
   std::map<const Node*, std::set<size_t>> needed_by_;
-  std::map<uint64_t, uint64_t> spans_;  // the last and the first node of each group with several results
+  std::map<uint64_t, uint64_t>
+      spans_;  // the last and the first node of each group with several results
   std::map<std::pair<uint64_t, std::string>, Miss> misses_;  // by result and pattern
 };
 
-Cut cut_graph(const Graph& graph, const std::vector<std::string>& backends, const graph::PatternTable& table) {
+Cut cut_graph(const Graph& graph, const std::vector<std::string>& backends,
+              const graph::PatternTable& table) {
   Partitioner partitioner(graph, table);
   for (const std::string& backend : backends) partitioner.take_matches(backend);
   partitioner.take_matches(kOwnBackend, false);
   partitioner.take_recurrences([&](const Graph& body) { return cut_graph(body, backends, table); });
   partitioner.take_generated(std::ranges::count(backends, kOwnBackend) > 0);
   Cut cut = partitioner.finish();
-  for (const Graph& other : graph.alternatives) cut.alternatives.push_back(cut_graph(other, backends, table));
+  for (const Graph& other : graph.alternatives)
+    cut.alternatives.push_back(cut_graph(other, backends, table));
   return cut;
 }
 

@@ -75,7 +75,9 @@ void Match::assume(bool condition) {
 
 void Match::call(const std::string& name, const std::map<std::string, Value>& tensors,
                  const Attributes& params) {
-  internal::add_call(*this, internal::Kernel::find(name, [&] { return internal::find_operator(name); }), tensors, params);
+  internal::add_call(*this,
+                     internal::Kernel::find(name, [&] { return internal::find_operator(name); }),
+                     tensors, params);
 }
 
 Value Match::temporary(DType dtype, const Dims& shape) {

@@ -131,7 +131,8 @@ void Archive::compile(const LibraryText& text, const Extras& extras) {
 }
 
 Path Archive::link_shared(const LibraryText& text, const Extras& extras) const {
-  return Toolchain(cpus[0].arch).link_shared(objects_, text.exports, options_.name, extras.libraries);
+  return Toolchain(cpus[0].arch)
+      .link_shared(objects_, text.exports, options_.name, extras.libraries);
 }
 
 void Archive::write(const LibraryText& text, const Extras& extras) const {
@@ -139,10 +140,7 @@ void Archive::write(const LibraryText& text, const Extras& extras) const {
   const std::string& name = options_.name;
   const Path directory = options_.directory;
   const std::string archive = read_cached(toolchain.link_static(objects_, text.exports, name));
-  const std::string shared =
-      options_.shared
-          ? read_cached(link_shared(text, extras))
-          : "";
+  const std::string shared = options_.shared ? read_cached(link_shared(text, extras)) : "";
   std::vector<OutputFile> files = own_files(text.header, archive, shared);
   files.insert(files.end(), extras.files.begin(), extras.files.end());
 

@@ -64,10 +64,12 @@ std::string c_string(std::string_view text) {
   return literal + "\"";
 }
 
-CWriter::CWriter(const std::string& name, const std::string& introduction, const Words& apis) : name_(name) {
+CWriter::CWriter(const std::string& name, const std::string& introduction, const Words& apis)
+    : name_(name) {
   std::string api;
   for (const std::string& file : apis) api += embedded(file).substr(embedded(file).find("#ifndef"));
-  for (const char* include : {"#include <dlpack/dlpack.h>\n", "#include \"runtime/api.h\"\n\n"}) replace_all(api, include, "");
+  for (const char* include : {"#include <dlpack/dlpack.h>\n", "#include \"runtime/api.h\"\n\n"})
+    replace_all(api, include, "");
   text_.header = fmt::format(
       R"(/* {1} */
 #ifndef HALYARD_LIBRARY_{0}_H

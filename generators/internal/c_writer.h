@@ -53,7 +53,8 @@ class CWriter {
   using Words = std::vector<std::string>;
 
   // The introduction is the header's first comment. It then carries the text of these files.
-  CWriter(const std::string& name, const std::string& introduction, const Words& apis = {"runtime/api.h"});
+  CWriter(const std::string& name, const std::string& introduction,
+          const Words& apis = {"runtime/api.h"});
 
   // The header's names share one scope, and two operators' may collide: f_shapes, and f's query.
   std::string claim(const std::string& identifier);

@@ -39,7 +39,8 @@ struct WorkloadFlags {
 // The flags that say how a model is read and partitioned.
 struct ModelFlags {
   std::string file;
-  std::vector<std::string> backends = {"halyard"}, dims, shapes, settings = {}, bounds = {}, outputs = {};
+  std::vector<std::string> backends = {"halyard"}, dims, shapes, settings = {}, bounds = {},
+                           outputs = {};
 };
 // "batch=8". A model's name may have an = of its own.
 std::pair<std::string, int64_t> split_size(const std::string& flag);

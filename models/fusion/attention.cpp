@@ -19,7 +19,10 @@ Pattern scaled(const Pattern& x, const std::string& name) {
 // It may be scaled before its heads are split.
 Pattern scaled_operand(const std::string& name) {
   const Pattern x = any(name);
-  return either({view_of(either({is("Mul", {x, scalar(name + "_times")}), is("Div", {x, scalar(name + "_over")})})).as(name + "_view"), x});
+  return either({view_of(either({is("Mul", {x, scalar(name + "_times")}),
+                                 is("Div", {x, scalar(name + "_over")})}))
+                     .as(name + "_view"),
+                 x});
 }
 
 // An exporter of batched products merges the batch with the heads, except around the mask.
@@ -28,11 +31,18 @@ Pattern attention_pattern() {
   // A scale that is no number is a near match.
   const Pattern scores = scaled(scaled(product, "product"), "scores");
   const Pattern capped =
-      view_of(either({is("Mul", {is("Tanh", {is("Div", {scores, scalar("cap_over")})}), scalar("cap")}), scores})).as("unmasked");
-  const Pattern masked = either({view_of(either({is("Add", {capped, any("mask")}), is("Where", {any("hidden"), scalar("fill"), capped}),
-                                                 is("Where", {any("seen"), capped, scalar("fill")})})).as("masked"),
-                                 capped});
-  const Pattern weights = maybe("Cast", is("Softmax", {maybe("Cast", masked)}).as("softmax")).as("weights");
+      view_of(
+          either({is("Mul", {is("Tanh", {is("Div", {scores, scalar("cap_over")})}), scalar("cap")}),
+                  scores}))
+          .as("unmasked");
+  const Pattern masked =
+      either({view_of(either({is("Add", {capped, any("mask")}),
+                              is("Where", {any("hidden"), scalar("fill"), capped}),
+                              is("Where", {any("seen"), capped, scalar("fill")})}))
+                  .as("masked"),
+              capped});
+  const Pattern weights =
+      maybe("Cast", is("Softmax", {maybe("Cast", masked)}).as("softmax")).as("weights");
   const Pattern guarded = is("Where", {is("IsNaN", {any("weights")}), scalar(0), weights});
   return is("MatMul", {either({guarded.as("guarded"), weights}), any("v")});
 }
@@ -45,17 +55,22 @@ int64_t copies_in(const Value& x) {
 
 // Its tensors are [B, H, S, D].
 struct Attention {
-  explicit Attention(Match& match) : m(match), q(operand("q")), k(operand("k")), v(m["v"]), y(m.result()) {
+  explicit Attention(Match& match)
+      : m(match), q(operand("q")), k(operand("k")), v(m["v"]), y(m.result()) {
     m.require(y.rank() <= 4 && std::min({q.rank(), k.rank(), v.rank()}) >= 2,
               fmt::format("its result has {} axes, expected 2 to 4", y.rank()));
     for (const char* name : {"unmasked", "masked"})
-      m.assume(!m.has(name) || (is_reshaped(m[name]) && m[name].rank() >= 2 && m[name].dim(-1) == v.dim(-2) && m[name].dim(-2) == y.dim(-2)));
+      m.assume(!m.has(name) || (is_reshaped(m[name]) && m[name].rank() >= 2 &&
+                                m[name].dim(-1) == v.dim(-2) && m[name].dim(-2) == y.dim(-2)));
     const Dims given = dims_between(y, 0, y.rank() - 2);
     Dims outer = Dims(4 - y.rank(), 1) + given;
-    if (const Value scores = m["unmasked"]; !scores.is_whole() || (m.has("masked") && !m["masked"].is_whole())) {
-      m.assume(scores.rank() == 4 && elements_in(scores) == elements_in(m["softmax"]) && elements_in(scores) == product_of(given) * y.dim(-2) * v.dim(-2));
+    if (const Value scores = m["unmasked"];
+        !scores.is_whole() || (m.has("masked") && !m["masked"].is_whole())) {
+      m.assume(scores.rank() == 4 && elements_in(scores) == elements_in(m["softmax"]) &&
+               elements_in(scores) == product_of(given) * y.dim(-2) * v.dim(-2));
       outer = dims_between(scores, 0, 2);
-    } else if (!m.has("masked") && y.rank() == 3 && q.rank() == 3 && q.layout().axes[0].size() == 2) {
+    } else if (!m.has("masked") && y.rank() == 3 && q.rank() == 3 &&
+               q.layout().axes[0].size() == 2) {
       outer = {q.layout().axes[0][0].extent, q.layout().axes[0][1].extent};
     }
     const auto lifted = [&](const Value& x) {
@@ -96,21 +111,26 @@ struct Attention {
     if (m.has("mask")) mask = Mask::of_bias(m["mask"].broadcast(scores));
     if (!m.has("fill")) return;
     m.require(!std::isnan(*m["fill"].uniform()), "it masks with NaN");
-    mask = Mask::of_condition(m[m.has("seen") ? "seen" : "hidden"].broadcast(scores), m.has("seen"), *m["fill"].uniform(), q.dtype());
+    mask = Mask::of_condition(m[m.has("seen") ? "seen" : "hidden"].broadcast(scores), m.has("seen"),
+                              *m["fill"].uniform(), q.dtype());
   }
 
   // Skipping the keys that a causal mask hides changes nothing, so long as none of their values is
-  // NaN or infinite, no score is large enough to outweigh the mask, and each query sees its own key.
-  // This is 1 for each batch entry where that is not sure. Older keys need not be looked at.
+  // NaN or infinite, no score is large enough to outweigh the mask, and each query sees its own
+  // key. This is 1 for each batch entry where that is not sure. Older keys need not be looked at.
   Value needs_hidden_keys() const {
     const double depth = static_cast<double>(std::max<int64_t>(q.size(3), 1));
-    const double limit = std::sqrt(std::min(-mask.fill, 1e30) / (4 * depth * std::max(std::abs(scale), 1e-6)));
-    const auto newer = [&](const Value& x, int axis) { return x.sliced(axis, *mask.shift, k.dim(2) - *mask.shift); };
+    const double limit =
+        std::sqrt(std::min(-mask.fill, 1e30) / (4 * depth * std::max(std::abs(scale), 1e-6)));
+    const auto newer = [&](const Value& x, int axis) {
+      return x.sliced(axis, *mask.shift, k.dim(2) - *mask.shift);
+    };
     const auto is_large = [](const Value& x, double bound) {
       return compute("Not", {less(compute("Abs", {x}).cast(f32), constant(f32, {}, {bound}))});
     };
     std::vector<Value> doubts;
-    for (const Value& doubt : {is_large(q, limit), is_large(newer(k, 2), limit), is_large(newer(v, 2), INFINITY)}) {
+    for (const Value& doubt :
+         {is_large(q, limit), is_large(newer(k, 2), limit), is_large(newer(v, 2), INFINITY)}) {
       const bool joins = !doubts.empty() && doubts.back().dims() == doubt.dims();
       joins ? void(doubts.back() = compute("Or", {doubts.back(), doubt})) : doubts.push_back(doubt);
     }
@@ -141,10 +161,10 @@ struct Attention {
     const std::array<std::pair<Value, Value>, 3> parts = {
         {{q, expected(0, h)}, {k, expected(1, h)}, {v, expected(2, hv)}}};
     for (const auto& [found, wanted] : parts) {
-      m.require(
-          found.layout().offset == wanted.layout().offset,
-          fmt::format("qkv is not split at {} and {} along axis {} of {}", (by_head ? h : n * h).text(),
-                      (2 * (by_head ? h : n * h)).text(), shape.size() - 1, to_text(shape)));
+      m.require(found.layout().offset == wanted.layout().offset,
+                fmt::format("qkv is not split at {} and {} along axis {} of {}",
+                            (by_head ? h : n * h).text(), (2 * (by_head ? h : n * h)).text(),
+                            shape.size() - 1, to_text(shape)));
     }
     for (const auto& [found, wanted] : parts)
       m.require(found == wanted,
@@ -173,7 +193,9 @@ struct Attention {
     if (mask.kept) tensors.emplace("mask", mask.kept->cast(q.dtype()));
     if (mask.shift && !cudnn) tensors.emplace("read_hidden", needs_hidden_keys());
     Attributes params = {{"scale", scale},
-                         {"causal", !mask.shift ? "none" : *mask.shift == 0 ? "top_left" : "bottom_right"},
+                         {"causal", !mask.shift        ? "none"
+                                    : *mask.shift == 0 ? "top_left"
+                                                       : "bottom_right"},
                          {"softcap", cap},
                          {"mask_mode", mask.replaces ? "replace" : "add"},
                          {"softmax", m.has("guarded") ? "nan_to_zero" : "plain"}};

@@ -23,7 +23,9 @@ Pattern silu_of(const Pattern& x);
 Value per_channel(Match& m, const std::string& name, const Value& x, int axis);
 
 // Whether it has the elements of its node in their order.
-inline bool is_reshaped(const Value& x) { return elements_in(x) == product_of(x.node().shape) && x.layout() == Layout::dense(x.dims()); }
+inline bool is_reshaped(const Value& x) {
+  return elements_in(x) == product_of(x.node().shape) && x.layout() == Layout::dense(x.dims());
+}
 
 // The match is refused unless these have the result's shape.
 void require_full(Match& m, const std::vector<std::string>& names);

@@ -21,7 +21,8 @@ bool is_finite(const Value& constant) {
 
 class Convolution {
  public:
-  Convolution(Match& m, std::optional<bool> given) : m_(m), x(m["x"]), weight(m["weight"]), y(m.result()) {
+  Convolution(Match& m, std::optional<bool> given)
+      : m_(m), x(m["x"]), weight(m["weight"]), y(m.result()) {
     const bool nhwc = !x.is_whole() && x.layout().axes[1] == Layout::Axis{{x.dim(1), 1}};
     m.assume(nhwc == given.value_or(nhwc));
     if (m.has("scale")) m.assume(weight.is_constant() && m["scale"].is_constant());
@@ -50,9 +51,14 @@ class Convolution {
     std::map<std::string, Value> tensors = {{"x", x}, {"weight", weight}, {"y", y}};
     if (bias_) tensors.emplace("bias", *bias_);
     if (residual_) tensors.emplace("residual", *residual_);
-    Attributes params = {{"layout", layout_}, {"stride", node.integers("strides")}, {"padding", node.dims("pads")},
-                         {"dilation", node.integers("dilations")}, {"groups", node.integers("group")}, {"activation", activation}};
-    if (node.kind == "Conv") params.emplace("winograd", !suits_packing() ? 0 : suits_wide_patches() ? 4 : 2);
+    Attributes params = {{"layout", layout_},
+                         {"stride", node.integers("strides")},
+                         {"padding", node.dims("pads")},
+                         {"dilation", node.integers("dilations")},
+                         {"groups", node.integers("group")},
+                         {"activation", activation}};
+    if (node.kind == "Conv")
+      params.emplace("winograd", !suits_packing() ? 0 : suits_wide_patches() ? 4 : 2);
     m_.call(node.kind == "Conv" ? "conv2d" : "conv_transpose2d", tensors, params);
   }
 
@@ -76,7 +82,10 @@ class Convolution {
     sum = compute("Add", {compute("Mul", {sum, scale}), vector("shift", "scaled").cast(f32)});
     bias_ = sum.cast(dtype);
     // In the order in which it is stored, so that it is not copied again.
-    weight = compute("Mul", {channels_last(weight).cast(f32), scale.reshaped({scale.count(), 1, 1, 1})}).cast(dtype).moved(-1, 1);
+    weight =
+        compute("Mul", {channels_last(weight).cast(f32), scale.reshaped({scale.count(), 1, 1, 1})})
+            .cast(dtype)
+            .moved(-1, 1);
     m_.require(is_finite(weight) && (!bias_->is_constant() || is_finite(*bias_)),
                "merging its scale into the weights gives values that are not finite");
   }
@@ -91,7 +100,8 @@ class Convolution {
     const Node& node = m_["conv"].node();
     const Shape filters = m_["weight"].shape(), ones = {1, 1};
     return weight.is_constant() && filters[2] == 3 && filters[3] == 3 &&
-           node.integers("strides") == ones && std::min(node.shape[2].highest(), node.shape[3].highest()) >= 12 &&
+           node.integers("strides") == ones &&
+           std::min(node.shape[2].highest(), node.shape[3].highest()) >= 12 &&
            std::min(filters[0], filters[1]) >= 16 && filters[0] * filters[1] <= 512 * 512;
   }
 
@@ -151,10 +161,13 @@ void add_convolutions(PatternTable& table) {
   for (const bool nhwc : {false, true}) {
     for (const bool has_bias : {false, true}) {
       const Pattern sum = has_bias ? affine : conv;
-      const std::string stem = fmt::format("conv2d.{}{}", nhwc ? "nhwc_ohwi" : "nchw_oihw", has_bias ? "_bias" : "");
+      const std::string stem =
+          fmt::format("conv2d.{}{}", nhwc ? "nhwc_ohwi" : "nchw_oihw", has_bias ? "_bias" : "");
       const Pattern added = is("Add", {seen(sum, "branch"), any("residual")}).as("sum");
-      table.add("halyard." + stem + "_add", added, [=](Match& m) { Convolution(m, nhwc).call("none"); });
-      table.add("halyard." + stem + "_add_relu", is("Relu", {seen(added, "activated")}), [=](Match& m) { Convolution(m, nhwc).call("relu"); });
+      table.add("halyard." + stem + "_add", added,
+                [=](Match& m) { Convolution(m, nhwc).call("none"); });
+      table.add("halyard." + stem + "_add_relu", is("Relu", {seen(added, "activated")}),
+                [=](Match& m) { Convolution(m, nhwc).call("relu"); });
       for (const ActivationPattern& activation : activations_of(seen(sum, "activated"))) {
         const std::string name = stem + activation.suffix();
         const std::string kind = activation.name;
@@ -170,7 +183,9 @@ void add_convolutions(PatternTable& table) {
   const Pattern transposed = is("ConvTranspose", {any("x"), any("weight")}).as("conv");
   for (const Pattern& sum : {transposed, is("Add", {seen(transposed, "unbiased"), any("bias")})}) {
     for (const ActivationPattern& activation : activations_of(seen(sum, "activated"))) {
-      table.add(fmt::format("halyard.conv_transpose2d{}{}", sum.kind == "Add" ? "_bias" : "", activation.suffix()), activation.pattern,
+      table.add(fmt::format("halyard.conv_transpose2d{}{}", sum.kind == "Add" ? "_bias" : "",
+                            activation.suffix()),
+                activation.pattern,
                 [kind = activation.name](Match& m) { Convolution(m, {}).call(kind); });
     }
   }

@@ -59,16 +59,20 @@ void call_modulate(Match& m, const std::string& op, const Attributes& params) {
 // The norm of [N, groups, the rest], seen again as an image and scaled by channel.
 void call_group_norm(Match& m, const std::string& activation) {
   const Value image = m["image"], rows = m["x"];
-  m.assume(rows.rank() == 3 && image.rank() >= 3 && is_reshaped(image) && image.dim(0) == rows.dim(0) && rows.dim(1).known() &&
-           image.dim(1).known() && exact_quotient(image.dim(1), rows.dim(1)) && m.result().dims() == image.dims());
+  m.assume(rows.rank() == 3 && image.rank() >= 3 && is_reshaped(image) &&
+           image.dim(0) == rows.dim(0) && rows.dim(1).known() && image.dim(1).known() &&
+           exact_quotient(image.dim(1), rows.dim(1)) && m.result().dims() == image.dims());
   // Threads share the lines, so it keeps those that x had.
   Dims shape = rows.whole().dims();
-  if (shape.size() != 4 || shape[0] != image.dim(0) || shape[1] != image.dim(1) || !is_reshaped(rows)) {
+  if (shape.size() != 4 || shape[0] != image.dim(0) || shape[1] != image.dim(1) ||
+      !is_reshaped(rows)) {
     const Dims own = image.dims();
     shape = {own[0], own[1], product_of({own.begin() + 2, own.end() - 1}), own.back()};
   }
   const bool planar = m.is_port(rows) && is_reshaped(rows);
-  const auto stored = [&](const Value& x) { return planar ? x.reshaped(shape) : channels_last(x.reshaped(shape)); };
+  const auto stored = [&](const Value& x) {
+    return planar ? x.reshaped(shape) : channels_last(x.reshaped(shape));
+  };
   std::map<std::string, Value> tensors = {{"x", stored(rows)}, {"y", stored(m.result())}};
   for (const char* name : {"weight", "bias"}) {
     if (!m.has(name)) continue;
@@ -77,14 +81,17 @@ void call_group_norm(Match& m, const std::string& activation) {
     tensors.emplace(name, per_channel(m, name, image, 1));
   }
   Attributes params = epsilon(m);
-  params.insert({{"layout", planar ? "NCHW" : "NHWC"}, {"groups", rows.dim(1)}, {"activation", activation}});
+  params.insert(
+      {{"layout", planar ? "NCHW" : "NHWC"}, {"groups", rows.dim(1)}, {"activation", activation}});
   m.call("group_norm", tensors, params);
 }
 
 void add_norms(PatternTable& table) {
   const Pattern image = view_of(is("LayerNormalization", {any("x")}).as("norm")).as("image");
-  for (const ActivationPattern& activation : activations_of(maybe("Add", is("Mul", {image, any("weight")}), {any("bias")})))
-    table.add("halyard.group_norm" + activation.suffix(), activation.pattern, [kind = activation.name](Match& m) { call_group_norm(m, kind); });
+  for (const ActivationPattern& activation :
+       activations_of(maybe("Add", is("Mul", {image, any("weight")}), {any("bias")})))
+    table.add("halyard.group_norm" + activation.suffix(), activation.pattern,
+              [kind = activation.name](Match& m) { call_group_norm(m, kind); });
 
   table.add("halyard.rmsnorm", rms_norm(any("x")),
             [](Match& m) { call_rms_norm(m, "rmsnorm", {{"x", m["x"]}}); });

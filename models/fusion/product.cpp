@@ -15,12 +15,14 @@ void check_linear(Match& m, const std::string& activation) {
   const Value product = m["product"];
   for (const char* name : {"branch", "activated"}) m.assume(!m.has(name) || is_reshaped(m[name]));
   m.assume(is_weight(m["weight"]) && elements_in(m.result()) == elements_in(product));
-  std::map<std::string, Value> tensors = {{"x", m["x"]}, {"y", m.result().reshaped(product.dims())}};
+  std::map<std::string, Value> tensors = {{"x", m["x"]},
+                                          {"y", m.result().reshaped(product.dims())}};
   if (m.has("bias")) tensors.emplace("bias", per_channel(m, "bias", product, -1));
   if (m.has("residual")) {
     const Value residual = m["residual"].broadcast(m.result().dims());
     const auto layout = compose(residual.layout(), Layout::dense(product.dims()));
-    m.assume(layout && layout->strides() && layout->strides()->back() == 1 && unbroadcast(residual).dims() != Dims(residual.rank() - 1, 1) + Dims{residual.dim(-1)});
+    m.assume(layout && layout->strides() && layout->strides()->back() == 1 &&
+             unbroadcast(residual).dims() != Dims(residual.rank() - 1, 1) + Dims{residual.dim(-1)});
     tensors.emplace("residual", residual.with_layout(*layout));
   }
   if (product.node().kind != "MatMul") return call_integer_linear(m, tensors, activation);
@@ -36,16 +38,19 @@ void add_linear(PatternTable& table, const std::string& name, const Pattern& pro
     for (const ActivationPattern& activation : activations_of(reshaped(sum, "activated"))) {
       // It would tie with SwiGLU, whose gate it usually is.
       if (!has_bias && activation.name == "silu") continue;
-      table.add(stem + activation.suffix(), activation.pattern, [kind = activation.name](Match& m) { check_linear(m, kind); });
+      table.add(stem + activation.suffix(), activation.pattern,
+                [kind = activation.name](Match& m) { check_linear(m, kind); });
     }
-    table.add(stem + "_add", is("Add", {reshaped(sum, "branch"), any("residual")}), [](Match& m) { check_linear(m, "none"); });
+    table.add(stem + "_add", is("Add", {reshaped(sum, "branch"), any("residual")}),
+              [](Match& m) { check_linear(m, "none"); });
   }
 }
 
 // y = a @ b.T, which spares a copy of b.
 void define_transposed_matmul(Op& op) {
   op.relax_order();
-  auto a = op.input("a", "[..., M, K]", {.broadcast_rows = true}), b = op.input("b", "[..., N, K]", {.broadcast_rows = true});
+  auto a = op.input("a", "[..., M, K]", {.broadcast_rows = true}),
+       b = op.input("b", "[..., N, K]", {.broadcast_rows = true});
   auto y = op.output("y", "[..., M, N]");
   auto [batch, row, col] = op.loops("batch", "row", "col");
   auto k = op.reduce("k", "K");
@@ -57,8 +62,11 @@ void define_transposed_matmul(Op& op) {
 void call_matmul(Match& m) {
   const Value b = m["weight"];
   m.assume(!is_weight(b));
-  const auto is_unit = [&](int axis) { return b.layout().axes.end()[axis] == Layout::Axis{{b.dim(axis), 1}}; };
-  if (b.rank() < 2 || !is_unit(-2) || b.is_constant()) return m.call("matmul", {{"a", m["x"]}, {"b", b}, {"y", m.result()}});
+  const auto is_unit = [&](int axis) {
+    return b.layout().axes.end()[axis] == Layout::Axis{{b.dim(axis), 1}};
+  };
+  if (b.rank() < 2 || !is_unit(-2) || b.is_constant())
+    return m.call("matmul", {{"a", m["x"]}, {"b", b}, {"y", m.result()}});
   const auto kernel = Kernel::find("matmul_transposed", [] {
     CatalogEntry entry = with_schedules("halyard_matmul", define_transposed_matmul);
     return entry.name = "matmul_transposed", entry;
@@ -69,7 +77,8 @@ void call_matmul(Match& m) {
 void add_products(PatternTable& table) {
   const Pattern product = is("MatMul", {any("x"), any("weight")}).as("product");
   add_linear(table, "halyard.linear", product);
-  const Pattern codes = is("MatMulInteger", {any("x"), any("weight"), any("x_zero"), any("weight_zero")});
+  const Pattern codes =
+      is("MatMulInteger", {any("x"), any("weight"), any("x_zero"), any("weight_zero")});
   const Pattern scale = either({is("Mul", {any("x_scale"), any("scale")}), any("scale")});
   add_linear(table, "halyard.linear_int8", is("Mul", {is("Cast", {codes}), scale}).as("product"));
   table.add("halyard.matmul_integer", codes, call_integer_matmul);

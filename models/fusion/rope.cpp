@@ -13,8 +13,9 @@ Value half(const Value& x, int which) {
 std::optional<Value> as_table(const Value& angles, int heads) {
   const Value rows = unbroadcast(angles.moved(heads, 2));
   if (rows.dims() != Dims{1, angles.dim(3 - heads), 1, angles.dim(3)}) return {};
-  const bool alike = half(rows, 0) == half(rows, 1) ||
-                     (can_precompute({rows}, elements_in(rows)) && bytes_of(half(rows, 0)) == bytes_of(half(rows, 1)));
+  const bool alike =
+      half(rows, 0) == half(rows, 1) || (can_precompute({rows}, elements_in(rows)) &&
+                                         bytes_of(half(rows, 0)) == bytes_of(half(rows, 1)));
   return alike ? std::optional(half(rows, 0).reshaped({rows.dim(1), rows.size(3) / 2}))
                : std::nullopt;
 }

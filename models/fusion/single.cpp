@@ -37,7 +37,8 @@ void call_sum(Match& m, const std::string& op) {
   std::map<std::string, Value> tensors = without_axis(m);
   Value& x = tensors.at("x");
   // A generated kernel takes the other types, and computes its terms as it goes.
-  const bool is_generated = is_integer(x.dtype()) || x.dtype() == f64 || (x.node().is_elementwise() && x.is_whole());
+  const bool is_generated =
+      is_integer(x.dtype()) || x.dtype() == f64 || (x.node().is_elementwise() && x.is_whole());
   m.assume(op == "mean" || !is_generated);
   // Over an image, whose channels are stored last.
   const bool is_image = x.rank() == 3 && x.whole().rank() == 4 && !m.is_port(x);
@@ -47,7 +48,9 @@ void call_sum(Match& m, const std::string& op) {
 
 void call_top_k(Match& m) {
   const Value y = m.result();
-  m.call("topk", {{"x", m["x"]}, {"values", Match::temporary(m["x"].dtype(), y.dims())}, {"indices", y}}, {{"k", y.dim(-1)}});
+  m.call("topk",
+         {{"x", m["x"]}, {"values", Match::temporary(m["x"].dtype(), y.dims())}, {"indices", y}},
+         {{"k", y.dim(-1)}});
 }
 
 // The result is laid out like the first part that is stored, so that is one with much in it.
@@ -59,7 +62,9 @@ void store_parts(Match& m) {
     parts.emplace_back(m.result().sliced(axis, start, part.dim(axis)), part);
     start += part.dim(axis);
   }
-  std::ranges::stable_sort(parts, std::greater(), [](const auto& part) { return typical(elements_in(unbroadcast(part.second))); });
+  std::ranges::stable_sort(parts, std::greater(), [](const auto& part) {
+    return typical(elements_in(unbroadcast(part.second)));
+  });
   for (const auto& [place, part] : parts) m.store(place, part);
 }
 
@@ -70,7 +75,8 @@ void add_single_nodes(PatternTable& table) {
   for (const auto& [kind, op] : {std::pair("Softmax", "softmax"), {"LogSoftmax", "log_softmax"}})
     table.add(std::string("halyard.") + op, is(kind, {x}),
               [op](Match& m) { m.call(op, {{"x", m["x"]}, {"y", m.result()}}); });
-  table.add("halyard.argmax", is("ArgMax", {x}), [](Match& m) { m.call("argmax", without_axis(m)); });
+  table.add("halyard.argmax", is("ArgMax", {x}),
+            [](Match& m) { m.call("argmax", without_axis(m)); });
   for (const auto& [kind, op] : {std::pair("ReduceMean", "mean"), {"ReduceSum", "reduce_sum"}})
     table.add(std::string("halyard.") + op, is(kind, {x}), [op](Match& m) { call_sum(m, op); });
   table.add("halyard.resize", is("Resize", {x}), call_resize);

@@ -1,4 +1,5 @@
-// Attention and RoPE, spelt out as PyTorch's exporter does, for the operators that have them inside.
+// Attention and RoPE, spelt out as PyTorch's exporter does, for the operators that have them
+// inside.
 #pragma once
 
 #include "models/onnx/definitions.h"

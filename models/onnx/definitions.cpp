@@ -5,9 +5,14 @@
 namespace halyard::graph::internal {
 
 DType from_onnx(int64_t type) {
-  static const std::map<int64_t, DType> kTypes = {{1, f32}, {2, u8}, {3, i8}, {4, u16}, {5, i16}, {6, i32}, {7, i64}, {9, boolean}, {10, f16}, {11, f64}, {12, u32}, {13, u64}, {16, bf16}};
+  static const std::map<int64_t, DType> kTypes = {
+      {1, f32},     {2, u8},   {3, i8},   {4, u16},  {5, i16},  {6, i32},  {7, i64},
+      {9, boolean}, {10, f16}, {11, f64}, {12, u32}, {13, u64}, {16, bf16}};
   if (kTypes.contains(type)) return kTypes.at(type);
-  const char* kind = type == 8 ? "strings" : type == 14 || type == 15 ? "complex numbers" : type > 16 && type < 32 ? "8 bits or fewer" : "unknown";
+  const char* kind = type == 8                  ? "strings"
+                     : type == 14 || type == 15 ? "complex numbers"
+                     : type > 16 && type < 32   ? "8 bits or fewer"
+                                                : "unknown";
   throw Unsupported(fmt::format("the type numbered {} ({})", type, kind));
 }
 
@@ -28,11 +33,13 @@ void expect_real(const Value& x) {
 
 void expect_rank(const std::string& name, const Value& x, int least, int most) {
   if (x.rank() < least || x.rank() > most)
-    fail("{} is {}, expected {} axes", name, type_text(x), least == most ? std::to_string(least) : fmt::format("{} to {}", least, most));
+    fail("{} is {}, expected {} axes", name, type_text(x),
+         least == most ? std::to_string(least) : fmt::format("{} to {}", least, most));
 }
 
 void expect_shape(const std::string& name, const Value& x, const Dims& shape) {
-  if (!std::ranges::equal(x.dims(), shape, unify)) fail("{} is {}, expected {}", name, to_text(x.dims()), to_text(shape));
+  if (!std::ranges::equal(x.dims(), shape, unify))
+    fail("{} is {}, expected {}", name, to_text(x.dims()), to_text(shape));
 }
 
 Shape axes_between(int first, int end) {
@@ -76,7 +83,9 @@ Value along_axis(const Value& vector, int axis, int rank) {
   return vector.reshaped(shape);
 }
 
-Value reversed(const Value& x, int axis) { return x.sliced(axis, x.dim(axis) - 1, x.dim(axis), -1); }
+Value reversed(const Value& x, int axis) {
+  return x.sliced(axis, x.dim(axis) - 1, x.dim(axis), -1);
+}
 
 Value repeated(const Value& x, int axis, const Dim& times, bool each) {
   if (!require_at_most(0, times)) fail("it cannot be repeated {} times", times.text());
@@ -95,7 +104,8 @@ Value padded(const Value& x, int axis, const Dim& before, const Dim& after, cons
     shape[axis] = width;
     return fill.reshaped({}).broadcast(shape);
   };
-  const Value kept = x.sliced(axis, front - before, x.dim(axis) - (front - before) - (back - after));
+  const Value kept =
+      x.sliced(axis, front - before, x.dim(axis) - (front - before) - (back - after));
   return concatenated({border(front), kept, border(back)}, axis);
 }
 

@@ -13,7 +13,9 @@ namespace halyard::graph::internal {
 DType from_onnx(int64_t type);
 
 // A scalar of the same type.
-inline Value number_like(const Value& x, double number) { return constant(x.dtype(), {}, {number}); }
+inline Value number_like(const Value& x, double number) {
+  return constant(x.dtype(), {}, {number});
+}
 inline Value size_like(const Value& x, const Dim& size) { return size_value(size, x.dtype()); }
 
 inline Value add(const Value& a, const Value& b) { return compute("Add", {a, b}); }
@@ -23,14 +25,20 @@ inline Value mul(const Value& a, double b) { return b == 1 ? a : mul(a, number_l
 inline Value div(const Value& a, const Value& b) { return compute("Div", {a, b}); }
 inline Value less(const Value& a, const Value& b) { return compute("Less", {a, b}); }
 inline Value equal(const Value& a, const Value& b) { return compute("Equal", {a, b}); }
-inline Value between(const Value& x, const Value& low, const Value& high) { return compute("Min", {compute("Max", {x, low}), high}); }
+inline Value between(const Value& x, const Value& low, const Value& high) {
+  return compute("Min", {compute("Max", {x, low}), high});
+}
 Value where(const Value& condition, const Value& then, const Value& otherwise);
 
 // One of ONNX's operators rounds once. So one that takes several nodes widens its 16-bit inputs,
 // and casts its result back.
-inline Value widened(const Value& x) { return x.dtype() == f16 || x.dtype() == bf16 ? x.cast(f32) : x; }
+inline Value widened(const Value& x) {
+  return x.dtype() == f16 || x.dtype() == bf16 ? x.cast(f32) : x;
+}
 // The same, but a constant is computed with in f64.
-inline Value widest(const Value& x) { return x.is_constant() && !is_integer(x.dtype()) ? x.cast(f64) : widened(x); }
+inline Value widest(const Value& x) {
+  return x.is_constant() && !is_integer(x.dtype()) ? x.cast(f64) : widened(x);
+}
 
 // Whether Halyard's operators take this type, and there is something to compute on each run.
 // Otherwise a definition spells its operator out in primitives.

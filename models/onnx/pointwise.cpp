@@ -32,7 +32,9 @@ Value power(const Value& x, const Value& exponent) {
   const Value result = node_of("Pow", {x.cast(wide), exponent.cast(wide)});
   if (!is_integer(x.dtype()) || !is_integer(exponent.dtype())) return result.cast(x.dtype());
   // A library's pow may miss a whole number by a little.
-  return where(less(exponent, number_like(exponent, 0)), result, node_of("Round", {result})).cast(i64).cast(x.dtype());
+  return where(less(exponent, number_like(exponent, 0)), result, node_of("Round", {result}))
+      .cast(i64)
+      .cast(x.dtype());
 }
 
 // A bound that is left out is the type's last finite number.
@@ -43,7 +45,8 @@ Value clip(Operation& op) {
                          : dtype == f32  ? FLT_MAX
                                          : DBL_MAX;
   Value x = op[0];
-  for (const auto& [name, kind, input, fallback] : {std::tuple("min", "Max", 1, -largest), {"max", "Min", 2, largest}}) {
+  for (const auto& [name, kind, input, fallback] :
+       {std::tuple("min", "Max", 1, -largest), {"max", "Min", 2, largest}}) {
     if (op.has(input) || op.has(name) || !is_integer(dtype))
       x = node_of(kind, {x, op.has(input) ? op[input] : number_like(x, op.real(name, fallback))});
   }
@@ -67,7 +70,8 @@ Value softplus(const Value& x) {
 // A distance that is negative, or as large as the type is wide, shifts every bit out.
 Value shift(Operation& op) {
   const bool left = parse_choice("direction", op.text("direction", ""), {"LEFT", "RIGHT"}) == 0;
-  const Value x = op[0], last = number_like(x, (8 * runtime::bytes_of(x.dtype())) - 1), zero = number_like(x, 0);
+  const Value x = op[0], last = number_like(x, (8 * runtime::bytes_of(x.dtype())) - 1),
+              zero = number_like(x, 0);
   const Value is_out = node_of("Or", {less(op[1], zero), less(last, op[1])});
   const Value shifted = node_of(left ? "ShiftLeft" : "ShiftRight", {x, where(is_out, last, op[1])});
   return left || is_unsigned(x.dtype()) ? where(is_out, zero, shifted) : shifted;
@@ -81,7 +85,8 @@ Value compare(const char* kind, const Value& a, const Value& b) {
   const auto affine = as_affine(excess);
   const auto range = affine ? affine->range(excess.dims()) : std::nullopt;
   const int least = std::string_view(kind).ends_with("Equal") ? 0 : 1;
-  if (range && proves_at_most(least, range->front())) return number_like(result, 1).broadcast(result.dims());
+  if (range && proves_at_most(least, range->front()))
+    return number_like(result, 1).broadcast(result.dims());
   return result;
 }
 
@@ -109,20 +114,25 @@ void define_curves(Definitions& d) {
   define_curve(d, "HardSwish",
                [](Operation&, const Value& x) { return mul(x, hard_sigmoid(x, 1.0 / 6, 0.5)); });
   define_curve(d, "Selu", [](Operation& op, const Value& x) {
-    return mul(if_negative(x, mul(compute("Expm1", {x}), op.real("alpha", 1.67326319217681884765625))), op.real("gamma", 1.05070102214813232421875));
+    return mul(
+        if_negative(x, mul(compute("Expm1", {x}), op.real("alpha", 1.67326319217681884765625))),
+        op.real("gamma", 1.05070102214813232421875));
   });
   define_curve(d, "Celu", [](Operation& op, const Value& x) {
     const Value alpha = number_like(x, op.real("alpha", 1));
     return if_negative(x, mul(compute("Expm1", {div(x, alpha)}), alpha));
   });
-  define_curve(d, "Softsign", [](Operation&, const Value& x) { return div(x, add(compute("Abs", {x}), number_like(x, 1))); });
+  define_curve(d, "Softsign", [](Operation&, const Value& x) {
+    return div(x, add(compute("Abs", {x}), number_like(x, 1)));
+  });
   define_curve(d, "ThresholdedRelu", [](Operation& op, const Value& x) {
     return where(less(number_like(x, op.real("alpha", 1)), x), x, number_like(x, 0));
   });
   define_curve(d, "Shrink", [](Operation& op, const Value& x) {
     const Value bias = number_like(x, op.real("bias", 0));
     const double limit = op.real("lambd", 0.5);
-    return where(less(x, number_like(x, -limit)), add(x, bias), where(less(number_like(x, limit), x), sub(x, bias), number_like(x, 0)));
+    return where(less(x, number_like(x, -limit)), add(x, bias),
+                 where(less(number_like(x, limit), x), sub(x, bias), number_like(x, 0)));
   });
   d["Swish"] = [](Operation& op) {
     // The patterns know SiLU in the model's own type.
@@ -134,19 +144,25 @@ void define_curves(Definitions& d) {
 
 void define_pointwise(Definitions& d) {
   for (const Function& f : functions())
-    d[f.kind] = [&f](Operation& op) { return node_of(f.kind, f.inputs == 1 ? std::vector{op[0]} : std::vector{op[0], op[1]}); };
+    d[f.kind] = [&f](Operation& op) {
+      return node_of(f.kind, f.inputs == 1 ? std::vector{op[0]} : std::vector{op[0], op[1]});
+    };
   for (const char* kind : {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
     d[kind] = [kind](Operation& op) { return compare(kind, op[0], op[1]); };
   d["Log"] = [](Operation& op) { return log_of(op[0]); };
   d["And"] = [](Operation& op) {
     const Value both = node_of("And", {op[0], op[1]});
-    return op[0].uniform() == 1 ? op[1].cast(boolean).broadcast(both.dims()) : op[1].uniform() == 1 ? op[0].cast(boolean).broadcast(both.dims()) : both;
+    return op[0].uniform() == 1   ? op[1].cast(boolean).broadcast(both.dims())
+           : op[1].uniform() == 1 ? op[0].cast(boolean).broadcast(both.dims())
+                                  : both;
   };
-  for (const auto& [kind, pair] : {std::pair("Min", "Min"), {"Max", "Max"}, {"Sum", "Add"}, {"Mean", "Add"}}) {
+  for (const auto& [kind, pair] :
+       {std::pair("Min", "Min"), {"Max", "Max"}, {"Sum", "Add"}, {"Mean", "Add"}}) {
     d[kind] = [pair, averages = kind == std::string("Mean")](Operation& op) {
       std::vector<Value> all = op.all_inputs();
       expect_one_type(all);
-      if (pair == std::string("Add") && (averages || all.size() > 2)) std::ranges::transform(all, all.begin(), widened);
+      if (pair == std::string("Add") && (averages || all.size() > 2))
+        std::ranges::transform(all, all.begin(), widened);
       Value result = all[0];
       for (size_t i = 1; i < all.size(); ++i) result = node_of(pair, {result, all[i]});
       if (averages) result = div(result, number_like(result, static_cast<double>(all.size())));
@@ -155,7 +171,8 @@ void define_pointwise(Definitions& d) {
   }
   d["Div"] = [](Operation& op) {
     expect_one_type({op[0], op[1]});
-    const bool inverts = !is_integer(op[0].dtype()) && is_just(op[0], 1, op[1]) && op[1].node().kind != kSizes;
+    const bool inverts =
+        !is_integer(op[0].dtype()) && is_just(op[0], 1, op[1]) && op[1].node().kind != kSizes;
     return inverts ? node_of("Reciprocal", {op[1]}) : node_of("Div", {op[0], op[1]});
   };
   d["Sub"] = [plain = d["Sub"]](Operation& op) {
@@ -164,17 +181,24 @@ void define_pointwise(Definitions& d) {
     return is_from_zero ? add(compute("Neg", {op[1]}), op[0]) : plain(op);
   };
   d["Pow"] = [](Operation& op) { return power(op[0], op[1]); };
-  d["Mod"] = [](Operation& op) { return node_of(op.integer("fmod", 0) != 0 ? "Fmod" : "Mod", {op[0], op[1]}); };
+  d["Mod"] = [](Operation& op) {
+    return node_of(op.integer("fmod", 0) != 0 ? "Fmod" : "Mod", {op[0], op[1]});
+  };
   d["BitShift"] = shift;
   d["IsInf"] = [](Operation& op) {
     const auto is = [&](const char* name, double infinity) {
-      return compute("And", {constant(boolean, {}, {op.real(name, 1)}), equal(op[0], number_like(op[0], infinity))});
+      return compute("And", {constant(boolean, {}, {op.real(name, 1)}),
+                             equal(op[0], number_like(op[0], infinity))});
     };
     return node_of("Or", {is("detect_negative", -INFINITY), is("detect_positive", INFINITY)});
   };
   d["Where"] = [](Operation& op) { return where(op[0], op[1], op[2]); };
-  d["Cast"] = [](Operation& op) { return op.ignore("saturate"), op.ignore("round_mode"), op[0].cast(from_onnx(op.integer("to"))); };
-  d["CastLike"] = [](Operation& op) { return op.ignore("saturate"), op.ignore("round_mode"), op[0].cast(op[1].dtype()); };
+  d["Cast"] = [](Operation& op) {
+    return op.ignore("saturate"), op.ignore("round_mode"), op[0].cast(from_onnx(op.integer("to")));
+  };
+  d["CastLike"] = [](Operation& op) {
+    return op.ignore("saturate"), op.ignore("round_mode"), op[0].cast(op[1].dtype());
+  };
   d["Clip"] = clip;
   d["Gelu"] = [](Operation& op) {
     const bool exact =

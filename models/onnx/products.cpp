@@ -13,12 +13,14 @@ constexpr double kMostConstantWork = 0x1p34;
 
 Value precompute_product(const Value& a, const Value& b, const Dims& batch) {
   const int64_t rows = a.size(-2), depth = a.size(-1), cols = b.size(-1);
-  const std::vector<double> left = a.broadcast(batch + Dims{rows, depth}).numbers(), right = b.broadcast(batch + Dims{depth, cols}).numbers();
+  const std::vector<double> left = a.broadcast(batch + Dims{rows, depth}).numbers(),
+                            right = b.broadcast(batch + Dims{depth, cols}).numbers();
   const Shape shape = (batch + Dims{rows, cols}).fixed();
   std::vector<double> sums(count_of(shape));
   for (int64_t row = 0; row * cols < std::ssize(sums); ++row) {
     for (int64_t k = 0; k < depth; ++k) {
-      const double factor = left[(row * depth) + k], *line = &right[((row / rows * depth) + k) * cols];
+      const double factor = left[(row * depth) + k],
+                   *line = &right[((row / rows * depth) + k) * cols];
       for (int64_t col = 0; col < cols; ++col) sums[(row * cols) + col] += factor * line[col];
     }
   }
@@ -33,13 +35,17 @@ Value gemm(Operation& op) {
   const Value a = matrix(0, "A", "transA"), b = matrix(1, "B", "transB");
   const double alpha = op.real("alpha", 1), beta = op.real("beta", 1);
   std::optional<Value> c;
-  if (op.has(2)) expect_one_type({a, op[2]}), c = unbroadcast(op[2].broadcast({a.dim(0), b.dim(1)}));
+  if (op.has(2))
+    expect_one_type({a, op[2]}), c = unbroadcast(op[2].broadcast({a.dim(0), b.dim(1)}));
   // Then even a NaN in C has no effect.
   if (beta == 0) c.reset();
   expect_one_type({a, b});
-  if (is_integer(a.dtype()) && (alpha != std::trunc(alpha) || beta != std::trunc(beta))) throw Unsupported("a fraction as the scale of whole numbers");
+  if (is_integer(a.dtype()) && (alpha != std::trunc(alpha) || beta != std::trunc(beta)))
+    throw Unsupported("a fraction as the scale of whole numbers");
   // `linear` adds a bias for each column before it rounds. Anything else takes several kernels.
-  const bool is_linear = alpha == 1 && (!c || (beta == 1 && c->dim(0) == 1 && is_weight(b) && !can_precompute({a, b}, 0)));
+  const bool is_linear =
+      alpha == 1 &&
+      (!c || (beta == 1 && c->dim(0) == 1 && is_weight(b) && !can_precompute({a, b}, 0)));
   const auto operand = [&](const Value& x) { return is_linear ? x : widened(x); };
   const Value y = mul(matmul(operand(a), operand(b)), alpha);
   return (c ? add(y, mul(operand(*c), beta)) : y).cast(a.dtype());
@@ -71,22 +77,27 @@ struct Labelled {
 
 std::string expanded(std::string term, size_t hidden) {
   const size_t dots = term.find("...");
-  if (dots != std::string::npos) term.replace(dots, 3, std::string("9876543210").substr(10 - std::min<size_t>(hidden, 10)));
+  if (dots != std::string::npos)
+    term.replace(dots, 3, std::string("9876543210").substr(10 - std::min<size_t>(hidden, 10)));
   return term;
 }
 
 // A label that appears twice takes a diagonal.
 Labelled labelled(const Value& x, const std::string& term) {
-  const size_t letters = std::ranges::count_if(term, [](char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; });
+  const size_t letters = std::ranges::count_if(
+      term, [](char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; });
   const std::string all = expanded(term, x.rank() - std::min<size_t>(letters, x.rank()));
-  if (std::ssize(all) != x.rank() || (term.size() != letters && (term.size() != letters + 3 || all == term)))
+  if (std::ssize(all) != x.rank() ||
+      (term.size() != letters && (term.size() != letters + 3 || all == term)))
     fail("{} does not label the axes of {}", quote(term), to_text(x.dims()));
   const Dims strides = *Layout::dense(x.dims()).strides();
   Dims shape, steps;
   std::string labels;
   for (int i = 0; i < x.rank(); ++i) {
-    if (labels.find(all[i]) == std::string::npos) labels += all[i], shape.push_back(x.dim(i)), steps.emplace_back(0);
-    if (!unify(shape[labels.find(all[i])], x.dim(i))) fail("the axes labelled {} in {} differ", all[i], to_text(x.dims()));
+    if (labels.find(all[i]) == std::string::npos)
+      labels += all[i], shape.push_back(x.dim(i)), steps.emplace_back(0);
+    if (!unify(shape[labels.find(all[i])], x.dim(i)))
+      fail("the axes labelled {} in {} differ", all[i], to_text(x.dims()));
     steps[labels.find(all[i])] += strides[i];
   }
   return {labels == all ? x : x.viewed(Layout::strided(shape, steps)), labels};
@@ -96,18 +107,30 @@ Labelled summed(const Labelled& x, const std::string& needed) {
   const auto is_needed = [&](char c) { return needed.find(c) != std::string::npos; };
   const std::string kept = x.filtered(is_needed), rest = x.filtered(std::not_fn(is_needed));
   if (rest.empty()) return x;
-  return {sum_of(flattened(x.in_order(kept + rest), static_cast<int>(kept.size()))).reshaped(x.dims(kept)), kept};
+  return {sum_of(flattened(x.in_order(kept + rest), static_cast<int>(kept.size())))
+              .reshaped(x.dims(kept)),
+          kept};
 }
 
 Labelled contracted(const Labelled& a, const Labelled& b, const std::string& needed) {
   const auto is_needed = [&](char c) { return needed.find(c) != std::string::npos; };
   const std::string batch = a.filtered([&](char c) { return b.has(c) && is_needed(c); }),
                     depth = a.filtered([&](char c) { return b.has(c) && !is_needed(c); }),
-                    rows = a.filtered([&](char c) { return !b.has(c); }), cols = b.filtered([&](char c) { return !a.has(c); });
-  const Dims outer = broadcast_shape(a.dims(batch), b.dims(batch)), inner = broadcast_shape(a.dims(depth), b.dims(depth));
-  const Value left = a.in_order(batch + rows + depth).broadcast(a.dims(batch + rows) + inner).reshaped(a.dims(batch) + Dims{product_of(a.dims(rows)), product_of(inner)}),
-              right = b.in_order(batch + depth + cols).broadcast(b.dims(batch) + inner + b.dims(cols)).reshaped(b.dims(batch) + Dims{product_of(inner), product_of(b.dims(cols))});
-  return {(depth.empty() ? mul(left, right) : matmul(left, right)).reshaped(outer + a.dims(rows) + b.dims(cols)), batch + rows + cols};
+                    rows = a.filtered([&](char c) { return !b.has(c); }),
+                    cols = b.filtered([&](char c) { return !a.has(c); });
+  const Dims outer = broadcast_shape(a.dims(batch), b.dims(batch)),
+             inner = broadcast_shape(a.dims(depth), b.dims(depth));
+  const Value left =
+                  a.in_order(batch + rows + depth)
+                      .broadcast(a.dims(batch + rows) + inner)
+                      .reshaped(a.dims(batch) + Dims{product_of(a.dims(rows)), product_of(inner)}),
+              right =
+                  b.in_order(batch + depth + cols)
+                      .broadcast(b.dims(batch) + inner + b.dims(cols))
+                      .reshaped(b.dims(batch) + Dims{product_of(inner), product_of(b.dims(cols))});
+  return {(depth.empty() ? mul(left, right) : matmul(left, right))
+              .reshaped(outer + a.dims(rows) + b.dims(cols)),
+          batch + rows + cols};
 }
 
 // The operands are multiplied from left to right.
@@ -118,7 +141,8 @@ Value einsum(Operation& op) {
   const std::vector<Value> inputs = op.all_inputs();
   expect_one_type(inputs);
   const std::string given = equation.substr(0, arrow);
-  if (std::ranges::count(given, ',') + 1 != std::ssize(inputs)) fail("{} is not an equation of {} inputs", quote(equation), inputs.size());
+  if (std::ranges::count(given, ',') + 1 != std::ssize(inputs))
+    fail("{} is not an equation of {} inputs", quote(equation), inputs.size());
   std::vector<Labelled> terms;
   std::set<char> labels;
   for (size_t start = 0; const Value& input : inputs) {
@@ -131,9 +155,11 @@ Value einsum(Operation& op) {
   for (const char c : labels) {
     if (arrow == std::string::npos && std::ranges::count(given, c) == 1) wanted += c;
   }
-  wanted = expanded(wanted, std::ranges::count_if(labels, [](char c) { return std::isdigit(c) != 0; }));
+  wanted =
+      expanded(wanted, std::ranges::count_if(labels, [](char c) { return std::isdigit(c) != 0; }));
   for (const char c : wanted) {
-    if (!labels.contains(c) || std::ranges::count(wanted, c) > 1) fail("the result of {} has a label twice, or one that no input has", quote(equation));
+    if (!labels.contains(c) || std::ranges::count(wanted, c) > 1)
+      fail("the result of {} has a label twice, or one that no input has", quote(equation));
   }
   const auto needed_after = [&](size_t i) {
     std::string needed = wanted;
@@ -141,7 +167,8 @@ Value einsum(Operation& op) {
     return needed;
   };
   Labelled result = summed(terms[0], needed_after(0));
-  for (size_t i = 1; i < terms.size(); ++i) result = contracted(result, summed(terms[i], needed_after(i) + result.labels), needed_after(i));
+  for (size_t i = 1; i < terms.size(); ++i)
+    result = contracted(result, summed(terms[i], needed_after(i) + result.labels), needed_after(i));
   return result.in_order(wanted).cast(inputs[0].dtype());
 }
 
@@ -156,14 +183,19 @@ HALYARD_DEFINITIONS(define_products);
 
 Value matmul(const Value& a, const Value& b) {
   expect_one_type({a, b});
-  if (!unify(a.dim(-1), b.dim(b.rank() == 1 ? 0 : -2))) fail("{} cannot be multiplied by {}", to_text(a.dims()), to_text(b.dims()));
+  if (!unify(a.dim(-1), b.dim(b.rank() == 1 ? 0 : -2)))
+    fail("{} cannot be multiplied by {}", to_text(a.dims()), to_text(b.dims()));
   if (b.rank() == 1) return selected(matmul(a, unsqueezed(b, 1)), -1, 0);
   if (a.rank() == 1) return selected(matmul(unsqueezed(a, 0), b), -2, 0);
-  const Dims batch = broadcast_shape(dims_between(a, 0, a.rank() - 2), dims_between(b, 0, b.rank() - 2)), shape = batch + Dims{a.dim(-2), b.dim(-1)};
+  const Dims batch = broadcast_shape(dims_between(a, 0, a.rank() - 2),
+                                     dims_between(b, 0, b.rank() - 2)),
+             shape = batch + Dims{a.dim(-2), b.dim(-1)};
   if (a.dim(-1) == 0) return number_like(a, 0).broadcast(shape);
   if (!is_integer(a.dtype()) &&
-      can_precompute({a, b}, max(product_of(shape), product_of(batch) * a.dim(-1) * max(a.dim(-2), b.dim(-1)))) &&
-      static_cast<double>(product_of(shape).fixed()) * static_cast<double>(a.size(-1)) <= kMostConstantWork)
+      can_precompute({a, b}, max(product_of(shape),
+                                 product_of(batch) * a.dim(-1) * max(a.dim(-2), b.dim(-1)))) &&
+      static_cast<double>(product_of(shape).fixed()) * static_cast<double>(a.size(-1)) <=
+          kMostConstantWork)
     return precompute_product(a, b, batch);
   if (const auto product = product_of_codes(a, b)) return *product;
   // The rules may have made sizes equal without making them alike.
@@ -173,7 +205,10 @@ Value matmul(const Value& a, const Value& b) {
     return x.broadcast(outer + inner);
   };
   if (!is_integer(a.dtype()) && a.dtype() != f64)
-    return add_node({"MatMul", a.dtype(), shape, {fitted(a, {a.dim(-2), b.dim(-2)}), fitted(b, {b.dim(-2), b.dim(-1)})}});
+    return add_node({"MatMul",
+                     a.dtype(),
+                     shape,
+                     {fitted(a, {a.dim(-2), b.dim(-2)}), fitted(b, {b.dim(-2), b.dim(-1)})}});
   return selected(sum_of(mul(unsqueezed(a, -2), unsqueezed(b.moved(-2, -1), -3))), -1, 0);
 }
 

@@ -20,7 +20,9 @@ using NodeList = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-std::string kind_of(const onnx::NodeProto& node) { return is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type(); }
+std::string kind_of(const onnx::NodeProto& node) {
+  return is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+}
 
 // They are read by the number of their field, for which ONNX before 1.14 has no accessor.
 std::vector<onnx::AttributeProto> default_attributes(const onnx::FunctionProto& f) {
@@ -30,8 +32,11 @@ std::vector<onnx::AttributeProto> default_attributes(const onnx::FunctionProto& 
   std::vector<onnx::AttributeProto> all;
   for (int i = 0; i < fields.field_count(); ++i) {
     const auto& field = fields.field(i);
-    if (field.number() != kField || field.type() != google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) continue;
-    if (!all.emplace_back().ParseFromString(field.length_delimited())) fail("the function {} is damaged", quote(f.name()));
+    if (field.number() != kField ||
+        field.type() != google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED)
+      continue;
+    if (!all.emplace_back().ParseFromString(field.length_delimited()))
+      fail("the function {} is damaged", quote(f.name()));
   }
   return all;
 }
@@ -41,7 +46,8 @@ struct File {
   File(onnx::ModelProto& model, const Path& path) : model(model), path(path) {
     if (!model.has_graph()) fail("it has no graph");
     for (const auto& import : model.opset_import()) {
-      if (is_standard(import.domain())) opset = static_cast<int>(std::clamp<int64_t>(import.version(), 0, 1000));
+      if (is_standard(import.domain()))
+        opset = static_cast<int>(std::clamp<int64_t>(import.version(), 0, 1000));
     }
     for (onnx::FunctionProto& f : *model.mutable_functions()) {
       functions[f.domain() + "." + f.name()] = &f;
@@ -50,7 +56,11 @@ struct File {
   }
 
   Value constant_of(onnx::TensorProto& tensor) {
-    if (!constants.contains(&tensor)) spare_bytes += 8 * std::ssize(constants.emplace(&tensor, take_constant(tensor, path)).first->second.node().data);
+    if (!constants.contains(&tensor))
+      spare_bytes +=
+          8 *
+          std::ssize(
+              constants.emplace(&tensor, take_constant(tensor, path)).first->second.node().data);
     return constants.at(&tensor);
   }
 
@@ -67,7 +77,8 @@ struct File {
 // One line for each operator and reason.
 class Faults {
  public:
-  void add(const std::string& kind, const std::string& node, const std::string& reason, bool is_missing) {
+  void add(const std::string& kind, const std::string& node, const std::string& reason,
+           bool is_missing) {
     const auto [entry, fresh] = places_.try_emplace({kind, reason}, lines_.size());
     if (fresh) lines_.push_back({kind, node, reason, {}});
     lines_[entry->second].nodes.insert(node);
@@ -77,7 +88,10 @@ class Faults {
   std::string text() const {
     std::string all;
     for (const auto& [kind, first, reason, nodes] : lines_)
-      all += fmt::format("\n  {} ({}{}): {}", kind, nodes.size() == 1 ? "1 node, " : fmt::format("{} nodes, first ", nodes.size()), first, reason);
+      all += fmt::format(
+          "\n  {} ({}{}): {}", kind,
+          nodes.size() == 1 ? "1 node, " : fmt::format("{} nodes, first ", nodes.size()), first,
+          reason);
     return all;
   }
 
@@ -102,10 +116,13 @@ struct Names {
   };
 
   const Entry* find(const std::string& name) const {
-    return entries.contains(name) ? &entries.at(name) : outer != nullptr ? outer->find(name) : nullptr;
+    return entries.contains(name) ? &entries.at(name)
+           : outer != nullptr     ? outer->find(name)
+                                  : nullptr;
   }
   void define(const std::string& name, Entry entry) {
-    if (!name.empty() && !entries.emplace(name, std::move(entry)).second) fail("{} is defined twice", quote(name));
+    if (!name.empty() && !entries.emplace(name, std::move(entry)).second)
+      fail("{} is defined twice", quote(name));
   }
 
   const Names* outer = nullptr;
@@ -135,7 +152,9 @@ class Reader {
       names.define(info->name(), {value, !value});
     }
     outputs = chosen_outputs(source, options.outputs);
-    read_nodes(*source.mutable_node(), names, options.outputs.empty() ? std::nullopt : std::optional(needed_for(source, options.outputs)));
+    read_nodes(*source.mutable_node(), names,
+               options.outputs.empty() ? std::nullopt
+                                       : std::optional(needed_for(source, options.outputs)));
     if (!faults.empty()) return;
     for (const auto* info : outputs) {
       within("output " + quote(info->name()), [&] {
@@ -153,12 +172,15 @@ class Reader {
   std::vector<bool> choices;
 
  private:
-  static std::vector<const onnx::ValueInfoProto*> chosen_outputs(const onnx::GraphProto& source, const std::vector<std::string>& wanted) {
+  static std::vector<const onnx::ValueInfoProto*> chosen_outputs(
+      const onnx::GraphProto& source, const std::vector<std::string>& wanted) {
     std::vector<const onnx::ValueInfoProto*> all, chosen;
     std::vector<std::string> known;
-    for (const auto& info : source.output()) all.push_back(&info), known.push_back(printable(info.name()));
+    for (const auto& info : source.output())
+      all.push_back(&info), known.push_back(printable(info.name()));
     for (const std::string& name : wanted) {
-      const auto found = std::ranges::find(all, name, [](const auto* info) { return info->name(); });
+      const auto found =
+          std::ranges::find(all, name, [](const auto* info) { return info->name(); });
       if (found == all.end()) throw Error(unknown("output", name, known));
       chosen.push_back(*found);
     }
@@ -174,10 +196,13 @@ class Reader {
   }
 
   static bool is_needed(const onnx::NodeProto& node, const std::set<std::string>& names) {
-    return std::ranges::any_of(node.output(), [&](const std::string& name) { return !name.empty() && names.contains(name); });
+    return std::ranges::any_of(node.output(), [&](const std::string& name) {
+      return !name.empty() && names.contains(name);
+    });
   }
 
-  static std::set<std::string> needed_for(const onnx::GraphProto& source, const std::vector<std::string>& outputs) {
+  static std::set<std::string> needed_for(const onnx::GraphProto& source,
+                                          const std::vector<std::string>& outputs) {
     std::set<std::string> names(outputs.begin(), outputs.end());
     for (int i = source.node_size() - 1; i >= 0; --i) {
       if (is_needed(source.node(i), names)) add_inputs(source.node(i), names);
@@ -186,7 +211,8 @@ class Reader {
   }
 
   // Of what follows a fault, only that which is not supported is reported.
-  void guarded(const std::string& kind, const std::string& name, bool is_guess, const std::function<void()>& f) {
+  void guarded(const std::string& kind, const std::string& name, bool is_guess,
+               const std::function<void()>& f) {
     try {
       f();
     } catch (const Unsupported& e) {
@@ -203,10 +229,13 @@ class Reader {
     for (onnx::TensorProto& tensor : *source.mutable_initializer()) {
       within("initializer " + quote(tensor.name()), [&] {
         try {
-          names.define(tensor.name(), {file_.constant_of(tensor).named(tensor.name()), false, is_nibbles(tensor)});
+          names.define(tensor.name(),
+                       {file_.constant_of(tensor).named(tensor.name()), false, is_nibbles(tensor)});
         } catch (const Unsupported&) {
           // The nodes that use it say more than its type does.
-          names.define(tensor.name(), {.value = {}, .fault = fmt::format("has the type numbered {}, which", tensor.data_type())});
+          names.define(tensor.name(), {.value = {},
+                                       .fault = fmt::format("has the type numbered {}, which",
+                                                            tensor.data_type())});
         }
       });
     }
@@ -224,23 +253,28 @@ class Reader {
       case Kind::TENSOR:
         if (!is_nibbles(a.t())) return file_.constant_of(*a.mutable_t());
         [[fallthrough]];
-      default: throw Unsupported(fmt::format("the attribute {}, as a {},", quote(a.name()), Kind::AttributeType_Name(a.type())));
+      default:
+        throw Unsupported(fmt::format("the attribute {}, as a {},", quote(a.name()),
+                                      Kind::AttributeType_Name(a.type())));
     }
   }
 
   // In a function, an attribute may stand for one of the call's.
-  static std::map<std::string, onnx::AttributeProto*> attributes_of(onnx::NodeProto& node, const Names& names) {
+  static std::map<std::string, onnx::AttributeProto*> attributes_of(onnx::NodeProto& node,
+                                                                    const Names& names) {
     std::map<std::string, onnx::AttributeProto*> all;
     for (onnx::AttributeProto& a : *node.mutable_attribute()) {
       if (all.contains(a.name())) fail("it has {} twice", quote(a.name()));
       if (a.ref_attr_name().empty()) all[a.name()] = &a;
-      if (names.attributes.contains(a.ref_attr_name())) all[a.name()] = names.attributes.at(a.ref_attr_name());
+      if (names.attributes.contains(a.ref_attr_name()))
+        all[a.name()] = names.attributes.at(a.ref_attr_name());
     }
     return all;
   }
 
   Entries read_body(NodeList& nodes, Names& inner, const std::vector<std::string>& outputs) {
-    if (depth_ == kMostNesting) fail("branches and functions are nested more than {} deep", kMostNesting);
+    if (depth_ == kMostNesting)
+      fail("branches and functions are nested more than {} deep", kMostNesting);
     struct Deeper {
       int& depth;
       ~Deeper() { --depth; }
@@ -264,35 +298,47 @@ class Reader {
 
   Entries read_if(onnx::NodeProto& node, const Names& names, const Entries& inputs) {
     const auto attributes = attributes_of(node, names);
-    if (inputs.size() != 1 || !attributes.contains("then_branch") || !attributes.contains("else_branch"))
+    if (inputs.size() != 1 || !attributes.contains("then_branch") ||
+        !attributes.contains("else_branch"))
       fail("it needs a condition and two branches");
-    const auto branch = [&](bool which) { return read_branch(*attributes.at(which ? "then_branch" : "else_branch")->mutable_g(), names); };
+    const auto branch = [&](bool which) {
+      return read_branch(*attributes.at(which ? "then_branch" : "else_branch")->mutable_g(), names);
+    };
     if (!inputs[0].value || inputs[0].is_guess) return branch(false), branch(true);
     const Dim condition = read_sizes(inputs[0].value->cast(boolean).reshaped({}))[0];
     if (condition.known()) return branch(condition != 0);
     if (decided_ == choices.size()) choices.push_back(true);
     const bool choice = choices[decided_++];
     Symbols& symbols = *graph.scope().symbols;
-    if (!symbols.require(runtime::SizeRule::Kind::selects, symbols.current(condition.symbolic()->terms), choice ? 1 : 0))
+    if (!symbols.require(runtime::SizeRule::Kind::selects,
+                         symbols.current(condition.symbolic()->terms), choice ? 1 : 0))
       fail("its condition cannot be {}", choice);
     return branch(choice);
   }
 
-  Entries call_function(onnx::FunctionProto& f, onnx::NodeProto& node, const Names& names, const Entries& inputs, const std::string& title) {
+  Entries call_function(onnx::FunctionProto& f, onnx::NodeProto& node, const Names& names,
+                        const Entries& inputs, const std::string& title) {
     Names inner{nullptr, title + "/", attributes_of(node, names)};
-    for (onnx::AttributeProto& fallback : file_.defaults[&f]) inner.attributes.emplace(fallback.name(), &fallback);
-    for (int i = 0; i < f.input_size(); ++i) inner.define(f.input(i), i < std::ssize(inputs) ? inputs[i] : Names::Entry{});
+    for (onnx::AttributeProto& fallback : file_.defaults[&f])
+      inner.attributes.emplace(fallback.name(), &fallback);
+    for (int i = 0; i < f.input_size(); ++i)
+      inner.define(f.input(i), i < std::ssize(inputs) ? inputs[i] : Names::Entry{});
     return read_body(*f.mutable_node(), inner, {f.output().begin(), f.output().end()});
   }
 
-  // Exporters compute some things many times. This is the same for nodes that may have equal results.
-  static std::string key_of(const std::string& kind, int outputs, const std::map<std::string, onnx::AttributeProto*>& attributes,
+  // Exporters compute some things many times. This is the same for nodes that may have equal
+  // results.
+  static std::string key_of(const std::string& kind, int outputs,
+                            const std::map<std::string, onnx::AttributeProto*>& attributes,
                             std::vector<std::optional<Value>>& identified) {
     std::string key = fmt::format("{} {}", kind, outputs);
-    for (const auto& [name, attribute] : attributes) key += attribute->has_t() ? fmt::format(" {}", fmt::ptr(attribute)) : name + attribute->SerializeAsString();
+    for (const auto& [name, attribute] : attributes)
+      key += attribute->has_t() ? fmt::format(" {}", fmt::ptr(attribute))
+                                : name + attribute->SerializeAsString();
     for (std::optional<Value>& input : identified) {
       const bool is_small = input && can_precompute({*input}, 0) && input->count() <= 8;
-      key += is_small ? " " + type_text(*input) + bytes_of(*input) : fmt::format(" #{}", input ? input->node().serial : 0);
+      key += is_small ? " " + type_text(*input) + bytes_of(*input)
+                      : fmt::format(" #{}", input ? input->node().serial : 0);
       if (is_small) input.reset();
     }
     return key;
@@ -302,11 +348,15 @@ class Reader {
     const std::string kind = kind_of(node);
     if (!is_defined(kind)) throw Unsupported("this operator");
     if (file_.opset == 0) fail("the model does not say which version of the operators it uses");
-    if (file_.opset < kOldestOpset) throw Unsupported(fmt::format("version {} of the operators, which is older than {},", file_.opset, kOldestOpset));
+    if (file_.opset < kOldestOpset)
+      throw Unsupported(fmt::format("version {} of the operators, which is older than {},",
+                                    file_.opset, kOldestOpset));
     std::vector<std::optional<Value>> inputs;
     for (int i = 0; const Names::Entry& input : given) {
-      if (!input.fault.empty()) throw Unsupported(fmt::format("its input {} {}", quote(node.input(i)), input.fault));
-      if (input.is_nibbles && node.op_type() != "DequantizeLinear") throw Unsupported("a tensor of 4 bits");
+      if (!input.fault.empty())
+        throw Unsupported(fmt::format("its input {} {}", quote(node.input(i)), input.fault));
+      if (input.is_nibbles && node.op_type() != "DequantizeLinear")
+        throw Unsupported("a tensor of 4 bits");
       if (input.is_guess && !input.value) return {};
       inputs.push_back(input.value), ++i;
     }
@@ -317,12 +367,15 @@ class Reader {
       if (others == identified && !kind.starts_with("Random")) return results;
     }
     Attributes attributes;
-    for (const auto& [name, attribute] : protos) attributes.emplace(name, read_attribute(*attribute));
+    for (const auto& [name, attribute] : protos)
+      attributes.emplace(name, read_attribute(*attribute));
     Operation op(inputs, attributes, file_.opset, node.output_size());
     op.scope = &graph.scope();
     Entries results;
     for (const Value& value : op.expand(kind))
-      results.push_back({op.unsupported_outputs.contains(static_cast<int>(results.size())) ? std::nullopt : std::optional(value)});
+      results.push_back({op.unsupported_outputs.contains(static_cast<int>(results.size()))
+                             ? std::nullopt
+                             : std::optional(value)});
     // The views of one node would make this list long.
     if (alike.size() < 64) alike.emplace_back(identified, results);
     return results;
@@ -330,25 +383,34 @@ class Reader {
 
   void read_node(onnx::NodeProto& node, Names& names) {
     if (++nodes_ > kMostNodes) fail("it has more than {} nodes", kMostNodes);
-    const std::string own = !node.name().empty() ? node.name() : node.output().empty() ? "" : node.output(0),
-                      title = printable(names.prefix + (own.empty() ? fmt::format("node {}", nodes_) : own)), kind = kind_of(node);
-    const bool is_guess = std::ranges::any_of(node.input(), [&](const std::string& name) { return names.find(name) != nullptr && names.find(name)->is_guess; });
+    const std::string own = !node.name().empty()    ? node.name()
+                            : node.output().empty() ? ""
+                                                    : node.output(0),
+                      title = printable(names.prefix +
+                                        (own.empty() ? fmt::format("node {}", nodes_) : own)),
+                      kind = kind_of(node);
+    const bool is_guess = std::ranges::any_of(node.input(), [&](const std::string& name) {
+      return names.find(name) != nullptr && names.find(name)->is_guess;
+    });
     Entries inputs, results;
     guarded(printable(kind), title, is_guess, [&] {
       for (const std::string& name : node.input()) {
-        if (!name.empty() && names.find(name) == nullptr) fail("its input {} is not defined before it", quote(name));
+        if (!name.empty() && names.find(name) == nullptr)
+          fail("its input {} is not defined before it", quote(name));
         inputs.push_back(name.empty() ? Names::Entry{} : *names.find(name));
       }
       if (node.output().empty()) fail("it has no output");
       graph.scope().symbols->place = printable(title, 90);
-      results = kind == "If"                                         ? read_if(node, names, inputs)
-                : file_.functions.contains(kind) && !is_defined(kind) ? call_function(*file_.functions.at(kind), node, names, inputs, title)
-                                                                      : apply_operator(node, names, inputs);
+      results = kind == "If" ? read_if(node, names, inputs)
+                : file_.functions.contains(kind) && !is_defined(kind)
+                    ? call_function(*file_.functions.at(kind), node, names, inputs, title)
+                    : apply_operator(node, names, inputs);
     });
     for (int i = 0; const std::string& name : node.output()) {
       Names::Entry entry = i < std::ssize(results) ? results[i] : Names::Entry{};
       if (results.empty()) {
-        entry = {declared_.contains(name) ? ports_->stand_in(*declared_.at(name)) : std::nullopt, true};
+        entry = {declared_.contains(name) ? ports_->stand_in(*declared_.at(name)) : std::nullopt,
+                 true};
         if (!entry.value && !inputs.empty()) entry.value = inputs[0].value;
       } else if (!entry.value && !entry.is_guess && entry.fault.empty()) {
         entry.fault = fmt::format("is output {} of a {}, which", i, printable(node.op_type()));
@@ -360,7 +422,8 @@ class Reader {
     }
   }
 
-  void read_nodes(NodeList& nodes, Names& names, const std::optional<std::set<std::string>>& needed) {
+  void read_nodes(NodeList& nodes, Names& names,
+                  const std::optional<std::set<std::string>>& needed) {
     for (onnx::NodeProto& node : nodes) {
       if (!needed || is_needed(node, *needed)) read_node(node, names);
     }
@@ -371,7 +434,8 @@ class Reader {
     const Node& node = value.node();
     if (!node.name.empty()) return;
     file_.spare_bytes -= std::ssize(node.data);
-    if (file_.spare_bytes < 0) fail("its precomputed constants take over 4 GiB, and eight times what its own do");
+    if (file_.spare_bytes < 0)
+      fail("its precomputed constants take over 4 GiB, and eight times what its own do");
     value.named(is_part ? printable(name) + "." + node.kind : name);
     for (const Value& input : node.inputs) adopt(input, name, true);
   }
@@ -380,7 +444,8 @@ class Reader {
   Faults& faults_;
   std::optional<PortReader> ports_;
   std::map<std::string, const onnx::ValueInfoProto*> declared_;
-  std::map<std::string, std::vector<std::pair<std::vector<std::optional<Value>>, Entries>>> results_;
+  std::map<std::string, std::vector<std::pair<std::vector<std::optional<Value>>, Entries>>>
+      results_;
   size_t decided_ = 0;
   int nodes_ = 0, depth_ = 0;
 };
@@ -392,7 +457,9 @@ Graph read_branches(File& file, const OnnxOptions& options) {
   bool has_missing = false;
   std::vector<bool> choices;
   for (size_t count = 1;; ++count) {
-    if (count > kMostBranches) fail("its If nodes make more than {} different graphs: fix some of its sizes with --dim", kMostBranches);
+    if (count > kMostBranches)
+      fail("its If nodes make more than {} different graphs: fix some of its sizes with --dim",
+           kMostBranches);
     Faults faults;
     const Reader reader(file, options, choices, faults);
     faults.empty() ? graphs.push_back(reader.graph) : void(failures.insert(faults.text()));
@@ -403,7 +470,9 @@ Graph read_branches(File& file, const OnnxOptions& options) {
   }
   if (graphs.empty() || has_missing) fail("these cannot be compiled:{}", fmt::join(failures, ""));
   if (!failures.empty())
-    fmt::print(stderr, "warning: a run that takes a branch of an If with these faults will fail:{}\n", fmt::join(failures, ""));
+    fmt::print(stderr,
+               "warning: a run that takes a branch of an If with these faults will fail:{}\n",
+               fmt::join(failures, ""));
   graphs[0].alternatives.assign(graphs.begin() + 1, graphs.end());
   return graphs[0];
 }

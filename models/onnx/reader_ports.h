@@ -11,7 +11,8 @@ namespace halyard::graph::internal {
 class PortReader {
  public:
   // `inputs` lacks those that are initializers. Throws if the options do not suit them.
-  PortReader(Graph& graph, const std::vector<const onnx::ValueInfoProto*>& inputs, const OnnxOptions& options);
+  PortReader(Graph& graph, const std::vector<const onnx::ValueInfoProto*>& inputs,
+             const OnnxOptions& options);
 
   Value add_input(const onnx::ValueInfoProto& info);
   // One branch of an If need not have the shape that is declared.

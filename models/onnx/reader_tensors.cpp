@@ -87,13 +87,18 @@ std::string take_bytes(Tensor& tensor, int64_t count, int size, const Path& mode
 
 }  // namespace
 
-bool is_nibbles(const Tensor& tensor) { return tensor.data_type() == kUint4 || tensor.data_type() == kInt4; }
+bool is_nibbles(const Tensor& tensor) {
+  return tensor.data_type() == kUint4 || tensor.data_type() == kInt4;
+}
 
 Value take_constant(Tensor& tensor, const Path& model) {
   const bool halves = is_nibbles(tensor);
-  const DType dtype = !halves ? from_onnx(tensor.data_type()) : tensor.data_type() == kInt4 ? i8 : u8;
+  const DType dtype = !halves                       ? from_onnx(tensor.data_type())
+                      : tensor.data_type() == kInt4 ? i8
+                                                    : u8;
   const Shape shape(tensor.dims().begin(), tensor.dims().end());
-  const int64_t count = count_of(shape), stored = halves ? (count + 1) / 2 : count, size = runtime::bytes_of(dtype);
+  const int64_t count = count_of(shape), stored = halves ? (count + 1) / 2 : count,
+                size = runtime::bytes_of(dtype);
   std::string bytes = take_bytes(tensor, stored, static_cast<int>(size), model);
   if (std::ssize(bytes) != stored * size)
     fail("its shape {} takes {} bytes, and it has {}", to_text(shape), stored * size, bytes.size());

@@ -33,7 +33,8 @@ Value reshape(Operation& op) {
   const Value x = op[0];
   Dims shape = op.sizes("shape", 1);
   const bool copies_zeros = op.integer("allowzero", 0) == 0;
-  if (std::ranges::any_of(shape, has_any_sign)) return x.reshaped(resolve_any(shape, x, copies_zeros));
+  if (std::ranges::any_of(shape, has_any_sign))
+    return x.reshaped(resolve_any(shape, x, copies_zeros));
   for (int i = 0; copies_zeros && i < std::ssize(shape); ++i) {
     if (shape[i] == 0) shape[i] = x.dim(i);
   }
@@ -49,7 +50,8 @@ Value flatten(Operation& op) {
   const Value x = op[0];
   const int64_t given = op.integer("axis", 1);
   const int axis = given == x.rank() ? x.rank() : axis_of(given, x.rank());
-  return x.reshaped({product_of(dims_between(x, 0, axis)), product_of(dims_between(x, axis, x.rank()))});
+  return x.reshaped(
+      {product_of(dims_between(x, 0, axis)), product_of(dims_between(x, axis, x.rank()))});
 }
 
 Value squeeze(Operation& op) {
@@ -86,24 +88,30 @@ Dim place_in(const Dim& n, const Dim& at, int64_t low, int64_t high) {
   if (at.highest() < -runtime::kMaxExtent) return min(low, n + high);
   // One that counts a single element in, as in x[-1:], is meant for an axis that has one.
   if (!n.known() && (at == 1 || at == -1)) require_at_most(1, n);
-  // One such as `length - 1` is meant to have the sign that it has at usual sizes, which a run checks.
-  if (!has_any_sign(at)) at.lowest() >= 0 || (at.highest() >= 0 && typical(at) >= 0) ? require_at_most(0, at) : require_at_most(at, -1);
+  // One such as `length - 1` is meant to have the sign that it has at usual sizes, which a run
+  // checks.
+  if (!has_any_sign(at))
+    at.lowest() >= 0 || (at.highest() >= 0 && typical(at) >= 0) ? require_at_most(0, at)
+                                                                : require_at_most(at, -1);
   const Dim is_negative = has_any_sign(at) ? is_less(at, 0) : proves_at_most(0, at) ? 0 : 1;
   return min(max(at + (is_negative * n), low), n + high);
 }
 
 Value slice(Operation& op) {
   const Dims starts = op.sizes("starts", 1), ends = op.sizes("ends", 2);
-  const Shape axes = op.integers("axes", 3, axes_between(0, static_cast<int>(starts.size()))), steps = op.integers("steps", 4, Shape(starts.size(), 1));
+  const Shape axes = op.integers("axes", 3, axes_between(0, static_cast<int>(starts.size()))),
+              steps = op.integers("steps", 4, Shape(starts.size(), 1));
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     fail("starts, ends, axes and steps have different lengths");
   Value x = op[0];
   distinct_axes(axes, x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = axis_of(axes[i], x.rank());
-    const int64_t step = std::clamp(steps[i], -runtime::kMaxExtent, runtime::kMaxExtent), back = step < 0 ? -1 : 0;
+    const int64_t step = std::clamp(steps[i], -runtime::kMaxExtent, runtime::kMaxExtent),
+                  back = step < 0 ? -1 : 0;
     if (step == 0) fail("a step is 0");
-    const Dim start = place_in(x.dim(axis), starts[i], 0, back), end = place_in(x.dim(axis), ends[i], back, back);
+    const Dim start = place_in(x.dim(axis), starts[i], 0, back),
+              end = place_in(x.dim(axis), ends[i], back, back);
     x = x.sliced(axis, start, max(-((start - end) / step), 0), step);
   }
   return x;
@@ -114,12 +122,16 @@ Value split(Operation& op) {
   const Dim n = op[0].dim(axis), each = (n + op.outputs - 1) / op.outputs;
   op.expect("num_outputs", op.outputs);
   Dims even;
-  for (int i = 0; i < op.outputs; ++i) even.push_back(n.known() ? min(max(n - (i * each), 0), each) : i + 1 < op.outputs ? each : n - (i * each));
+  for (int i = 0; i < op.outputs; ++i)
+    even.push_back(n.known()            ? min(max(n - (i * each), 0), each)
+                   : i + 1 < op.outputs ? each
+                                        : n - (i * each));
   const Dims sizes = op.sizes("split", 1, even);
   std::vector<Value> parts;
   Dim start = 0;
   for (const Dim& size : sizes) parts.push_back(op[0].sliced(axis, start, size)), start += size;
-  if (!unify(start, n) || parts.empty()) fail("the parts {} do not add up to {}", to_text(sizes), n.text());
+  if (!unify(start, n) || parts.empty())
+    fail("the parts {} do not add up to {}", to_text(sizes), n.text());
   op.more.assign(parts.begin() + 1, parts.end());
   return parts[0];
 }
@@ -127,7 +139,8 @@ Value split(Operation& op) {
 Value tile(Operation& op) {
   Value x = op[0];
   const Dims times = op.sizes("repeats", 1);
-  if (std::ssize(times) != x.rank()) fail("{} does not have a number for each axis", to_text(times));
+  if (std::ssize(times) != x.rank())
+    fail("{} does not have a number for each axis", to_text(times));
   for (int i = 0; i < x.rank(); ++i) x = repeated(x, i, times[i], false);
   return x;
 }
@@ -139,11 +152,13 @@ Value expand(Operation& op) {
     Dim& size = shape.end()[-i];
     if (!require_at_most(0, size)) fail("the shape {} has a negative size", to_text(shape));
     // A size that a tensor gives may be 1.
-    if (i <= x.rank() && x.dim(-i).known().value_or(1) != 1 && !size.known() && op[1].node().kind == kInput)
+    if (i <= x.rank() && x.dim(-i).known().value_or(1) != 1 && !size.known() &&
+        op[1].node().kind == kInput)
       unify(max(size, is_equal(size, 1) * x.dim(-i)), x.dim(-i)), size = 1;
   }
   // One value, such as a timestep, may serve a whole batch.
-  if (x.rank() == std::ssize(shape) && x.rank() > 0 && !x.dim(0).known() && !shape[0].known() && x.dim(0) != shape[0] && x.layout().axes[0].size() == 1) {
+  if (x.rank() == std::ssize(shape) && x.rank() > 0 && !x.dim(0).known() && !shape[0].known() &&
+      x.dim(0) != shape[0] && x.layout().axes[0].size() == 1) {
     const Dim is_one = is_equal(x.dim(0), 1);
     require_at_most(1 - is_one, is_equal(x.dim(0), shape[0]));
     Layout layout = x.layout();
@@ -176,7 +191,8 @@ Value space_to_depth(Operation& op) {
   const Dims s = op[0].dims();
   const Value blocks = op[0].reshaped({s[0], s[1], s[2] / b, b, s[3] / b, b});
   const bool depth_first = parse_choice("mode", op.text("mode", "DCR"), {"DCR", "CRD"}) == 1;
-  return blocks.transposed(depth_first ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4}).reshaped({s[0], s[1] * b * b, s[2] / b, s[3] / b});
+  return blocks.transposed(depth_first ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4})
+      .reshaped({s[0], s[1] * b * b, s[2] / b, s[3] / b});
 }
 
 void define_views(Definitions& d) {
@@ -184,7 +200,8 @@ void define_views(Definitions& d) {
   d["Dropout"] = [](Operation& op) {
     op.ignore("ratio"), op.ignore("seed");
     op.ignore(1);
-    if (op.has(2) && op[2].uniform() != 0 && (!op.has(1) || op[1].uniform() != 0)) throw Unsupported("training");
+    if (op.has(2) && op[2].uniform() != 0 && (!op.has(1) || op[1].uniform() != 0))
+      throw Unsupported("training");
     // Before version 12, its mask was only for training.
     if (op.opset >= 12) op.more = {constant(boolean, {}, {1}).broadcast(op[0].dims())};
     return op[0];
@@ -196,7 +213,8 @@ void define_views(Definitions& d) {
             {"Transpose", transpose},
             {"Slice", slice},
             {"Split", split},
-            {"Expand", expand}, {"Tile", tile},
+            {"Expand", expand},
+            {"Tile", tile},
             {"DepthToSpace", depth_to_space},
             {"SpaceToDepth", space_to_depth}});
 }

@@ -18,7 +18,8 @@ class BorrowedList {
  public:
   BorrowedList(const nb::list& arrays, bool written) : borrowed_(arrays.size()) {
     const nb::str title(written ? "an output" : "an input");
-    for (const nb::handle array : arrays) tensors.push_back(*borrowed_[tensors.size()].borrow(array, title, written, array));
+    for (const nb::handle array : arrays)
+      tensors.push_back(*borrowed_[tensors.size()].borrow(array, title, written, array));
   }
 
   std::vector<DLTensor> tensors;
@@ -40,7 +41,8 @@ Shapes shapes_for(ModelRunner& runner, const nb::list& inputs, int64_t bound) {
 }
 
 // The shapes of the results; or none, and the bound to try next.
-std::pair<std::optional<Shapes>, int64_t> run_model(ModelRunner& runner, const nb::list& inputs, const nb::list& outputs, int64_t bound) {
+std::pair<std::optional<Shapes>, int64_t> run_model(ModelRunner& runner, const nb::list& inputs,
+                                                    const nb::list& outputs, int64_t bound) {
   const BorrowedList given(inputs, false), results(outputs, true);
   std::vector<halyard_shape> shapes(outputs.size());
   const nb::gil_scoped_release unlocked;
@@ -53,15 +55,19 @@ std::pair<std::optional<Shapes>, int64_t> run_model(ModelRunner& runner, const n
 }  // namespace
 }  // namespace halyard::python
 
-NB_MODULE(_runner, module) {  // NOLINT(readability-identifier-naming, performance-unnecessary-value-param)
+NB_MODULE(_runner,
+          module) {  // NOLINT(readability-identifier-naming, performance-unnecessary-value-param)
   using namespace halyard::python;
   using namespace nb::literals;
   nb::set_leak_warnings(false);
   translate_errors();
   nb::class_<ModelRunner>(module, "Model")
-      .def(nb::init<std::string, std::string, std::string, int>(), "library"_a, "name"_a, "weights"_a, "threads"_a)
+      .def(nb::init<std::string, std::string, std::string, int>(), "library"_a, "name"_a,
+           "weights"_a, "threads"_a)
       .def("signature", &ModelRunner::signature)
-      .def("shapes", shapes_for, "inputs"_a, "bound"_a, nb::sig("def shapes(self, inputs: list[typing.Any], bound: int) -> list[list[int]]"))
+      .def("shapes", shapes_for, "inputs"_a, "bound"_a,
+           nb::sig("def shapes(self, inputs: list[typing.Any], bound: int) -> list[list[int]]"))
       .def("run", run_model, "inputs"_a, "outputs"_a, "bound"_a,
-           nb::sig("def run(self, inputs: list[typing.Any], outputs: list[typing.Any], bound: int) -> tuple[list[list[int]] | None, int]"));
+           nb::sig("def run(self, inputs: list[typing.Any], outputs: list[typing.Any], bound: int) "
+                   "-> tuple[list[list[int]] | None, int]"));
 }

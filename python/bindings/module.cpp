@@ -4,8 +4,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "dsl/error.h"
-#include "python/bindings/function.h"
 #include "python/bindings/errors.h"
+#include "python/bindings/function.h"
 #include "python/bindings/schedule.h"
 
 NB_MODULE(_core,

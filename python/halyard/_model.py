@@ -112,7 +112,9 @@ class Model:
             raise FileNotFoundError(f"there is no {file}: compile the model with --shared")
         # By descriptor, since the loader would answer a path with what it once found there.
         library = f"/proc/self/fd/{os.open(file, os.O_RDONLY)}"
-        self._model = _runner.Model(library, name, str(file.with_name(f"{name}.safetensors")), threads)
+        self._model = _runner.Model(
+            library, name, str(file.with_name(f"{name}.safetensors")), threads
+        )
         signature = json.loads(self._model.signature())
         self.inputs, self.outputs = (
             {p["name"]: Port(_numpy_type(p["dtype"]), tuple(p["shape"])) for p in signature[side]}
@@ -199,9 +201,13 @@ def compile(
     with tempfile.TemporaryDirectory() as scratch:
         place = os.path.abspath(scratch if directory is None else directory)
         command = [str(program), "compile", os.path.abspath(path), "-o", place, *flags]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
         if done.returncode != 0:
-            raise ValueError(done.stderr.strip().removeprefix("halyard: ") or f"{program} was killed")
+            raise ValueError(
+                done.stderr.strip().removeprefix("halyard: ") or f"{program} was killed"
+            )
         if done.stderr:
             warnings.warn(done.stderr.strip().removeprefix("warning: "), stacklevel=2)
         return Model(place, threads=threads)

@@ -24,7 +24,8 @@ class Loader {
     HALYARD_TRY(allocate_zeros(table_, table_.programs.size(), model_.programs));
     if (table_.open_vendor != nullptr) HALYARD_TRY(table_.open_vendor(model_.vendor));
     for (int p = 0, steps = 0; const ModelProgram& program : table_.programs) {
-      model_.programs[p].first_step = std::exchange(steps, steps + static_cast<int>(program.steps.size()));
+      model_.programs[p].first_step =
+          std::exchange(steps, steps + static_cast<int>(program.steps.size()));
       HALYARD_TRY(plan(program, model_.programs[p++]));
     }
     if (table_.programs[0].is_static) model_.workspace_bytes = model_.programs[0].typical.total;
@@ -36,7 +37,8 @@ class Loader {
     for (size_t w = 0; w < table_.weights.size(); ++w) {
       if (bytes_[w] > 0) HALYARD_TRY(copy_weight(table_.weights[w], model_.constants[w]));
     }
-    for (const Step& step : table_.packing.steps) HALYARD_TRY(blame(table_, step, pack_weight(step)));
+    for (const Step& step : table_.packing.steps)
+      HALYARD_TRY(blame(table_, step, pack_weight(step)));
     return gpu_ != nullptr ? load_programs(table_.operators, *gpu_, table_.backend) : HALYARD_OK;
   }
 
@@ -50,8 +52,10 @@ class Loader {
         const StepArguments a(table_.backend, step, typical.sizes);
         Call call(a.signature);
         size_t bytes = 0;
-        HALYARD_TRY(blame(table_, step, describe(call, a.in_order.data(), a.params.data(), Outputs::given)));
-        HALYARD_TRY(blame(table_, step, model_.vendor->prepare(loaded.first_step + s, call, bytes)));
+        HALYARD_TRY(blame(table_, step,
+                          describe(call, a.in_order.data(), a.params.data(), Outputs::given)));
+        HALYARD_TRY(
+            blame(table_, step, model_.vendor->prepare(loaded.first_step + s, call, bytes)));
         typical.bytes[program.buffers.size() + s] = aligned(table_, static_cast<int64_t>(bytes));
       }
       ++s;
@@ -81,7 +85,8 @@ class Loader {
     for (const Step& step : table_.packing.steps) {
       const StepArguments a(table_.backend, step, sizes_);
       size_t* bytes = &bytes_[table_.weights.size() + step.pack];
-      HALYARD_TRY(blame(table_, step, query_packed_size(*step.op, a.in_order.data(), bytes, a.params.data())));
+      HALYARD_TRY(blame(table_, step,
+                        query_packed_size(*step.op, a.in_order.data(), bytes, a.params.data())));
     }
     return HALYARD_OK;
   }
@@ -90,7 +95,8 @@ class Loader {
     HALYARD_TRY(allocate_zeros(table_, count(), model_.constants));
     size_t total = 0;
     for (size_t i = 0; i < count(); ++i) {
-      if (gpu_ != nullptr && bytes_[i] > 0) HALYARD_TRY(gpu_->allocate(bytes_[i], model_.constants[i]));
+      if (gpu_ != nullptr && bytes_[i] > 0)
+        HALYARD_TRY(gpu_->allocate(bytes_[i], model_.constants[i]));
       total += aligned(table_, static_cast<int64_t>(bytes_[i]));
     }
     if (gpu_ != nullptr || total == 0) return HALYARD_OK;
@@ -99,7 +105,8 @@ class Loader {
     // Every run reads them all.
     madvise(memory, total, MADV_HUGEPAGE);
     model_.mapping = memory, model_.mapping_bytes = total;
-    for (size_t i = 0, offset = 0; i < count(); offset += aligned(table_, static_cast<int64_t>(bytes_[i++])))
+    for (size_t i = 0, offset = 0; i < count();
+         offset += aligned(table_, static_cast<int64_t>(bytes_[i++])))
       model_.constants[i] = bytes_[i] > 0 ? static_cast<char*>(memory) + offset : nullptr;
     return HALYARD_OK;
   }
@@ -113,15 +120,19 @@ class Loader {
 
   halyard_status pack_weight(const Step& step) {
     StepArguments a(table_.backend, step, sizes_);
-    const auto constant = std::ranges::find_if(step.operands, [&](const Operand& o) { return is_packed(step, o); });
+    const auto constant =
+        std::ranges::find_if(step.operands, [&](const Operand& o) { return is_packed(step, o); });
     const int32_t w = table_.packing.buffers[constant->buffer].place;
     void*& data = a.tensors[constant - step.operands.begin()].data = model_.constants[w];
     const bool is_temporary = data == nullptr && gpu_ != nullptr;
-    if (data == nullptr) HALYARD_TRY(is_temporary ? gpu_->allocate(table_.weights[w].bytes, data) : file_.view(table_.weights[w], data));
+    if (data == nullptr)
+      HALYARD_TRY(is_temporary ? gpu_->allocate(table_.weights[w].bytes, data)
+                               : file_.view(table_.weights[w], data));
     halyard_status status = is_temporary ? copy_weight(table_.weights[w], data) : HALYARD_OK;
     const size_t to = table_.weights.size() + step.pack;
     if (status == HALYARD_OK)
-      status = pack(*step.op, &context_, a.in_order.data(), model_.constants[to], bytes_[to], a.params.data());
+      status = pack(*step.op, &context_, a.in_order.data(), model_.constants[to], bytes_[to],
+                    a.params.data());
     if (is_temporary) gpu_->deallocate(data);
     return status;
   }
@@ -131,7 +142,7 @@ class Loader {
   halyard_context context_;
   Gpu* gpu_;
   WeightFile& file_;
-  size_t* bytes_ = nullptr;  // parallel to the model's constants
+  size_t* bytes_ = nullptr;   // parallel to the model's constants
   int64_t* sizes_ = nullptr;  // of the calls that pack
 };
 

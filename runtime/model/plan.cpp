@@ -16,8 +16,9 @@ halyard_status ask_scratch(const ModelTable& table, const ModelProgram& program,
                            const halyard_context& context, const int64_t* sizes, size_t& bytes) {
   const StepArguments a(table.backend, step, sizes);
   if (!a.writes) return HALYARD_OK;
-  return program.is_static ? query_scratch(*step.op, context, a.in_order.data(), bytes, a.params.data())
-                           : query_workspace(*step.op, &context, a.in_order.data(), &bytes, a.params.data());
+  return program.is_static
+             ? query_scratch(*step.op, context, a.in_order.data(), bytes, a.params.data())
+             : query_workspace(*step.op, &context, a.in_order.data(), &bytes, a.params.data());
 }
 
 void find_lifetimes(const ModelProgram& program, std::span<Allocation> allocations) {
@@ -69,9 +70,12 @@ halyard_status measure_buffers(const ModelTable& table, const ModelProgram& prog
   int64_t* bytes = plan.bytes;
   for (const Buffer& buffer : program.buffers) {
     if (plan.sizes[buffer.bytes] > kMostBufferBytes)
-      return Message(table.name).add("at these sizes, a tensor would have over 2^44 bytes").unsupported();
+      return Message(table.name)
+          .add("at these sizes, a tensor would have over 2^44 bytes")
+          .unsupported();
     *bytes++ = buffer.home == Buffer::Home::workspace
-                   ? aligned(table, std::max<int64_t>(plan.sizes[buffer.bytes], 0)) : 0;
+                   ? aligned(table, std::max<int64_t>(plan.sizes[buffer.bytes], 0))
+                   : 0;
   }
   // Sizes that depend on data are only at their bounds yet, at which a step need not make sense.
   bool is_exact = true;
@@ -81,7 +85,8 @@ halyard_status measure_buffers(const ModelTable& table, const ModelProgram& prog
       size_t scratch = bytes[step.first];
       if (step.first == s) {
         scratch = 0;
-        const halyard_status status = ask_scratch(table, program, step, context, plan.sizes, scratch);
+        const halyard_status status =
+            ask_scratch(table, program, step, context, plan.sizes, scratch);
         if (is_exact) HALYARD_TRY(blame(table, step, status));
       }
       bytes[s] = aligned(table, static_cast<int64_t>(scratch));
@@ -91,7 +96,8 @@ halyard_status measure_buffers(const ModelTable& table, const ModelProgram& prog
   return HALYARD_OK;
 }
 
-halyard_status Stacking::find(const ModelTable& table, const ModelProgram& program, const WorkspacePlan& typical) {
+halyard_status Stacking::find(const ModelTable& table, const ModelProgram& program,
+                              const WorkspacePlan& typical) {
   const size_t buffers = program.buffers.size(), all = buffers + program.steps.size();
   Allocation* allocations = nullptr;
   int32_t* spare = nullptr;
@@ -110,7 +116,8 @@ halyard_status Stacking::find(const ModelTable& table, const ModelProgram& progr
     }
     place_allocations({allocations, all}, {spare, 2 * all});
     std::ranges::sort(items, items + count, {}, [&](const Item& item) {
-      return std::tuple(!allocations[item.index].at_start, allocations[item.index].offset, item.index);
+      return std::tuple(!allocations[item.index].at_start, allocations[item.index].offset,
+                        item.index);
     });
   }
   free(allocations);
@@ -118,7 +125,8 @@ halyard_status Stacking::find(const ModelTable& table, const ModelProgram& progr
   return status;
 }
 
-void Stacking::place(const ModelTable& table, const ModelProgram& program, WorkspacePlan& plan) const {
+void Stacking::place(const ModelTable& table, const ModelProgram& program,
+                     WorkspacePlan& plan) const {
   std::fill_n(plan.heights, program.steps.size(), 0);
   int64_t total = 0;
   for (const auto& [index, first, last] : std::span(items, count)) {

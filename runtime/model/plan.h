@@ -31,7 +31,8 @@ struct Stacking {
   };
 
   // Its memory is from malloc.
-  halyard_status find(const ModelTable& table, const ModelProgram& program, const WorkspacePlan& typical);
+  halyard_status find(const ModelTable& table, const ModelProgram& program,
+                      const WorkspacePlan& typical);
   // Puts each item on top of those before it that are in use at the same time.
   void place(const ModelTable& table, const ModelProgram& program, WorkspacePlan& plan) const;
 

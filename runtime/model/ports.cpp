@@ -19,10 +19,12 @@ int64_t product_of(const int64_t* first, const int64_t* end) {
   return product;
 }
 
-halyard_status find_extent(const ModelTable& table, const Range& range, int alignment, Gpu* gpu, Extent& extent) {
+halyard_status find_extent(const ModelTable& table, const Range& range, int alignment, Gpu* gpu,
+                           Extent& extent) {
   extent = {};
   if (range.bytes == 0) return HALYARD_OK;
-  if (range.data == nullptr) return Message(table.name).add("%s has null data", range.name).invalid();
+  if (range.data == nullptr)
+    return Message(table.name).add("%s has null data", range.name).invalid();
   extent.begin = reinterpret_cast<uintptr_t>(range.data);
   if (gpu != nullptr) {
     uintptr_t unused = 0;
@@ -40,7 +42,9 @@ halyard_status find_extent(const ModelTable& table, const Range& range, int alig
 
 Message Ports::about(size_t port) const {
   const DLTensor& given = (*this)[port];
-  return Message(table_.name).add("%s has shape ", table_.port(port).title).add_shape(given.shape, given.ndim);
+  return Message(table_.name)
+      .add("%s has shape ", table_.port(port).title)
+      .add_shape(given.shape, given.ndim);
 }
 
 halyard_status Ports::check_type(size_t port) const {
@@ -59,8 +63,11 @@ halyard_status Ports::check_type(size_t port) const {
     return message.add(", expected ").add_type(wanted).invalid();
   }
   if (given.ndim < 0 || given.ndim > kMaxRank || (given.ndim > 0 && given.shape == nullptr))
-    return Message(table_.name).add("%s has a null shape, or not 0 to %d axes", title, kMaxRank).invalid();
-  if (std::all_of(given.shape, given.shape + given.ndim, [](int64_t n) { return n >= 0 && n <= kMaxExtent; }))
+    return Message(table_.name)
+        .add("%s has a null shape, or not 0 to %d axes", title, kMaxRank)
+        .invalid();
+  if (std::all_of(given.shape, given.shape + given.ndim,
+                  [](int64_t n) { return n >= 0 && n <= kMaxExtent; }))
     return HALYARD_OK;
   return about(port).add(", and sizes must be from 0 to %" PRId64, kMaxExtent).invalid();
 }
@@ -75,8 +82,8 @@ halyard_status Ports::bind_axis(size_t port, int axis) const {
     const SizeId* end = operand.shape.data() + (other < port ? operand.rank : axis);
     if (std::find(operand.shape.data(), end, id) == end) continue;
     return about(port)
-        .add(", so %s is %" PRId64 ", but in %s it is %" PRId64, table_.port(port).names[axis], size,
-             table_.port(other).title, sizes_[id])
+        .add(", so %s is %" PRId64 ", but in %s it is %" PRId64, table_.port(port).names[axis],
+             size, table_.port(other).title, sizes_[id])
         .invalid();
   }
   sizes_[id] = size;
@@ -117,7 +124,8 @@ halyard_shape Ports::shape_of(size_t port) const {
 
 halyard_status Ports::check_strides(size_t port) const {
   const DLTensor& given = (*this)[port];
-  if (given.strides == nullptr || product_of(given.shape, given.shape + given.ndim) == 0) return HALYARD_OK;
+  if (given.strides == nullptr || product_of(given.shape, given.shape + given.ndim) == 0)
+    return HALYARD_OK;
   const Port& spec = program_.ports[port];
   int64_t stride = 1;
   for (int axis = given.ndim - 1; axis >= 0; --axis) {
@@ -125,10 +133,12 @@ halyard_status Ports::check_strides(size_t port) const {
       Message message(table_.name);
       message.add("%s has strides ", table_.port(port).title).add_shape(given.strides, given.ndim);
       message.add(", and must be compact");
-      if (spec.cache_axis >= 0) message.add(", but for spare room at the end of axis %d", spec.cache_axis);
+      if (spec.cache_axis >= 0)
+        message.add(", but for spare room at the end of axis %d", spec.cache_axis);
       return message.unsupported();
     }
-    stride = apply(SizeOp::multiply, stride, axis == spec.cache_axis ? sizes_[spec.capacity] : given.shape[axis]);
+    stride = apply(SizeOp::multiply, stride,
+                   axis == spec.cache_axis ? sizes_[spec.capacity] : given.shape[axis]);
   }
   return HALYARD_OK;
 }
@@ -145,7 +155,8 @@ halyard_status Ports::check_room(size_t port) const {
   const DLTensor& given = (*this)[port];
   const halyard_shape wanted = shape_of(port);
   if (program_.ports[port].cache_axis >= 0) return check_shape(port);
-  if (product_of(given.shape, given.shape + given.ndim) >= product_of(wanted.shape, wanted.shape + wanted.ndim))
+  if (product_of(given.shape, given.shape + given.ndim) >=
+      product_of(wanted.shape, wanted.shape + wanted.ndim))
     return check_strides(port);
   return about(port).add(", which has no room for ").add_shape(wanted.shape, wanted.ndim).invalid();
 }
@@ -163,7 +174,8 @@ uint64_t Ports::bytes_of(size_t port) const {
   return apply(SizeOp::multiply, count, given.dtype.bits / 8);
 }
 
-halyard_status Ports::check_memory(const halyard_context& context, size_t workspace, Gpu* gpu) const {
+halyard_status Ports::check_memory(const halyard_context& context, size_t workspace,
+                                   Gpu* gpu) const {
   std::array<Extent, kMaxModelTensors + 1> extents;
   for (size_t port = 0; port <= count(); ++port) {
     const bool is_tensor = port < count(), written = port >= table_.inputs.size();
@@ -171,8 +183,9 @@ halyard_status Ports::check_memory(const halyard_context& context, size_t worksp
     Extent& extent = extents[port];
     if (is_tensor) {
       const DLTensor& given = (*this)[port];
-      HALYARD_TRY(find_extent(table_, {title, given.data, given.byte_offset, bytes_of(port), true, written},
-                              table_.open_vendor != nullptr ? kGpuAlignment : given.dtype.bits / 8, gpu, extent));
+      HALYARD_TRY(find_extent(
+          table_, {title, given.data, given.byte_offset, bytes_of(port), true, written},
+          table_.open_vendor != nullptr ? kGpuAlignment : given.dtype.bits / 8, gpu, extent));
     } else {
       HALYARD_TRY(find_extent(table_, {title, context.workspace, 0, workspace, true, true},
                               gpu != nullptr ? kGpuAlignment : 1, gpu, extent));
@@ -181,14 +194,20 @@ halyard_status Ports::check_memory(const halyard_context& context, size_t worksp
       const Extent& other = extents[i];
       if (extent.region.aliases(other.region))
         return Message(table_.name).add(kAliasedBuffers, title, table_.port(i).title).invalid();
-      if (other.region.root != extent.region.root || other.begin >= extent.end || extent.begin >= other.end) continue;
+      if (other.region.root != extent.region.root || other.begin >= extent.end ||
+          extent.begin >= other.end)
+        continue;
       const bool is_past = is_tensor && program_.ports[port].past == static_cast<int32_t>(i);
-      const auto outer = [&] { return product_of((*this)[i].shape, (*this)[i].shape + program_.ports[i].cache_axis); };
+      const auto outer = [&] {
+        return product_of((*this)[i].shape, (*this)[i].shape + program_.ports[i].cache_axis);
+      };
       if (is_past && other.begin == extent.begin &&
-          (outer() == 1 || sizes_[program_.ports[i].capacity] == sizes_[program_.ports[port].capacity]))
+          (outer() == 1 ||
+           sizes_[program_.ports[i].capacity] == sizes_[program_.ports[port].capacity]))
         continue;
       return Message(table_.name)
-          .add("%s overlaps %s%s", title, table_.port(i).title, is_past ? ", but has another start or other strides" : "")
+          .add("%s overlaps %s%s", title, table_.port(i).title,
+               is_past ? ", but has another start or other strides" : "")
           .invalid();
     }
   }

@@ -28,7 +28,9 @@ class Ports {
   halyard_status check_memory(const halyard_context& context, size_t workspace, Gpu* gpu) const;
 
  private:
-  size_t count() const { return outputs_ != nullptr ? program_.ports.size() : table_.inputs.size(); }
+  size_t count() const {
+    return outputs_ != nullptr ? program_.ports.size() : table_.inputs.size();
+  }
   Message about(size_t port) const;
   halyard_status check_type(size_t port) const;
   halyard_status bind_axis(size_t port, int axis) const;

@@ -9,7 +9,8 @@ StepArguments::StepArguments(Backend backend, const Step& step, const int64_t* s
     : signature(form_of(step.op->forms, step.params.data())) {
   std::ranges::copy(step.params, params.begin());
   for (const auto& [field, form, id] : step.sized) {
-    const double real = form == SizedParam::Form::real ? as_real(sizes[id]) : static_cast<double>(sizes[id]);
+    const double real =
+        form == SizedParam::Form::real ? as_real(sizes[id]) : static_cast<double>(sizes[id]);
     params[1 + field] = form == SizedParam::Form::whole ? sizes[id] : std::bit_cast<int64_t>(real);
   }
   for (size_t i = 0; const Operand& operand : step.operands) {
@@ -19,8 +20,13 @@ StepArguments::StepArguments(Backend backend, const Step& step, const int64_t* s
       strides_[i][axis] = sizes[operand.strides[axis]];
       is_empty |= shapes_[i][axis] == 0;
     }
-    tensors[i] = {nullptr, {info(backend).device_type, 0}, operand.rank, info(operand.element).dtype,
-                  shapes_[i].data(), strides_[i].data(), is_empty ? 0 : static_cast<uint64_t>(sizes[operand.offset])};
+    tensors[i] = {nullptr,
+                  {info(backend).device_type, 0},
+                  operand.rank,
+                  info(operand.element).dtype,
+                  shapes_[i].data(),
+                  strides_[i].data(),
+                  is_empty ? 0 : static_cast<uint64_t>(sizes[operand.offset])};
     const TensorSpec& spec = signature.tensors[operand.tensor];
     writes |= spec.role != Role::input && !is_empty;
     if (spec.field != kNone) {
@@ -31,7 +37,8 @@ StepArguments::StepArguments(Backend backend, const Step& step, const int64_t* s
     ++i;
   }
   if (step.pack < 0) return;
-  packed = &params[1 + std::ranges::find(signature.params, ParamKind::packed, &ParamSpec::kind)->field];
+  packed =
+      &params[1 + std::ranges::find(signature.params, ParamKind::packed, &ParamSpec::kind)->field];
   *packed = 1;
 }
 

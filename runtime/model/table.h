@@ -67,7 +67,7 @@ struct Step {
 struct Reading {
   const char* title;
   SizeId symbol;
-  SizeId most;  // kHugeSize, unless the graph bounds it
+  SizeId most;   // kHugeSize, unless the graph bounds it
   bool is_size;  // and not just a condition, so that the caller's bound applies
 };
 

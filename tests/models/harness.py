@@ -2,13 +2,13 @@
 
 import re
 
+import halyard as package
 import ml_dtypes
 import numpy as np
 import onnx
 import safetensors.numpy
 from onnx import numpy_helper
 
-import halyard as package
 from tests.models.reference import REALS, convert, in_float64
 from tests.support.machine import BUILD, best_isa, halyard, need, run
 
@@ -53,7 +53,9 @@ def random_values(ports, seed, symbols=None):
     inputs = {}
     for port in ports:
         kind = port.type.tensor_type
-        shape = [symbols[dim.dim_param] if dim.dim_param else dim.dim_value for dim in kind.shape.dim]
+        shape = [
+            symbols[dim.dim_param] if dim.dim_param else dim.dim_value for dim in kind.shape.dim
+        ]
         values = (
             random.normal(size=shape) if kind.elem_type in REALS else random.integers(-3, 4, shape)
         )

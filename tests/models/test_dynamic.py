@@ -13,7 +13,6 @@ import pytest
 import safetensors.numpy
 import torch
 
-import halyard
 from bench.binding import Context, DLTensor
 from tests.models.harness import assert_right, compile_model, compiled, groups_in, noise, parse
 from tests.support import machine

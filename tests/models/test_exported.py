@@ -3,6 +3,7 @@
 Those of ONNX are compared with its reference evaluator in float64, and the others with ONNX Runtime.
 """
 
+import halyard
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,7 +12,6 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-import halyard
 from tests.models.harness import (
     assert_close,
     assert_right,

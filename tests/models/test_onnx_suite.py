@@ -4,13 +4,13 @@ import re
 import warnings
 from collections import defaultdict
 
+import halyard
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-import halyard
 from tests.support.machine import ROOT, slow
 
 # Linking takes longer than most kernels, so cases share a graph.

@@ -1,11 +1,11 @@
 """Models as people publish them. Each may be twice as far from float64 as ONNX Runtime is."""
 
+import halyard
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
-import halyard
 from bench.models.published import PUBLISHED, file_of
 from tests.models.reference import QUICK, evaluator
 from tests.support.machine import TARGETS, need, slow

@@ -140,7 +140,10 @@ def test_the_cpp_and_c_samples_run(project):
         assert "block_reduction" in run("./manual", "show", "alibi", "--target", target, **here)
 
     halyard("generate", "linear", ISA, "--name", "llm", "-o", "out", **here)
-    onnx.save(parse("(int64[batch,tokens] ids) => (int64[] y) {y = Neg(ids)}"), project.binary / "neg.onnx")
+    onnx.save(
+        parse("(int64[batch,tokens] ids) => (int64[] y) {y = Neg(ids)}"),
+        project.binary / "neg.onnx",
+    )
     halyard("compile", "neg.onnx", ISA, "-o", "out", **here)
     parts = samples("embedding.md", "c") + samples("models.md", "c")
     (project.binary / "app.c").write_text(C_MAIN.format(*parts))

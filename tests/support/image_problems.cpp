@@ -51,8 +51,15 @@ std::vector<Case> cases_of(const std::string& op) {
   if (op == "conv_transpose2d") {
     return {{{2, 5, 7, 5}, {}, {}, {5, 3, 2, 19}},
             {{1, 1, 1, 1}, {}, {{"stride", {3, 2}}}, {1, 1, 1, 1}},
-            {{1, 6, 9, 17}, {{"activation", 1}}, {{"stride", {2, 2}}, {"padding", {1, 1, 1, 1}}}, {17, 4, 4, 33}},
-            {{1, 4, 5, 6}, {{"groups", 3}}, {{"stride", {3, 2}}, {"dilation", {2, 2}}, {"padding", {4, 0, -2, 1}}}, {6, 3, 2, 2}, false},
+            {{1, 6, 9, 17},
+             {{"activation", 1}},
+             {{"stride", {2, 2}}, {"padding", {1, 1, 1, 1}}},
+             {17, 4, 4, 33}},
+            {{1, 4, 5, 6},
+             {{"groups", 3}},
+             {{"stride", {3, 2}}, {"dilation", {2, 2}}, {"padding", {4, 0, -2, 1}}},
+             {6, 3, 2, 2},
+             false},
             {{1, 3, 3, 2}, {}, {{"stride", {4, 1}}, {"padding", {-1, -2, 0, 0}}}, {2, 2, 3, 3}},
             {{0, 4, 4, 2}, {}, {}, {2, 3, 3, 2}},
             {{1, 2, 2, 0}, {}, {}, {0, 2, 2, 3}}};
@@ -93,15 +100,20 @@ Problem of_size(Source& source, int64_t rows, int64_t width) {
 
 std::vector<Problem> with_extent(Source& source, int64_t n) {
   if (n > 260) return {};
-  return make(source, {plain(source.op, {1, 2, 3, n}), plain(source.op, {1, 2, n, 2}), plain(source.op, {1, n, 2, 2})});
+  return make(source, {plain(source.op, {1, 2, 3, n}), plain(source.op, {1, 2, n, 2}),
+                       plain(source.op, {1, n, 2, 2})});
 }
 
 // Layers of Stable Diffusion, HiFi-GAN and DINOv2, with fewer pixels.
 std::vector<Problem> real(Source& source) {
   if (source.op == "group_norm")
-    return make(source, {{{1, 32, 64, 320}, {{"groups", 32}, {"activation", 4}}}, {{1, 24, 512, 128}, {{"groups", 32}}}});
-  if (source.op == "resize") return make(source, {{{1, 37, 37, 384}, {{"mode", 2}}, {{"output_size", {16, 24}}}}});
-  return make(source, {{{1, 1, 70, 256}, {}, {{"stride", {1, 8}}, {"padding", {0, 4, 0, 4}}}, {256, 1, 16, 128}}});
+    return make(source, {{{1, 32, 64, 320}, {{"groups", 32}, {"activation", 4}}},
+                         {{1, 24, 512, 128}, {{"groups", 32}}}});
+  if (source.op == "resize")
+    return make(source, {{{1, 37, 37, 384}, {{"mode", 2}}, {{"output_size", {16, 24}}}}});
+  return make(
+      source,
+      {{{1, 1, 70, 256}, {}, {{"stride", {1, 8}}, {"padding", {0, 4, 0, 4}}}, {256, 1, 16, 128}}});
 }
 
 double optional(const Problem& problem, const char* name, int64_t i, double absent) {
@@ -112,7 +124,9 @@ Values normalised(const Problem& problem, Image x) {
   const int64_t groups = problem.whole("groups"), size = x.size[3] / groups;
   const auto count = static_cast<double>(x.size[1] * x.size[2] * size);
   std::vector<double> means(x.size[0] * groups), variances = means;
-  x.for_each([&](auto n, auto i, auto j, auto c) { means[(n * groups) + (c / size)] += x.at(n, i, j, c) / count; });
+  x.for_each([&](auto n, auto i, auto j, auto c) {
+    means[(n * groups) + (c / size)] += x.at(n, i, j, c) / count;
+  });
   x.for_each([&](auto n, auto i, auto j, auto c) {
     const int64_t g = (n * groups) + (c / size);
     variances[g] += std::pow(x.at(n, i, j, c) - means[g], 2) / count;
@@ -120,7 +134,8 @@ Values normalised(const Problem& problem, Image x) {
   Values y(x.values.shape, x.values.dtype);
   x.for_each([&](auto n, auto i, auto j, auto c) {
     const int64_t g = (n * groups) + (c / size);
-    const double unit = (x.at(n, i, j, c) - means[g]) / std::sqrt(variances[g] + problem.param("eps", 1e-5)),
+    const double unit = (x.at(n, i, j, c) - means[g]) /
+                        std::sqrt(variances[g] + problem.param("eps", 1e-5)),
                  weight = optional(problem, "weight", c, 1), bias = optional(problem, "bias", c, 0);
     y.set(x.place(n, i, j, c), activate(problem.whole("activation"), (unit * weight) + bias),
           ((std::abs(unit) + 1) * std::abs(weight)) + std::abs(bias));
@@ -133,36 +148,50 @@ Values transposed(const Problem& problem, Image x) {
   const int64_t groups = problem.whole("groups", 1);
   Shape stride(2), dilation(2), before(2), size = {x.size[0], 0, 0, w.size[3] * groups};
   for (const int i : {0, 1}) {
-    stride[i] = item_of(problem, "stride", i, 1), dilation[i] = item_of(problem, "dilation", i, 1), before[i] = item_of(problem, "padding", i, 0);
-    size[i + 1] = ((x.size[i + 1] - 1) * stride[i]) + (dilation[i] * (w.size[i + 1] - 1)) + 1 - before[i] - item_of(problem, "padding", i + 2, 0);
+    stride[i] = item_of(problem, "stride", i, 1), dilation[i] = item_of(problem, "dilation", i, 1),
+    before[i] = item_of(problem, "padding", i, 0);
+    size[i + 1] = ((x.size[i + 1] - 1) * stride[i]) + (dilation[i] * (w.size[i + 1] - 1)) + 1 -
+                  before[i] - item_of(problem, "padding", i + 2, 0);
   }
   Image y(Values(stored(size, x.last), x.values.dtype), x.last), magnitudes = y;
   x.for_each([&](auto n, auto i, auto j, auto c) {
     for (int64_t t = 0; t < w.size[1] * w.size[2]; ++t) {
-      const int64_t down = t / w.size[2], across = t % w.size[2], row = (i * stride[0]) + (down * dilation[0]) - before[0],
-                    col = (j * stride[1]) + (across * dilation[1]) - before[1], first = c / (x.size[3] / groups) * w.size[3];
-      for (int64_t o = 0; o < w.size[3] && row >= 0 && row < size[1] && col >= 0 && col < size[2]; ++o) {
+      const int64_t down = t / w.size[2], across = t % w.size[2],
+                    row = (i * stride[0]) + (down * dilation[0]) - before[0],
+                    col = (j * stride[1]) + (across * dilation[1]) - before[1],
+                    first = c / (x.size[3] / groups) * w.size[3];
+      for (int64_t o = 0; o < w.size[3] && row >= 0 && row < size[1] && col >= 0 && col < size[2];
+           ++o) {
         const double term = x.at(n, i, j, c) * w.at(c, down, across, o);
-        y.at(n, row, col, first + o) += term, magnitudes.at(n, row, col, first + o) += std::abs(term);
+        y.at(n, row, col, first + o) += term,
+            magnitudes.at(n, row, col, first + o) += std::abs(term);
       }
     }
   });
   y.for_each([&](auto n, auto i, auto j, auto c) {
     const double bias = optional(problem, "bias", c, 0);
-    y.values.set(y.place(n, i, j, c), activate(problem.whole("activation"), y.at(n, i, j, c) + bias), magnitudes.at(n, i, j, c) + std::abs(bias));
+    y.values.set(y.place(n, i, j, c),
+                 activate(problem.whole("activation"), y.at(n, i, j, c) + bias),
+                 magnitudes.at(n, i, j, c) + std::abs(bias));
   });
   return y.values;
 }
 
 // The pixels that make up pixel i along an axis of n that becomes m, with their weights.
-std::vector<std::pair<int64_t, double>> taps_of(const Problem& problem, double i, double n, double m) {
+std::vector<std::pair<int64_t, double>> taps_of(const Problem& problem, double i, double n,
+                                                double m) {
   const int64_t mode = problem.whole("mode"), grid = problem.whole("coordinates");
-  const double at = grid == 0 ? ((i + 0.5) * n / m) - 0.5 : grid == 2 ? i * n / m : i * (n - 1) / std::max(m - 1, 1.0);
-  const auto pixel = [&](double place) { return static_cast<int64_t>(std::clamp(std::floor(place), 0.0, n - 1)); };
+  const double at = grid == 0   ? ((i + 0.5) * n / m) - 0.5
+                    : grid == 2 ? i * n / m
+                                : i * (n - 1) / std::max(m - 1, 1.0);
+  const auto pixel = [&](double place) {
+    return static_cast<int64_t>(std::clamp(std::floor(place), 0.0, n - 1));
+  };
   if (mode == 0) return {{pixel(grid == 2 ? at : at + 0.5), 1}};
   std::vector<std::pair<int64_t, double>> taps;
   for (int64_t t = 1 - mode; t <= mode; ++t) {
-    const double place = std::floor(at) + static_cast<double>(t), d = std::abs(place - at), a = -0.75;
+    const double place = std::floor(at) + static_cast<double>(t), d = std::abs(place - at),
+                 a = -0.75;
     taps.emplace_back(pixel(place), mode == 1 ? 1 - d
                                     : d <= 1  ? ((a + 2) * d * d * d) - ((a + 3) * d * d) + 1
                                               : a * ((d * d * d) - (5 * d * d) + (8 * d) - 4));
@@ -171,16 +200,19 @@ std::vector<std::pair<int64_t, double>> taps_of(const Problem& problem, double i
 }
 
 Values resized(const Problem& problem, Image x) {
-  const Shape size = {x.size[0], item_of(problem, "output_size", 0, 0), item_of(problem, "output_size", 1, 0), x.size[3]};
+  const Shape size = {x.size[0], item_of(problem, "output_size", 0, 0),
+                      item_of(problem, "output_size", 1, 0), x.size[3]};
   Image y(Values(stored(size, x.last), x.values.dtype), x.last);
   const auto taps = [&](int axis, int64_t i) {
-    return taps_of(problem, static_cast<double>(i), static_cast<double>(x.size[axis]), static_cast<double>(size[axis]));
+    return taps_of(problem, static_cast<double>(i), static_cast<double>(x.size[axis]),
+                   static_cast<double>(size[axis]));
   };
   y.for_each([&](auto n, auto i, auto j, auto c) {
     double sum = 0, largest = 0;
     for (const auto& [row, down] : taps(1, i)) {
       for (const auto& [col, across] : taps(2, j))
-        sum += x.at(n, row, col, c) * down * across, largest = std::max(largest, std::abs(x.at(n, row, col, c)));
+        sum += x.at(n, row, col, c) * down * across,
+            largest = std::max(largest, std::abs(x.at(n, row, col, c)));
     }
     y.values.set(y.place(n, i, j, c), sum, largest);
   });
@@ -188,7 +220,9 @@ Values resized(const Problem& problem, Image x) {
 }
 
 Tensors answer(const Problem& problem) {
-  const auto compute = problem.op == "group_norm" ? normalised : problem.op == "resize" ? resized : transposed;
+  const auto compute = problem.op == "group_norm" ? normalised
+                       : problem.op == "resize"   ? resized
+                                                  : transposed;
   return {{"y", compute(problem, Image(problem.inputs.at("x"), problem.whole("layout") == 1))}};
 }
 

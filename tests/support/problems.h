@@ -32,8 +32,9 @@ inline const Names kTensorCoreOperators = {
     "linear",          "matmul",           "conv2d",         "attention",
     "attention_paged", "linear_quantized", "linear_experts", "linear_experts_quantized"};
 
-inline const Names kGpuOperators = kFusedOperators + kPlainOperators + kWindowOperators + kImageOperators +
-                                   kProductOperators + kQuantizedOperators + kServingOperators;
+inline const Names kGpuOperators = kFusedOperators + kPlainOperators + kWindowOperators +
+                                   kImageOperators + kProductOperators + kQuantizedOperators +
+                                   kServingOperators;
 inline const Names kOperators = kGpuOperators + Names{"rope_table"};
 
 inline bool is_among(const Names& names, const std::string& name) {

@@ -227,7 +227,8 @@ Values multiply(const Problem& problem) {
     double sum = problem.inputs.contains("bias") ? problem.inputs.at("bias")[i % n] : 0;
     double magnitude = std::abs(sum);
     if (problem.inputs.contains("residual"))
-      sum += problem.inputs.at("residual")[i], magnitude += std::abs(problem.inputs.at("residual")[i]);
+      sum += problem.inputs.at("residual")[i],
+          magnitude += std::abs(problem.inputs.at("residual")[i]);
     if (depth > 0) {
       const int64_t batch = is_linear ? 0 : i / n / shape[shape.size() - 2];
       const double* row = &broadcast(a, left, i / n * depth);

@@ -149,7 +149,8 @@ Values multiply(const Problem& problem, const Values& weight) {
     double sum = problem.inputs.contains("bias") ? problem.inputs.at("bias")[col] : 0;
     double magnitude = std::abs(sum);
     if (problem.inputs.contains("residual"))
-      sum += problem.inputs.at("residual")[i], magnitude += std::abs(problem.inputs.at("residual")[i]);
+      sum += problem.inputs.at("residual")[i],
+          magnitude += std::abs(problem.inputs.at("residual")[i]);
     for (int64_t k = 0; k < depth; ++k) {
       const double w = weight[(col * depth) + k], term = w * x[(row * depth) + k];
       sum += term, magnitude += std::abs(term);

@@ -187,7 +187,8 @@ Tensors answer(const Problem& problem) {
                 taps = w.size[1] * w.size[2];
   const double share = 1 / problem.param("divisor_override", static_cast<double>(taps));
   const int64_t activation = problem.whole("activation"), channels = w.size[3];
-  const Values* residual = problem.inputs.contains("residual") ? &problem.inputs.at("residual") : nullptr;
+  const Values* residual =
+      problem.inputs.contains("residual") ? &problem.inputs.at("residual") : nullptr;
   const Values* bias = problem.inputs.contains("bias") ? &problem.inputs.at("bias") : nullptr;
   for (int64_t e = 0; e < y.values.size(); ++e) {
     const int64_t o = e % size[3], col = e / size[3] % size[2],
@@ -211,8 +212,7 @@ Tensors answer(const Problem& problem) {
     }
     const int64_t place = y.place(n, row, col, o);
     if (residual != nullptr) sum += (*residual)[place], magnitude += std::abs((*residual)[place]);
-    y.values.set(place, activate(activation, sum),
-                 magnitude);
+    y.values.set(place, activate(activation, sum), magnitude);
   }
   return {{"y", y.values}};
 }

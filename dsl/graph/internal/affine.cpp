@@ -16,15 +16,19 @@ constexpr int64_t kLargestAffine = int64_t{1} << 40;
 std::optional<Affine> of_constant(const Value& distinct) {
   if (!can_precompute({distinct}, elements_in(distinct))) return {};
   const Shape shape = distinct.shape(), numbers = integers_of(distinct);
-  if (numbers.empty() || std::ranges::any_of(numbers, [](int64_t n) { return n < -kLargestAffine || n > kLargestAffine; })) return {};
+  if (numbers.empty() || std::ranges::any_of(numbers, [](int64_t n) {
+        return n < -kLargestAffine || n > kLargestAffine;
+      }))
+    return {};
   Shape strides(shape.size());
   for (int64_t i = std::ssize(shape) - 1, inner = 1; i >= 0; inner *= shape[i--])
     strides[i] = shape[i] > 1 ? numbers[inner] - numbers[0] : 0;
   bool holds = true;
   auto number = numbers.begin();
-  Layout::strided(shape, strides, numbers[0]).for_each_run([&](int64_t first, int64_t count, int64_t step) {
-    for (int64_t i = 0; holds && i < count; ++i) holds = *number++ == first + (i * step);
-  });
+  Layout::strided(shape, strides, numbers[0])
+      .for_each_run([&](int64_t first, int64_t count, int64_t step) {
+        for (int64_t i = 0; holds && i < count; ++i) holds = *number++ == first + (i * step);
+      });
   return holds ? std::optional(Affine{numbers[0], strides}) : std::nullopt;
 }
 
@@ -34,10 +38,14 @@ std::optional<Affine> find_affine(const Value& value, int depth) {
   if (node.kind == kConstant) return of_constant(unbroadcast(value));
   if (node.kind == kSizes && is_scalar(value) && value.layout().offset.known())
     return Affine{known_sizes(unbroadcast(value))->front(), Dims(value.rank(), 0)};
-  if (node.kind == kRange && value.layout().strides()) return Affine{value.layout().offset, *value.layout().strides()};
+  if (node.kind == kRange && value.layout().strides())
+    return Affine{value.layout().offset, *value.layout().strides()};
 
   static const std::set<std::string> kLinear = {"Add", "Sub", "Mul", "Neg", "Cast", "Identity"};
-  const auto inputs = depth < kDeepestAffine && node.pointwise != nullptr && kLinear.contains(node.kind) ? inputs_as_seen(value) : std::nullopt;
+  const auto inputs =
+      depth < kDeepestAffine && node.pointwise != nullptr && kLinear.contains(node.kind)
+          ? inputs_as_seen(value)
+          : std::nullopt;
   std::vector<Affine> terms;
   for (const Value& input : inputs.value_or(std::vector<Value>())) {
     const auto term = find_affine(input, depth + 1);
@@ -54,7 +62,9 @@ std::optional<Affine> find_affine(const Value& value, int depth) {
   if (node.kind == "Mul") {
     for (const int i : {0, 1}) {
       const Dim& factor = terms[i].offset;
-      if (terms[i].strides == Dims(value.rank(), 0) && std::abs(factor.known().value_or(0)) < (1 << 20)) return scaled(terms[1 - i], factor);
+      if (terms[i].strides == Dims(value.rank(), 0) &&
+          std::abs(factor.known().value_or(0)) < (1 << 20))
+        return scaled(terms[1 - i], factor);
     }
     return {};
   }

@@ -16,7 +16,8 @@ bool is_number_near(const Value& value, std::optional<double> wanted) {
 // A quick test, since most nodes are of another kind.
 bool may_match(const Pattern& pattern, const Node& node) {
   if (pattern.form == Pattern::Form::node) return pattern.kind == node.kind;
-  return pattern.parts.empty() || std::ranges::any_of(pattern.parts, [&](const Pattern& p) { return may_match(p, node); });
+  return pattern.parts.empty() ||
+         std::ranges::any_of(pattern.parts, [&](const Pattern& p) { return may_match(p, node); });
 }
 
 // Each function calls `next` once for each way to match, and then undoes what it did.

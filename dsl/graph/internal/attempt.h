@@ -11,9 +11,12 @@ namespace halyard::graph::internal {
 // An operator that is registered, or one that is generated for a graph.
 struct Kernel {
   Kernel(std::string identity, CatalogEntry entry)
-      : identity(std::move(identity)), entry(std::move(entry)), interface(this->entry.interface()) {}
+      : identity(std::move(identity)),
+        entry(std::move(entry)),
+        interface(this->entry.interface()) {}
   // It is made once for each identity.
-  static std::shared_ptr<const Kernel> find(const std::string& identity, const std::function<CatalogEntry()>& make);
+  static std::shared_ptr<const Kernel> find(const std::string& identity,
+                                            const std::function<CatalogEntry()>& make);
 
   std::string identity;
   CatalogEntry entry;
@@ -25,10 +28,12 @@ struct GraphCall {
   std::shared_ptr<const Kernel> kernel;
   std::map<std::string, Value> inputs, outputs;
   std::vector<Argument> params = {};
-  std::map<std::string, Value> sized = {};  // the parameters that are not fixed, as tensors of sizes
+  std::map<std::string, Value> sized =
+      {};  // the parameters that are not fixed, as tensors of sizes
 };
 
-// Calls `use` with sizes for the symbols, as in typical(), until it does not throw. Then returns that size.
+// Calls `use` with sizes for the symbols, as in typical(), until it does not throw. Then returns
+// that size.
 int64_t find_example(bool is_fixed, const std::function<void(int64_t size)>& use);
 
 struct Attempt {
@@ -45,8 +50,8 @@ struct Attempt {
 };
 
 // Match::call, for any kernel.
-void add_call(graph::Match& match, const std::shared_ptr<const Kernel>& kernel, const std::map<std::string, Value>& tensors,
-              const Attributes& params = {});
+void add_call(graph::Match& match, const std::shared_ptr<const Kernel>& kernel,
+              const std::map<std::string, Value>& tensors, const Attributes& params = {});
 
 // Every way in which the pattern matches this value.
 std::vector<Attempt> match(const graph::Pattern& pattern, const Value& value);

@@ -25,7 +25,13 @@ void try_call(const GraphCall& call, const std::map<std::string, Value>& tensors
   for (const auto& [name, value] : tensors) {
     auto& [shape, tensor] = described[name];
     shape = at_size(value.dims());
-    tensor = {nullptr, {kDLCPU, 0}, value.rank(), info(kernel_type(value.dtype())).dtype, shape.data(), nullptr, 0};
+    tensor = {nullptr,
+              {kDLCPU, 0},
+              value.rank(),
+              info(kernel_type(value.dtype())).dtype,
+              shape.data(),
+              nullptr,
+              0};
     arguments.emplace_back(name, &tensor);
   }
   const Described described_call(call.kernel->interface, arguments, runtime::Outputs::given);
@@ -33,12 +39,14 @@ void try_call(const GraphCall& call, const std::map<std::string, Value>& tensors
 
 }  // namespace
 
-std::shared_ptr<const Kernel> Kernel::find(const std::string& identity, const std::function<CatalogEntry()>& make) {
+std::shared_ptr<const Kernel> Kernel::find(const std::string& identity,
+                                           const std::function<CatalogEntry()>& make) {
   const ForkGuard guard;
   static std::mutex mutex;
   static std::map<std::string, std::shared_ptr<const Kernel>> known;
   const std::scoped_lock lock(mutex);
-  if (!known.contains(identity)) known.emplace(identity, std::make_shared<Kernel>(identity, make()));
+  if (!known.contains(identity))
+    known.emplace(identity, std::make_shared<Kernel>(identity, make()));
   return known.at(identity);
 }
 
@@ -55,23 +63,27 @@ int64_t find_example(bool is_fixed, const std::function<void(int64_t size)>& use
   throw Error(*first);
 }
 
-void add_call(graph::Match& match, const std::shared_ptr<const Kernel>& kernel, const std::map<std::string, Value>& tensors,
-              const Attributes& params) {
+void add_call(graph::Match& match, const std::shared_ptr<const Kernel>& kernel,
+              const std::map<std::string, Value>& tensors, const Attributes& params) {
   const Interface& op = kernel->interface;
   Attempt& attempt = match.attempt();
   GraphCall call{kernel, {}, {}};
   for (const auto& [param, value] : params) {
     if (value.symbolic.empty()) {
-      call.params.emplace_back(param, value.text.value_or(fmt::format("{}", fmt::join(value.numbers, ","))));
+      call.params.emplace_back(
+          param, value.text.value_or(fmt::format("{}", fmt::join(value.numbers, ","))));
     } else {
       call.sized.emplace(param, sizes_value({std::ssize(value.symbolic)}, value.symbolic));
     }
   }
-  const bool is_fixed = std::ranges::all_of(tensors, [](const auto& tensor) { return tensor.second.dims().is_fixed(); });
-  find_example(is_fixed && call.sized.empty(), [&](int64_t size) { try_call(call, tensors, size); });
+  const bool is_fixed = std::ranges::all_of(
+      tensors, [](const auto& tensor) { return tensor.second.dims().is_fixed(); });
+  find_example(is_fixed && call.sized.empty(),
+               [&](int64_t size) { try_call(call, tensors, size); });
   for (const auto& [tensor, value] : tensors) {
     const runtime::Role role = op.signature.tensors[index_of(op.tensors, tensor)].role;
-    if (role == runtime::Role::inout) fail("{} changes {}, and a graph's values never change", op.name, tensor);
+    if (role == runtime::Role::inout)
+      fail("{} changes {}, and a graph's values never change", op.name, tensor);
     if (role == runtime::Role::output &&
         !((attempt.nodes.contains(&value.node()) || value.node().kind == kTemporary) &&
           elements_in(value) == product_of(value.node().shape) && value.layout().inverse()))

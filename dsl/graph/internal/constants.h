@@ -14,14 +14,16 @@ std::string bytes_of(const Value& constant);
 Shape integers_of(const Value& constant);
 Value integer_constant(const Shape& shape, const Shape& integers);
 // Its bytes are made only if something reads them.
-Value lazy_constant(DType dtype, const Shape& shape, Attributes attributes, std::function<std::string()> make);
+Value lazy_constant(DType dtype, const Shape& shape, Attributes attributes,
+                    std::function<std::string()> make);
 
 Whole load_whole(DType dtype, const char* at);
 // It wraps around.
 void store_whole(DType dtype, Whole value, char* at);
 
 // Whole numbers are exact, and reals are computed in f64 and rounded once.
-Value precompute(const Pointwise& function, DType dtype, const Shape& shape, const std::vector<Value>& inputs);
+Value precompute(const Pointwise& function, DType dtype, const Shape& shape,
+                 const std::vector<Value>& inputs);
 
 // Elements of one type, which a function of two can merge without rounding in between.
 class Accumulator {

@@ -17,7 +17,7 @@ struct Cut {
     std::string pattern;
     Nodes nodes;
     std::vector<GraphCall> calls;
-    Nodes reads = {}, writes = {};  // the graph's nodes, without its constants
+    Nodes reads = {}, writes = {};   // the graph's nodes, without its constants
     std::shared_ptr<Cut> body = {};  // of a recurrence
   };
 
@@ -27,7 +27,7 @@ struct Cut {
   }
 
   graph::Graph graph;
-  std::vector<Group> groups;  // in the order in which they run
+  std::vector<Group> groups;        // in the order in which they run
   std::vector<size_t> reads_after;  // for each of its readings: after so many groups
   std::vector<Cut> alternatives;
   std::vector<graph::Refusal> refusals;

@@ -20,6 +20,7 @@ Reducer reducer_of(DType dtype, const Pointwise& merge, const std::string& ident
 
 // `is_dense` says that the last axis has a stride of 1.
 TensorOptions options_for(DType dtype, bool is_dense);
-Tensor declare_input(Op& op, const std::string& name, const std::string& shape, DType dtype, bool is_dense);
+Tensor declare_input(Op& op, const std::string& name, const std::string& shape, DType dtype,
+                     bool is_dense);
 
 }  // namespace halyard::graph::internal

@@ -55,7 +55,9 @@ class Formula {
   const Dims& shape() const { return shape_; }
   bool folds() const { return merge_ != nullptr; }
   bool reduces() const { return folds() && !scans_; }
-  bool is_copy() const { return terms_.size() == 1 && terms_[0].read == 0 && reads_.size() == 1 && !folds(); }
+  bool is_copy() const {
+    return terms_.size() == 1 && terms_[0].read == 0 && reads_.size() == 1 && !folds();
+  }
   const std::vector<Read>& reads() const { return reads_; }
   // The values of its parameters s0, s1 and so on.
   const std::vector<Value>& sizes() const { return sizes_; }

@@ -4,7 +4,8 @@
 
 namespace halyard::graph::internal {
 
-std::vector<int> reuse_inputs(Lowered& lowered, std::vector<int> merged, const std::vector<std::vector<InPlacePair>>& pairs) {
+std::vector<int> reuse_inputs(Lowered& lowered, std::vector<int> merged,
+                              const std::vector<std::vector<InPlacePair>>& pairs) {
   const auto rename = [&](Lowered::Step& step) {
     for (Lowered::Operand& operand : step.operands) {
       for (int& b = operand.placed.buffer; merged[b] != b;) b = merged[b] = merged[merged[b]];
@@ -24,13 +25,15 @@ std::vector<int> reuse_inputs(Lowered& lowered, std::vector<int> merged, const s
   for (int s = 0; const Lowered::Step& step : lowered.steps) {
     replaced.push_back(-1);
     const auto is_alone = [&](const Placed& own) {
-      return std::ranges::count(step.operands, own.buffer, [](const auto& o) { return o.placed.buffer; }) == 1;
+      return std::ranges::count(step.operands, own.buffer,
+                                [](const auto& o) { return o.placed.buffer; }) == 1;
     };
     for (const auto& [output, input] : pairs[s]) {
       const Placed &y = step.operands[output].placed, &x = step.operands[input].placed;
       Lowered::Buffer &old = lowered.buffers[x.buffer], &own = lowered.buffers[y.buffer];
-      if (first[y.buffer] != s || last[x.buffer] != s || old.home != Lowered::Home::workspace || old.bytes != own.bytes ||
-          !is_alone(x) || !is_alone(y) || x.dtype != y.dtype || x.layout != y.layout)
+      if (first[y.buffer] != s || last[x.buffer] != s || old.home != Lowered::Home::workspace ||
+          old.bytes != own.bytes || !is_alone(x) || !is_alone(y) || x.dtype != y.dtype ||
+          x.layout != y.layout)
         continue;
       first[y.buffer] = first[x.buffer];
       merged[x.buffer] = y.buffer;

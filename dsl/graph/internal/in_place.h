@@ -10,6 +10,7 @@ using InPlacePair = std::pair<int, int>;
 
 // `merged` has, for each buffer, the one that has taken its place, or itself. This adds to that,
 // and then renames the steps' operands. Returns for each step the input that was replaced, or -1.
-std::vector<int> reuse_inputs(Lowered& lowered, std::vector<int> merged, const std::vector<std::vector<InPlacePair>>& pairs);
+std::vector<int> reuse_inputs(Lowered& lowered, std::vector<int> merged,
+                              const std::vector<std::vector<InPlacePair>>& pairs);
 
 }  // namespace halyard::graph::internal

@@ -30,7 +30,8 @@ struct Digit {
 // overflow, since the view lies inside the tensor.
 bool spread(Layout::Mode mode, std::vector<Digit>& digits, Axis& result) {
   if (mode.stride == 0 || mode.extent == 1) return append(result, mode), true;
-  const auto digit = std::ranges::find_if(digits, [&](const Digit& d) { return exact_quotient(mode.stride, d.weight).has_value(); });
+  const auto digit = std::ranges::find_if(
+      digits, [&](const Digit& d) { return exact_quotient(mode.stride, d.weight).has_value(); });
   if (digit == digits.end()) return false;
   const Dim step = *exact_quotient(mode.stride, digit->weight);
   if (digit != digits.begin()) {
@@ -76,7 +77,8 @@ Dim product_of(const Dims& dims) {
 Layout Layout::dense(const Dims& shape) {
   Layout layout{std::vector<Axis>(shape.size())};
   Dim stride = product_of(shape) != 0 ? 1 : 0;
-  for (size_t i = shape.size(); i-- > 0; stride *= shape[i]) append(layout.axes[i], {shape[i], stride});
+  for (size_t i = shape.size(); i-- > 0; stride *= shape[i])
+    append(layout.axes[i], {shape[i], stride});
   return layout;
 }
 
@@ -96,7 +98,9 @@ Layout Layout::simplified() const {
 }
 
 bool Layout::is_fixed() const {
-  return offset.known() && std::ranges::all_of(axes | std::views::join, [](const Mode& m) { return m.extent.known() && m.stride.known(); });
+  return offset.known() && std::ranges::all_of(axes | std::views::join, [](const Mode& m) {
+           return m.extent.known() && m.stride.known();
+         });
 }
 
 Dims Layout::dims() const {
@@ -140,7 +144,8 @@ std::optional<Layout> Layout::inverse() const {
 
 void Layout::for_each_run(const std::function<void(int64_t, int64_t, int64_t)>& f) const {
   Shape extents, steps;
-  for (const Mode& mode : flattened()) extents.push_back(mode.extent.fixed()), steps.push_back(mode.stride.fixed());
+  for (const Mode& mode : flattened())
+    extents.push_back(mode.extent.fixed()), steps.push_back(mode.stride.fixed());
   if (std::ranges::count(extents, 0) > 0) return;
   if (extents.empty()) return f(offset.fixed(), 1, 0);
   const std::function<void(size_t, int64_t)> visit = [&](size_t m, int64_t at) {
@@ -157,7 +162,8 @@ std::optional<Layout> compose(const Layout& storage, const Layout& view) {
   if (modes.empty()) modes.push_back({1, 0});
   std::vector<Digit> digits(modes.size());
   Dim weight = 1;
-  for (size_t i = modes.size(); i-- > 0; weight *= modes[i].extent) digits[i] = {modes[i], weight, 0, 0};
+  for (size_t i = modes.size(); i-- > 0; weight *= modes[i].extent)
+    digits[i] = {modes[i], weight, 0, 0};
   Layout result{{}, storage.offset};
   for (Dim rest = view.offset; Digit& digit : digits) {
     std::tie(digit.low, rest) = quotient_and_rest(rest, digit.weight);
@@ -175,9 +181,12 @@ std::optional<Layout> compose(const Layout& storage, const Layout& view) {
   const auto stays = [](const Digit& d) {
     // The room that is left divides the extent, so it is 0 only if the tensor is empty.
     const Dim room = d.mode.extent - d.high;
-    return proves_at_most(0, d.low) && (proves_at_most(1, room) || (proves_at_most(0, room) && room != 0 && exact_quotient(d.mode.extent, room)));
+    return proves_at_most(0, d.low) &&
+           (proves_at_most(1, room) ||
+            (proves_at_most(0, room) && room != 0 && exact_quotient(d.mode.extent, room)));
   };
-  return std::ranges::all_of(digits | std::views::drop(1), stays) ? std::optional(result) : std::nullopt;
+  return std::ranges::all_of(digits | std::views::drop(1), stays) ? std::optional(result)
+                                                                  : std::nullopt;
 }
 
 }  // namespace halyard::graph::internal

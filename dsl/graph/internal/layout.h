@@ -12,7 +12,8 @@ namespace halyard::graph::internal {
 using namespace halyard::internal;
 using Shape = graph::Shape;
 
-// Each throws if a size is negative, or if there would be more axes or elements than a graph may have.
+// Each throws if a size is negative, or if there would be more axes or elements than a graph may
+// have.
 int64_t count_of(const Shape& shape);
 Dim product_of(const Dims& dims);
 
@@ -41,7 +42,8 @@ struct Layout {
   // For a view that has each element of a dense tensor once: where that tensor's elements lie if it
   // is the view that is stored densely.
   std::optional<Layout> inverse() const;
-  // For a fixed one: calls f(position, count, stride) for each run along the innermost mode, in order.
+  // For a fixed one: calls f(position, count, stride) for each run along the innermost mode, in
+  // order.
   void for_each_run(const std::function<void(int64_t, int64_t, int64_t)>& f) const;
 
   std::vector<Axis> axes;

@@ -24,19 +24,22 @@ Layout without_first_axis(Layout layout) {
 
 // One element along the first axis, which must be one mode.
 Placed element_at(Placed placed, const Dim& index) {
-  if (!placed.layout.axes[0].empty()) placed.layout.offset += index * placed.layout.axes[0][0].stride;
+  if (!placed.layout.axes[0].empty())
+    placed.layout.offset += index * placed.layout.axes[0][0].stride;
   placed.layout = without_first_axis(placed.layout);
   return placed;
 }
 
 class Lowerer {
  public:
-  Lowerer(const Cut& cut, std::string vendor, const std::vector<Cache>& caches) : cut_(cut), vendor_(std::move(vendor)) {
+  Lowerer(const Cut& cut, std::string vendor, const std::vector<Cache>& caches)
+      : cut_(cut), vendor_(std::move(vendor)) {
     add_ports(caches);
     size_t reads = 0;
     for (; group_ <= cut.groups.size(); ++group_) {
       for (; reads < cut.reads_after.size() && cut.reads_after[reads] == group_; ++reads)
-        add_step({group_, StepKind::read, {}, {{0, place(cut.graph.scope().readings[reads].element)}}});
+        add_step(
+            {group_, StepKind::read, {}, {{0, place(cut.graph.scope().readings[reads].element)}}});
       if (group_ == cut.groups.size()) break;
       within(cut.title(cut.groups[group_]), [&] { add_group(cut.groups[group_]); });
     }
@@ -49,7 +52,8 @@ class Lowerer {
       auto& [formula, form] = pending;
       form.in_place = replaced[s];
       const std::string identity = formula.identity(form);
-      if (!kernels.contains(identity)) kernels[identity] = std::make_shared<Kernel>(identity, formula.entry(form));
+      if (!kernels.contains(identity))
+        kernels[identity] = std::make_shared<Kernel>(identity, formula.entry(form));
       result_.steps[s].kernel = kernels[identity];
     }
   }
@@ -60,17 +64,21 @@ class Lowerer {
   void add_ports(const std::vector<Cache>& caches) {
     const Graph& graph = cut_.graph;
     const auto add = [&](const Value& value, Home home, int place) {
-      const auto cache = std::ranges::find(caches, place, home == Home::input ? &Cache::past : &Cache::present);
-      Lowered::Port port{{add_buffer(value, home, place), value.dtype(), Layout::dense(value.dims())}};
+      const auto cache =
+          std::ranges::find(caches, place, home == Home::input ? &Cache::past : &Cache::present);
+      Lowered::Port port{
+          {add_buffer(value, home, place), value.dtype(), Layout::dense(value.dims())}};
       if (cache != caches.end() && cache->axis < value.rank()) {
         Dims room = value.dims();
-        room[cache->axis] = port.capacity = graph.scope().symbols->add_symbol({.op = SizeOp::symbol, .name = "capacity", .range = {0, kHugeSize}});
+        room[cache->axis] = port.capacity = graph.scope().symbols->add_symbol(
+            {.op = SizeOp::symbol, .name = "capacity", .range = {0, kHugeSize}});
         port.placed.layout = Layout::strided(value.dims(), *Layout::dense(room).strides());
         port.cache_axis = cache->axis;
       }
       return result_.ports.emplace_back(port).placed;
     };
-    for (int i = 0; const auto& [name, value] : graph.inputs()) stored_[&value.node()] = add(value, Home::input, i++);
+    for (int i = 0; const auto& [name, value] : graph.inputs())
+      stored_[&value.node()] = add(value, Home::input, i++);
     const std::vector<Cache> own = find_caches(graph);
     for (int i = 0; const auto& [name, value] : graph.outputs()) {
       const Placed placed = add(value, Home::output, i);
@@ -85,7 +93,8 @@ class Lowerer {
   void add_group(const Cut::Group& group) {
     if (group.body) return add_loop(group);
     for (const GraphCall& call : group.calls) {
-      call.kernel ? add_call(call, backend_of(group.pattern) == vendor_) : store(call.outputs.at("y"), call.inputs.at("x"));
+      call.kernel ? add_call(call, backend_of(group.pattern) == vendor_)
+                  : store(call.outputs.at("y"), call.inputs.at("x"));
     }
   }
 
@@ -94,14 +103,20 @@ class Lowerer {
     const std::vector<Value>& inputs = result.node().inputs;
     const Graph& body = group.body->graph;
     const Dim steps = result.dim(0) - 1,
-              t = body.scope().symbols->add_symbol({.op = SizeOp::symbol, .name = "step", .range = {0, runtime::kMaxExtent}, .typical = 0});
+              t = body.scope().symbols->add_symbol({.op = SizeOp::symbol,
+                                                    .name = "step",
+                                                    .range = {0, runtime::kMaxExtent},
+                                                    .typical = 0});
     const Placed all = allocate(result, Layout::dense(result.dims()));
     for (int i = 0; const auto& [name, value] : body.inputs()) {
       const bool is_state = i < std::ssize(body.outputs());
       if (is_state) copy_to(element_at(element_at(all, 0), i), inputs[i]);
       const Placed sequence = is_state ? all : place(inputs[i]);
-      stored_[&value.node()] = is_state ? element_at(element_at(all, t), i)
-                                        : element_at(sequence.layout.axes[0].size() <= 1 ? sequence : place_densely(inputs[i]), t);
+      stored_[&value.node()] =
+          is_state
+              ? element_at(element_at(all, t), i)
+              : element_at(
+                    sequence.layout.axes[0].size() <= 1 ? sequence : place_densely(inputs[i]), t);
       ++i;
     }
     const int first = static_cast<int>(result_.steps.size());
@@ -115,7 +130,8 @@ class Lowerer {
       if (place(value) != next(i)) copy_to(next(i), value);
       ++i;
     }
-    add_step({.group = group_, .kind = StepKind::repeat, .first = first, .counter = t, .count = steps});
+    add_step(
+        {.group = group_, .kind = StepKind::repeat, .first = first, .counter = t, .count = steps});
   }
 
   int add_buffer(const Value& value, Home home, int place = 0) {
@@ -132,25 +148,30 @@ class Lowerer {
   Placed allocate(const Value& value, const Layout& layout) {
     // The node must outlive its entry.
     kept_.push_back(value);
-    return stored_[&value.node()] = {add_buffer(value.whole(), Home::workspace), value.dtype(), layout};
+    return stored_[&value.node()] = {add_buffer(value.whole(), Home::workspace), value.dtype(),
+                                     layout};
   }
 
   // A constant goes into the file as it is read, but for any repetition.
   Placed place_constant(const Value& value, bool dense) {
     const Value distinct = dense ? value : unbroadcast(value);
     std::vector<int>& known = weights_[&distinct.node()];
-    auto buffer = std::ranges::find(known, distinct, [&](int b) { return result_.weights[result_.buffers[b].place]; });
+    auto buffer = std::ranges::find(
+        known, distinct, [&](int b) { return result_.weights[result_.buffers[b].place]; });
     if (buffer == known.end()) {
-      buffer = known.insert(buffer, add_buffer(distinct, Home::weights, static_cast<int>(result_.weights.size())));
+      buffer = known.insert(
+          buffer, add_buffer(distinct, Home::weights, static_cast<int>(result_.weights.size())));
       result_.weights.push_back(distinct);
     }
-    return {*buffer, value.dtype(), Layout::strided(value.dims(), *Layout::dense(distinct.dims()).strides())};
+    return {*buffer, value.dtype(),
+            Layout::strided(value.dims(), *Layout::dense(distinct.dims()).strides())};
   }
 
   Placed place(const Value& value) {
     const Node& node = value.node();
     if (value.is_constant()) return place_constant(value, false);
-    if (node.kind == kConstant) return {place_constant(value.whole(), true).buffer, node.dtype, value.layout()};
+    if (node.kind == kConstant)
+      return {place_constant(value.whole(), true).buffer, node.dtype, value.layout()};
     if (node.kind == kSizes && !stored_.contains(&node)) {
       const Value list = value.whole().reshaped({std::ssize(node.sizes)});
       allocate(value, Layout::dense(node.shape));
@@ -158,7 +179,8 @@ class Lowerer {
     }
     if (!stored_.contains(&node)) store(value.whole(), value.whole());
     const Placed& whole = stored_.at(&node);
-    if (const auto layout = compose(whole.layout, value.layout())) return {whole.buffer, whole.dtype, *layout};
+    if (const auto layout = compose(whole.layout, value.layout()))
+      return {whole.buffer, whole.dtype, *layout};
     const Placed copy = place_densely(value.whole());
     return {copy.buffer, copy.dtype, value.layout()};
   }
@@ -167,9 +189,11 @@ class Lowerer {
     if (value.is_constant() && value.layout().is_fixed()) return place_constant(value, true);
     if (Placed placed = place(value); is_dense(placed.layout)) return placed;
     std::vector<std::pair<Value, Placed>>& copies = copies_[&value.node()];
-    const auto known = std::ranges::find(copies, value, [](const auto& copy) { return copy.first; });
+    const auto known =
+        std::ranges::find(copies, value, [](const auto& copy) { return copy.first; });
     if (known != copies.end()) return known->second;
-    const Placed placed{add_buffer(value, Home::workspace), value.dtype(), Layout::dense(value.dims())};
+    const Placed placed{add_buffer(value, Home::workspace), value.dtype(),
+                        Layout::dense(value.dims())};
     copy_to(placed, value);
     return copies_[&value.node()].emplace_back(value, placed).second;
   }
@@ -195,7 +219,8 @@ class Lowerer {
     std::vector<Placed> placed;
     for (const auto& [read, use] : reads) {
       placed.push_back(place(read));
-      if (use == Formula::Use::table && placed.back().layout.axes[0].size() > 1) placed.back() = place_compactly(read);
+      if (use == Formula::Use::table && placed.back().layout.axes[0].size() > 1)
+        placed.back() = place_compactly(read);
     }
     const Node& node = part.node();
     if (targets_.contains(&node)) stored_.emplace(&node, targets_.at(&node));
@@ -206,13 +231,19 @@ class Lowerer {
     if (formula.reduces()) layout->axes.back() = {{formula.shape().back(), 0}};
     placed.push_back({whole.buffer, whole.dtype, layout->simplified()});
 
-    const auto is_table = [&](size_t t) { return t < reads.size() && reads[t].use == Formula::Use::table; };
+    const auto is_table = [&](size_t t) {
+      return t < reads.size() && reads[t].use == Formula::Use::table;
+    };
     const auto line_up = [&] {
       std::vector<Layout> layouts;
-      for (const Placed& p : placed) layouts.push_back(is_table(layouts.size()) ? without_first_axis(p.layout) : p.layout);
+      for (const Placed& p : placed)
+        layouts.push_back(is_table(layouts.size()) ? without_first_axis(p.layout) : p.layout);
       const auto rows = as_rows(layouts, formula.folds());
-      const bool has_table = std::ranges::count(reads, Formula::Use::table, &Formula::Read::use) > 0;
-      return rows && rows->front().axes.size() + (has_table ? 1 : 0) <= runtime::kMaxRank ? rows : std::nullopt;
+      const bool has_table =
+          std::ranges::count(reads, Formula::Use::table, &Formula::Read::use) > 0;
+      return rows && rows->front().axes.size() + (has_table ? 1 : 0) <= runtime::kMaxRank
+                 ? rows
+                 : std::nullopt;
     };
     for (size_t t = 0; t < reads.size() && !line_up(); ++t) {
       if (!placed[t].layout.strides()) placed[t] = place_compactly(reads[t].value);
@@ -229,15 +260,18 @@ class Lowerer {
       return p.layout.dims() == part.dims() && result_.buffers[p.buffer].home != Home::weights &&
              std::ranges::count(p.layout.flattened(), Dim(0), &Layout::Mode::stride) == 0;
     });
-    if (model == reads.end() || outputs_.contains(&part.node()) || part.node().kind == "Identity" || part.node().kind == "Scatter" || part.rank() != std::ssize(shape))
+    if (model == reads.end() || outputs_.contains(&part.node()) || part.node().kind == "Identity" ||
+        part.node().kind == "Scatter" || part.rank() != std::ssize(shape))
       return Layout::dense(shape);
     return dense_like(shape, model->layout);
   }
 
-  void add_formula(const Formula& formula, std::vector<Placed> placed, const std::vector<Layout>& rows) {
+  void add_formula(const Formula& formula, std::vector<Placed> placed,
+                   const std::vector<Layout>& rows) {
     const Dim n = rows[0].dims().back();
     Lowered::Step step{.group = group_, .sized = {{"n", size_value(n)}}};
-    for (const Value& size : formula.sizes()) step.sized.emplace(fmt::format("s{}", step.sized.size() - 1), size);
+    for (const Value& size : formula.sizes())
+      step.sized.emplace(fmt::format("s{}", step.sized.size() - 1), size);
     Formula::Form form;
     std::vector<InPlacePair> pairs;
     const int y = static_cast<int>(placed.size()) - 1;
@@ -249,10 +283,13 @@ class Lowerer {
       if (is_table) layout.axes.insert(layout.axes.end() - 1, placed[t].layout.axes[0]);
       if (stride == 0) layout.axes.pop_back();
       step.operands.push_back({t, {placed[t].buffer, kernel_type(placed[t].dtype), layout}});
-      if (t < y && !is_integer(placed[t].dtype) && !is_table && !formula.folds()) pairs.emplace_back(y, t);
+      if (t < y && !is_integer(placed[t].dtype) && !is_table && !formula.folds())
+        pairs.emplace_back(y, t);
     }
-    const Lowered::Buffer &from = result_.buffers[placed[0].buffer], &to = result_.buffers[placed[y].buffer];
-    if (formula.is_copy() && from.home == Home::input && to.home == Home::output && result_.ports[placed[y].buffer].past == from.place)
+    const Lowered::Buffer &from = result_.buffers[placed[0].buffer],
+                          &to = result_.buffers[placed[y].buffer];
+    if (formula.is_copy() && from.home == Home::input && to.home == Home::output &&
+        result_.ports[placed[y].buffer].past == from.place)
       step.kind = StepKind::copy_past;
     formulas_.emplace(result_.steps.size(), std::pair(formula, form));
     add_step(std::move(step), std::move(pairs));
@@ -260,7 +297,9 @@ class Lowerer {
 
   void add_call(const GraphCall& call, bool offloaded) {
     const Interface& op = call.kernel->interface;
-    Lowered::Step step{group_, offloaded ? StepKind::offloaded : StepKind::call, call.kernel, {}, call.params, call.sized};
+    Lowered::Step step{group_,      offloaded ? StepKind::offloaded : StepKind::call,
+                       call.kernel, {},
+                       call.params, call.sized};
     std::vector<InPlacePair> pairs;
     const auto add = [&](int t, Placed placed) {
       placed.dtype = kernel_type(placed.dtype);
@@ -278,9 +317,12 @@ class Lowerer {
       // A scatter stores to a node that has been filled.
       const Placed placed = stored_.contains(&value.node())
                                 ? place(value)
-                                : Placed{allocate(value, *value.layout().inverse()).buffer, value.dtype(), Layout::dense(value.dims())};
-      const auto like = std::ranges::find(step.operands, op.signature.tensors[t].like, &Lowered::Operand::tensor);
-      if (like != step.operands.end() && !offloaded) pairs.emplace_back(step.operands.size(), like - step.operands.begin());
+                                : Placed{allocate(value, *value.layout().inverse()).buffer,
+                                         value.dtype(), Layout::dense(value.dims())};
+      const auto like =
+          std::ranges::find(step.operands, op.signature.tensors[t].like, &Lowered::Operand::tensor);
+      if (like != step.operands.end() && !offloaded)
+        pairs.emplace_back(step.operands.size(), like - step.operands.begin());
       add(t, placed);
     }
     add_step(std::move(step), std::move(pairs));
@@ -291,13 +333,21 @@ class Lowerer {
   bool suits(const Placed& placed, const runtime::TensorSpec& spec, bool offloaded) const {
     const Layout& layout = placed.layout;
     if (!layout.strides()) return false;
-    const bool has_rows = layout.axes.empty() || layout.axes.back().empty() || layout.strides()->back() == 1;
-    if (!offloaded) return has_rows || spec.innermost == runtime::Innermost::any || spec.axes.count == 0;
+    const bool has_rows =
+        layout.axes.empty() || layout.axes.back().empty() || layout.strides()->back() == 1;
+    if (!offloaded)
+      return has_rows || spec.innermost == runtime::Innermost::any || spec.axes.count == 0;
     const int size = runtime::bytes_of(placed.dtype);
-    if (proves_at_most(result_.buffers[placed.buffer].bytes, product_of(layout.dims()) * size)) return is_dense(layout);
-    const auto is_aligned = [&](const Dim& n) { return exact_quotient(n * size, runtime::kGpuAlignment).has_value(); };
-    const auto is_apart = [&](const Layout::Mode& m) { return m.stride == 1 || (m.stride.lowest() > 0 && is_aligned(m.stride)); };
-    return has_rows && is_aligned(layout.offset) && std::ranges::all_of(layout.flattened(), is_apart);
+    if (proves_at_most(result_.buffers[placed.buffer].bytes, product_of(layout.dims()) * size))
+      return is_dense(layout);
+    const auto is_aligned = [&](const Dim& n) {
+      return exact_quotient(n * size, runtime::kGpuAlignment).has_value();
+    };
+    const auto is_apart = [&](const Layout::Mode& m) {
+      return m.stride == 1 || (m.stride.lowest() > 0 && is_aligned(m.stride));
+    };
+    return has_rows && is_aligned(layout.offset) &&
+           std::ranges::all_of(layout.flattened(), is_apart);
   }
 
   // A buffer that holds just what the caller wants becomes the caller's.
@@ -307,9 +357,11 @@ class Lowerer {
       const Placed placed = place(value);
       const Lowered::Buffer& buffer = result_.buffers[placed.buffer];
       if (placed == output) return;
-      if (buffer.home == Home::workspace && merged_[placed.buffer] == placed.buffer && is_dense(output.layout) &&
-          buffer.bytes == result_.buffers[output.buffer].bytes && is_dense(placed.layout) &&
-          std::ranges::all_of(value.dims(), [&](const Dim& d) { return stage_of(d) <= stage_of(buffer.bytes); }))
+      if (buffer.home == Home::workspace && merged_[placed.buffer] == placed.buffer &&
+          is_dense(output.layout) && buffer.bytes == result_.buffers[output.buffer].bytes &&
+          is_dense(placed.layout) && std::ranges::all_of(value.dims(), [&](const Dim& d) {
+            return stage_of(d) <= stage_of(buffer.bytes);
+          }))
         return void(merged_[placed.buffer] = output.buffer);
     }
     copy_to(output, value);
@@ -326,7 +378,7 @@ class Lowerer {
   std::map<const Node*, std::vector<std::pair<Value, Placed>>> copies_;
   std::map<const Node*, std::vector<int>> weights_;
   std::vector<int> merged_;
-  std::vector<std::vector<InPlacePair>> pairs_;                    // parallel to the steps
+  std::vector<std::vector<InPlacePair>> pairs_;                   // parallel to the steps
   std::map<size_t, std::pair<Formula, Formula::Form>> formulas_;  // by step
 };
 
@@ -340,7 +392,8 @@ std::vector<Cache> find_caches(const Graph& graph) {
     if (node.kind == "Concat" && value.is_whole()) {
       const auto past = std::ranges::find(graph.inputs(), node.inputs[0], &Graph::Port::value);
       const int axis = static_cast<int>(node.integers("axis")[0]);
-      if (past != graph.inputs().end() && !past->value.dim(axis).known() && taken.insert(&past->value.node()).second)
+      if (past != graph.inputs().end() && !past->value.dim(axis).known() &&
+          taken.insert(&past->value.node()).second)
         caches.push_back({static_cast<int>(past - graph.inputs().begin()), present, axis});
     }
     ++present;

@@ -25,7 +25,8 @@ Shape Node::integers(const std::string& attribute) const { return dims(attribute
 
 Dims Node::dims(const std::string& attribute) const {
   const graph::Attribute& list = attributes.at(attribute);
-  return list.symbolic.empty() ? Dims(Shape(list.numbers.begin(), list.numbers.end())) : list.symbolic;
+  return list.symbolic.empty() ? Dims(Shape(list.numbers.begin(), list.numbers.end()))
+                               : list.symbolic;
 }
 
 const std::string& Node::stored_bytes() const {
@@ -45,7 +46,8 @@ Value add_node(Node node) {
   Layout layout = Layout::dense(node.shape);
   for (const Value& input : node.inputs) {
     node.depth = std::max(node.depth, input.node().depth + 1);
-    if (!node.symbols) node.symbols = input.node().symbols ? input.node().symbols : symbols_in(input.layout());
+    if (!node.symbols)
+      node.symbols = input.node().symbols ? input.node().symbols : symbols_in(input.layout());
   }
   if (!node.symbols) node.symbols = symbols_in(layout);
   if (node.depth > kMostDepth) fail("the graph is more than {} nodes deep", kMostDepth);
@@ -64,14 +66,17 @@ Value add_pointwise(const std::string& kind, const Pointwise& function, DType dt
   for (const Value& input : inputs) {
     Dims own(shape.end() - input.rank(), shape.end());
     for (int i = 0; i < input.rank(); ++i) own[i] = input.dim(i) == 1 ? 1 : own[i];
-    distinct = broadcast_shape(distinct, compact.emplace_back(unbroadcast(input.broadcast(own))).dims());
+    distinct =
+        broadcast_shape(distinct, compact.emplace_back(unbroadcast(input.broadcast(own))).dims());
   }
   const Dim count = product_of(distinct);
-  const bool is_mask = dtype == boolean && count.highest() > kLargestMask &&
-                       std::ranges::none_of(compact, [&](const Value& x) { return elements_in(x) == count; });
+  const bool is_mask =
+      dtype == boolean && count.highest() > kLargestMask &&
+      std::ranges::none_of(compact, [&](const Value& x) { return elements_in(x) == count; });
   if (!is_mask && can_precompute(compact, count))
     return precompute(function, dtype, distinct.fixed(), compact).broadcast(shape);
-  if (const auto sizes = apply_to_sizes(function, dtype, distinct, compact)) return sizes->broadcast(shape);
+  if (const auto sizes = apply_to_sizes(function, dtype, distinct, compact))
+    return sizes->broadcast(shape);
   return add_node({kind, dtype, distinct, compact, {}, &function}).broadcast(shape);
 }
 
@@ -115,7 +120,8 @@ Dims broadcast_shape(const Dims& a, const Dims& b) {
   for (size_t i = 0; i < b.size(); ++i) {
     Dim& extent = result[a.size() - b.size() + i];
     if (extent == 1) extent = b[i];
-    if (b[i] != 1 && !unify(extent, b[i])) fail("{} and {} do not broadcast together", to_text(a), to_text(b));
+    if (b[i] != 1 && !unify(extent, b[i]))
+      fail("{} and {} do not broadcast together", to_text(a), to_text(b));
   }
   return result;
 }

@@ -33,7 +33,8 @@ extern const Pointwise kIdentity, kCast;
 
 inline const std::string kInput = "Input", kConstant = "Constant", kTemporary = "Temporary";
 // primitives.h has the nodes of these kinds.
-inline const std::string kSizes = "Sizes", kRange = "Range", kGather = "Gather", kRecurrence = "Recurrence";
+inline const std::string kSizes = "Sizes", kRange = "Range", kGather = "Gather",
+                         kRecurrence = "Recurrence";
 
 // It has one output, which is dense. Only its name ever changes.
 struct Node {
@@ -47,7 +48,7 @@ struct Node {
   const Pointwise* merge = nullptr;
   mutable std::string data = {};  // of a constant: read it with stored_bytes()
   mutable std::function<std::string()> make_data = {};
-  Dims sizes = {};  // the elements of Sizes
+  Dims sizes = {};                         // the elements of Sizes
   std::shared_ptr<const Graph> body = {};  // of a recurrence
   std::shared_ptr<Symbols> symbols = {};   // of the graph that it depends on, if any
 
@@ -59,7 +60,9 @@ struct Node {
   bool is_source() const { return kind == kInput || kind == kConstant || kind == kSizes; }
   // Whether a generated kernel can compute it: in the middle of an expression; or at all.
   bool is_elementwise() const { return pointwise != nullptr || kind == kGather; }
-  bool is_generated() const { return is_elementwise() || kind == kRange || attributes.contains("identity"); }
+  bool is_generated() const {
+    return is_elementwise() || kind == kRange || attributes.contains("identity");
+  }
   Shape integers(const std::string& attribute) const;
   Dims dims(const std::string& attribute) const;
   const std::string& stored_bytes() const;

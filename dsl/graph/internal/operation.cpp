@@ -101,7 +101,8 @@ Shape Operation::integers(const std::string& name, size_t input,
                           const std::optional<Shape>& fallback) {
   if (!has(input)) return integers(name, fallback);
   const Value list = (*this)[input];
-  if (const auto known = is_integer(list.dtype()) ? known_sizes(list) : std::nullopt; known && known->is_fixed())
+  if (const auto known = is_integer(list.dtype()) ? known_sizes(list) : std::nullopt;
+      known && known->is_fixed())
     return whole_numbers(name, sizes_value(list.dims(), *known).numbers());
   if (!list.is_constant()) fail("{} depends on the graph's inputs, and must be constant", name);
   if (list.count() > kLongestList) fail("{} has {} elements", name, list.count());

@@ -33,7 +33,9 @@ class Operation {
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
   Value operator[](size_t input);
   std::vector<Value> all_inputs();
-  std::optional<Value> optional(size_t input) { return has(input) ? std::optional((*this)[input]) : std::nullopt; }
+  std::optional<Value> optional(size_t input) {
+    return has(input) ? std::optional((*this)[input]) : std::nullopt;
+  }
   // For an input that cannot change the result.
   void ignore(size_t input) { read_.insert(input); }
 

@@ -24,13 +24,16 @@ bool refine(const std::vector<Layout>& layouts, size_t axis, std::vector<Walk>& 
   const size_t first = walks.size();
   while (std::ranges::none_of(rests, &Layout::Axis::empty)) {
     const auto finest = std::ranges::find_if(rests, [&](const Layout::Axis& own) {
-      return std::ranges::all_of(rests, [&](const Layout::Axis& other) { return exact_quotient(other.back().extent, own.back().extent).has_value(); });
+      return std::ranges::all_of(rests, [&](const Layout::Axis& other) {
+        return exact_quotient(other.back().extent, own.back().extent).has_value();
+      });
     });
     if (finest == rests.end()) return false;
     Walk walk{finest->back().extent, {}};
     for (Layout::Axis& rest : rests) {
       walk.strides.push_back(rest.back().stride);
-      rest.back() = {*exact_quotient(rest.back().extent, walk.extent), rest.back().stride * walk.extent};
+      rest.back() = {*exact_quotient(rest.back().extent, walk.extent),
+                     rest.back().stride * walk.extent};
       if (rest.back().extent == 1) rest.pop_back();
     }
     walks.insert(walks.begin() + static_cast<ptrdiff_t>(first), walk);
@@ -39,7 +42,8 @@ bool refine(const std::vector<Layout>& layouts, size_t axis, std::vector<Walk>& 
 }
 
 bool continues(const Walk& outer, const Walk& inner) {
-  return std::ranges::equal(outer.strides, inner.strides, {}, {}, [&](const Dim& s) { return s * inner.extent; });
+  return std::ranges::equal(outer.strides, inner.strides, {}, {},
+                            [&](const Dim& s) { return s * inner.extent; });
 }
 
 }  // namespace
@@ -50,13 +54,16 @@ Layout dense_like(const Dims& shape, const Layout& model) {
   // An axis with no stride of its own stays outside the next.
   Shape keys(shape.size()), order(shape.size());
   for (size_t i = shape.size(); i-- > 0;)
-    keys[i] = (*given)[i] != 0 ? std::abs(typical((*given)[i])) : i + 1 < shape.size() ? keys[i + 1] : 0;
+    keys[i] = (*given)[i] != 0       ? std::abs(typical((*given)[i]))
+              : i + 1 < shape.size() ? keys[i + 1]
+                                     : 0;
   if (!shape.empty() && model.dims()[0] == 1) keys[0] = INT64_MAX;
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return keys[i]; });
   Dims strides(shape.size());
   Dim stride = 1;
-  for (const int64_t i : order | std::views::reverse) strides[i] = std::exchange(stride, stride * shape[i]);
+  for (const int64_t i : order | std::views::reverse)
+    strides[i] = std::exchange(stride, stride * shape[i]);
   return Layout::strided(shape, strides);
 }
 
@@ -67,7 +74,8 @@ std::optional<std::vector<Layout>> as_rows(const std::vector<Layout>& layouts, b
     if (!refine(layouts, axis, keeps_last && axis + 1 == rank ? last : pieces)) return {};
   }
   if (last.size() > 1) return {};
-  std::ranges::stable_sort(pieces, std::greater(), [](const Walk& w) { return std::abs(typical(w.strides.back())); });
+  std::ranges::stable_sort(pieces, std::greater(),
+                           [](const Walk& w) { return std::abs(typical(w.strides.back())); });
   for (const Walk& piece : pieces) {
     if (!walks.empty() && continues(walks.back(), piece)) {
       walks.back() = {walks.back().extent * piece.extent, piece.strides};

@@ -28,7 +28,8 @@ void Polynomial::add(const Monomial& monomial, int64_t coefficient) {
   sum = checked(__int128_t{sum} + coefficient);
   if (sum == 0) erase(monomial);
   if (size() > kMostTerms || monomial.size() > kHighestDegree)
-    halyard::internal::fail("a size has more than {} terms, or a degree over {}", kMostTerms, kHighestDegree);
+    halyard::internal::fail("a size has more than {} terms, or a degree over {}", kMostTerms,
+                            kHighestDegree);
 }
 
 int64_t Polynomial::constant_term() const { return contains({}) ? at({}) : 0; }

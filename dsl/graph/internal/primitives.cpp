@@ -32,31 +32,43 @@ Value element_of(const Value& x, int64_t i) {
 Value precompute_gather(const Value& table, const Value& index) {
   const Shape rows = integers_of(index);
   const int64_t count = table.size(0), size = runtime::bytes_of(table.dtype());
-  const Value dense = table.layout().axes[0].size() <= 1 ? table : graph::constant_from_bytes(table.dtype(), table.shape(), bytes_of(table));
+  const Value dense =
+      table.layout().axes[0].size() <= 1
+          ? table
+          : graph::constant_from_bytes(table.dtype(), table.shape(), bytes_of(table));
   const int64_t step = count > 1 ? dense.layout().axes[0][0].stride.fixed() : 0;
   for (const int64_t row : rows) check_index(row, count);
   const char* from = dense.node().stored_bytes().data();
   std::string bytes(rows.size() * size, '\0');
   size_t done = 0;
-  dense.sliced(0, 0, 1).layout().for_each_run([&](int64_t position, int64_t length, int64_t stride) {
-    for (int64_t i = 0; i < length; ++i, ++done)
-      std::memcpy(&bytes[done * size], from + ((position + (i * stride) + (rows[done] * step)) * size), size);
-  });
+  dense.sliced(0, 0, 1).layout().for_each_run(
+      [&](int64_t position, int64_t length, int64_t stride) {
+        for (int64_t i = 0; i < length; ++i, ++done)
+          std::memcpy(&bytes[done * size],
+                      from + ((position + (i * stride) + (rows[done] * step)) * size), size);
+      });
   return graph::constant_from_bytes(table.dtype(), index.shape(), std::move(bytes));
 }
 
-Value folded(const std::string& kind, const Pointwise& merge, const Value& identity, const Value& x, bool scans) {
+Value folded(const std::string& kind, const Pointwise& merge, const Value& identity, const Value& x,
+             bool scans) {
   Dims shape = x.dims();
   if (!scans) shape[axis_of(-1, x.rank())] = 1;
   if (x.dim(-1) == 0) return identity.broadcast(shape);
   if (x.dim(-1) == 1 || product_of(shape) == 0) return x.sliced(-1, 0, shape.back());
   if (x.node().kind == kSizes && x.rank() == 1 && !scans && x.dims().is_fixed()) {
     Value total = x.sliced(0, 0, 1);
-    for (int64_t i = 1; i < x.size(0); ++i) total = add_pointwise(kind, merge, x.dtype(), {total, x.sliced(0, i, 1)});
+    for (int64_t i = 1; i < x.size(0); ++i)
+      total = add_pointwise(kind, merge, x.dtype(), {total, x.sliced(0, i, 1)});
     if (total.node().is_source()) return total;
   }
   if (!can_precompute({x}, elements_in(x)))
-    return add_node({.kind = kind, .dtype = x.dtype(), .shape = shape, .inputs = {x}, .attributes = {{"identity", identity}, {"scans", scans}}, .merge = &merge});
+    return add_node({.kind = kind,
+                     .dtype = x.dtype(),
+                     .shape = shape,
+                     .inputs = {x},
+                     .attributes = {{"identity", identity}, {"scans", scans}},
+                     .merge = &merge});
   const std::string elements = bytes_of(x);
   const int64_t size = runtime::bytes_of(x.dtype()), n = x.size(-1);
   std::string bytes(count_of(shape.fixed()) * size, '\0');
@@ -89,7 +101,8 @@ Value concatenated(std::vector<Value> parts, int64_t along) {
     const Dims own = part.dims();
     bool fits = part.dtype() == dtype && own.size() == shape.size();
     for (int i = 0; fits && i < part.rank(); ++i) fits = i == axis || unify(own[i], shape[i]);
-    if (!fits) fail("{} and {} cannot be joined along axis {}", type_text(parts[0]), type_text(part), axis);
+    if (!fits)
+      fail("{} and {} cannot be joined along axis {}", type_text(parts[0]), type_text(part), axis);
     total += shape[axis] = own[axis];
     part = part.broadcast(shape);
   }
@@ -105,7 +118,8 @@ Value concatenated(std::vector<Value> parts, int64_t along) {
   }
   for (const Value& part : parts) {
     const auto own = known_sizes(part.moved(axis, 0));
-    if (!own || sizes.size() > 64) return add_node({"Concat", dtype, shape, parts, {{"axis", axis}}});
+    if (!own || sizes.size() > 64)
+      return add_node({"Concat", dtype, shape, parts, {{"axis", axis}}});
     sizes.insert(sizes.end(), own->begin(), own->end());
   }
   if (parts.empty()) return graph::constant(dtype, {}, {0}).broadcast(shape);
@@ -121,19 +135,23 @@ Value gathered(const Value& table, const Value& index) {
   wide.push_back(all[0]);
   const Value rows = table.moved(0, -1).broadcast(wide).moved(-1, 0), ids = index.broadcast(shape);
   if (can_precompute({table, index}, product_of(shape))) return precompute_gather(rows, ids);
-  if (const auto sizes = known_sizes(table); sizes && table.rank() == 1 && can_precompute({index}, 0) && known_sizes(ids)) {
+  if (const auto sizes = known_sizes(table);
+      sizes && table.rank() == 1 && can_precompute({index}, 0) && known_sizes(ids)) {
     Dims picked;
-    for (const int64_t i : integers_of(ids)) check_index(i, std::ssize(*sizes)), picked.push_back((*sizes)[i]);
+    for (const int64_t i : integers_of(ids))
+      check_index(i, std::ssize(*sizes)), picked.push_back((*sizes)[i]);
     return sizes_value(shape, picked, table.dtype());
   }
   return add_node({kGather, table.dtype(), shape, {rows, ids}});
 }
 
-Value reduced(const std::string& kind, const Pointwise& merge, const Value& identity, const Value& x) {
+Value reduced(const std::string& kind, const Pointwise& merge, const Value& identity,
+              const Value& x) {
   return folded(kind, merge, identity, x, false);
 }
 
-Value scanned(const std::string& kind, const Pointwise& merge, const Value& identity, const Value& x) {
+Value scanned(const std::string& kind, const Pointwise& merge, const Value& identity,
+              const Value& x) {
   return folded(kind, merge, identity, x, true);
 }
 
@@ -145,11 +163,17 @@ Value scattered(const Value& data, const Value& index, const Value& updates, con
   if (!can_precompute({data, ids, values}, max(elements_in(data), product_of(shape)))) {
     Attributes attributes;
     if (identity) attributes.emplace("neutral", *identity);
-    return add_node({.kind = "Scatter", .dtype = data.dtype(), .shape = data.dims(), .inputs = {data, ids, values}, .attributes = attributes, .merge = merge});
+    return add_node({.kind = "Scatter",
+                     .dtype = data.dtype(),
+                     .shape = data.dims(),
+                     .inputs = {data, ids, values},
+                     .attributes = attributes,
+                     .merge = merge});
   }
   std::string bytes = bytes_of(data);
   const std::string elements = bytes_of(values);
-  const int64_t size = runtime::bytes_of(data.dtype()), rows = data.size(1), count = ids.size(1), inner = data.size(2);
+  const int64_t size = runtime::bytes_of(data.dtype()), rows = data.size(1), count = ids.size(1),
+                inner = data.size(2);
   for (int64_t at = 0; const int64_t row : integers_of(ids)) {
     check_index(row, rows);
     char* to = &bytes[((((at / inner / count * rows) + row) * inner) + (at % inner)) * size];
@@ -164,14 +188,16 @@ Value scattered(const Value& data, const Value& index, const Value& updates, con
   return graph::constant_from_bytes(data.dtype(), data.shape(), std::move(bytes));
 }
 
-Value recurrence(const std::vector<Value>& initial, const std::vector<Value>& sequences, const Step& step) {
+Value recurrence(const std::vector<Value>& initial, const std::vector<Value>& sequences,
+                 const Step& step) {
   const Dim steps = sequences[0].dim(0);
   if (!require_at_most(1, steps)) fail("its sequence is empty");
   const auto stacked = [](std::vector<Value> parts) {
     std::ranges::transform(parts, parts.begin(), with_first_axis);
     return concatenated(parts, 0);
   };
-  if (can_precompute(initial, 0) && can_precompute(sequences, 0) && steps.fixed() <= kLongestUnrolling) {
+  if (can_precompute(initial, 0) && can_precompute(sequences, 0) &&
+      steps.fixed() <= kLongestUnrolling) {
     std::vector<Value> states = initial, all = {stacked(states)};
     for (int64_t t = 0; t < steps.fixed(); ++t) {
       std::vector<Value> elements;
@@ -181,24 +207,32 @@ Value recurrence(const std::vector<Value>& initial, const std::vector<Value>& se
     return stacked(all);
   }
 
-  Node node{.kind = kRecurrence, .dtype = initial[0].dtype(), .shape = initial[0].dims(), .inputs = initial};
+  Node node{.kind = kRecurrence,
+            .dtype = initial[0].dtype(),
+            .shape = initial[0].dims(),
+            .inputs = initial};
   node.shape.insert(node.shape.begin(), {steps + 1, std::ssize(initial)});
   for (const Value& x : std::array{initial, sequences} | std::views::join) {
     if (!node.symbols) node.symbols = x.node().symbols ? x.node().symbols : symbols_in(x.layout());
   }
-  if (!node.symbols) fail("it has more than {} steps, and all of its inputs are constant", kLongestUnrolling);
+  if (!node.symbols)
+    fail("it has more than {} steps, and all of its inputs are constant", kLongestUnrolling);
   // The body has no readings of its own, and must not keep those of the graph alive.
   Graph body(std::make_shared<Scope>(Scope{node.symbols, {}, {}, {}}));
-  const auto add_input = [&](DType dtype, const Dims& shape) { return body.input(fmt::format("x{}", body.inputs().size()), dtype, shape); };
+  const auto add_input = [&](DType dtype, const Dims& shape) {
+    return body.input(fmt::format("x{}", body.inputs().size()), dtype, shape);
+  };
   std::vector<Value> states, elements;
   for (const Value& state : initial) states.push_back(add_input(state.dtype(), state.dims()));
   for (const Value& sequence : sequences) {
     const Dims shape = sequence.dims();
     const bool is_weight = sequence.is_constant() && unbroadcast(sequence).dim(0) == 1;
-    elements.push_back(is_weight ? element_of(sequence, 0) : add_input(sequence.dtype(), {shape.begin() + 1, shape.end()}));
+    elements.push_back(is_weight ? element_of(sequence, 0)
+                                 : add_input(sequence.dtype(), {shape.begin() + 1, shape.end()}));
     if (!is_weight) node.inputs.push_back(sequence);
   }
-  for (const Value& next : step(states, elements)) body.output(fmt::format("state {}", body.outputs().size()), next.broadcast(states[0].dims()));
+  for (const Value& next : step(states, elements))
+    body.output(fmt::format("state {}", body.outputs().size()), next.broadcast(states[0].dims()));
   node.body = std::make_shared<Graph>(body);
   return add_node(std::move(node));
 }

@@ -13,21 +13,28 @@ namespace {
 constexpr int64_t kMostSizes = 64;
 constexpr int kDeepestArithmetic = 8;
 
-bool holds_sizes(DType dtype) { return dtype == i64 || dtype == i32 || dtype == boolean || dtype == f32; }
+bool holds_sizes(DType dtype) {
+  return dtype == i64 || dtype == i32 || dtype == boolean || dtype == f32;
+}
 
 Dim add_reading(const Value& element, const std::optional<Dim>& most) {
   const Node& node = element.node();
-  const std::shared_ptr<Scope> scope = Scope::of(node.symbols ? *node.symbols : *symbols_in(element.layout()));
+  const std::shared_ptr<Scope> scope =
+      Scope::of(node.symbols ? *node.symbols : *symbols_in(element.layout()));
   const bool is_early = node.kind == kInput && !most;
   std::vector<Scope::Reading>& readings = is_early ? scope->input_readings : scope->readings;
-  if (const auto known = std::ranges::find(readings, element, &Scope::Reading::element); known != readings.end())
+  if (const auto known = std::ranges::find(readings, element, &Scope::Reading::element);
+      known != readings.end())
     return known->symbol;
   const bool is_truth = element.dtype() == boolean;
   const Dim highest = most.value_or(is_truth ? 1 : kHugeSize);
-  const std::string name = node.name.empty() ? "the result of " + scope->symbols->place : printable(node.name, 60);
+  const std::string name =
+      node.name.empty() ? "the result of " + scope->symbols->place : printable(node.name, 60);
   const Dim symbol = scope->symbols->add_symbol(
       {.op = SizeOp::symbol,
-       .name = product_of(node.shape) == 1 ? name : fmt::format("{}[{}]", name, element.layout().offset.text()),
+       .name = product_of(node.shape) == 1
+                   ? name
+                   : fmt::format("{}[{}]", name, element.layout().offset.text()),
        .range = {most || is_unsigned(element.dtype()) ? 0 : -kHugeSize, highest.highest()},
        .stage = is_early ? 0 : static_cast<runtime::Stage>(readings.size() + 1)});
   readings.push_back({symbol, element, highest});
@@ -40,14 +47,18 @@ Dim read_element(const Value& element, int depth) {
   const Node& node = element.node();
   if (node.kind == "Concat" && node.shape.size() == 1 && node.shape.is_fixed()) {
     for (Dim at = element.layout().offset; const Value& part : node.inputs) {
-      if (at.known() && at.fixed() < part.size(0)) return read_element(part.sliced(0, at, 1).reshaped({}), depth);
+      if (at.known() && at.fixed() < part.size(0))
+        return read_element(part.sliced(0, at, 1).reshaped({}), depth);
       at += -part.size(0);
     }
   }
-  const auto is_whole = [](const Value& x) { return x.dtype() == i64 || x.dtype() == i32 || x.dtype() == boolean; };
-  const bool is_arithmetic = node.pointwise != nullptr && depth < kDeepestArithmetic && node.dtype != boolean &&
-                             (node.pointwise->evaluate_sizes != nullptr || node.pointwise == &kCast) && is_whole(element) &&
-                             std::ranges::all_of(node.inputs, is_whole);
+  const auto is_whole = [](const Value& x) {
+    return x.dtype() == i64 || x.dtype() == i32 || x.dtype() == boolean;
+  };
+  const bool is_arithmetic =
+      node.pointwise != nullptr && depth < kDeepestArithmetic && node.dtype != boolean &&
+      (node.pointwise->evaluate_sizes != nullptr || node.pointwise == &kCast) &&
+      is_whole(element) && std::ranges::all_of(node.inputs, is_whole);
   const auto inputs = is_arithmetic ? inputs_as_seen(element) : std::nullopt;
   if (!inputs) return add_reading(element, {});
   Dims operands;
@@ -70,7 +81,9 @@ std::shared_ptr<Scope> Scope::of(const Symbols& symbols) {
 }
 
 Dim Scope::count_of_runs() {
-  if (!runs) runs = symbols->add_symbol({.op = SizeOp::symbol, .name = "runs", .range = {0, runtime::kMaxExtent}});
+  if (!runs)
+    runs = symbols->add_symbol(
+        {.op = SizeOp::symbol, .name = "runs", .range = {0, runtime::kMaxExtent}});
   return *runs;
 }
 
@@ -78,17 +91,22 @@ Value sizes_value(const Dims& shape, const Dims& elements, DType dtype) {
   if (elements.is_fixed()) {
     const int size = runtime::bytes_of(dtype);
     std::string bytes(elements.size() * size, '\0');
-    for (size_t i = 0; i < elements.size(); ++i) store_whole(dtype, elements[i].fixed(), &bytes[i * size]);
+    for (size_t i = 0; i < elements.size(); ++i)
+      store_whole(dtype, elements[i].fixed(), &bytes[i * size]);
     return graph::constant_from_bytes(dtype, shape.fixed(), std::move(bytes));
   }
   const auto symbolic = std::ranges::find_if(elements, [](const Dim& dim) { return !dim.known(); });
-  return add_node({.kind = kSizes, .dtype = dtype, .shape = shape, .sizes = elements, .symbols = symbolic->symbolic()->symbols});
+  return add_node({.kind = kSizes,
+                   .dtype = dtype,
+                   .shape = shape,
+                   .sizes = elements,
+                   .symbols = symbolic->symbolic()->symbols});
 }
 
 std::optional<Dims> known_sizes(const Value& value) {
   const Node& node = value.node();
-  if ((node.kind != kSizes && node.kind != kConstant) || !value.layout().is_fixed() || value.count() > kMostSizes ||
-      !(is_integer(node.dtype) || node.dtype == f32))
+  if ((node.kind != kSizes && node.kind != kConstant) || !value.layout().is_fixed() ||
+      value.count() > kMostSizes || !(is_integer(node.dtype) || node.dtype == f32))
     return {};
   Dims elements;
   if (node.kind == kSizes) {
@@ -96,7 +114,8 @@ std::optional<Dims> known_sizes(const Value& value) {
       for (int64_t i = 0; i < count; ++i) elements.push_back(node.sizes[position + (i * stride)]);
     });
   } else if (node.dtype == f32) {
-    for (const double number : value.numbers()) elements.emplace_back(std::bit_cast<uint32_t>(static_cast<float>(number)));
+    for (const double number : value.numbers())
+      elements.emplace_back(std::bit_cast<uint32_t>(static_cast<float>(number)));
   } else {
     elements = integers_of(value);
   }
@@ -110,7 +129,8 @@ Dims read_sizes(const Value& value) {
     fail("it is {}, and must have a fixed length of at most {}", type_text(value), kMostSizes);
   const Value list = value.reshaped({value.count()});
   Dims sizes;
-  for (int64_t i = 0; i < list.count(); ++i) sizes.push_back(read_element(list.sliced(0, i, 1).reshaped({}), 0));
+  for (int64_t i = 0; i < list.count(); ++i)
+    sizes.push_back(read_element(list.sliced(0, i, 1).reshaped({}), 0));
   return sizes;
 }
 
@@ -119,15 +139,22 @@ Dim read_count(const Value& element, const Dim& most) {
   return known ? known->front() : add_reading(element.reshaped({}), most);
 }
 
-std::optional<Value> apply_to_sizes(const Pointwise& function, DType dtype, const Dims& shape, const std::vector<Value>& inputs) {
+std::optional<Value> apply_to_sizes(const Pointwise& function, DType dtype, const Dims& shape,
+                                    const std::vector<Value>& inputs) {
   const auto is_real = [](const Value& x) { return x.dtype() == f32; };
-  const auto is_usable = [](const Value& x) { return holds_sizes(x.dtype()) && (x.node().kind == kSizes || x.node().kind == kConstant); };
+  const auto is_usable = [](const Value& x) {
+    return holds_sizes(x.dtype()) && (x.node().kind == kSizes || x.node().kind == kConstant);
+  };
   const bool real = std::ranges::any_of(inputs, is_real);
-  if ((real ? !function.on_real_sizes : function.evaluate_sizes == nullptr) || !std::ranges::all_of(inputs, is_usable)) return {};
+  if ((real ? !function.on_real_sizes : function.evaluate_sizes == nullptr) ||
+      !std::ranges::all_of(inputs, is_usable))
+    return {};
   std::vector<Dims> operands;
   for (const Value& input : inputs) {
     const auto elements = known_sizes(input.broadcast(shape));
-    const auto is_huge = [](const Dim& n) { return n.lowest() > kHugeSize / 2 || n.highest() < -kHugeSize / 2; };
+    const auto is_huge = [](const Dim& n) {
+      return n.lowest() > kHugeSize / 2 || n.highest() < -kHugeSize / 2;
+    };
     if (!elements || std::ranges::any_of(*elements, is_huge)) return {};
     operands.push_back(*elements);
   }
@@ -135,7 +162,8 @@ std::optional<Value> apply_to_sizes(const Pointwise& function, DType dtype, cons
   for (size_t i = 0; i < operands[0].size(); ++i) {
     Dims each;
     for (const Dims& operand : operands) each.push_back(operand[i]);
-    result.push_back(real ? apply(*function.on_real_sizes, each[0], each.back()) : function.evaluate_sizes(each.data()));
+    result.push_back(real ? apply(*function.on_real_sizes, each[0], each.back())
+                          : function.evaluate_sizes(each.data()));
     if (dtype == i32 && !result.back().known()) require_at_most(result.back(), INT32_MAX);
   }
   return sizes_value(shape, result, dtype);
@@ -143,7 +171,8 @@ std::optional<Value> apply_to_sizes(const Pointwise& function, DType dtype, cons
 
 std::optional<Value> converted_sizes(const Value& value, DType dtype) {
   const Value distinct = unbroadcast(value);
-  std::optional<Dims> elements = value.node().kind == kSizes && holds_sizes(dtype) ? known_sizes(distinct) : std::nullopt;
+  std::optional<Dims> elements =
+      value.node().kind == kSizes && holds_sizes(dtype) ? known_sizes(distinct) : std::nullopt;
   if (!elements || (value.dtype() == f32 && dtype == boolean)) return {};
   for (Dim& element : *elements) {
     if (value.dtype() == f32) element = apply(SizeOp::to_whole, element);

@@ -30,7 +30,9 @@ struct Scope {
 
 // A small tensor of these elements, which is a constant if they are fixed. For f32 they are bits.
 Value sizes_value(const Dims& shape, const Dims& elements, DType dtype = i64);
-inline Value size_value(const Dim& size, DType dtype = i64) { return sizes_value({}, {size}).cast(dtype); }
+inline Value size_value(const Dim& size, DType dtype = i64) {
+  return sizes_value({}, {size}).cast(dtype);
+}
 // The elements of a small tensor, if they need no run to find them.
 std::optional<Dims> known_sizes(const Value& value);
 // The elements of a tensor of whole numbers. What depends on data becomes a reading.
@@ -39,7 +41,8 @@ Dims read_sizes(const Value& value);
 Dim read_count(const Value& element, const Dim& most);
 
 // Shape arithmetic. Each gives nothing if its inputs are no sizes, or if it has no such form.
-std::optional<Value> apply_to_sizes(const Pointwise& function, DType dtype, const Dims& shape, const std::vector<Value>& inputs);
+std::optional<Value> apply_to_sizes(const Pointwise& function, DType dtype, const Dims& shape,
+                                    const std::vector<Value>& inputs);
 std::optional<Value> converted_sizes(const Value& value, DType dtype);
 
 }  // namespace halyard::graph::internal

@@ -14,8 +14,9 @@ using RuleKind = runtime::SizeRule::Kind;
 constexpr int kDeepestAtom = 200;
 
 Symbols::Interval corners(SizeOp op, const Symbols::Interval& a, const Symbols::Interval& b) {
-  const auto [low, high] = std::minmax({runtime::apply(op, a.low, b.low), runtime::apply(op, a.low, b.high),
-                                        runtime::apply(op, a.high, b.low), runtime::apply(op, a.high, b.high)});
+  const auto [low, high] =
+      std::minmax({runtime::apply(op, a.low, b.low), runtime::apply(op, a.low, b.high),
+                   runtime::apply(op, a.high, b.low), runtime::apply(op, a.high, b.high)});
   return {low, high};
 }
 
@@ -23,7 +24,8 @@ Symbols::Interval corners(SizeOp op, const Symbols::Interval& a, const Symbols::
 
 Dim Symbols::add_symbol(Atom atom) {
   atoms_.push_back(std::move(atom));
-  return Dim(std::make_shared<Symbolic>(Symbolic{shared_from_this(), Polynomial::of(static_cast<int>(atoms_.size()) - 1)}));
+  return Dim(std::make_shared<Symbolic>(
+      Symbolic{shared_from_this(), Polynomial::of(static_cast<int>(atoms_.size()) - 1)}));
 }
 
 bool Symbols::suggest(const std::string& name, int64_t value) {
@@ -82,25 +84,33 @@ Polynomial Symbols::floor_divide(const Polynomial& a, const Polynomial& b) {
   if (!number) {
     if (const Division d = divide(a, b); d.rest.empty()) return d.quotient;
     const Interval top = range_of(a);
-    return intern(SizeOp::divide, a, b, top.low >= 0 && range_of(b).low >= 0 ? Interval{0, top.high} : Interval{-kHugeSize, kHugeSize});
+    return intern(SizeOp::divide, a, b,
+                  top.low >= 0 && range_of(b).low >= 0 ? Interval{0, top.high}
+                                                       : Interval{-kHugeSize, kHugeSize});
   }
   if (*number < 0) return floor_divide(a * -1, b * -1);
   // What is left inside has no multiple of the divisor.
   Polynomial outside, inside;
   int64_t common = *number;
   for (const auto& [monomial, coefficient] : a) {
-    const int64_t whole = monomial.empty() || coefficient % *number == 0 ? runtime::apply(SizeOp::divide, coefficient, *number) : 0;
+    const int64_t whole = monomial.empty() || coefficient % *number == 0
+                              ? runtime::apply(SizeOp::divide, coefficient, *number)
+                              : 0;
     outside.add(monomial, whole);
     inside.add(monomial, coefficient - (whole * *number));
     if (!monomial.empty()) common = std::gcd(common, coefficient);
   }
   const int64_t rest = inside.constant_term();
   if (inside.as_number()) return outside;
-  if (common > 1) return outside + floor_divide(divide(inside - rest, common).quotient + (rest / common), *number / common);
+  if (common > 1)
+    return outside +
+           floor_divide(divide(inside - rest, common).quotient + (rest / common), *number / common);
   if (const int inner = (inside - rest).as_variable();
       inner >= 0 && atoms_[inner].op == SizeOp::divide && atoms_[inner].b.as_number())
-    return outside + floor_divide(current(atoms_[inner].a) + (atoms_[inner].b * rest), atoms_[inner].b * b);
-  return outside + intern(SizeOp::divide, inside, b, corners(SizeOp::divide, range_of(inside), {*number, *number}));
+    return outside +
+           floor_divide(current(atoms_[inner].a) + (atoms_[inner].b * rest), atoms_[inner].b * b);
+  return outside + intern(SizeOp::divide, inside, b,
+                          corners(SizeOp::divide, range_of(inside), {*number, *number}));
 }
 
 Polynomial Symbols::apply(SizeOp op, const Polynomial& a, const Polynomial& b) {
@@ -113,21 +123,28 @@ Polynomial Symbols::apply(SizeOp op, const Polynomial& a, const Polynomial& b) {
     if (proves_nonnegative(a - b)) return op == SizeOp::min ? b : a;
     return intern(op, std::max(a, b), std::min(a, b), corners(op, range_of(a), range_of(b)));
   }
-  if (const int real = a.as_variable(); op == SizeOp::to_whole && real >= 0 && atoms_[real].op == SizeOp::to_real) {
+  if (const int real = a.as_variable();
+      op == SizeOp::to_whole && real >= 0 && atoms_[real].op == SizeOp::to_real) {
     const Polynomial whole = current(atoms_[real].a);
     if (range_of(whole).low >= 0 && require(RuleKind::at_most, whole, 1 << 24)) return whole;
   }
-  return intern(op, a, b, op == SizeOp::to_whole ? Interval{-kHugeSize, kHugeSize} : Interval{0, UINT32_MAX});
+  return intern(op, a, b,
+                op == SizeOp::to_whole ? Interval{-kHugeSize, kHugeSize} : Interval{0, UINT32_MAX});
 }
 
 Symbols::Interval Symbols::range_of(const Polynomial& p) const {
   Interval sum{0, 0};
   for (const auto& [monomial, coefficient] : p) {
     Interval product{coefficient, coefficient};
-    for (const int atom : monomial) product = corners(SizeOp::multiply, product, atoms_[atom].range);
+    for (const int atom : monomial)
+      product = corners(SizeOp::multiply, product, atoms_[atom].range);
     // A bound that has saturated is no bound.
-    sum.low = std::min(sum.low, product.low) <= -kHugeSize ? -kHugeSize : runtime::apply(SizeOp::add, sum.low, product.low);
-    sum.high = std::max(sum.high, product.high) >= kHugeSize ? kHugeSize : runtime::apply(SizeOp::add, sum.high, product.high);
+    sum.low = std::min(sum.low, product.low) <= -kHugeSize
+                  ? -kHugeSize
+                  : runtime::apply(SizeOp::add, sum.low, product.low);
+    sum.high = std::max(sum.high, product.high) >= kHugeSize
+                   ? kHugeSize
+                   : runtime::apply(SizeOp::add, sum.high, product.high);
   }
   return sum;
 }
@@ -148,22 +165,27 @@ bool Symbols::proves_nonnegative(const Polynomial& p, int effort) {
 
 runtime::Stage Symbols::stage_of(const Polynomial& p) const {
   runtime::Stage stage = 0;
-  for (const int atom : p | std::views::keys | std::views::join) stage = std::max(stage, atoms_[atom].stage);
+  for (const int atom : p | std::views::keys | std::views::join)
+    stage = std::max(stage, atoms_[atom].stage);
   return stage;
 }
 
 int64_t Symbols::evaluate(const Polynomial& p, int64_t size) const {
   const auto value_of = [&](int index) {
-    if (const auto known = values_.find({index, size}); known != values_.end()) return known->second;
+    if (const auto known = values_.find({index, size}); known != values_.end())
+      return known->second;
     const Atom& atom = atoms_[index];
-    return values_[{index, size}] = atom.op == SizeOp::symbol
-               ? std::clamp(atom.typical.value_or(size), atom.range.low, std::max(atom.range.low, atom.range.high))
-               : runtime::apply(atom.op, evaluate(atom.a, size), evaluate(atom.b, size));
+    return values_[{index, size}] =
+               atom.op == SizeOp::symbol
+                   ? std::clamp(atom.typical.value_or(size), atom.range.low,
+                                std::max(atom.range.low, atom.range.high))
+                   : runtime::apply(atom.op, evaluate(atom.a, size), evaluate(atom.b, size));
   };
   int64_t sum = 0;
   for (const auto& [monomial, coefficient] : p) {
     int64_t product = coefficient;
-    for (const int atom : monomial) product = runtime::apply(SizeOp::multiply, product, value_of(atom));
+    for (const int atom : monomial)
+      product = runtime::apply(SizeOp::multiply, product, value_of(atom));
     sum = runtime::apply(SizeOp::add, sum, product);
   }
   return sum;
@@ -178,12 +200,14 @@ std::string Symbols::text(const Polynomial& p) const {
     if (atom.depth > 3 || atom.op > SizeOp::max) return "?";
     if (atom.op == SizeOp::symbol) return atom.name;
     if (atom.op == SizeOp::divide) return fmt::format("({} // {})", tight(atom.a), tight(atom.b));
-    return fmt::format("{}({}, {})", atom.op == SizeOp::min ? "min" : "max", text(atom.a), text(atom.b));
+    return fmt::format("{}({}, {})", atom.op == SizeOp::min ? "min" : "max", text(atom.a),
+                       text(atom.b));
   };
   std::string all;
   for (const auto& [monomial, coefficient] : p | std::views::reverse) {
     std::vector<std::string> factors;
-    if (monomial.empty() || std::abs(coefficient) != 1) factors.push_back(std::to_string(std::abs(coefficient)));
+    if (monomial.empty() || std::abs(coefficient) != 1)
+      factors.push_back(std::to_string(std::abs(coefficient)));
     for (const int atom : monomial | std::views::reverse) factors.push_back(text_of(atom));
     all += all.empty() ? (coefficient < 0 ? "-" : "") : coefficient < 0 ? " - " : " + ";
     all += fmt::format("{}", fmt::join(factors, " * "));
@@ -217,22 +241,28 @@ void Symbols::tighten(const Polynomial& nonnegative) {
   const int64_t coefficient = term.begin()->second,
                 limit = runtime::apply(SizeOp::divide, number, std::abs(coefficient));
   Interval& range = atoms_[term.begin()->first[0]].range;
-  coefficient > 0 ? range.low = std::max(range.low, -limit) : range.high = std::min(range.high, limit);
+  coefficient > 0 ? range.low = std::max(range.low, -limit)
+                  : range.high = std::min(range.high, limit);
   forget();
 }
 
-bool Symbols::require(RuleKind kind, const Polynomial& left, const Polynomial& right, const std::string& given) {
+bool Symbols::require(RuleKind kind, const Polynomial& left, const Polynomial& right,
+                      const std::string& given) {
   const bool equal = kind != RuleKind::at_most;
   Polynomial difference = right - left;
-  if (difference.empty() || (equal ? zero_.contains(difference) : proves_nonnegative(difference))) return true;
-  if (const Interval range = range_of(difference); range.high < 0 || (equal && range.low > 0)) return false;
+  if (difference.empty() || (equal ? zero_.contains(difference) : proves_nonnegative(difference)))
+    return true;
+  if (const Interval range = range_of(difference); range.high < 0 || (equal && range.low > 0))
+    return false;
   Rule rule{kind, left, right, given};
   if (equal) {
     zero_.insert(difference);
     // Where batch * m is batch * n, the model means m to be n.
-    const Polynomial factor = common_factor(left.empty() || right.empty() ? Polynomial(1) : left + (right * 3));
+    const Polynomial factor =
+        common_factor(left.empty() || right.empty() ? Polynomial(1) : left + (right * 3));
     const Division a = divide(left, factor), b = divide(right, factor);
-    if (kind == RuleKind::equal && a.rest.empty() && b.rest.empty() && !(b.quotient - a.quotient).as_number())
+    if (kind == RuleKind::equal && a.rest.empty() && b.rest.empty() &&
+        !(b.quotient - a.quotient).as_number())
       rule.left = a.quotient, rule.right = b.quotient;
     difference = rule.right - rule.left;
     difference = divide(difference, common_factor(difference).begin()->second).quotient;
@@ -240,7 +270,10 @@ bool Symbols::require(RuleKind kind, const Polynomial& left, const Polynomial& r
   if (given.empty()) {
     const bool swaps = rule.left.as_number().has_value();
     rule.text = fmt::format("{}{} must be {}{}", place.empty() ? "" : "at " + place + ", ",
-                            text(swaps ? rule.right : rule.left), equal ? "" : swaps ? "at least " : "at most ",
+                            text(swaps ? rule.right : rule.left),
+                            equal   ? ""
+                            : swaps ? "at least "
+                                    : "at most ",
                             text(swaps ? rule.left : rule.right));
   }
   rules_.push_back(rule);

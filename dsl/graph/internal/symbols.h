@@ -56,7 +56,8 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   std::string text(const Polynomial& p) const;
 
   // False if it never holds.
-  bool require(runtime::SizeRule::Kind kind, const Polynomial& left, const Polynomial& right, const std::string& text = "");
+  bool require(runtime::SizeRule::Kind kind, const Polynomial& left, const Polynomial& right,
+               const std::string& text = "");
 
   const std::deque<Atom>& atoms() const { return atoms_; }
   const std::vector<Rule>& rules() const { return rules_; }
@@ -99,7 +100,8 @@ Dim apply(SizeOp op, const Dim& a, const Dim& b = 0);
 // 1 or 0.
 Dim is_less(const Dim& a, const Dim& b);
 Dim is_equal(const Dim& a, const Dim& b);
-// Whether the model itself computes it from whole numbers in tensors, so that it may well be negative.
+// Whether the model itself computes it from whole numbers in tensors, so that it may well be
+// negative.
 bool has_any_sign(const Dim& dim);
 // Its value where each symbol is about this size. It is for guesses.
 int64_t typical(const Dim& dim, int64_t size = 1000);

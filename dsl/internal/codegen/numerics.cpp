@@ -61,8 +61,7 @@ Expr narrow_bf16(const Expr& value) {
 
 Halide::Type storage_type(DType dtype) {
   const int bits = 8 * runtime::bytes_of(dtype);
-  if (is_integer(dtype))
-    return is_unsigned(dtype) ? Halide::UInt(bits) : Halide::Int(bits);
+  if (is_integer(dtype)) return is_unsigned(dtype) ? Halide::UInt(bits) : Halide::Int(bits);
   return bits == 16 ? Halide::UInt(16) : Halide::Float(bits);
 }
 

@@ -72,11 +72,14 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
     last = value;
   }
   // A stage cannot be empty.
-  if (!known || (header.empty() && !unscaled) || group < 16 || !range.is_bounded() || range.max - range.min > 255)
+  if (!known || (header.empty() && !unscaled) || group < 16 || !range.is_bounded() ||
+      range.max - range.min > 255)
     return {};
 
-  EncodingLayout layout{
-      {4, 0, group, last.table}, static_cast<int>(range.min), {header.begin(), header.end()}, unscaled};
+  EncodingLayout layout{{4, 0, group, last.table},
+                        static_cast<int>(range.min),
+                        {header.begin(), header.end()},
+                        unscaled};
   PackedCodes& codes = layout.codes;
   if (codes.table.empty()) {
     codes.largest = std::max(static_cast<int>(range.max - range.min), 1);

@@ -218,11 +218,14 @@ class QuantizedOperands {
 
     Index offsets(layout_.header.begin(), layout_.header.end());
     const Axis field = whole_axis("byte", static_cast<int>(offsets.size()));
-    const Expr header = offsets.empty() ? Expr() : substitute_loops(
-        choice, add(input + "_header", packed + std::vector{block_, field, col_},
-                    cast<uint8_t>(
-                        byte_at(clamp(one_of(variable_of(field), offsets), 0, encoding.bytes - 1))),
-                    needed));
+    const Expr header =
+        offsets.empty()
+            ? Expr()
+            : substitute_loops(
+                  choice, add(input + "_header", packed + std::vector{block_, field, col_},
+                              cast<uint8_t>(byte_at(clamp(one_of(variable_of(field), offsets), 0,
+                                                          encoding.bytes - 1))),
+                              needed));
     const Axis group = whole_axis("group", encoding.values / layout_.codes.group),
                part = whole_axis("part", 2);
     const Expr scales = add(input + "_scales", own + std::vector{block_, group, part, col_},
@@ -304,12 +307,14 @@ class QuantizedOperands {
     const Expr x = left_at(variable_of(k));
     const bool whole = layout_.codes.whole;
     // The least peak keeps the scale a normal number.
-    const Expr scales = add_left(
-        "scales", {}, whole ? 1.0f : max(add_left("peaks", {}, abs(x), maximum, {k}), 0x1p-119f) / 127);
+    const Expr scales =
+        add_left("scales", {},
+                 whole ? 1.0f : max(add_left("peaks", {}, abs(x), maximum, {k}), 0x1p-119f) / 127);
     // The sum has the nearest whole number in its lowest bits.
-    const Expr codes = add_left(
-        "codes", {k},
-        whole ? as_widened_int8(x) : cast<int8_t>(Halide::reinterpret<int>((x * (1 / scales)) + 0x1.8p23f)));
+    const Expr codes =
+        add_left("codes", {k},
+                 whole ? as_widened_int8(x)
+                       : cast<int8_t>(Halide::reinterpret<int>((x * (1 / scales)) + 0x1.8p23f)));
     const Expr in_group = substitute_loops(
         {{"k", (variable_of(group) * layout_.codes.group) + variable_of(k)}}, codes);
     const Expr sums = add_left("sums", {group}, cast<float>(in_group), sum,

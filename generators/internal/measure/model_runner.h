@@ -21,7 +21,8 @@ class ModelRunner {
   std::string signature() const { return call<const char*>("signature"); }
   std::vector<halyard_shape> shapes(std::span<const DLTensor> inputs, int64_t bound);
   // False if the bound was too small. On a GPU the tensors must be compact, and are copied.
-  bool run(std::span<const DLTensor> inputs, std::span<const DLTensor> outputs, halyard_run& options);
+  bool run(std::span<const DLTensor> inputs, std::span<const DLTensor> outputs,
+           halyard_run& options);
   // Until a GPU has done its work.
   void wait() const;
 
@@ -33,7 +34,8 @@ class ModelRunner {
   void* find(const char* function) const;
   void check(halyard_status status) const;
   // The same tensors on the device, in memory that lasts as long as `owners`.
-  std::vector<DLTensor> on_device(std::span<const DLTensor> tensors, bool copies, std::vector<std::shared_ptr<void>>& owners) const;
+  std::vector<DLTensor> on_device(std::span<const DLTensor> tensors, bool copies,
+                                  std::vector<std::shared_ptr<void>>& owners) const;
 
   std::string name_;
   void *library_, *model_ = nullptr;

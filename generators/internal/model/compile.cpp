@@ -34,12 +34,14 @@ std::string build(const Cut& cut, const CompileCommand& command) {
   const ArchiveOptions& options = command.archive;
   const std::string &target = command.target, &drawing = command.drawing;
   const bool tries = command.check || command.profile;
-  if (!tries && (!command.inputs.empty() || !command.sizes.empty())) fail("--inputs and --at are for --check and --profile");
+  if (!tries && (!command.inputs.empty() || !command.sizes.empty()))
+    fail("--inputs and --at are for --check and --profile");
   const Backend backend = parse_backend(target);
   if (backend != Backend::cpu && !options.isas.empty())
     fail("--isa is for the CPU, which --target leaves out");
   Archive archive(options);
-  if (tries && archive.cpus[0].arch != host_arch()) fail("--check and --profile run the library, which is for another architecture");
+  if (tries && archive.cpus[0].arch != host_arch())
+    fail("--check and --profile run the library, which is for another architecture");
   const Path weights_path = Path(options.directory) / (options.name + ".safetensors");
   archive.check_outputs({{weights_path, {}, is_weights_file}});
   if (!drawing.empty()) archive.check_outputs({{weights_path, {}}, {drawing, {}}});
@@ -92,9 +94,11 @@ std::pair<std::string, std::string> split_at_last(const std::string& flag) {
 
 Partition partition_model(const ModelFlags& flags) {
   OnnxOptions options{.outputs = flags.outputs};
-  for (const auto& [given, sizes] : {std::pair(&flags.dims, &options.dims), {&flags.bounds, &options.bounds}}) {
+  for (const auto& [given, sizes] :
+       {std::pair(&flags.dims, &options.dims), {&flags.bounds, &options.bounds}}) {
     for (const std::string& flag : *given) {
-      if (!sizes->insert(split_size(flag)).second) fail("{} is given twice", quote(split_size(flag).first));
+      if (!sizes->insert(split_size(flag)).second)
+        fail("{} is given twice", quote(split_size(flag).first));
     }
   }
   for (const std::string& flag : flags.shapes) {
@@ -129,7 +133,8 @@ namespace halyard::graph {
 std::string compile(const Partition& partition, const std::string& directory,
                     const CompileOptions& o) {
   internal::CompileCommand command;
-  command.archive = {o.name, directory, o.arch, o.isas, o.records, o.devices, o.shared, true, o.jobs};
+  command.archive = {o.name,    directory, o.arch, o.isas, o.records,
+                     o.devices, o.shared,  true,   o.jobs};
   command.target = o.target, command.drawing = o.draw, command.explain = true;
   return internal::build(partition.cut(), command);
 }
@@ -154,14 +159,17 @@ std::vector<Row> find_rows(const ModelFlags& flags, Backend backend) {
   const graph::internal::ModelTables model(partition.cut(), backend, "");
   std::vector<Row> rows;
   if (!model.programs.front().is_static())
-    fail("a kernel is tuned for one shape, so fix the model's symbolic dimensions with --dim or --shape");
+    fail(
+        "a kernel is tuned for one shape, so fix the model's symbolic dimensions with --dim or "
+        "--shape");
   for (const auto& step : model.programs.front().steps) {
     const std::string& op = model.ops[step.op].entry.name;
     const auto is_same = [&](const Row& row) {
       return row.op == op && row.problem.params == step.problem->params &&
              row.problem.tensors == step.problem->tensors;
     };
-    if (std::ranges::count(operator_names(), op) == 0 || std::ranges::any_of(rows, is_same)) continue;
+    if (std::ranges::count(operator_names(), op) == 0 || std::ranges::any_of(rows, is_same))
+      continue;
     rows.push_back({op,
                     "",
                     fmt::format("{}-{}", printable(Path(flags.file).stem().string()), rows.size()),

@@ -45,18 +45,25 @@ std::string scratch_text(const Footprint& footprint, size_t group) {
   return bytes ? fmt::format("scratch {} bytes", *bytes) : "scratch known on loading";
 }
 
-// ", path winograd_4": the algorithm that a call takes at typical sizes, if its operator has several.
-std::string path_text(const ModelTables& model, const ModelTables::Step* step, const Target& target, std::map<std::pair<int, runtime::Key>, std::string>& known) {
-  if (step == nullptr || step->kind != runtime::Step::Kind::call || model.ops[step->op].entry.name == kPointwiseName) return "";
+// ", path winograd_4": the algorithm that a call takes at typical sizes, if its operator has
+// several.
+std::string path_text(const ModelTables& model, const ModelTables::Step* step, const Target& target,
+                      std::map<std::pair<int, runtime::Key>, std::string>& known) {
+  if (step == nullptr || step->kind != runtime::Step::Kind::call ||
+      model.ops[step->op].entry.name == kPointwiseName)
+    return "";
   const Interface& op = model.ops[step->op].library.interface;
   const int paths = index_of(op.selectors, kPathName);
   const auto [entry, fresh] = known.try_emplace({step->op, step->key});
   if (paths < 0 || !fresh) return entry->second;
-  const Variant variant = model.ops[step->op].entry.scheduled(variant_of(op, step->key), target)->definition().variant;
-  return entry->second = ", path " + (variant.falls_back ? op.selectors[paths].values.back() : variant.settings.at(kPathName));
+  const Variant variant =
+      model.ops[step->op].entry.scheduled(variant_of(op, step->key), target)->definition().variant;
+  return entry->second = ", path " + (variant.falls_back ? op.selectors[paths].values.back()
+                                                         : variant.settings.at(kPathName));
 }
 
-std::string explain_program(const ModelTables& model, const ModelTables::Program& program, const Footprint& footprint) {
+std::string explain_program(const ModelTables& model, const ModelTables::Program& program,
+                            const Footprint& footprint) {
   const Cut& cut = *program.cut;
   std::vector<std::vector<const ModelTables::Step*>> calls(cut.groups.size() + 1);
   for (const ModelTables::Step& step : program.steps) {
@@ -65,15 +72,19 @@ std::string explain_program(const ModelTables& model, const ModelTables::Program
   std::string text;
   std::map<std::pair<int, runtime::Key>, std::string> paths;
   for (const runtime::SizeRule& rule : program.rules)
-    text += fmt::format("{}: {}\n", rule.kind == runtime::SizeRule::Kind::selects ? "branch" : "checks", rule.text);
+    text += fmt::format(
+        "{}: {}\n", rule.kind == runtime::SizeRule::Kind::selects ? "branch" : "checks", rule.text);
   for (size_t g = 0; g < cut.groups.size(); ++g) {
     const Cut::Group& group = cut.groups[g];
     std::vector<std::string> names;
     for (const Node* node : group.nodes) names.push_back(cut.names.at(node));
     const Node& result = **group.nodes.rbegin();
-    text += fmt::format("{}: {} -> {}{}; {} call{}{}, {}\n", group.pattern, fmt::join(names, ", "),
-                        name_of(result.dtype), to_text(result.shape), calls[g].size(), calls[g].size() == 1 ? "" : "s",
-                        path_text(model, calls[g].empty() ? nullptr : calls[g].back(), footprint.target, paths), scratch_text(footprint, g));
+    text += fmt::format(
+        "{}: {} -> {}{}; {} call{}{}, {}\n", group.pattern, fmt::join(names, ", "),
+        name_of(result.dtype), to_text(result.shape), calls[g].size(),
+        calls[g].size() == 1 ? "" : "s",
+        path_text(model, calls[g].empty() ? nullptr : calls[g].back(), footprint.target, paths),
+        scratch_text(footprint, g));
   }
   for (const Refusal& r : cut.refusals)
     text += fmt::format("refused {} at {}: {}\n", r.pattern, r.node, r.reason);
@@ -108,20 +119,24 @@ Footprint::Footprint(const ModelTables& model, const Archive& archive)
   }
   std::vector<runtime::Step> steps;
   for (const ModelTables::Step& step : source.steps) steps.push_back(step.view(&ops[step.op]));
-  const runtime::ModelProgram program{source.table.sizes, {}, {}, source.buffers, steps, {}, {}, -1, true};
+  const runtime::ModelProgram program{
+      source.table.sizes, {}, {}, source.buffers, steps, {}, {}, -1, true};
   runtime::ModelTable table{};
   table.name = "";
   table.backend = model.backend;
   std::vector<int64_t> memory(runtime::WorkspacePlan::words_for(program));
   runtime::WorkspacePlan plan(program, memory.data());
   // Without its steps, this measures only the buffers.
-  require_ok(measure_buffers(table, {source.table.sizes, {}, {}, source.buffers, {}, {}, {}, -1, true}, HALYARD_CONTEXT_INIT, plan));
+  require_ok(measure_buffers(table,
+                             {source.table.sizes, {}, {}, source.buffers, {}, {}, {}, -1, true},
+                             HALYARD_CONTEXT_INIT, plan));
   for (size_t s = 0; s < steps.size(); ++s) {
     const runtime::StepArguments arguments(model.backend, steps[s], plan.sizes);
     size_t bytes = 0;
     std::optional<size_t>& most = scratch[source.steps[s].group];
     if (steps[s].kind == runtime::Step::Kind::offloaded ||
-        query_scratch(*steps[s].op, HALYARD_CONTEXT_INIT, arguments.in_order.data(), bytes, arguments.params.data()) != HALYARD_OK)
+        query_scratch(*steps[s].op, HALYARD_CONTEXT_INIT, arguments.in_order.data(), bytes,
+                      arguments.params.data()) != HALYARD_OK)
       most.reset();
     if (most) most = std::max(*most, bytes);
     plan.bytes[source.buffers.size() + s] = aligned(table, static_cast<int64_t>(bytes));
@@ -135,7 +150,8 @@ Footprint::Footprint(const ModelTables& model, const Archive& archive)
   workspace = plan.total;
   std::vector<int64_t> change(steps.size() + 1);
   for (const auto& [index, first, last] : std::span(stacking.items, stacking.count)) {
-    if (index < std::ssize(source.buffers)) change[first] += plan.bytes[index], change[last + 1] -= plan.bytes[index];
+    if (index < std::ssize(source.buffers))
+      change[first] += plan.bytes[index], change[last + 1] -= plan.bytes[index];
   }
   for (int64_t alive = 0; const int64_t bytes : change)
     most_alive = std::max(most_alive, alive += bytes);
@@ -143,7 +159,8 @@ Footprint::Footprint(const ModelTables& model, const Archive& archive)
 
 std::string explain(const ModelTables& model, const Footprint& footprint) {
   std::string text;
-  for (const ModelTables::Program& program : model.programs) text += explain_program(model, program, footprint);
+  for (const ModelTables::Program& program : model.programs)
+    text += explain_program(model, program, footprint);
   if (footprint.is_dynamic) return text + "workspace: depends on the inputs\n";
   const bool known =
       std::ranges::all_of(footprint.scratch, [](const auto& bytes) { return bytes.has_value(); });

@@ -12,15 +12,20 @@ class Unknowns {
 
   bool affect(Id id) const {
     const runtime::Node& node = nodes_[id];
-    if (node.opcode == Opcode::constant || node.opcode == Opcode::symbol) return node.opcode == Opcode::symbol && symbols.contains(node.a);
-    return std::ranges::any_of(std::array{node.a, node.b, node.c}, [&](Id operand) { return operand != runtime::kNone && affect(operand); });
+    if (node.opcode == Opcode::constant || node.opcode == Opcode::symbol)
+      return node.opcode == Opcode::symbol && symbols.contains(node.a);
+    return std::ranges::any_of(std::array{node.a, node.b, node.c}, [&](Id operand) {
+      return operand != runtime::kNone && affect(operand);
+    });
   }
 
   // Whether a condition may come out like this.
   bool allow(Id id, bool truth) const {
     const runtime::Node& node = nodes_[id];
-    if (node.opcode != Opcode::both && node.opcode != Opcode::either) return affect(id) || (call_.evaluate(id) != 0) == truth;
-    return (node.opcode == Opcode::both) == truth ? allow(node.a, truth) && allow(node.b, truth) : allow(node.a, truth) || allow(node.b, truth);
+    if (node.opcode != Opcode::both && node.opcode != Opcode::either)
+      return affect(id) || (call_.evaluate(id) != 0) == truth;
+    return (node.opcode == Opcode::both) == truth ? allow(node.a, truth) && allow(node.b, truth)
+                                                  : allow(node.a, truth) || allow(node.b, truth);
   }
 
   // Of a chain of selects.
@@ -41,7 +46,8 @@ class Unknowns {
 
 }  // namespace
 
-std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::Call& example, const std::set<int>& sized) {
+std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::Call& example,
+                                     const std::set<int>& sized) {
   const runtime::Signature& signature = example.signature;
   Unknowns unknown(example);
   bool may_be_strided = false;
@@ -51,7 +57,8 @@ std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::C
   for (const auto& [tensor, placed] : step.operands) {
     const runtime::TensorSpec& spec = signature.tensors[tensor];
     const Dims dims = placed.layout.dims();
-    may_be_strided |= runtime::may_be_strided(spec) && !dims.empty() && dims.back() != 1 && placed.layout.strides()->back() != 1;
+    may_be_strided |= runtime::may_be_strided(spec) && !dims.empty() && dims.back() != 1 &&
+                      placed.layout.strides()->back() != 1;
     const bool is_plain = spec.moved_axis == runtime::kNone && spec.split_axis == runtime::kNone;
     for (int i = 0; i < std::ssize(dims); ++i) {
       if (dims[i].known()) continue;
@@ -62,7 +69,8 @@ std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::C
         unknown.symbols.insert(spec.axes[axis].binds);
         // Tensors that broadcast decide a size together.
         const runtime::Node& extent = signature.nodes[spec.axes[axis].extent];
-        if (spec.broadcast == runtime::Broadcast::all && extent.opcode == Opcode::symbol) unknown.symbols.insert(extent.a);
+        if (spec.broadcast == runtime::Broadcast::all && extent.opcode == Opcode::symbol)
+          unknown.symbols.insert(extent.a);
       }
     }
   }
@@ -75,7 +83,8 @@ std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::C
     if (derived.selector == runtime::kNone) continue;
     for (const runtime::Key key : std::set(keys)) {
       for (const int value : unknown.values_of(derived.value))
-        keys.insert((key & ~runtime::selector_key(derived.selector, runtime::kMaxChoices - 1)) | runtime::selector_key(derived.selector, value));
+        keys.insert((key & ~runtime::selector_key(derived.selector, runtime::kMaxChoices - 1)) |
+                    runtime::selector_key(derived.selector, value));
     }
   }
   return keys;

@@ -6,7 +6,9 @@
 
 namespace halyard::graph::internal {
 
-// `example` is one call that the step could make. `sized` has the fields of the parameters that vary.
-std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::Call& example, const std::set<int>& sized);
+// `example` is one call that the step could make. `sized` has the fields of the parameters that
+// vary.
+std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::Call& example,
+                                     const std::set<int>& sized);
 
 }  // namespace halyard::graph::internal

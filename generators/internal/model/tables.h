@@ -49,7 +49,9 @@ struct ModelTables {
     std::vector<runtime::Reading> readings = {};
     runtime::SizeId run_count = -1;
 
-    bool is_static() const { return std::ranges::count(table.sizes, SizeOp::symbol, &runtime::Size::op) == 0; }
+    bool is_static() const {
+      return std::ranges::count(table.sizes, SizeOp::symbol, &runtime::Size::op) == 0;
+    }
   };
 
   // The groups of the back end `vendor` are offloaded.
