@@ -107,7 +107,7 @@ def minilm_4bit(path: Path) -> None:
 
 
 def tokens_after_cache(batch: int, tokens: int, past: int) -> Inputs:
-    inputs = {
+    inputs: Inputs = {
         "input_ids": RANDOM(0).integers(0, 50000, (batch, tokens)),
         "attention_mask": np.ones((batch, past + tokens), np.int64),
     }
@@ -139,7 +139,7 @@ def spectrograms(batch: int) -> Inputs:
 
 def transcript(batch: int, tokens: int, past: int) -> Inputs:
     """With no past, the file takes the branch that also computes the encoder's keys and values."""
-    inputs = {
+    inputs: Inputs = {
         "input_ids": RANDOM(0).integers(0, 50000, (batch, tokens)),
         "encoder_hidden_states": noise(batch, 1500, 384),
     }
@@ -242,7 +242,7 @@ def dit(path: Path) -> None:
 def phonemes(count: int) -> Inputs:
     """The scales are of the noise, the length, and the noise in the durations."""
     ids = RANDOM(0).integers(3, 120, (1, count)) * (np.arange(count) % 2 == 0)
-    return {"input": ids, "input_lengths": np.array([count]), "scales": np.float32([0, 1, 0])}
+    return {"input": ids, "input_lengths": np.array([count]), "scales": np.array([0, 1, 0], "f")}
 
 
 SENTENCES: list[tuple[int, ...]] = [(1, 16), (1, 128), (5, 77)]

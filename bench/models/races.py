@@ -38,9 +38,9 @@ def race(calls: dict[str, Call], inputs: Inputs, rounds: int) -> dict[str, float
 
 def first_result(runtime: str, path: Path, inputs: Inputs, threads: int) -> tuple[float, float]:
     """In seconds and MB, in a new process."""
-    case: Any = path.with_name("inputs.npz")
+    case = str(path.with_name("inputs.npz"))
     np.savez(case, allow_pickle=False, **inputs)
-    command = [sys.executable, "-m", "bench.models.runtimes", runtime, path, case, str(threads)]
+    command = [sys.executable, "-m", "bench.models.runtimes", runtime, str(path), case, str(threads)]
     tries = [list(map(float, subprocess.check_output(command).split())) for _ in range(3)]
     return min(tries)[0], min(tries)[1] / 1024
 
@@ -60,7 +60,7 @@ def measure(name: str, threads: int, rounds: int) -> dict[str, Any]:
     published, path = PUBLISHED[name], file_of(name)
     shapes = [published.inputs(*sizes) for sizes in published.sizes]
     model = halyard.compile(path, directory=path.parent / "library", threads=threads)
-    calls = {"halyard": model, **dict(peers_of(path, shapes, threads))}
+    calls: dict[str, Call] = {"halyard": model, **dict(peers_of(path, shapes, threads))}
     times = [race(calls, inputs, rounds) for inputs in shapes]
     usual = shapes[1]
     fixed = halyard.compile(path, shapes={k: v.shape for k, v in usual.items()}, threads=threads)

@@ -11,7 +11,8 @@ namespace {
 Value from_start(const Value& given, const Dim& size) {
   if (!is_integer(given.dtype()) || given.dtype() == boolean)
     fail("the indices are {}", type_text(given));
-  const Value ids = given.cast(i64), zero = size_value(0);
+  Value ids = given.cast(i64);
+  const Value zero = size_value(0);
   const auto affine = as_affine(ids);
   const auto range = affine ? affine->range(ids.dims()) : std::nullopt;
   // One such as `length - 1` is meant not to be negative, which a run then checks.

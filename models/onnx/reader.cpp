@@ -7,6 +7,7 @@
 
 #include "base/outputs.h"
 #include "models/onnx/definitions.h"
+#include "models/onnx/reader_faults.h"
 #include "models/onnx/reader_ports.h"
 #include "models/onnx/reader_tensors.h"
 
@@ -74,38 +75,6 @@ struct File {
   int64_t spare_bytes = int64_t{1} << 32;
 };
 
-// One line for each operator and reason.
-class Faults {
- public:
-  void add(const std::string& kind, const std::string& node, const std::string& reason,
-           bool is_missing) {
-    const auto [entry, fresh] = places_.try_emplace({kind, reason}, lines_.size());
-    if (fresh) lines_.push_back({kind, node, reason, {}});
-    lines_[entry->second].nodes.insert(node);
-    has_missing |= is_missing;
-  }
-  bool empty() const { return lines_.empty(); }
-  std::string text() const {
-    std::string all;
-    for (const auto& [kind, first, reason, nodes] : lines_)
-      all += fmt::format(
-          "\n  {} ({}{}): {}", kind,
-          nodes.size() == 1 ? "1 node, " : fmt::format("{} nodes, first ", nodes.size()), first,
-          reason);
-    return all;
-  }
-
-  bool has_missing = false;
-
- private:
-  struct Line {
-    std::string kind, first, reason;
-    std::set<std::string> nodes;
-  };
-  std::vector<Line> lines_;
-  std::map<std::pair<std::string, std::string>, size_t> places_;
-};
-
 // The values of a graph, a branch or a function.
 struct Names {
   struct Entry {
@@ -135,7 +104,7 @@ using Entries = std::vector<Names::Entry>;
 // Reads the graph once, along one way through the If nodes whose conditions only a run can tell.
 class Reader {
  public:
-  Reader(File& file, const OnnxOptions& options, std::vector<bool> given, Faults& faults)
+  Reader(File& file, const OnnxOptions& options, std::vector<bool> given, NodeFaults& faults)
       : choices(std::move(given)), file_(file), faults_(faults) {
     onnx::GraphProto& source = *file.model.mutable_graph();
     Names names;
@@ -441,7 +410,7 @@ class Reader {
   }
 
   File& file_;
-  Faults& faults_;
+  NodeFaults& faults_;
   std::optional<PortReader> ports_;
   std::map<std::string, const onnx::ValueInfoProto*> declared_;
   std::map<std::string, std::vector<std::pair<std::vector<std::optional<Value>>, Entries>>>
@@ -460,7 +429,7 @@ Graph read_branches(File& file, const OnnxOptions& options) {
     if (count > kMostBranches)
       fail("its If nodes make more than {} different graphs: fix some of its sizes with --dim",
            kMostBranches);
-    Faults faults;
+    NodeFaults faults;
     const Reader reader(file, options, choices, faults);
     faults.empty() ? graphs.push_back(reader.graph) : void(failures.insert(faults.text()));
     has_missing |= faults.has_missing;

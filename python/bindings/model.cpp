@@ -55,13 +55,13 @@ std::pair<std::optional<Shapes>, int64_t> run_model(ModelRunner& runner, const n
 }  // namespace
 }  // namespace halyard::python
 
-NB_MODULE(_runner,
-          module) {  // NOLINT(readability-identifier-naming, performance-unnecessary-value-param)
+// NOLINTNEXTLINE(readability-identifier-naming, performance-unnecessary-value-param)
+NB_MODULE(_runner, module) {
   using namespace halyard::python;
   using namespace nb::literals;
   nb::set_leak_warnings(false);
   translate_errors();
-  nb::class_<ModelRunner>(module, "Model")
+  nb::class_<ModelRunner>(std::move(module), "Model")
       .def(nb::init<std::string, std::string, std::string, int>(), "library"_a, "name"_a,
            "weights"_a, "threads"_a)
       .def("signature", &ModelRunner::signature)

@@ -77,8 +77,8 @@ class ProgramRun {
     void* own = nullptr;
     if (r_.context.workspace == nullptr && workspace() > 0) {
       if (r_.gpu != nullptr) HALYARD_TRY(r_.gpu->allocate(workspace(), own));
-      if (r_.gpu == nullptr && (own = malloc(workspace())) == nullptr)
-        return no_memory(table_, workspace());
+      if (r_.gpu == nullptr) own = malloc(workspace());
+      if (own == nullptr) return no_memory(table_, workspace());
       r_.context.workspace = own, r_.context.workspace_size = workspace();
     }
     const halyard_status status = run_steps();

@@ -30,7 +30,7 @@ std::vector<Write> separate_writes(const Index& index, const Expr& value) {
 Expr as_stored_integer(DType dtype, const Expr& value) {
   if (value.type().is_bool()) return Halide::cast<int>(value);
   if (dtype == boolean) return Halide::cast<int>(value != 0);
-  const Expr whole =
+  Expr whole =
       value.type().is_float() ? Halide::cast<int>(value) : Halide::saturating_cast<int>(value);
   if (dtype == i32) return whole;
   const int count = 1 << (8 * bytes_of(dtype)), lowest = is_unsigned(dtype) ? 0 : -count / 2;
