@@ -26,11 +26,30 @@ void schedule_group_norm_cpu(Schedule& s) {
   share_lines(s);
 }
 
+void schedule_group_norm_gpu(Schedule& s) {
+  for (const char* stage : {"pivots", "origin", "centre", "scale", "shift"}) gpu_flatten(s, stage, 1);
+  // A warp shares a line that lies in a row. With the channels last, each thread has its own.
+  const Name lines = s.fuse(s.fuse(s.fuse("moments.batch", "moments.row"), "moments.power"), "moments.channel");
+  if (s.variant("layout", "NCHW")) {
+    s.gpu_spread("moments.across", 32, 1);
+    s.gpu_pack(lines, 128);
+  } else {
+    s.gpu_tile(lines, 128);
+  }
+  for (const char* name : {"total", "spread"}) {
+    const StageLoops stage = s.get_loops()[name];
+    s.gpu_blocks(s.fuse(stage["batch"], stage["group"]));
+    s.gpu_spread(stage["down"], 256, 1);
+  }
+  gpu_flatten(s, "y", s.lanes());
+}
+
 void schedule_resize_cpu(Schedule& s) { share_lines(s); }
 
 void schedule_resize_gpu(Schedule& s) { schedule_pointwise_gpu(s, "y"); }
 
 HALYARD_CPU_SCHEDULE(group_norm, schedule_group_norm_cpu);
+HALYARD_GPU_SCHEDULE(group_norm, schedule_group_norm_gpu);
 HALYARD_CPU_SCHEDULE(resize, schedule_resize_cpu);
 HALYARD_GPU_SCHEDULE(resize, schedule_resize_gpu);
 
