@@ -49,4 +49,4 @@ def test_is_as_right_as_onnx_runtime(name):
 def test_on_a_gpu(name, target):
     need(target)
     errors = list(errors_of(name, [(1, 5), (2, 9)], target))
-    assert all(ours <= 4 * theirs for ours, theirs in errors), errors
+    assert all(ours <= 2 * theirs for ours, theirs in errors), errors
