@@ -27,9 +27,11 @@ void schedule_group_norm_cpu(Schedule& s) {
 }
 
 void schedule_group_norm_gpu(Schedule& s) {
-  for (const char* stage : {"pivots", "origin", "centre", "scale", "shift"}) gpu_flatten(s, stage, 1);
+  for (const char* stage : {"pivots", "origin", "centre", "scale", "shift"})
+    gpu_flatten(s, stage, 1);
   // A warp shares a line that lies in a row. With the channels last, each thread has its own.
-  const Name lines = s.fuse(s.fuse(s.fuse("moments.batch", "moments.row"), "moments.power"), "moments.channel");
+  const Name lines =
+      s.fuse(s.fuse(s.fuse("moments.batch", "moments.row"), "moments.power"), "moments.channel");
   if (s.variant("layout", "NCHW")) {
     s.gpu_spread("moments.across", 32, 1);
     s.gpu_pack(lines, 128);

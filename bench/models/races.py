@@ -40,7 +40,15 @@ def first_result(runtime: str, path: Path, inputs: Inputs, threads: int) -> tupl
     """In seconds and MB, in a new process."""
     case = str(path.with_name("inputs.npz"))
     np.savez(case, allow_pickle=False, **inputs)
-    command = [sys.executable, "-m", "bench.models.runtimes", runtime, str(path), case, str(threads)]
+    command = [
+        sys.executable,
+        "-m",
+        "bench.models.runtimes",
+        runtime,
+        str(path),
+        case,
+        str(threads),
+    ]
     tries = [list(map(float, subprocess.check_output(command).split())) for _ in range(3)]
     return min(tries)[0], min(tries)[1] / 1024
 

@@ -6,7 +6,8 @@
 namespace halyard::graph::internal {
 
 // The first word is the default.
-inline std::string chosen(Operation& op, const std::string& name, const std::vector<std::string>& words) {
+inline std::string chosen(Operation& op, const std::string& name,
+                          const std::vector<std::string>& words) {
   return words[parse_choice(name, op.text(name, words[0]), words)];
 }
 
