@@ -232,3 +232,18 @@ def test_the_program_checks_and_profiles(tmp_path):
     # Each of the two has random numbers of its own.
     onnx.save(parse("(T[9] x) => (T[] y) {y = RandomNormalLike(x)}"), tmp_path / "model.onnx")
     assert "the results are not those of" in machine.halyard(*command, status=1, **options)
+
+
+def test_outputs_can_be_left_out(tmp_path):
+    graph = parse("(T[2,2] x) => (T[] y, T[] d) {y = Neg(x) d = Det(x)}")
+    assert list(compiled(graph, tmp_path, outputs=["y"])(x=noise(2, 2))) == ["y"]
+    with pytest.raises(ValueError, match="no output 'z'"):
+        compiled(graph, tmp_path, outputs=["z"])
+
+
+def test_random_numbers_are_normal_and_new_in_each_run(tmp_path):
+    graph = parse("(T[n] x) => (T[] y) {y = RandomNormalLike<mean=3.0, scale=2.0>(x)}")
+    model = compiled(graph, tmp_path)
+    first, second = (model(x=noise(100000))["y"] for _ in range(2))
+    assert abs(first.mean() - 3) < 0.03 and abs(first.std() - 2) < 0.03
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.02
