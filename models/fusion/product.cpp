@@ -67,10 +67,8 @@ void call_matmul(Match& m) {
   };
   if (b.rank() < 2 || !is_unit(-2) || b.is_constant())
     return m.call("matmul", {{"a", m["x"]}, {"b", b}, {"y", m.result()}});
-  const auto kernel = Kernel::find("matmul_transposed", [] {
-    CatalogEntry entry = with_schedules("halyard_matmul", define_transposed_matmul);
-    return entry.name = "matmul_transposed", entry;
-  });
+  const std::string name = "matmul_transposed";
+  const auto kernel = Kernel::generate(name, name, "halyard_matmul", define_transposed_matmul);
   add_call(m, kernel, {{"a", m["x"]}, {"b", b.moved(-1, -2)}, {"y", m.result()}}, {});
 }
 

@@ -19,10 +19,7 @@ constexpr int64_t kExactDepth = 1024, kMostParts = 8;
 
 std::shared_ptr<const Kernel> linear_kernel(const std::string& name,
                                             const std::function<void(Op&)>& algorithm) {
-  return Kernel::find(name, [&] {
-    CatalogEntry entry = with_schedules("halyard_linear", algorithm);
-    return entry.name = name, entry;
-  });
+  return Kernel::generate(name, name, "halyard_linear", algorithm);
 }
 
 // A block has its scale in f32, its zero point, and then its codes. With four bits, the first half

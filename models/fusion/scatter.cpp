@@ -51,12 +51,9 @@ void call_scatter(Match& m) {
   const ScatterForm form{
       y.dtype(), unbroadcast(ids).dim(2) == 1, node.merge,
       node.merge != nullptr ? bytes_of(*node.attributes.at("neutral").tensor) : ""};
-  const auto kernel = Kernel::find(
-      fmt::format("scatter {} {} {}", name_of(form.dtype), form.by_row, fmt::ptr(form.merge)), [&] {
-        CatalogEntry entry =
-            with_schedules("halyard_scatter", [form](Op& op) { define_scatter(op, form); });
-        return entry.name = "scatter", entry;
-      });
+  const auto kernel = Kernel::generate(
+      fmt::format("scatter {} {} {}", name_of(form.dtype), form.by_row, fmt::ptr(form.merge)),
+      "scatter", "halyard_scatter", [form](Op& op) { define_scatter(op, form); });
   const Value indices = form.by_row ? unbroadcast(ids)
                                           .broadcast({ids.dim(0), ids.dim(1), 1})
                                           .reshaped({ids.dim(0), ids.dim(1)})

@@ -17,6 +17,11 @@ struct Kernel {
   // It is made once for each identity.
   static std::shared_ptr<const Kernel> find(const std::string& identity,
                                             const std::function<CatalogEntry()>& make);
+  // The same, for an algorithm that takes the schedules which are registered as `schedules`.
+  static std::shared_ptr<const Kernel> generate(const std::string& identity,
+                                                const std::string& name,
+                                                const std::string& schedules,
+                                                const std::function<void(Op&)>& algorithm);
 
   std::string identity;
   CatalogEntry entry;

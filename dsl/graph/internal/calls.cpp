@@ -50,6 +50,16 @@ std::shared_ptr<const Kernel> Kernel::find(const std::string& identity,
   return known.at(identity);
 }
 
+std::shared_ptr<const Kernel> Kernel::generate(const std::string& identity, const std::string& name,
+                                               const std::string& schedules,
+                                               const std::function<void(Op&)>& algorithm) {
+  return find(identity, [&] {
+    CatalogEntry entry = with_schedules(schedules, algorithm);
+    entry.name = name;
+    return entry;
+  });
+}
+
 int64_t find_example(bool is_fixed, const std::function<void(int64_t size)>& use) {
   std::optional<std::string> first;
   for (const int64_t size : {64, 256, 1024, 16, 4, 1, 4096, 65536}) {
