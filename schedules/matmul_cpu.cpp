@@ -6,7 +6,7 @@
 namespace halyard {
 namespace {
 
-// One row is summed in slices of this many terms, which costs it no time and loses fewer digits.
+// One row is summed in slices of this many terms, which loses fewer digits.
 constexpr int kShortSlice = 32;
 
 class MatmulLoops {

@@ -98,7 +98,7 @@ def line(row: dict[str, Any]) -> str:
 
 
 def main(arguments: argparse.Namespace) -> list[dict[str, Any]]:
-    """Takes the models that `--rows` names after "published", or else all."""
+    """Takes the models that the pattern of rows names, as in "published|minilm", or else all."""
     named = [name for name in PUBLISHED if name in re.split(r"[^\w-]+", arguments.rows.pattern)]
     print(f"\n{HEADER}")
     rows = []
