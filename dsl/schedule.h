@@ -214,6 +214,8 @@ class Schedule {
 
   // For GPUs. With a count, each splits the loop first, and returns the outer part.
   void gpu_blocks(const Name& loop) { apply("gpu_blocks", {loop}); }
+  // Starts such a loop's last thread blocks first, for when those have the most to do.
+  void gpu_reverse(const Name& loop) { apply("gpu_reverse", {loop}); }
   void gpu_threads(const Name& loop) { apply("gpu_threads", {loop}); }
   Name gpu_threads(const Name& loop, const Size& count) {
     return apply("gpu_threads", {loop}, {count})[0];

@@ -22,7 +22,8 @@ install -s "$(dirname "$tests")/check_model" "$kit/check_model"
 mkdir "$kit/cudnn"
 python=${HALYARD_TEST_PYTHON:-$source/.venv-peers/bin/python}
 if [[ -x $python ]]; then
-  PYTHONPATH=$source HALYARD_BUILD=$(dirname "$halyard") "$python" -m tests.models.test_cudnn "$kit/cudnn"
+  build=$(dirname "$halyard")
+  PYTHONPATH=$source:$build/python HALYARD_BUILD=$build "$python" -m tests.models.test_cudnn "$kit/cudnn"
 fi
 PYTHONPATH=$source python3 -B -m bench.gpu.targets "$halyard" >"$kit/rows.json"
 (cd "$source" && cp --parents bench/*.py bench/{gpu,peers}/*.py "$kit")

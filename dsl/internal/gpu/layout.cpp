@@ -249,6 +249,7 @@ void Layout::place_loops(const Stage& stage) {
                             : level.padded > 0 ? level.padded
                                                : extent,
                             bound.kind, level.reduces, bound.spread, threads_inside(nest, place)});
+    layout.loops.back().reversed = bound.reversed;
     if (stage.fragments && level.kind == Level::Kind::lanes)
       layout.loops.back().lane = ir::is_const(level.extent, 8) ? fragment_row() : fragment_col();
   }

@@ -23,6 +23,7 @@ struct LoopLayout {
   bool reduces, spread = false;
   Expr team = {};  // threads_inside()
   Expr lane = {};  // its value, if it is one of the two over the lanes of fragments
+  bool reversed = false;
 
   bool is_threads() const { return kind == Level::Kind::threads || kind == Level::Kind::lanes; }
 };

@@ -38,8 +38,9 @@ class Thread {
     Expr rest = block_index();
     for (size_t depth = launch.grid.size(); depth-- > 0;) {
       const Expr outer = depth == 0 ? Expr(0) : code_.name(quotient(rest, launch.grid[depth]));
-      at.loops[layout.of(*launch.leader).loops[depth].variable] =
-          depth == 0 ? rest : code_.name(rest - (outer * launch.grid[depth]));
+      const Expr index = depth == 0 ? rest : code_.name(rest - (outer * launch.grid[depth]));
+      const LoopLayout& loop = layout.of(*launch.leader).loops[depth];
+      at.loops[loop.variable] = loop.reversed ? code_.name(launch.grid[depth] - 1 - index) : index;
       rest = outer;
     }
     const auto all = [&] { run(*launch.leader, 0, at); };

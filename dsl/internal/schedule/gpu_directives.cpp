@@ -48,6 +48,13 @@ void gpu_blocks(Nest& nest, const Place& loop) {
   bind(nest, loop, Level::Kind::blocks);
 }
 
+void gpu_reverse(Nest& nest, const Place& loop) {
+  Level& level = nest.level(nest.canonical(loop));
+  if (level.kind != Level::Kind::blocks)
+    fail("{} is not a loop over thread blocks: call gpu_blocks first", loop.text());
+  level.reversed = true;
+}
+
 Place gpu_threads(Nest& nest, const Place& loop, std::optional<int> count) {
   const Places parts = within(loop.text(), [&] {
     return constant_part(nest, loop, count, "number of threads", nest.target.max_threads());
@@ -106,6 +113,7 @@ Places gpu_pack(Nest& nest, const Place& loop, int threads) {
 }
 
 const Declare kGpuBlocksDirective("gpu_blocks", "loop", gpu_blocks, For::gpu);
+const Declare kGpuReverseDirective("gpu_reverse", "loop", gpu_reverse, For::gpu);
 const Declare kGpuThreadsDirective("gpu_threads", "loop, count", gpu_threads, For::gpu);
 const Declare kGpuLanesDirective("gpu_lanes", "loop, count", gpu_lanes, For::gpu);
 const Declare kGpuTileDirective("gpu_tile", "loop, threads", gpu_tile, For::gpu);
