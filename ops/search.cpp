@@ -57,12 +57,14 @@ Tensor RunningTotal::totals(const Loop& row) {
 
 Expr RunningTotal::first_above(const Index& loops, const Expr& row, const Expr& target) {
   const Loop block = op_.reduce("block", blocks_), k = op_.reduce("k", min(length_, kSearchBlock));
+  Tensor wanted = op_.stage("target");
+  wanted(loops) = target;
   const Crossing coarse =
-      find_crossing(op_.stage("block")(loops), block, sums_(row, block), target);
+      find_crossing(op_.stage("block")(loops), block, sums_(row, block), wanted(loops));
   const Expr start = clamp(coarse.step, 0, blocks_ - 1) * kSearchBlock;
   const Expr term = select(start + k < length_, term_(row, min(start + k, length_ - 1)), 0);
   const Crossing fine =
-      find_crossing(op_.stage("position")(loops), k, term, target - coarse.before);
+      find_crossing(op_.stage("position")(loops), k, term, wanted(loops) - coarse.before);
   return clamp(start + fine.step, 0, length_ - 1);
 }
 
@@ -86,8 +88,8 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
     const Expr matters = in.enabled && in.largest(row, block) >= max(found.key, in.least);
     const Expr digit = reinterpret<int>((in.key(row, index) - found.key) >> shift);
     Tensor histogram = op.stage("histogram" + round);
-    histogram(row, bin).where(as_bound(matters) && k < in.length - block * kSearchBlock &&
-                              bin == digit) += weight;
+    const Expr end = select(matters, in.length - block * kSearchBlock, 0);
+    histogram(row, bin).where(as_bound(matters) && k < end && bin == digit) += weight;
 
     const Crossing crossing =
         find_crossing(op.stage("digit" + round)(row), from_top,

@@ -101,6 +101,6 @@ constexpr int kGpuAlignment = 16;
 // Packed memory on a GPU starts with Plan::packed_tag, in a cache line of its own.
 constexpr int kGpuTagBytes = 128;
 constexpr int kMaxGpuArguments = 128;
-constexpr int kMaxGpuEntries = 96;
+constexpr int kMaxGpuEntries = 192;
 
 }  // namespace halyard::runtime

@@ -11,7 +11,7 @@ namespace halyard {
 namespace {
 
 // When decoding, thread blocks share the keys, in parts.
-constexpr int kMostGpuParts = 64;
+constexpr int kMostGpuParts = 32;
 
 // Merges the parts, in a second launch. That waits on memory, so four lanes share each element.
 void merge_parts(Schedule& s, const StageLoops& y, const StageLoops& merged) {
@@ -118,8 +118,10 @@ void prefill_on_tensor_cores(Schedule& s, const StageLoops& y, const AttentionTi
   const Name blocks = block_keys(s, y, tile);
   const auto [across, cols] = s.split(y["col"], tile.cols());
   const auto [warps, rows] = s.split(y["row"], tile.rows / tile.warps);
-  move_inside(s, {y["head"], y["tile"], across, warps, rows, cols});
+  // Under a causal mask the last tiles see the most keys, so those of all the heads start first.
+  move_inside(s, {y["tile"], y["head"], across, warps, rows, cols});
   gpu_blocks_through(s, across);
+  s.gpu_reverse(y["tile"]);
   s.gpu_threads(warps);
   s.gpu_fragments(rows, cols, 8);
   s.compute_at("state", warps);

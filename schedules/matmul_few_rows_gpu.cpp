@@ -60,9 +60,9 @@ void schedule_few_rows_on_tensor_cores(Schedule& s, Product p, bool one_row) {
   const bool is_heavy =
       quantized ? !is_packed(s) || !codes_of(s, p).table.empty() : !p.shape.right_along_depth;
   const int least = quantized ? codes_of(s, p).group : 32;
-  const Size terms =
-      s.knob("warp_terms", {(one_row ? 2 : 1) * (is_heavy ? least : 128), 64, 128, 256});
-  const Name block = share_output(s, p, one_row ? 8 : 16, one_row ? 16 : 32);
+  const int usual = is_heavy ? (one_row ? 2 : 1) * least : one_row && quantized ? 256 : 128;
+  const Size terms = s.knob("warp_terms", {usual, 64, 128, 256});
+  const Name block = share_output(s, p, one_row ? 8 : 16, 16);
   if (p.type_of(p.shape.left) == f32) {
     const Name left = p.stage_left().stage;
     s.keep_narrow(left);

@@ -78,6 +78,8 @@ void schedule_matmul_gpu(Schedule& s, const Name& output, const Name& sum, bool 
     }
     // An epilogue that goes across its rows an element at a time needs registers of its own.
     if (p.stores_along_cols) alternatives.emplace_back([&] { schedule_large_tiles(s, p); });
+    if (p.stores_along_cols && takes_deep_tiles(s, p))
+      alternatives.emplace_back([&] { schedule_large_tiles_in_48_kb(s, p); });
     if (!is_quantized(s, p.shape)) alternatives.emplace_back([&] { schedule_medium_tiles(s, p); });
     alternatives.emplace_back([&] { schedule_small_tiles(s, p); });
   }

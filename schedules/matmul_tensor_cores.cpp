@@ -13,6 +13,8 @@ namespace {
 constexpr int kWarpsOnSide = 2, kTileThreads = 128;
 // Thread blocks go through so many tiles of rows together, whose operands stay in L2.
 constexpr int kTilesInGroup = 8;
+// With fewer, too many multiprocessors would be idle.
+constexpr int kLeastLargeTiles = 96;
 
 struct Tiling {
   Size rows, cols, depth, buffers;
@@ -124,15 +126,28 @@ bool suits_tensor_cores(const Schedule& s, const Product& p) {
          sum.type == Halide::Float(32) && p.repeating.empty();
 }
 
+bool takes_deep_tiles(const Schedule& s, const Product& p) {
+  return !is_quantized(s, p.shape) && p.shape.depth.size() == 1;
+}
+
 // Decoding takes registers, and is done once for all the rows of a tile. So those tiles are narrow.
 void schedule_large_tiles(Schedule& s, const Product& p) {
   const bool decodes = is_quantized(s, p.shape);
-  const Tiling tiling{
-      s.knob("mma_rows", {128, 64}), s.knob("mma_cols", {decodes ? 64 : 128, 64, 128}),
-      s.knob("mma_vectors", {4, 8}) * vector_of(s, p), s.knob("mma_buffers", {3, 4, 2})};
+  const Tiling tiling{s.knob("mma_rows", {128, 64}),
+                      s.knob("mma_cols", {decodes ? 64 : 128, 64, 128}),
+                      s.knob("mma_vectors", {takes_deep_tiles(s, p) ? 8 : 4, 4, 8}) * vector_of(s, p),
+                      s.knob("mma_buffers", {3, 4, 2})};
   s.assume("aligned");
   const std::vector<Name> tiles = tile_output(s, p, tiling);
-  s.at_least(tiles, s.knob("mma_least_tiles", {96, 1, 48, 192}));
+  s.at_least(tiles, s.knob("mma_least_tiles", {kLeastLargeTiles, 1, 48, 192}));
+  schedule_tiles(s, p, tiling, tiles);
+}
+
+void schedule_large_tiles_in_48_kb(Schedule& s, const Product& p) {
+  const Tiling tiling{128, 128, 4 * s.lanes(), 3};
+  s.assume("aligned");
+  const std::vector<Name> tiles = tile_output(s, p, tiling);
+  s.at_least(tiles, kLeastLargeTiles);
   schedule_tiles(s, p, tiling, tiles);
 }
 

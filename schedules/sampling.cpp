@@ -31,12 +31,14 @@ void schedule_sample_cpu(Schedule& s) {
 }
 
 void schedule_searches_gpu(Schedule& s) {
-  // A stage is a launch, and one that has a single value for each row is not worth that.
   for (const StageLoops& stage : s.get_loops().stages()) {
-    const internal::Stage own = internal::stage_of(s, stage);
-    if (own.kind == internal::Stage::Kind::pure && own.axes.size() == 1) s.compute_inline(stage);
+    // Every candidate is compared with every other, so a thread for each is enough.
+    if (stage.text() == "rank") {
+      s.gpu_tile(s.fuse(stage["row"], stage["item"]), 64);
+    } else {
+      schedule_search_gpu(s, stage);
+    }
   }
-  for (const StageLoops& stage : s.get_loops().stages()) schedule_search_gpu(s, stage);
 }
 
 HALYARD_CPU_SCHEDULE(topk, schedule_topk_cpu);

@@ -17,8 +17,8 @@ std::set<std::string> set_knob(CatalogEntry& entry, Backend backend, bool on_uni
   const Interface op = entry.interface();
   const std::vector<DType> types = op.allowed_types(0, f32);
   Target target = host_target(backend);
-  if (on_unit && (target.is_gpu() || std::ranges::count(types, bf16) == 0)) return {};
-  if (on_unit) target.isa = isas_of(target.arch).back();
+  if (on_unit && std::ranges::count(types, bf16) == 0) return {};
+  if (on_unit && !target.is_gpu()) target.isa = isas_of(target.arch).back();
   std::set<std::string> known;
   for (const Variant& variant : variants_of(op, {on_unit ? bf16 : types.at(0), {}})) {
     const auto knobs = names_of(entry.scheduled(variant, target)->knobs());

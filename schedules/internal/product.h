@@ -45,12 +45,15 @@ bool has_constant_codes(const Schedule& s, const ProductShape& shape);
 void schedule_quantized(Schedule& s, Product& product);
 
 // Whether a card's tensor cores can take the operands as they are; and whole schedules on them. The
-// first two suit products that are aligned and large enough, and the others any.
+// first three suit products that are aligned and large enough, and the others any.
 bool suits_tensor_cores(const Schedule& s, const Product& product);
 void schedule_large_tiles(Schedule& s, const Product& product);
+void schedule_large_tiles_in_48_kb(Schedule& s, const Product& product);
 void schedule_medium_tiles(Schedule& s, const Product& product);
 void schedule_small_tiles(Schedule& s, const Product& product);
 void schedule_shallow_tiles(Schedule& s, const Product& product);
+// Whether the large tiles are 128 bytes deep, and so take more shared memory than some cards have.
+bool takes_deep_tiles(const Schedule& s, const Product& product);
 
 // If it is a pointwise stage that has no schedule yet.
 void inline_left(Schedule& s, const Product& product);

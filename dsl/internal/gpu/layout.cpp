@@ -398,8 +398,17 @@ void Layout::find_conditions(const Stage& stage) {
 
 void Layout::add_launch(const Stage& leader) {
   LaunchLayout launch{&leader, {}, {}, threads_from(nest, leader, 0), 1};
-  for (const LoopLayout& loop : of(leader).loops) {
-    if (loop.kind == Level::Kind::blocks) launch.grid.push_back(max(loop.extent, 0));
+  const bool is_alone = std::ranges::none_of(
+      nest.stages, [&](const Stage& other) { return other.with && other.with->stage == leader.name; });
+  for (size_t depth = 0; const LoopLayout& loop : of(leader).loops) {
+    const std::string& name = leader.levels[depth++].name;
+    if (loop.kind != Level::Kind::blocks) continue;
+    // Thread blocks with nothing to do would crowd the others onto fewer multiprocessors.
+    Expr extent = loop.extent;
+    for (const Transform& t : leader.transforms) {
+      if (t.is_split && t.inner == name && is_alone) extent = min(extent, t.extent);
+    }
+    launch.grid.push_back(max(extent, 0));
   }
   for (const Stage& stage : nest.stages) {
     if (&leader_of(nest, stage) != &leader) continue;

@@ -59,6 +59,12 @@ class Thread {
 
   // Loops.
 
+  bool uses_shared_operands() const {
+    return std::ranges::any_of(launch_.stages, [&](const Stage* stage) {
+      return stage->kind == Stage::Kind::pure && layout_.of(*stage).home == Home::shared;
+    });
+  }
+
   Cursor whole_block(const Bindings& loops) const {
     Cursor at{loops, launch_.team, ir::is_const_one(launch_.team) ? 0 : thread_index(), {}};
     if (!same_value(launch_.team, launch_.threads))
@@ -137,7 +143,9 @@ class Thread {
       if (!once && shared_writes_ > before) code_.barrier();
     };
     if (once) return iteration(0);
-    if (launch_.has_fragments) {
+    // Operands that come straight from global memory are loaded ahead, for all of a loop's steps.
+    const bool loads_ahead = loop.kind == Level::Kind::unrolled && loop.reduces && !uses_shared_operands() && assumes_ != Assumes::nothing;
+    if (launch_.has_fragments && !loads_ahead) {
       return loop.kind == Level::Kind::unrolled
                  ? code_.unrolled(as_constant(loop.extent).value_or(0), iteration)
                  : code_.loop(loop.extent, iteration);
