@@ -45,7 +45,9 @@ endfunction()
 
 # What an application links. This build of it serves `halyard run` and Schedule::build().
 halyard_glob(runtime_files runtime/*.h runtime/*.cpp)
+include(cmake/Toolchain.cmake)
 add_library(halyard_runtime STATIC ${runtime_files})
+set_source_files_properties(runtime/unload.cpp PROPERTIES HEADER_FILE_ONLY ON)
 target_include_directories(halyard_runtime PUBLIC "${PROJECT_SOURCE_DIR}" "${DLPACK_INCLUDE_DIR}")
 target_link_libraries(halyard_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(halyard_runtime PUBLIC cxx_std_20)
@@ -61,7 +63,8 @@ add_custom_command(
   COMMAND
     "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DEMBEDDED=${runtime_files}"
     "-DHASHED=${compiler_files}" "-DDLPACK=${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h"
-    "-DHALIDE=${Halide_VERSION}" -DOUTPUT=embedded.cpp -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
+    "-DTOOLS=${Halide_VERSION} ${HALYARD_ZIG_VERSION} ${HALYARD_ABI} ${HALYARD_RUNTIME_FLAGS}"
+    -DOUTPUT=embedded.cpp -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
   DEPENDS ${runtime_files} ${compiler_files} cmake/Embed.cmake
   VERBATIM)
 
@@ -85,6 +88,10 @@ target_link_libraries(halyard_dsl PUBLIC $<BUILD_INTERFACE:Halide::Halide> $<INS
                       PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(halyard_dsl PUBLIC cxx_std_20)
 target_compile_definitions(halyard_dsl PRIVATE HALYARD_INTERNAL_BUILT_IN)
+list(JOIN HALYARD_RUNTIME_FLAGS "\",\"" flags)
+set_source_files_properties(dsl/internal/driver/toolchain.cpp PROPERTIES
+                            COMPILE_DEFINITIONS "HALYARD_ABI=\"${HALYARD_ABI}\";HALYARD_RUNTIME_FLAGS=\"${flags}\"")
+add_dependencies(halyard_dsl halyard_toolchain)
 
 halyard_glob(tuner_files generators/internal/device.cpp generators/internal/measure/*.cpp generators/internal/tuner/*.cpp)
 add_library(halyard_tuner STATIC ${tuner_files})

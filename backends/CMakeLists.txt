@@ -35,7 +35,10 @@ add_custom_command(
   COMMAND_EXPAND_LISTS VERBATIM)
 
 cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_directory)
+find_library(HALYARD_LIBSTDCXX stdc++ HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+cmake_path(GET HALYARD_LIBSTDCXX PARENT_PATH libstdcxx_directory)
 set_source_files_properties(vendors.cpp PROPERTIES OBJECT_DEPENDS "${object}")
 target_compile_definitions(
   halyard_vendors PRIVATE HALYARD_CUDNN_OBJECT="${object}" HALYARD_CUDNN_DIRECTORY="${cudnn_directory}"
-                          HALYARD_CUDART_DIRECTORY="${CUDAToolkit_LIBRARY_DIR}")
+                          HALYARD_CUDART_DIRECTORY="${CUDAToolkit_LIBRARY_DIR}"
+                          HALYARD_LIBSTDCXX_DIRECTORY="${libstdcxx_directory}")

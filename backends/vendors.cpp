@@ -16,7 +16,7 @@ const std::vector<VendorLibrary>& vendor_libraries() {
        runtime::Backend::cuda,
        {halyard_cudnn_begin, halyard_cudnn_end},
        {"-lcudnn", "-lcudart", "-lnvrtc", "-lstdc++"},
-       {HALYARD_CUDNN_DIRECTORY, HALYARD_CUDART_DIRECTORY}}
+       {HALYARD_CUDNN_DIRECTORY, HALYARD_CUDART_DIRECTORY, HALYARD_LIBSTDCXX_DIRECTORY}}
 #else
       {"cudnn", "cuDNN", runtime::Backend::cuda, {}, {}, {}}
 #endif

@@ -10,10 +10,10 @@ struct EmbeddedFile {
   std::string_view name, content;
 };
 
-// All of runtime/, and dlpack/dlpack.h. Each library gets the runtime compiled for its own target.
+// All of runtime/, and dlpack/dlpack.h.
 std::span<const EmbeddedFile> embedded_files();
 
-// Changes whenever Halide, or any source that bears on a kernel, does.
+// Changes whenever Halide, Zig, or any source that bears on a kernel, does.
 std::string_view build_fingerprint();
 
 }  // namespace halyard::internal

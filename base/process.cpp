@@ -13,6 +13,7 @@
 #include <cstring>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/text.h"
 #include "runtime/cpu.h"
@@ -25,15 +26,19 @@ constexpr size_t kMostPrinted = 4000;
 
 std::atomic<bool> is_owned = false;
 
-// Guards read, and a fork writes. Readers go first by default, so guards may nest.
+// A thread that has guards reads, and a fork writes.
+thread_local int guards = 0;
 pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
 [[maybe_unused]] const int fork_handlers = pthread_atfork(
     [] { pthread_rwlock_wrlock(&fork_lock); }, [] { pthread_rwlock_unlock(&fork_lock); },
     [] { fork_lock = PTHREAD_RWLOCK_INITIALIZER; });
 
 // A host that ignores SIGCHLD, or reaps every child itself, hides a child's status from us. So a
-// shell waits for the program, and writes the status to a file.
-constexpr const char* kReportStatus = R"(cd "$1" && shift && "$@" 3>&-; echo $? >&3)";
+// shell waits for the program, and writes the status to a file. Its arguments are the directory,
+// the variables to set, `--` and the command.
+constexpr const char* kReportStatus =
+    R"(cd "$1" && shift && until [ "$1" = -- ]; do export "$1"; shift; done && shift && "$@" 3>&-
+       echo $? >&3)";
 
 pid_t spawn(const std::vector<std::string>& command, int log, int status) {
   std::vector<char*> argv;
@@ -88,11 +93,20 @@ bool owns_process() { return is_owned; }
 ForkGuard::ForkGuard() : holds_(!owns_process()) {
   // Its first call registers a handler, which an older C library does not allow during a fork.
   runtime::this_cpu();
-  if (holds_) pthread_rwlock_rdlock(&fork_lock);
+  if (holds_ && guards++ == 0) pthread_rwlock_rdlock(&fork_lock);
 }
 
 ForkGuard::~ForkGuard() {
-  if (holds_) pthread_rwlock_unlock(&fork_lock);
+  if (holds_ && --guards == 0) pthread_rwlock_unlock(&fork_lock);
+}
+
+ForkGuardPause::ForkGuardPause() : guards_(std::exchange(guards, 0)) {
+  if (guards_ > 0) pthread_rwlock_unlock(&fork_lock);
+}
+
+ForkGuardPause::~ForkGuardPause() {
+  guards = guards_;
+  if (guards_ > 0) pthread_rwlock_rdlock(&fork_lock);
 }
 
 void run_forked(const std::function<void()>& function, double seconds) {
@@ -127,9 +141,12 @@ void run_forked(const std::function<void()>& function, double seconds) {
   throw ChildError(crashed, printed + (printed.empty() ? "" : " ") + strsignal(WTERMSIG(status)));
 }
 
-void run_program(const std::vector<std::string>& command, const Path& directory) {
+void run_program(const std::vector<std::string>& command, const Path& directory,
+                 const std::map<std::string, std::string>& more_environment) {
   const UnnamedFile log, status;
   std::vector<std::string> words = {"/bin/sh", "-c", kReportStatus, "sh", absolute(directory)};
+  for (const auto& [name, value] : more_environment) words.push_back(name + "=" + value);
+  words.emplace_back("--");
   words.insert(words.end(), command.begin(), command.end());
   const pid_t child = spawn(words, log.fd, status.fd);
   // Even where it fails for want of a status, this returns only once the child has ended.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "base/files.h"
 #include "dsl/error.h"
@@ -35,9 +36,23 @@ class ForkGuard {
   bool holds_;
 };
 
+// While one of these lives, the thread's guards do not count. It is for calling the host's code,
+// which may wait for a lock that a thread holds as it forks.
+class ForkGuardPause {
+ public:
+  ForkGuardPause();
+  ~ForkGuardPause();
+  ForkGuardPause(const ForkGuardPause&) = delete;
+  ForkGuardPause& operator=(const ForkGuardPause&) = delete;
+
+ private:
+  int guards_;
+};
+
 // No shell interprets the arguments. The child runs in `directory`. This is safe in a host,
 // whatever that does with SIGCHLD.
-void run_program(const std::vector<std::string>& command, const Path& directory);
+void run_program(const std::vector<std::string>& command, const Path& directory,
+                 const std::map<std::string, std::string>& more_environment = {});
 
 // Only for a process that we own. Runs a function in a copy of it, so that neither its state nor
 // its crash reaches us. The copy ends with this thread, or after so many seconds unless that is 0.

@@ -1,16 +1,19 @@
 # Finds what building Halyard needs, and names all that is missing at once. Using it needs none of this.
 
-# Halide's wheel keeps its CMake package where no search would look.
+# The wheels of Halide and Zig keep their files where no search would look.
 find_package(Python QUIET COMPONENTS Interpreter)
-set(halide_wheel "")
-if(Python_Interpreter_FOUND)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(*u.find_spec('halide').submodule_search_locations)"
-    OUTPUT_VARIABLE halide_wheel OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-endif()
+foreach(wheel IN ITEMS halide ziglang)
+  set(${wheel}_wheel "")
+  if(Python_Interpreter_FOUND)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(*u.find_spec('${wheel}').submodule_search_locations)"
+      OUTPUT_VARIABLE ${wheel}_wheel OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  endif()
+endforeach()
 if(halide_wheel)
   list(APPEND CMAKE_PREFIX_PATH "${halide_wheel}/lib64/cmake" "${halide_wheel}")
 endif()
+find_program(HALYARD_ZIG zig HINTS "${ziglang_wheel}" DOC "The program in a release of Zig, beside its lib directory")
 find_package(Halide 21 QUIET)
 find_package(Threads REQUIRED)
 
@@ -37,7 +40,7 @@ halyard_need(yaml-cpp libyaml-cpp-dev)
 halyard_need_header(DLPACK_INCLUDE_DIR dlpack/dlpack.h libdlpack-dev)
 halyard_need_header(XXHASH_INCLUDE_DIR xxhash.h libxxhash-dev)
 if(HALYARD_BUILD_PYTHON)
-  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module Development.SABIModule)
   if(NOT Python_FOUND)
     list(APPEND missing python3-dev)
   endif()
@@ -50,6 +53,14 @@ if(missing)
 endif()
 if(NOT Halide_FOUND)
   string(APPEND advice "\n  pip install halide==21.0.0")
+endif()
+if(HALYARD_ZIG)
+  file(REAL_PATH "${HALYARD_ZIG}" HALYARD_ZIG)
+  execute_process(COMMAND "${HALYARD_ZIG}" version OUTPUT_VARIABLE HALYARD_ZIG_VERSION OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+if(NOT HALYARD_ZIG_VERSION MATCHES "^0\\.17\\.")
+  unset(HALYARD_ZIG CACHE)
+  string(APPEND advice "\n  pip install ziglang==0.17.1")
 endif()
 if(advice)
   message(FATAL_ERROR "Building Halyard needs libraries that are not here. On Debian or Ubuntu:${advice}\n")

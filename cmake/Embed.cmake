@@ -3,10 +3,10 @@
 #   EMBEDDED  files under it to embed
 #   HASHED    other files under it that bear on a kernel's code
 #   DLPACK    the path of dlpack.h
-#   HALIDE    Halide's version
+#   TOOLS     the versions and flags of Halide and Zig
 
 set(entries "")
-set(hashes "${HALIDE}")
+set(hashes "${TOOLS}")
 
 function(embed name path)
   file(READ "${path}" content)

@@ -3,7 +3,7 @@
 #include <numbers>
 #include <ranges>
 
-#include "dsl/internal/ir/expressions.h"
+#include "dsl/internal/frontend/derivative.h"
 
 namespace halyard {
 namespace {
@@ -27,6 +27,17 @@ Expr taylor(const Expr& turns, int first, int last) {
 
 // The angle in [0, 1/4] that has the same sine and cosine, but for their signs.
 Expr first_quadrant(const Expr& turns) { return min(abs(turns), 0.5f - abs(turns)); }
+
+Expr sine_of(const Expr& turns) {
+  const Expr angle = first_quadrant(turns);
+  const Expr size = angle * taylor(angle, 1, 13);
+  return select(turns < 0, -size, turns == 0, turns, size);
+}
+
+Expr cosine_of(const Expr& turns) {
+  const Expr size = taylor(first_quadrant(turns), 0, 12);
+  return select(abs(turns) > 0.25f, -size, size);
+}
 
 // The constant term comes first, and each is multiplied by `scale`.
 Expr polynomial(const Expr& x, const std::vector<float>& coefficients, float scale = 1) {
@@ -54,12 +65,17 @@ struct Powers {
   int lift;
 };
 
+Expr as_power_of_two(const Expr& power, const Expr& x) {
+  return with_derivative(power, x, power * std::numbers::ln2_v<float>);
+}
+
 // Given the polynomial for -1/2 to 1/2.
 Expr exp2_from(const Expr& x, Underflow underflow, const std::vector<float>& coefficients) {
   const Powers powers(underflow);
   const Expr limited = powers.limited(x), rounded = limited + powers.rounder();
-  return Powers::power(rounded) *
-         polynomial(limited - (rounded - powers.rounder()), coefficients, powers.scale());
+  const Expr fraction = limited - (rounded - powers.rounder());
+  return as_power_of_two(
+      Powers::power(rounded) * polynomial(fraction, coefficients, powers.scale()), x);
 }
 
 }  // namespace
@@ -92,6 +108,10 @@ Expr finite_or_sum(const Expr& estimate, const std::vector<Expr>& extents,
   return internal::make_fallback_sum(estimate, extents, term);
 }
 
+Expr with_derivative(const Expr& value, const Expr& x, const Expr& derivative) {
+  return internal::mark_derivative(value, x, derivative);
+}
+
 Expr exp2_nonpositive(const Expr& x, Underflow underflow) {
   // The polynomials here are minimax fits of the relative error.
   return exp2_from(x, underflow,
@@ -108,42 +128,49 @@ Expr exp_nonpositive(const Expr& x) { return exp2_nonpositive(x * std::numbers::
 Expr exp2_whole(const Expr& x, Underflow underflow) {
   const Powers powers(underflow);
   const Expr power = Powers::power(powers.limited(x) + powers.rounder());
-  return underflow == Underflow::to_zero ? power : select(is_nan(x), x, power * powers.scale());
+  return as_power_of_two(
+      underflow == Underflow::to_zero ? power : select(is_nan(x), x, power * powers.scale()), x);
 }
 
 Expr sigmoid(const Expr& x) {
   const Expr e = exp_nonpositive(-abs(x));
-  return select(x < 0, e, 1) / (1 + e);
+  return with_derivative(select(x < 0, e, 1) / (1 + e), x, e / ((1 + e) * (1 + e)));
 }
 
 Expr hyperbolic_tangent(const Expr& x) {
   // Near 0, the difference would lose its digits.
   const Expr e = exp_nonpositive(-2 * abs(x)), far = (1 - e) / (1 + e);
   const Expr near = x * polynomial(x * x, {1, -1.0f / 3, 2.0f / 15, -17.0f / 315, 62.0f / 2835});
-  return select(abs(x) < 0.25f, near, x < 0, -far, far);
+  return with_derivative(select(abs(x) < 0.25f, near, x < 0, -far, far), x,
+ 4 * e / ((1 + e) * (1 + e)));
 }
 
 Expr normal_cdf(const Expr& x) {
   const Expr t = 1 / (1 + 0.3f * abs(x));
-  const Expr tail = exp_nonpositive(x * x * -0.5f) * t *
+  const Expr bell = exp_nonpositive(x * x * -0.5f);
+  const Expr tail = bell * t *
                     polynomial(t, {0.119629301f, 0.120753966f, 0.0999134108f, 0.128561929f,
                                    -0.0536842421f, 0.206354186f, -0.157203496f, 0.0356748775f});
-  return select(x < 0, tail, 1 - tail);
+  return with_derivative(select(x < 0, tail, 1 - tail), x, bell / static_cast<float>(std::sqrt(kTurn)));
+}
+
+Expr log1p(const Expr& x) {
+  // The quotient makes up for what the sum has rounded away.
+  const Expr sum = 1 + x;
+  return with_derivative(select(sum == 1 || sum == INFINITY, x, log(sum) * (x / (sum - 1))), x,
+                         1 / sum);
 }
 
 Expr rsqrt(const Expr& x) { return 1 / sqrt(x); }
 
 Expr sin_turns(const Expr& turns) {
   if (turns.type().bits() == 64) return sin(turns * Expr(kTurn));
-  const Expr angle = first_quadrant(turns);
-  const Expr size = angle * taylor(angle, 1, 13);
-  return select(turns < 0, -size, turns == 0, turns, size);
+  return with_derivative(sine_of(turns), turns, cosine_of(turns) * static_cast<float>(kTurn));
 }
 
 Expr cos_turns(const Expr& turns) {
   if (turns.type().bits() == 64) return cos(turns * Expr(kTurn));
-  const Expr size = taylor(first_quadrant(turns), 0, 12);
-  return select(abs(turns) > 0.25f, -size, size);
+  return with_derivative(cosine_of(turns), turns, sine_of(turns) * static_cast<float>(-kTurn));
 }
 
 }  // namespace halyard

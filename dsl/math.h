@@ -31,6 +31,11 @@ Halide::Expr finite_or_sum(
     const Halide::Expr& estimate, const std::vector<Halide::Expr>& extents,
     const std::function<Halide::Expr(const std::vector<Halide::Expr>&)>& term);
 
+// `value`, which is a function of x that has this derivative. A gradient then uses that, and does
+// not look into the value. It is for an approximation, or for one that works on bits.
+Halide::Expr with_derivative(const Halide::Expr& value, const Halide::Expr& x,
+                             const Halide::Expr& derivative);
+
 // What becomes of a result below 2^-126. On many CPUs, arithmetic on a subnormal is slow.
 enum class Underflow : uint8_t { gradual, to_zero };
 
@@ -45,6 +50,9 @@ Halide::Expr sigmoid(const Halide::Expr& x);
 Halide::Expr hyperbolic_tangent(const Halide::Expr& x);
 // The standard normal distribution function.
 Halide::Expr normal_cdf(const Halide::Expr& x);
+
+// log(1 + x), which keeps the digits of a small x.
+Halide::Expr log1p(const Halide::Expr& x);
 
 // 1 / sqrt(x), with both steps rounded correctly.
 Halide::Expr rsqrt(const Halide::Expr& x);

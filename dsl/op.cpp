@@ -289,6 +289,7 @@ Tensor Op::indices(const std::string& name, const std::string& shape, const Inde
     spec.high = builder_->writer.node(below);
     builder_->definition.operands[t].low = options.negative ? -1 : 0;
     builder_->definition.operands[t].high = below - 1;
+    builder_->definition.interface.tensors[t].below = internal::to_text(below);
   }
   runtime::TensorSpec& spec = builder_->signature.tensors[t];
   if (options.offsets && (spec.low == kNone || spec.has_rows != 0 || spec.axes.count != 1))
@@ -362,7 +363,7 @@ std::string Op::variant(const std::string& name, Required, const std::vector<std
   return words[builder_->add_variant({name, doc, words}, ParamKind::choice, {})];
 }
 
-Index Op::list_of(const std::string& name, const std::vector<std::optional<int>>& fallback,
+Index Op::list(const std::string& name, const std::vector<std::optional<int>>& fallback,
                   const std::string& doc) {
   internal::check_c_name("parameter", name);
   Index values;

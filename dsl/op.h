@@ -270,12 +270,14 @@ class Op {
   Encoding encoding(const std::string& name, const std::vector<Encoding>& encodings,
                     const std::string& doc = "");
   // Several integers under one name.
+  Index list(const std::string& name, const std::vector<std::optional<int>>& fallback,
+             const std::string& doc = "");
   template <size_t N>
   std::array<Expr, N> list(const std::string& name,
                            const std::array<std::optional<int>, N>& fallback,
                            const std::string& doc = "") {
     std::array<Expr, N> values;
-    std::ranges::copy(list_of(name, {fallback.begin(), fallback.end()}, doc), values.begin());
+    std::ranges::copy(list(name, std::vector(fallback.begin(), fallback.end()), doc), values.begin());
     return values;
   }
 
@@ -326,8 +328,6 @@ class Op {
   Tensor declare(const std::string& name, const std::string& shape, runtime::Role, TensorOptions);
   Tensor encoded_input(const std::string& name, const std::string& shape, const TensorOptions&,
                        const Encoding&);
-  Index list_of(const std::string& name, const std::vector<std::optional<int>>& fallback,
-                const std::string& doc);
   Expr resolve(const Extent& extent) const;
 
   std::shared_ptr<internal::Builder> builder_;

@@ -1,7 +1,10 @@
 #include "generators/program.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <cstring>
 
 #include "generators/internal/commands.h"
 #include "generators/internal/tuner/flags.h"
@@ -124,6 +127,7 @@ void add_generate(CLI::App& app, internal::GenerateCommand& c) {
   generate.add_option("--internal-emulation", c.emulation)->group("");
   generate.add_option("--internal-schedule-as", c.scheduled_as)->group("");
   generate.callback([&] {
+    c.own |= c.ops.empty() && std::ranges::any_of(internal::operator_names(), internal::is_users);
     if (c.ops.empty() && !c.own) throw CLI::RequiredError("operators");
     execute(c);
   });
@@ -224,6 +228,21 @@ void add_tune(CLI::App& app, internal::TuneCommand& c) {
   tune.callback([&] { execute(c); });
 }
 
+// Only Python can run such files. Its package loads them, and then runs this program without the flag.
+void add_ops_flag(CLI::App& command, std::span<char*> arguments) {
+  const auto hand_over = [arguments](const std::string&) {
+    const char* python = getenv("HALYARD_PYTHON");
+    std::vector<const char*> words = {python != nullptr ? python : "python3", "-m", "halyard"};
+    words.insert(words.end(), arguments.begin(), arguments.end());
+    words.push_back(nullptr);
+    execvp(words[0], const_cast<char**>(words.data()));
+    internal::fail("--ops needs Python, and cannot run {}: {}", words[0], std::strerror(errno));
+  };
+  command.add_option_function<std::string>("--ops", hand_over, "Add the operators of this Python file")
+      ->type_name("FILE")
+      ->trigger_on_parse();
+}
+
 int parse_and_execute(int argc, char** argv) {
   CLI::App app("Halyard: transformer and diffusion operators as small C libraries", "halyard");
   app.set_version_flag("--version", HALYARD_VERSION);
@@ -245,6 +264,7 @@ int parse_and_execute(int argc, char** argv) {
   add_check(app, check);
   add_bench(app, bench);
   add_tune(app, tune);
+  for (CLI::App* command : app.get_subcommands({})) add_ops_flag(*command, {argv + 1, argv + argc});
   add_cache(app, cache);
   try {
     app.parse(argc, argv);

@@ -7,7 +7,7 @@
 
 namespace halyard {
 
-Expr relu(const Expr& x) { return select(x < 0, 0, x); }
+Expr relu(const Expr& x) { return with_derivative(select(x < 0, 0, x), x, select(0 < x, 1, 0)); }
 
 Expr silu(const Expr& x) { return x * sigmoid(x); }
 

@@ -13,26 +13,40 @@ file(MAKE_DIRECTORY "${package}/bin")
 file(CREATE_LINK "${PROJECT_BINARY_DIR}/halyard" "${package}/bin/halyard" SYMBOLIC)
 list(TRANSFORM sources PREPEND halyard/)
 
-nanobind_add_module(halyard_python NB_DOMAIN halyard NB_SUPPRESS_WARNINGS NOMINSIZE bindings/arrays.cpp bindings/cuda.cpp
-                    bindings/engines.cpp bindings/function.cpp bindings/module.cpp bindings/schedule.cpp)
-target_link_libraries(halyard_python PRIVATE halyard_dsl halyard_tuner fmt::fmt ${CMAKE_DL_LIBS})
-set_target_properties(halyard_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"
-                                                INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
-nanobind_add_module(halyard_runner NB_DOMAIN halyard NB_SUPPRESS_WARNINGS NOMINSIZE bindings/arrays.cpp bindings/model.cpp)
-target_link_libraries(halyard_runner PRIVATE halyard_tuner fmt::fmt-header-only ${CMAKE_DL_LIBS})
-set_target_properties(halyard_runner PROPERTIES OUTPUT_NAME _runner LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
+# One build serves every CPython from 3.10 on. What differs between them is in the package nanobind-backend.
+set(modules "")
+function(halyard_add_module name)
+  nanobind_add_module(halyard_python_${name} NB_DOMAIN halyard BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS
+                      NOMINSIZE ${ARGN})
+  target_link_libraries(halyard_python_${name} PRIVATE fmt::fmt-header-only ${CMAKE_DL_LIBS})
+  set_target_properties(halyard_python_${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"
+                                                          INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR};$ORIGIN/../halide/lib64")
+  halyard_unity(halyard_python_${name})
+  set(modules ${modules} halyard_python_${name} PARENT_SCOPE)
+  set(stubs ${stubs} "${package}/${name}.pyi" PARENT_SCOPE)
+endfunction()
 
-set(stubs "${package}/_core.pyi" "${package}/_runner.pyi" "${package}/_built_in.pyi" "${package}/torch/_built_in.pyi")
+set(stubs "${package}/_built_in.pyi" "${package}/torch/_built_in.pyi")
+halyard_add_module(_core bindings/arrays.cpp bindings/cuda.cpp bindings/engines.cpp bindings/entries.cpp
+                   bindings/function.cpp bindings/module.cpp bindings/recipes.cpp bindings/schedule.cpp)
+target_link_libraries(halyard_python__core PRIVATE halyard_dsl halyard_tuner)
+halyard_add_module(dsl dsl/expressions.cpp dsl/functions.cpp dsl/module.cpp dsl/op.cpp dsl/parts.cpp)
+target_link_libraries(halyard_python_dsl PRIVATE halyard_dsl)
+halyard_add_module(_program bindings/program.cpp)
+target_link_libraries(halyard_python__program PRIVATE halyard_generator)
+halyard_add_module(_runner bindings/arrays.cpp bindings/model.cpp)
+target_link_libraries(halyard_python__runner PRIVATE halyard_tuner)
+
 add_custom_command(
   OUTPUT ${stubs}
   COMMAND "${Python_EXECUTABLE}" -B -m halyard._stubs "${package}"
-  DEPENDS halyard_python halyard_runner halyard_dsl ${sources}
+  DEPENDS ${modules} halyard_dsl ${sources}
   VERBATIM)
 add_custom_target(halyard_package ALL DEPENDS ${stubs})
 
 # In a wheel, the package's directory is the prefix.
 set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
-install(TARGETS halyard_python halyard_runner DESTINATION . ${in_wheel})
+install(TARGETS ${modules} DESTINATION . ${in_wheel})
 install(DIRECTORY halyard/ DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY "${package}/" DESTINATION . ${in_wheel} FILES_MATCHING PATTERN *.pyi PATTERN __pycache__ EXCLUDE
         PATTERN bin EXCLUDE)

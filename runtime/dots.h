@@ -87,9 +87,9 @@ struct DotsOfTwo {
         }
       }
       HALYARD_UNROLLED for (int i = 0; i < kDown * kWide; ++i) {
-        const auto weight = static_cast<uint16_t>(1 << (i % kParts * 4));
+        static constexpr typename I::Shorts kWeights[] = {typename I::Shorts{} + 1, typename I::Shorts{} + 16};
         sums[top + (i / kWide)][i % kWide / kParts] +=
-            I::widen(pairs[i / kWide][i % kWide], typename I::Shorts{} + weight);
+            I::widen(pairs[i / kWide][i % kWide], kWeights[i % kParts]);
       }
     }
   }

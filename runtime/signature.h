@@ -178,7 +178,7 @@ struct TensorSpec {
   int16_t offsets;   // they rise from the lowest of those to the highest
   // A tensor and a node: of each row, only the first ceil(lengths[row] / per) values are used.
   Id lengths, per;
-  int16_t late;  // an optional input with a derived dimension, which is matched with the outputs
+  int16_t late;  // an input with a derived dimension, which is matched with the outputs
 };
 
 struct Rule {

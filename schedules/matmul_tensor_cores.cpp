@@ -127,7 +127,9 @@ bool suits_tensor_cores(const Schedule& s, const Product& p) {
 }
 
 bool takes_deep_tiles(const Schedule& s, const Product& p) {
-  return !is_quantized(s, p.shape) && p.shape.depth.size() == 1;
+  const auto is_product = [&](const Stage& stage) { return as_product(nest_of(s), stage).has_value(); };
+  return !is_quantized(s, p.shape) && p.shape.depth.size() == 1 &&
+         std::ranges::count_if(nest_of(s).stages, is_product) == 1;
 }
 
 // Decoding takes registers, and is done once for all the rows of a tile. So those tiles are narrow.

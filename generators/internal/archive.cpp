@@ -93,9 +93,12 @@ std::string Archive::function_of(const std::shared_ptr<Log>& log) {
 
 void Archive::compile(const LibraryText& text, const Extras& extras) {
   const Toolchain toolchain(cpus[0].arch);
-  std::vector<std::function<Path()>> makers = {[&] { return toolchain.compile_runtime(backends_); },
-                                               [&] { return toolchain.compile(text.source); }};
-  if (extras.runs_models) makers.emplace_back([&] { return toolchain.compile_model_runtime(); });
+  std::vector<std::function<Path()>> makers = {[&] { return toolchain.compile(text.source); },
+                                               [&] { return toolchain.runtime("core"); }};
+  for (const Backend gpu : backends_) {
+    if (gpu != Backend::cpu) makers.emplace_back([&, gpu] { return toolchain.runtime(info(gpu).name); });
+  }
+  if (extras.runs_models) makers.emplace_back([&] { return toolchain.runtime("model"); });
   if (!extras.object.empty()) makers.emplace_back([&] { return toolchain.adopt(extras.object); });
   std::set<MicrokernelInstance> microkernels;
   for (const Kernel& kernel : kernels_ | std::views::values)

@@ -118,11 +118,6 @@ Expr expm1_f64(const Expr& x) {
   return select(u == 1, x, abs(x) > 1, u - 1, (u - 1) * x / log(u));
 }
 
-Expr log1p_f64(const Expr& x) {
-  const Expr u = 1 + x;
-  return select(u == 1, x, abs(x) < 1, log(u) * x / (u - 1), log(u));
-}
-
 const std::vector<Function> kFunctions = {
     {"Add", 2, Takes::any, arithmetic(std::plus(), SizeOp::real_add, true)},
     {"Sub", 2, Takes::any, arithmetic(std::minus(), SizeOp::real_subtract)},
@@ -236,7 +231,7 @@ const std::vector<Function> kFunctions = {
      1,
      Takes::reals,
      {[](Numbers x) { return std::log1p(x[0]); },
-      [](Exprs x) { return is_f64(x[0]) ? log1p_f64(x[0]) : log1p_f32(x[0]); }}},
+      [](Exprs x) { return halyard::log1p(x[0]); }}},
     {"Sin", 1, Takes::reals, both([](auto x) { return sin(x[0]); })},
     {"Cos", 1, Takes::reals, both([](auto x) { return cos(x[0]); })},
     {"Tanh",

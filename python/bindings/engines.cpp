@@ -16,6 +16,16 @@ class Compiler final : public Engine {
   // For tensors on the CPU, and on CUDA.
   std::vector<std::array<std::shared_ptr<Jit>, 2>> ops;
 
+  void add(const internal::CatalogEntry& entry, const internal::Interface& interface) {
+    const auto on = [&](runtime::Backend wanted) {
+      const runtime::Backend backend = entry.backend_for(wanted);
+      return std::make_shared<Jit>(interface, backend, [=](const auto& variant) {
+        return entry.scheduled(variant, internal::host_target(backend));
+      });
+    };
+    ops.push_back({on(runtime::Backend::cpu), on(runtime::Backend::cuda)});
+  }
+
   std::string signatures() const override {
     std::vector<internal::Interface> interfaces;
     for (const auto& op : ops) interfaces.push_back(op[0]->interface());
@@ -97,16 +107,14 @@ class Library final : public Engine {
 
 std::shared_ptr<Engine> built_in_engine() {
   auto engine = std::make_shared<Compiler>();
-  for (const std::string& name : internal::operator_names()) {
-    const internal::CatalogEntry entry = internal::find_operator(name);
-    const auto on = [&](runtime::Backend wanted) {
-      const runtime::Backend backend = entry.backend_for(wanted);
-      return std::make_shared<Jit>(internal::interface_of(name), backend, [=](const auto& variant) {
-        return entry.scheduled(variant, internal::host_target(backend));
-      });
-    };
-    engine->ops.push_back({on(runtime::Backend::cpu), on(runtime::Backend::cuda)});
-  }
+  for (const std::string& name : internal::operator_names())
+    engine->add(internal::find_operator(name), internal::interface_of(name));
+  return engine;
+}
+
+std::shared_ptr<Engine> engine_of(const internal::CatalogEntry& entry) {
+  auto engine = std::make_shared<Compiler>();
+  engine->add(entry, entry.interface());
   return engine;
 }
 

@@ -6,6 +6,10 @@
 
 #include "dsl/callable.h"
 
+namespace halyard::internal {
+struct CatalogEntry;
+}
+
 namespace halyard::python {
 
 // The arguments of a library's generic entry points.
@@ -33,6 +37,7 @@ class Engine {
 };
 
 std::shared_ptr<Engine> built_in_engine();
+std::shared_ptr<Engine> engine_of(const internal::CatalogEntry& entry);
 std::shared_ptr<Engine> engine_of(const Callable& callable);
 // The library stays loaded.
 std::shared_ptr<Engine> open_library(const std::string& path, const std::string& name);

@@ -49,7 +49,7 @@ bool is_sequence(nb::handle value) {
 // The arguments of one call, laid out as the C function takes them.
 class Function::Call {
  public:
-  Call(const Function& function, const nb::args& args, const nb::kwargs& kwargs) : f_(function) {
+  Call(const Function& function, const nb::tuple& args, const nb::dict& kwargs) : f_(function) {
     match(args, kwargs);
     std::ranges::copy(f_.defaults_, words_.begin());
     for (size_t i = 0; i < f_.arguments_.size(); ++i) {
@@ -145,7 +145,7 @@ class Function::Call {
     return static_cast<char*>(tensor->data) + tensor->byte_offset;
   }
 
-  void match(const nb::args& args, const nb::kwargs& kwargs) {
+  void match(const nb::tuple& args, const nb::dict& kwargs) {
     const size_t most = f_.first_output_, outputs = f_.arguments_.size() - most;
     if (args.size() > most) {
       throw_python(PyExc_TypeError, "{} takes at most {} positional arguments, and was given {}",
@@ -313,7 +313,7 @@ Function::Function(std::shared_ptr<Engine> engine, int32_t op, nb::handle signat
     internal::fail("{} has more arguments than this release of Halyard allows", name_);
 }
 
-nb::object Function::call(const nb::args& args, const nb::kwargs& kwargs) const {
+nb::object Function::call(const nb::tuple& args, const nb::dict& kwargs) const {
   Call call(*this, args, kwargs);
   call.allocate_outputs();
   call.run();

@@ -11,7 +11,10 @@ class Function {
   // `signature` is a halyard._signature.Signature.
   Function(std::shared_ptr<Engine> engine, int32_t op, nb::handle signature);
 
-  nb::object call(const nb::args& args, const nb::kwargs& kwargs) const;
+  // The caller keeps the old one alive, for the calls that are under way.
+  void use(std::shared_ptr<Engine> engine) { engine_ = std::move(engine); }
+
+  nb::object call(const nb::tuple& args, const nb::dict& kwargs) const;
   // The shape and type of each pure output.
   nb::list shapes(const nb::args& args, const nb::kwargs& kwargs) const;
   // A Packed for each constant input.

@@ -15,73 +15,8 @@
 #include "dsl/internal/schedule/declaration.h"
 #include "dsl/internal/schedule/directives.h"
 #include "dsl/schedule.h"
+#include "python/bindings/casters.h"
 #include "python/bindings/engines.h"
-
-namespace nb = nanobind;
-
-namespace halyard::python {
-namespace {
-
-// Python's Size, apart from C++'s so that an int can stand for that too.
-struct BoxedSize {
-  Size size;
-};
-
-// For a type that has no default value.
-template <class T>
-struct Caster {
-  using Value = T;
-  template <class>
-  using Cast = const T&;
-  template <class>
-  static constexpr bool can_cast() {
-    return true;
-  }
-  explicit operator const T&() { return *value; }
-
-  // Makes the value from a Python object, if that is a From.
-  template <class From, class Make = std::identity>
-  bool take(nb::handle object, Make make = {}) {
-    nb::detail::make_caster<From> caster;
-    if (object.is_none() || !caster.from_python(object, 0, nullptr)) return false;
-    value.emplace(make(static_cast<From&>(caster)));
-    return true;
-  }
-
-  std::optional<T> value;
-};
-
-}  // namespace
-}  // namespace halyard::python
-
-// NOLINTBEGIN(readability-identifier-naming)
-namespace nanobind::detail {
-
-template <>
-struct type_caster<halyard::Name> : halyard::python::Caster<halyard::Name> {
-  static constexpr auto Name = io_name("str | StageLoops", "str");
-  bool from_python(handle object, uint32_t, cleanup_list*) noexcept {
-    return take<std::string>(object) || take<halyard::StageLoops>(object);
-  }
-  static handle from_cpp(const Value& name, rv_policy, cleanup_list*) noexcept {
-    return PyUnicode_FromString(name.text().c_str());
-  }
-};
-
-template <>
-struct type_caster<halyard::Size> : halyard::python::Caster<halyard::Size> {
-  using Boxed = halyard::python::BoxedSize;
-  static constexpr auto Name = io_name("int | Size", "Size");
-  bool from_python(handle object, uint32_t, cleanup_list*) noexcept {
-    return take<Boxed>(object, std::mem_fn(&Boxed::size)) || take<int>(object);
-  }
-  static handle from_cpp(const Value& size, rv_policy, cleanup_list* cleanup) noexcept {
-    return make_caster<Boxed>::from_cpp(Boxed{size}, rv_policy::move, cleanup);
-  }
-};
-
-}  // namespace nanobind::detail
-// NOLINTEND(readability-identifier-naming)
 
 namespace halyard::python {
 namespace {
@@ -96,6 +31,10 @@ std::string printed(const T& value) {
   return out.str();
 }
 
+nb::str in_notebook(const char* function, const auto&... texts) {
+  return nb::str(nb::module_::import_("halyard._notebook").attr(function)(texts...));
+}
+
 template <class Operation>
 void bind_arithmetic(nb::class_<BoxedSize>& size, const char* name, const char* reflected) {
   size.def(
@@ -106,7 +45,7 @@ void bind_arithmetic(nb::class_<BoxedSize>& size, const char* name, const char* 
       nb::is_operator());
 }
 
-void bind_parts(nb::module_& module) {
+void bind_loops(nb::module_& module) {
   nb::class_<BoxedSize> size(module, "Size", "A factor that remembers how it was made: 4 * lanes.");
   size.def("__index__", [](const BoxedSize& s) { return s.size.value(); })
       .def("__repr__", [](const BoxedSize& s) { return s.size.text(); });
@@ -124,7 +63,8 @@ void bind_parts(nb::module_& module) {
       .def("__getitem__", &Loops::operator[], "stage"_a)
       .def("stages", &Loops::stages, "Producers first.")
       .def("producers", &Loops::producers, "stage"_a, "Those that it reads, directly or not.")
-      .def("__repr__", printed<Loops>);
+      .def("__repr__", printed<Loops>)
+      .def("_repr_html_", [](const Loops& loops) { return in_notebook("loops", printed(loops)); });
   nb::class_<Microkernel>(module, "Microkernel", "The tile that tensorize() takes.")
       .def_ro("instruction", &Microkernel::instruction)
       .def_ro("rows", &Microkernel::rows)
@@ -250,7 +190,7 @@ void bind_directives(nb::class_<Schedule>& s) {
 
 void bind_schedules(nb::module_& module) {
   using Text = const std::string&;
-  bind_parts(module);
+  bind_loops(module);
   nb::class_<Schedule> s(module, "Schedule", "A log of directives for one kernel.");
   s.def("get_loops", &Schedule::get_loops)
       .def("lanes", &Schedule::lanes)
@@ -272,6 +212,10 @@ void bind_schedules(nb::module_& module) {
       .def("knob", &Schedule::knob, "name"_a, "values"_a)
       .def("text", &Schedule::text)
       .def("__repr__", &Schedule::text)
+      .def("_repr_html_",
+           [](const Schedule& self) {
+             return in_notebook("schedule", printed(self.get_loops()), self.text());
+           })
       .def("load", &Schedule::load, "text"_a, "source"_a = "schedule")
       .def("notes", &Schedule::notes, "What is likely to be slow.")
       .def("lowered", &Schedule::lowered)
@@ -279,17 +223,15 @@ void bind_schedules(nb::module_& module) {
       .def(
           "build",
           [](const Schedule& self) {
-            return nb::module_::import_("halyard._operator")
-                .attr("only_operator")(engine_of(self.build()));
+            const auto engine = [&] {
+              const nb::gil_scoped_release released;
+              return engine_of(self.build());
+            }();
+            return nb::module_::import_("halyard._operator").attr("only_operator")(engine);
           },
           nb::sig("def build(self) -> halyard._operator.Operator"));
   bind_directives(s);
-
-  module.def("customize", [](Text name, Text dtype, Text target, Text isa,
-                             const std::map<std::string, std::string>& variant,
-                             const std::map<std::string, int>& knobs) {
-    return customize(name, {internal::parse_dtype(dtype), target, isa, variant, knobs});
-  });
+  bind_recipes(module);
 }
 
 }  // namespace halyard::python

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from halyard import _core
-from halyard._operator import Operator, operators_of
+from halyard._operator import Operator, UserOperator, operators_of
 
 
 class Library:
@@ -17,7 +17,8 @@ class Library:
         descriptor = os.open(file, os.O_RDONLY)
         self._identity = os.fstat(descriptor)
         name = file.name.removeprefix("lib").removesuffix(".so")
-        self._operators = operators_of(_core.open_library(f"/proc/self/fd/{descriptor}", name))
+        engine = _core.open_library(f"/proc/self/fd/{descriptor}", name)
+        self._operators = operators_of(engine, UserOperator)
         vars(self).update(self._operators)
 
     def __getattr__(self, name: str) -> Operator:

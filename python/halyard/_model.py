@@ -4,10 +4,8 @@ import collections
 import json
 import math
 import os
-import subprocess
 import tempfile
 import threading
-import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from halyard import _runner
+from halyard._process import run_program
 
 _KINDS = {"f": "float", "i": "int", "u": "uint"}
 # Where a run computes a size, this much room is tried first.
@@ -197,17 +196,7 @@ def compile(
         flags += [f"--{flag}={name}={size}" for name, size in (sizes or {}).items()]
     flags += [f"--shape={k}={','.join(map(str, shape))}" for k, shape in (shapes or {}).items()]
     flags += [f"--outputs={name}" for name in ([outputs] if isinstance(outputs, str) else outputs)]
-    program = Path(__file__).parent / "bin" / "halyard"
     with tempfile.TemporaryDirectory() as scratch:
         place = os.path.abspath(scratch if directory is None else directory)
-        command = [str(program), "compile", os.path.abspath(path), "-o", place, *flags]
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", check=False
-        )
-        if done.returncode != 0:
-            raise ValueError(
-                done.stderr.strip().removeprefix("halyard: ") or f"{program} was killed"
-            )
-        if done.stderr:
-            warnings.warn(done.stderr.strip().removeprefix("warning: "), stacklevel=2)
+        run_program(["compile", os.path.abspath(path), "-o", place, *flags], f"compiling {path}")
         return Model(place, threads=threads)

@@ -2,8 +2,14 @@
 
 import functools
 import inspect
+import itertools
+import os
+import sys
+import weakref
+from pathlib import Path
+from typing import Any, TypeVar
 
-from halyard import _core
+from halyard import _commands, _core
 from halyard._signature import Signature, parse_table, python_name
 
 
@@ -29,17 +35,90 @@ class Operator(_core.Function):
     def __repr__(self) -> str:
         return f"<halyard operator {self.__name__}{self.__signature__}>"
 
+    def _definition(self) -> _core.Entry:
+        return _core.Entry.find(self._signature.name)
 
-def operators_of(engine: _core.Engine) -> dict[str, Operator]:
+    def _source(self) -> str | None:
+        """A file for `--ops`, unless it is built in."""
+        return None
+
+    def generate(self, directory: str | os.PathLike[str], **flags: object) -> Path:
+        """Writes a C library. The keywords are the flags of `halyard generate`."""
+        _commands.run("generate", self._signature, self._source(), flags | {"output": directory})
+        return Path(directory)
+
+    def bench(self, /, *args: object, **kwargs: object) -> _commands.Benchmark:
+        """Times a call with such arguments. Other keywords are the flags of `halyard bench`."""
+        return _commands.bench(self._signature, self._source(), args, kwargs)
+
+    def tune(self, /, *args: object, **kwargs: object) -> Path:
+        """Tunes for such arguments, and returns the records. Other keywords are flags."""
+        return _commands.tune(self._signature, self._source(), args, kwargs)
+
+
+class UserOperator(Operator):
+    """One that is not built in. Where PyTorch must see a call, it is a custom operator."""
+
+    def __init__(self, engine: _core.Engine, index: int, signature: Signature) -> None:
+        super().__init__(engine, index, signature)
+        self._key = next(_keys)
+        _users[self._key] = self
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return self._call(args, kwargs)
+        if not torch.compiler.is_dynamo_compiling():
+            try:
+                return self._call(args, kwargs)
+            except (TypeError, ValueError, RuntimeError):
+                # The dispatcher can deal with gradients, batches, shards and autocast.
+                given = (*args, *kwargs.values())
+                if "out" in kwargs or not any(isinstance(a, torch.Tensor) for a in given):
+                    raise
+                if not all(isinstance(a, (torch.Tensor, *_PLAIN)) for a in given):
+                    raise
+                self.__signature__.bind(*args, **kwargs)
+        found = getattr(torch.ops.halyard, _custom_op_name(self._key)).default(*args, **kwargs)
+        outputs = list(found) if isinstance(found, tuple) else [found]
+        everything = self._signature.complete(args, kwargs) + outputs
+        results = tuple(everything[i] for i in self._signature.results)
+        return results[0] if len(results) == 1 else results
+
+    def _definition(self) -> _core.Entry:
+        raise NotImplementedError(f"{self.__name__} is compiled, and its definition is not here")
+
+    def _source(self) -> str | None:
+        raise NotImplementedError(f"{self.__name__} is compiled, and its definition is not here")
+
+
+_PLAIN = (int, float, str, tuple, list, type(None))
+_keys = itertools.count()
+_users: "weakref.WeakValueDictionary[int, UserOperator]" = weakref.WeakValueDictionary()
+
+
+def _custom_op_name(key: int) -> str:
+    from halyard.torch import custom_op
+
+    return str(custom_op(_users[key])._schema.name.removeprefix("halyard::"))
+
+
+# What torch.compiler.assume_constant_result does: Dynamo runs the function, and does not trace it.
+_custom_op_name._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+Kind = TypeVar("Kind", bound=Operator)
+
+
+def operators_of(engine: _core.Engine, kind: type[Kind]) -> dict[str, Kind]:
     signatures = parse_table(engine.signatures())
-    return {python_name(s.name): Operator(engine, i, s) for i, s in enumerate(signatures)}
+    return {python_name(s.name): kind(engine, i, s) for i, s in enumerate(signatures)}
 
 
-def only_operator(engine: _core.Engine) -> Operator:
-    (operator,) = operators_of(engine).values()
+def only_operator(engine: _core.Engine) -> UserOperator:
+    (operator,) = operators_of(engine, UserOperator).values()
     return operator
 
 
 @functools.cache
 def built_in() -> dict[str, Operator]:
-    return operators_of(_core.built_in_engine())
+    return operators_of(_core.built_in_engine(), Operator)

@@ -3,11 +3,17 @@
 import json
 import keyword
 import math
+import re
 import struct
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 UNSET_INT = -(2**63)
+# NumPy's and PyTorch's names for the types.
+REALS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
+INTEGERS = {"i32": "int32", "i64": "int64", "i16": "int16", "i8": "int8"}
+INTEGERS |= {"u16": "uint16", "u8": "uint8", "bool": "bool"}
 
 
 @dataclass
@@ -32,6 +38,10 @@ class Argument:
     @property
     def is_constant(self) -> bool:
         return "constant" in self.entry
+
+    @property
+    def is_real(self) -> bool:
+        return self.is_tensor and any(name in (*REALS, "T") for name in self.entry["types"])
 
     @property
     def notes(self) -> str:
@@ -77,6 +87,7 @@ class Signature:
     """The required tensors come first, then the optional ones, and then the parameters."""
 
     def __init__(self, entry: dict[str, Any]) -> None:
+        self.entry = entry
         self.name: str = entry["name"]
         self.summary: str = entry["doc"].replace("\n", "\n\n")
         tensors = [tensor_argument(t) for t in entry["tensors"]]
@@ -101,6 +112,11 @@ class Signature:
         everything = self.arguments + self.outputs
         self.results = [everything.index(t) for t in tensors if t.role != "input"]
 
+    def complete(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> list[Any]:
+        """A value for each argument."""
+        named = kwargs or {}
+        return [*args, *(named.get(a.name, a.default) for a in self.arguments[len(args) :])]
+
     @property
     def doc(self) -> str:
         lines = [f"{a.name}: {a.notes}" for a in self.arguments if a.notes]
@@ -113,3 +129,16 @@ def parse_table(text: str) -> list[Signature]:
     if table["version"] != 1:
         raise ValueError(f"the library's table has version {table['version']}: upgrade halyard")
     return [Signature(entry) for entry in table["operators"]]
+
+
+def axes_of(tensor: Argument, form: int = 0) -> list[str]:
+    """["...", "N"]. A shape may have several forms."""
+    forms = tensor.entry["shape"].split(" or ")
+    axes = forms[min(form, len(forms) - 1)].strip()[1:-1].replace("?", "").split(",")
+    return [axis.strip() for axis in axes if axis.strip()]
+
+
+def size_of(axis: str, sizes: Mapping[str, Any]) -> Any:
+    """The compiler has checked that an axis is only arithmetic."""
+    text = re.sub(r"[A-Za-z_]\w*", lambda name: f"sizes[{name[0]!r}]", re.sub("/+", "//", axis))
+    return eval(text, {"__builtins__": {}, "sizes": sizes})

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from nanobind.stubgen import StubGen
 
-from halyard import _core, _runner
+import halyard.dsl as dsl
+from halyard import _core, _program, _runner
 from halyard._operator import built_in
 from halyard._signature import Argument, Signature
 
@@ -37,9 +38,10 @@ def stub(signature: Signature, for_torch: bool) -> str:
 
 
 def main(package: Path) -> None:
-    for name, module in (("_core", _core), ("_runner", _runner)):
+    for module in (dsl, _core, _program, _runner):
         generator = StubGen(module, include_private=True)
         generator.put(module)
+        name = module.__name__.removeprefix("halyard.")
         (package / f"{name}.pyi").write_text(generator.get())
     signatures = [op._signature for op in built_in().values()]
     for directory, preamble in (

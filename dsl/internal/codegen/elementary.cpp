@@ -61,10 +61,4 @@ Expr log_f32(const Expr& x) {
   return select(x < 0, NAN, x == 0, -INFINITY, x < INFINITY, result, x);
 }
 
-Expr log1p_f32(const Expr& x) {
-  // The quotient makes up for what the sum has rounded away.
-  const Expr sum = 1 + x;
-  return select(sum == 1 || sum == INFINITY, x, log_f32(sum) * (x / (sum - 1)));
-}
-
 }  // namespace halyard::internal

@@ -9,6 +9,5 @@ namespace halyard::internal {
 Expr exp_f32(const Expr& x);
 Expr expm1_f32(const Expr& x);
 Expr log_f32(const Expr& x);
-Expr log1p_f32(const Expr& x);
 
 }  // namespace halyard::internal

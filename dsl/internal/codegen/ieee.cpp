@@ -174,6 +174,7 @@ class ToIeee : public ir::IRGraphMutator {
     for (const Expr& arg : op->args)
       a.push_back(reads ? to_ieee(arg, backend_, true) : mutate(arg));
     if (op->name == "exp_f32") return exp_f32(a[0]);
+    if (op->name == "tanh_f32") return mutate(hyperbolic_tangent(op->args[0]));
     if (op->name == "log_f32") return log_f32(a[0]);
     if (op->name == "pow_f32") return with_subnormals("pow", a);
     if (op->name == "acosh_f32") return select(a[0] < 1, NAN, Halide::acosh(a[0]));

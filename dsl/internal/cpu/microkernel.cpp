@@ -41,7 +41,7 @@ std::string int8_class(const Intrinsic& row) {
   if (row.k == 2) {
     members += R"(static Ints widen(const Shorts& pairs, const Shorts& weights) {
     Ints sums;
-    asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(pairs), "vm"(weights));
+    asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(pairs), "m"(weights));
     return sums;
   })";
   }
@@ -134,8 +134,6 @@ std::vector<std::string> microkernel_flags(const MicrokernelInstance& instance) 
   std::vector<std::string> flags = {"-ffp-contract=fast"};
   if (instance.lanes >= 8) flags.insert(flags.end(), {"-mavx2", "-mfma"});
   if (instance.lanes >= 16) flags.insert(flags.end(), {"-mavx512bw", "-mavx512dq", "-mavx512vl"});
-  if (instance.intrinsic != nullptr && *instance.intrinsic->flag != '\0')
-    flags.emplace_back(instance.intrinsic->flag);
   return flags;
 }
 

@@ -22,8 +22,8 @@ namespace {
 template <class Function>
 class Registry {
  public:
-  bool add(const char* name, Origin origin, Function function) {
-    entries_.emplace(std::pair(name, origin), function);
+  bool add(const std::string& name, Origin origin, Function function) {
+    entries_.emplace(Key(name, origin), std::move(function));
     return true;
   }
 
@@ -61,8 +61,8 @@ class Registry {
 using Paths = std::vector<Op::Path> (*)(const Op&);
 
 struct Catalog {
-  Registry<void (*)(Op&)> operators;
-  Registry<void (*)(Schedule&)> cpu_schedules, gpu_schedules;
+  Registry<std::function<void(Op&)>> operators;
+  Registry<std::function<void(Schedule&)>> cpu_schedules, gpu_schedules;
   Registry<Paths> paths;
   Registry<Roofline> rooflines;
   void (*automatic_schedule)(Schedule&) = nullptr;
@@ -72,6 +72,15 @@ struct Catalog {
 Catalog& catalog() {
   static Catalog all;
   return all;
+}
+
+std::function<void(Op&)> with_paths(std::function<void(Op&)> algorithm, Paths paths,
+                                    const Migration* migration = nullptr) {
+  return [=, algorithm = std::move(algorithm)](Op& op) {
+    Builder::of(op).schedule_paths = paths;
+    Builder::of(op).definition.migration = migration;
+    algorithm(op);
+  };
 }
 
 }  // namespace
@@ -129,12 +138,20 @@ CatalogEntry with_schedules(const std::string& name, std::function<void(Op&)> al
                           .paths.find(name, "list of paths", !is_users(name))
                           .value_or(cpu ? nullptr : catalog().automatic_paths);
   const Migration* migration = is_users(name) ? nullptr : Migration::find(name);
-  const auto with_paths = [=, algorithm = std::move(algorithm)](Op& op) {
-    Builder::of(op).schedule_paths = paths;
-    Builder::of(op).definition.migration = migration;
-    algorithm(op);
-  };
-  return {name, with_paths, cpu.value_or(nullptr), gpu.value_or(nullptr), gpu && *gpu == nullptr};
+  return {name, with_paths(std::move(algorithm), paths, migration), cpu.value_or(nullptr),
+          gpu.value_or(nullptr), gpu && *gpu == nullptr};
+}
+
+CatalogEntry as_unregistered(CatalogEntry entry) {
+  entry.algorithm = with_paths(std::move(entry.algorithm),
+                               entry.cpu_schedule ? nullptr : catalog().automatic_paths);
+  return entry;
+}
+
+void register_entry(const CatalogEntry& entry) {
+  catalog().operators.add(entry.name, Origin::user, entry.algorithm);
+  if (entry.cpu_schedule) catalog().cpu_schedules.add(entry.name, Origin::user, entry.cpu_schedule);
+  if (entry.gpu_schedule) catalog().gpu_schedules.add(entry.name, Origin::user, entry.gpu_schedule);
 }
 
 std::function<void(Schedule&)> CatalogEntry::schedule_for(const Target& target) const {

@@ -53,6 +53,10 @@ CatalogEntry find_operator(const std::string& name);
 const Interface& interface_of(const std::string& name);
 // An algorithm that is not registered, with the schedules that are registered under this name.
 CatalogEntry with_schedules(const std::string& name, std::function<void(Op&)> algorithm);
+// For a user's operator that is defined at run time. The first gives it as find_operator() would
+// after the second.
+CatalogEntry as_unregistered(CatalogEntry entry);
+void register_entry(const CatalogEntry& entry);
 Roofline find_roofline(const std::string& name);
 
 }  // namespace halyard::internal

@@ -66,10 +66,13 @@ const Jit::Loaded* Jit::find(runtime::Key key) const {
 runtime::GpuKernel Jit::kernel(runtime::Key key) {
   if (backend_ != Backend::cpu) key &= ~runtime::kStridedKey;
   if (const Loaded* loaded = find(key)) return loaded->kernel;
+  const Variant variant = variant_of(op_, key);
+  const auto observed = observer ? observer(fmt::format("{} ({})", op_.name, to_text(op_, variant))) : nullptr;
   const ForkGuard guard;
+  // It may call the host's code, so no lock is held yet.
+  const std::shared_ptr<Log> log = scheduler_(variant);
   const std::scoped_lock lock(compiling_);
   if (const Loaded* loaded = find(key)) return loaded->kernel;
-  const std::shared_ptr<Log> log = scheduler_(variant_of(op_, key));
   if (!host_target().has(log->target().isa))
     fail("{}: this CPU cannot run {}", op_.name, name_of(log->target().isa));
 

@@ -22,6 +22,9 @@ class Jit {
   static std::shared_ptr<Jit> of_schedule(const Log& log);
   static std::shared_ptr<Jit> of(const Callable& callable) { return callable.jit_; }
 
+  // Is told of each kernel that is not loaded yet. What it returns lives until that is.
+  static inline std::shared_ptr<void> (*observer)(const std::string& title) = nullptr;
+
   const Interface& interface() const { return op_; }
   // Of each tensor that is written, by name.
   std::map<std::string, halyard_shape> output_shapes(const std::vector<Argument>& arguments) const;

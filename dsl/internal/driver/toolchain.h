@@ -1,4 +1,5 @@
-// The system's compiler and binutils. Every file that they return is in the cache.
+// Assembles, compiles and links with Zig's Clang and LLD, which have every target in one program.
+// The runtime is prebuilt, by cmake/Toolchain.cmake.
 #pragma once
 
 #include <set>
@@ -8,6 +9,7 @@
 
 namespace halyard::internal {
 
+// Every file that it returns is in the cache or was installed.
 class Toolchain {
  public:
   explicit Toolchain(Arch arch);
@@ -20,10 +22,8 @@ class Toolchain {
   // `emulation` is as for microkernel_source().
   Path compile_microkernel(const MicrokernelInstance& instance,
                            const std::string& emulation = "") const;
-  // With the drivers of these back ends, and no others.
-  Path compile_runtime(const std::set<Backend>& backends) const;
-  // What a model needs beside that.
-  Path compile_model_runtime() const;
+  // A part of the runtime: core, model, cuda or opencl.
+  Path runtime(const std::string& part) const;
   // An object that was compiled elsewhere.
   Path adopt(std::string_view object) const;
 
@@ -39,9 +39,11 @@ class Toolchain {
   std::string key(const std::string& job, const std::vector<Path>& inputs = {}) const;
   void merge(const std::vector<Path>& objects, const std::vector<std::string>& exports,
              const Path& merged) const;
+  void link(const std::vector<Path>& objects, const std::vector<std::string>& flags,
+            const Path& library) const;
 
   Arch arch_;
-  std::string prefix_, compiler_;
+  std::string own_compiler_;  // $HALYARD_CXX
 };
 
 }  // namespace halyard::internal

@@ -44,6 +44,10 @@ class Builder {
   // Checks the whole, and works out what follows from it.
   Definition finish(const Op& op);
 
+  // Where in its source a front end has met each name, for the faults that finish() finds. The
+  // operator's own place is under "".
+  std::map<std::string, std::string> places;
+
   Definition definition;
   runtime::Signature& signature = definition.interface.signature;
   SignatureWriter writer;

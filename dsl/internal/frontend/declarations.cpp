@@ -15,6 +15,13 @@ const std::vector<std::string> kBooleans = {"false", "true"};
 constexpr int16_t kAnyElement = -1;
 constexpr int kMaxSize = 1 << 16;
 
+std::string place_of(std::string_view fault, const std::map<std::string, std::string>& places) {
+  for (const auto& [name, place] : places) {
+    if (fault.starts_with("in " + name + ":") || fault.ends_with(" to " + name)) return place;
+  }
+  return places.at("");
+}
+
 }  // namespace
 
 void check_words(const std::string& name, const std::vector<std::string>& words) {
@@ -222,7 +229,12 @@ Definition define(const std::string& name, const std::function<void(Op&)>& algor
     } catch (const Halide::Error& e) {
       fail("an expression is malformed: {}", e.what());
     }
-    return builder->finish(op);
+    try {
+      return builder->finish(op);
+    } catch (const Error& e) {
+      if (builder->places.empty()) throw;
+      fail("{} ({})", e.what(), place_of(e.what(), builder->places));
+    }
   });
 }
 

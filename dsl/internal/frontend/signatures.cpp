@@ -42,9 +42,12 @@ Json tensor_json(const Interface& op, int t) {
   if (spec.field != kNone) tensor["offset"] = 8 * (1 + spec.field);
   if (spec.argument != kNone) tensor["argument"] = spec.argument;
   if (spec.moved_axis != kNone || spec.split_axis != kNone) tensor["viewed"] = true;
+  if (spec.moved_axis != kNone)
+    tensor["axis"] = op.signature.text(op.signature.symbols[spec.moved_axis].name);
   if (spec.broadcast != runtime::Broadcast::none) tensor["broadcasts"] = true;
   if (op.tensors[t].after_params) tensor["after_params"] = true;
   if (op.signature.is_constant(t)) tensor["constant"] = true;
+  if (spec.high != kNone) tensor["below"] = op.tensors[t].below;
   if (spec.like != kNone) tensor["in_place"] = op.tensors[spec.like].name;
   return tensor;
 }
@@ -129,6 +132,7 @@ std::string signatures_json(const std::vector<Interface>& ops) {
                     {"doc", op.doc},
                     {"tensors", tensors},
                     {"params", params},
+                    {"rows_independent", op.signature.rows_independent != 0},
                     {"params_size", 8 * (1 + op.signature.fields)}});
   }
   return Json{{"version", 1}, {"operators", list}}.dump(-1, ' ', true,

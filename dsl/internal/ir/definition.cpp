@@ -16,7 +16,7 @@ int Definition::readable(const std::string& name) const {
 }
 
 int Definition::aliased_input(int t) const {
-  return spec(t).role == runtime::Role::inout ? t : spec(t).like;
+  return !is_ever_in_place ? -1 : spec(t).role == runtime::Role::inout ? t : spec(t).like;
 }
 
 Expr Definition::on_path(const Expr& e) const {

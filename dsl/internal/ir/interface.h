@@ -14,6 +14,7 @@ struct Interface {
   struct Tensor {
     std::string name, shape;
     bool after_params = false;
+    std::string below = {};  // of indices that have a range, as an expression of Python's
   };
   struct Param {
     std::string name, doc;

@@ -7,20 +7,20 @@ const Intrinsic* find_intrinsic(const Target& target, DType operand) {
   // The fastest come first. A tile has as many sums as leave registers for its operands.
   // clang-format off
   static constexpr auto kTable = std::to_array<Intrinsic>({
-    {"tdpbf16ps",  16, 16, 32, bf16, bf16, f32, 2, tiles,   32, 32, Isa::amx,         "",                         "tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0", "i"},
-    {"vdpbf16ps",   1, 16,  2, bf16, bf16, f32, 2, vectors,  8, 32, Isa::avx512_bf16, "",                         "vdpbf16ps %2, %1, %0",                   "v"},
-    {"bfmmla",      2,  2,  4, bf16, bf16, f32, 4, vectors,  8,  8, Isa::neon_bf16,   "-march=armv8.2-a+bf16",    "bfmmla %0.4s, %1.8h, %2.8h",             "w"},
-    {"tdpbsud",    16, 16, 32, i8,   u8,   i32, 4, tiles,   16, 32, Isa::amx,         "",                         "tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0",   "i"},
-    {"vpdpbusd",    1, 16,  4, i8,   u8,   i32, 4, vectors,  8, 32, Isa::avx512_vnni, "",                         "vpdpbusd %1, %2, %0",                    "v"},
-    {"vpmaddubsw",  1, 16,  2, i8,   u8,   i32, 4, vectors,  8, 32, Isa::avx512,      "",                         "vpmaddubsw %1, %2, %0",                  "v"},
-    {"vpdpbusd",    1,  8,  4, i8,   u8,   i32, 4, vectors,  4, 16, Isa::avx_vnni,    "",                         "%{vex%} vpdpbusd %1, %2, %0",            "x"},
-    {"vpmaddubsw",  1,  8,  2, i8,   u8,   i32, 4, vectors,  4, 16, Isa::avx2,        "",                         "vpmaddubsw %1, %2, %0",                  "x"},
-    {"smmla",       2,  2,  8, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_i8mm,   "-march=armv8.2-a+i8mm",    "smmla %0.4s, %1.16b, %2.16b",            "w"},
-    {"sdot",        1,  4,  4, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_dot,    "-march=armv8.2-a+dotprod", "sdot %0.4s, %1.16b, %2.16b",             "w"},
-    {"mma.sync",   16,  8, 16, f16,  f16,  f32, 2, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k16.row.col.f32.f16.f16.f32",       "", 75},
-    {"mma.sync",   16,  8, 16, bf16, bf16, f32, 2, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k16.row.col.f32.bf16.bf16.f32",     "", 80},
-    {"mma.sync",   16,  8,  8, f32,  f32,  f32, 1, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k8.row.col.f32.tf32.tf32.f32",      "", 80},
-    {"mma.sync",   16,  8, 32, i8,   i8,   i32, 4, fragments, 16, 8, Isa::baseline,   "",                         "m16n8k32.row.col.s32.s8.s8.s32",         "", 75},
+    {"tdpbf16ps",  16, 16, 32, bf16, bf16, f32, 2, tiles,   32, 32, Isa::amx,         "tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0",               "i"},
+    {"vdpbf16ps",   1, 16,  2, bf16, bf16, f32, 2, vectors,  8, 32, Isa::avx512_bf16, "vdpbf16ps %2, %1, %0",                                 "v"},
+    {"bfmmla",      2,  2,  4, bf16, bf16, f32, 4, vectors,  8,  8, Isa::neon_bf16,   ".arch armv8.2-a+bf16; bfmmla %0.4s, %1.8h, %2.8h",     "w"},
+    {"tdpbsud",    16, 16, 32, i8,   u8,   i32, 4, tiles,   16, 32, Isa::amx,         "tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0",                 "i"},
+    {"vpdpbusd",    1, 16,  4, i8,   u8,   i32, 4, vectors,  8, 32, Isa::avx512_vnni, "vpdpbusd %1, %2, %0",                                  "v"},
+    {"vpmaddubsw",  1, 16,  2, i8,   u8,   i32, 4, vectors,  8, 32, Isa::avx512,      "vpmaddubsw %1, %2, %0",                                "v"},
+    {"vpdpbusd",    1,  8,  4, i8,   u8,   i32, 4, vectors,  4, 16, Isa::avx_vnni,    "%{vex%} vpdpbusd %1, %2, %0",                          "x"},
+    {"vpmaddubsw",  1,  8,  2, i8,   u8,   i32, 4, vectors,  4, 16, Isa::avx2,        "vpmaddubsw %1, %2, %0",                                "x"},
+    {"smmla",       2,  2,  8, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_i8mm,   ".arch armv8.2-a+i8mm; smmla %0.4s, %1.16b, %2.16b",    "w"},
+    {"sdot",        1,  4,  4, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_dot,    ".arch armv8.2-a+dotprod; sdot %0.4s, %1.16b, %2.16b",  "w"},
+    {"mma.sync",   16,  8, 16, f16,  f16,  f32, 2, fragments, 16, 8, Isa::baseline,   "m16n8k16.row.col.f32.f16.f16.f32",                     "", 75},
+    {"mma.sync",   16,  8, 16, bf16, bf16, f32, 2, fragments, 16, 8, Isa::baseline,   "m16n8k16.row.col.f32.bf16.bf16.f32",                   "", 80},
+    {"mma.sync",   16,  8,  8, f32,  f32,  f32, 1, fragments, 16, 8, Isa::baseline,   "m16n8k8.row.col.f32.tf32.tf32.f32",                    "", 80},
+    {"mma.sync",   16,  8, 32, i8,   i8,   i32, 4, fragments, 16, 8, Isa::baseline,   "m16n8k32.row.col.s32.s8.s8.s32",                       "", 75},
   });
   // clang-format on
   const auto* found = std::ranges::find_if(kTable, [&](const Intrinsic& row) {

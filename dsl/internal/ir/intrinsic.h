@@ -16,7 +16,6 @@ struct Intrinsic {
   Registers registers;
   int rows, cols;  // of the tile that its microkernel keeps in those registers
   Isa isa;
-  const char* flag;  // for the C++ compiler, beside those for the vectors
   // Inline assembly whose operands are the sums, `a` and `b`, with the constraint for a register.
   // For CUDA it is what follows mma.sync.aligned.
   const char *assembly, *constraint;

@@ -13,7 +13,10 @@ struct Loaded {
       : path(given.empty() ? "Halyard's manifest" : given),
         text(given.empty() ? built_in_manifest() : read_input(path, kMaxManifestBytes)),
         faults(path),
-        manifest(parse_manifest(text, faults)) {}
+        manifest(parse_manifest(text, faults)) {
+    // A user's operator hides a built-in one of its name, and so that one's entry.
+    if (is_halyards()) std::erase_if(manifest.entries, [](const Entry& e) { return is_users(e.op()); });
+  }
 
   // A copy of it, changed or from another release, need not have all that is built in now.
   bool is_halyards() const { return text == built_in_manifest(); }

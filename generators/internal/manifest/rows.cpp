@@ -5,6 +5,7 @@
 
 #include "dsl/internal/driver/arguments.h"
 #include "dsl/internal/driver/catalog.h"
+#include "generators/internal/manifest/flops.h"
 #include "generators/internal/manifest/shapes.h"
 
 namespace halyard::internal {
@@ -62,9 +63,10 @@ class Binding {
       tensor->dtype = dtype_of(t);
       bind(t, tensor->shape);
     }
-    CallArguments(row.problem).describe();
+    const CallArguments arguments(row.problem);
+    const runtime::Call call = arguments.describe();
     if (row.label.empty()) row.label = unlabelled();
-    row.cost = {0, row.problem.bytes()};
+    row.cost = {entry_.flops || entry_.func ? 0 : count_flops(op_, call), row.problem.bytes()};
     if (failures_ > 0) return {};
     check_formulas(row);
     return failures_ > 0 ? std::nullopt : std::optional(row);

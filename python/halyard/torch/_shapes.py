@@ -1,5 +1,6 @@
 """The outputs of a call on tensors that have no data, and perhaps symbolic sizes."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,62 +8,60 @@ import torch
 
 from halyard._core import Outline
 from halyard._operator import Operator
-from halyard._signature import Argument
+from halyard._signature import INTEGERS, REALS, Argument, axes_of, size_of
 
 Inputs = list[tuple[Argument, torch.Tensor]]
-INTEGERS = {
-    "i32": torch.int32,
-    "i64": torch.int64,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-    "bool": torch.bool,
-}
 
 
-def axes_of(tensor: Argument) -> list[str]:
-    """["...", "N"]; or a name that no input has, if its axes are not simply those."""
-    text = tensor.entry["shape"]
-    return ["viewed"] if "viewed" in tensor.entry or " or " in text else text[1:-1].split(", ")
+def is_plain(tensor: Argument) -> bool:
+    """Whether its axes are simply those of its shape's text."""
+    return "viewed" not in tensor.entry and not re.search(r" or |\?", tensor.entry["shape"])
 
 
-def sizes_by_name(inputs: Inputs) -> dict[str, Sequence[Any]]:
-    """Each name stands for a run of axes. Only inputs that broadcast may differ on it."""
-    sizes: dict[str, Sequence[Any]] = {}
+def sizes_by_name(inputs: Inputs) -> dict[str, Any]:
+    """`...` has a list of sizes. Only inputs that broadcast may differ on a name."""
+    runs: dict[str, Sequence[Any]] = {}
     settled = set()
     for argument, tensor in inputs:
-        names, shape = axes_of(argument), tuple(tensor.shape)
-        if not argument.is_required or names == ["viewed"]:
-            continue
-        for name in reversed(names):
+        shape = tuple(tensor.shape)
+        for name in reversed(axes_of(argument) if argument.is_required and is_plain(argument) else []):
             run, shape = (shape, ()) if name == "..." else (shape[-1:], shape[:-1])
+            if scaled := re.fullmatch(r"(\d+) *\* *(\w+)|(\w+) *\* *(\d+)", name):
+                name = scaled[2] or scaled[3]
+                run = tuple(size // int(scaled[1] or scaled[4]) for size in run)
             if "broadcasts" not in argument.entry and name not in settled:
-                sizes[name] = run
+                runs[name] = run
                 settled.add(name)
             elif name not in settled:
-                sizes[name] = torch.broadcast_shapes(sizes.get(name, ()), run)
-    return sizes
+                runs[name] = torch.broadcast_shapes(runs.get(name, ()), run)
+    return {name: run if name == "..." else run[0] for name, run in runs.items() if run or name == "..."}
 
 
-def by_names(output: Argument, inputs: Inputs) -> torch.Tensor | None:
+def by_names(output: Argument, inputs: Inputs, sizes: dict[str, Any]) -> torch.Tensor | None:
     """None if the signature's text does not settle it."""
     entry = output.entry
     for argument, tensor in inputs:
         if argument.entry["name"] == entry.get("in_place") and "broadcasts" not in argument.entry:
             return tensor.new_empty(tensor.shape)
-    variable, sizes = entry.get("type_variable"), sizes_by_name(inputs)
+    variable, types = entry.get("type_variable"), entry["types"]
     dtypes = [t.dtype for a, t in inputs if variable and a.entry.get("type_variable") == variable]
-    dtypes += [INTEGERS[t] for t in entry["types"] if t in INTEGERS and len(entry["types"]) == 1]
-    if not dtypes or not all(sizes.get(n) or (n == "..." and n in sizes) for n in axes_of(output)):
+    dtypes += [getattr(torch, (INTEGERS | REALS)[types[0]])] if not variable else []
+    if not dtypes or not is_plain(output):
         return None
-    shape = [size for name in axes_of(output) for size in sizes[name]]
-    return inputs[0][1].new_empty(shape, dtype=dtypes[0])
+    try:
+        runs = [sizes[a] if a == "..." else [size_of(a, sizes)] for a in axes_of(output)]
+    except KeyError:
+        return None
+    return inputs[0][1].new_empty([size for run in runs for size in run], dtype=dtypes[0])
 
 
 def empty_outputs(op: Operator, args: Sequence[Any]) -> list[torch.Tensor]:
-    given = zip(op._signature.arguments, args, strict=False)
+    given = list(zip(op._signature.arguments, op._signature.complete(args), strict=True))
     inputs = [(a, value) for a, value in given if a.is_tensor and value is not None]
     if any(isinstance(size, torch.SymInt) for _, tensor in inputs for size in tensor.shape):
-        found = [by_names(output, inputs) for output in op._signature.outputs]
+        sizes = sizes_by_name(inputs)
+        sizes |= {a.name: value for a, value in given if isinstance(value, int)}
+        found = [by_names(output, inputs, sizes) for output in op._signature.outputs]
         if all(tensor is not None for tensor in found):
             return [tensor for tensor in found if tensor is not None]
 
