@@ -27,6 +27,7 @@ from bench import (
     serving,
     sweeps,
     timing,
+    user_operators,
 )
 from bench.cases import Case, Workload, all_cases
 from bench.ggml_build import ROOT, WORK
@@ -47,6 +48,7 @@ APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
     "threads": ("Threads", sweeps.threads),
     "scaling": ("Scaling", sweeps.scaling),
     "python call": ("From Python", python_call.measure),
+    "python operators": ("Operators from Python", user_operators.measure),
     "llama.cpp": ("A language model", llama.measure),
     "gguf speed": ("GGUF files", quantized.speed),
     "gguf accuracy": ("KL divergence", quantized.accuracy),
@@ -63,7 +65,8 @@ def parse_arguments() -> argparse.Namespace:
         default="",
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
-        "'model vit-block', 'threads', 'scaling', 'python call', 'llama.cpp', "
+        "'model vit-block', 'threads', 'scaling', 'python call', 'python operators', "
+        "'llama.cpp', "
         "'gguf speed', 'gguf accuracy', 'serving', 'published' or 'published|minilm'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")

@@ -54,6 +54,14 @@ bool is_read_once(const Nest& nest, const Stage& stage) {
   });
 }
 
+// Such as exp, or a division.
+bool has_slow_operation(const Expr& value) {
+  return has_node(value, [](const Expr& e) {
+    return e.type().is_float() && !as_read(e) && !as_rounding(e) &&
+           (e.as<ir::Call>() != nullptr || e.as<ir::Div>() != nullptr);
+  });
+}
+
 class Automatic {
  public:
   Automatic(Schedule& s, const Ambition& ambition) : s_(s), ambition_(ambition) {
@@ -76,10 +84,13 @@ class Automatic {
       prepack_constants(s_);
     each_stage([&](const Stage& stage) {
       if (!gpu_) follow_reader(stage);
+      if (!gpu_ && ambition.recipes && schedule_scan_cpu(s_, stage.name)) return;
       Top top = top_of(nest().stage(stage.name));
       // Of outputs that share a loop, the one with the most producers leads.
-      for (const std::string& sibling : std::vector(top.siblings)) {
-        if (Top other = top_of(nest().stage(sibling)); other.inside.size() > top.inside.size())
+      for (const Stage& output : nest().stages) {
+        if (output.tensor < 0 || !is_unscheduled(nest(), output)) continue;
+        Top other = top_of(output);
+        if (std::ranges::count(other.siblings, stage.name) > 0 && other.inside.size() > top.inside.size())
           top = std::move(other);
       }
       gpu_ ? schedule_top_gpu(s_, top) : schedule_top_cpu(s_, top);
@@ -107,7 +118,7 @@ class Automatic {
       // The recipe decides on a product's operands.
       if (ambition_.recipes && as_product(nest(), *reader)) return false;
     }
-    if (is_read_once(nest(), stage)) return true;
+    if (is_read_once(nest(), stage) || is_cheap_between_outputs(stage)) return true;
     // A GPU computes a value again more cheaply than it stores it, unless that takes f64 or serves
     // a whole row.
     const auto is_f64 = [&](const Expr& e) {
@@ -120,6 +131,20 @@ class Automatic {
                  (nest().depends_on(stage, other) || nest().depends_on(other, stage));
         });
     return gpu_ && !of_row && !has_node(stage.value(), is_f64);
+  }
+
+  // Outputs of more than two axes can share their loops only if they share no stage.
+  bool is_cheap_between_outputs(const Stage& stage) const {
+    const auto reads_it = [&](const Stage& other) {
+      return other.tensor >= 0 && other.axes.size() > 2 &&
+             nest().depends_on(other, nest().stage(stage.name));
+    };
+    int operations = 0;
+    for_each_node(stage.value(), [&](const Expr& e) {
+      operations += e.type().is_float() && !as_read(e) && !ir::is_const(e) ? 1 : 0;
+    });
+    return !gpu_ && ambition_.recipes && operations <= 4 && !has_slow_operation(stage.value()) &&
+           std::ranges::count_if(nest().stages, reads_it) > 1;
   }
 
   void schedule_product(const Stage& sum) {
@@ -172,20 +197,29 @@ class Automatic {
            as_loop(index) != vectors;
   }
 
-  // Outputs of the same rows, with a producer in common. In one loop they find it in the cache.
+  // Outputs of the same rows, which read something in common. In one loop they find it in the
+  // cache. Only the first of them can have producers inside a fused loop.
   std::vector<std::string> siblings_of(const Stage& stage) const {
     std::vector<std::string> siblings;
     const auto same_axis = [](const Axis& a, const Axis& b) {
       return a.name == b.name && same_value(a.extent, b.extent);
     };
+    const auto is_input = [&](const Read& read) { return nest().definition->readable(read.name) >= 0; };
     for (const Stage& other : nest().stages) {
       const auto is_shared = [&](const Stage& producer) {
         return nest().depends_on(stage, producer) && nest().depends_on(other, producer);
       };
+      const auto is_shared_input = [&](const Read& read) {
+        return read.index.size() == stage.axes.size() && stage.consumes(read.name);
+      };
+      const std::vector<Read> reads = other.reads();
+      const bool shares = stage.axes.size() == 2
+                              ? std::ranges::any_of(nest().stages, is_shared)
+                              : std::ranges::all_of(reads, is_input) &&
+                                    std::ranges::any_of(reads, is_shared_input);
       if (&other != &nest().stage(stage.name) && other.tensor >= 0 && stage.tensor >= 0 &&
-          stage.axes.size() == 2 && is_unscheduled(nest(), other) &&
-          std::ranges::equal(other.axes, stage.axes, same_axis) &&
-          std::ranges::any_of(nest().stages, is_shared))
+          is_unscheduled(nest(), other) && std::ranges::equal(other.axes, stage.axes, same_axis) &&
+          shares)
         siblings.push_back(other.name);
     }
     return siblings;
@@ -212,7 +246,7 @@ class Automatic {
 
     const Sharing sharing(nest(), stage);
     std::map<std::string, size_t> depths = {{stage.name, top.axes.size()}};
-    for (const std::string& sibling : top.siblings) depths[sibling] = 1;
+    for (const std::string& sibling : top.siblings) depths[sibling] = top.axes.size() - 1;
     const auto deepest = [&](const Stage& producer) {
       size_t depth = 0;
       while (depth < top.axes.size() &&

@@ -27,6 +27,8 @@ struct Top {
 // Puts the axes in that order, outside any reduction. Returns their loops.
 std::vector<Name> order_loops(Schedule& s, const Top& top);
 
+// Does nothing, and returns false, unless the stage reads a scan along one of its outer axes.
+bool schedule_scan_cpu(Schedule& s, const std::string& name);
 void schedule_top_cpu(Schedule& s, const Top& top);
 void schedule_top_gpu(Schedule& s, const Top& top);
 

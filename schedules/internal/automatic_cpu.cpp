@@ -6,6 +6,8 @@
 namespace halyard::internal {
 namespace {
 
+constexpr int kRowsInGroup = 8;
+
 // An addition takes up to four cycles, so a sum needs four vectors in flight. A reducer has enough
 // to do with one.
 Size width_of(const Schedule& s, const Stage& stage) {
@@ -56,6 +58,21 @@ void vectorize_producer(Schedule& s, const std::string& name, const std::optiona
   specialize_step(s, stage, last->name);
 }
 
+// For a stage of several short rows.
+void vectorize_group(Schedule& s, const std::string& name) {
+  const Stage stage = stage_of(s, name);
+  const std::string along = contiguous_reduction(nest_of(s), stage);
+  const StageLoops own = s.get_loops()[name];
+  if (!along.empty() && !stage.is_ordered()) {
+    move_inside(s, {own[along]});
+    s.vectorize(own[along], s.lanes());
+  } else if (!stage.reduces() && stage.axes.size() == stage_of(s, stage.at->stage).axes.size() - 1) {
+    s.vectorize(own[stage.axes.back().name], kRowsInGroup);
+  } else {
+    vectorize_producer(s, name, {});
+  }
+}
+
 // Each row comes from memory while the one before it is being stored.
 void prefetch_rows(Schedule& s, const Top& top, const Name& row) {
   const Nest& nest = nest_of(s);
@@ -89,8 +106,14 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
     sums_vectors |= along_axis && placed.depth == all && stage_of(s, placed.stage).reduces();
   }
   const Size width = (sums_vectors ? 4 : top.unrolled.empty() ? 2 : 1) * s.lanes();
+  // Rows under three axes, such as heads, are short. Several at once hide each other's latency.
+  const bool in_groups = along_axis && all > 3 && tasks == all - 1 && top.siblings.empty() &&
+                         std::ranges::any_of(top.inside, [&](const Placement& p) {
+                           return p.depth == tasks && stage_of(s, p.stage).reduces();
+                         });
+  if (in_groups) loops[all - 2] = s.split(loops[all - 2], kRowsInGroup)[0];
   if (along_axis) {
-    if (all > 1 && stage.tensor >= 0) prefetch_rows(s, top, loops[all - 2]);
+    if (all > 1 && stage.tensor >= 0 && !in_groups) prefetch_rows(s, top, loops[all - 2]);
     loops.back() = s.vectorize(loops.back(), width);
     std::vector<Name> unrolled;
     for (const std::string& axis : top.unrolled) unrolled.push_back(own[axis]);
@@ -108,13 +131,17 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
     // Finding its place from a task's number takes a division for each loop.
     if (tasks > 2 && tasks == all - 1 && sums_vectors) --tasks;
   }
-  for (const std::string& name : top.siblings) {
-    const StageLoops sibling = s.get_loops()[name];
-    s.compute_with(sibling, loops[0]);
-    s.vectorize(sibling[top.axes.back()], width);
-    s.stream(sibling);
-  }
   if (!top.siblings.empty()) {
+    std::fill_n(loops.begin(), all - 1, s.fuse(std::vector(loops.begin(), loops.end() - 1)));
+    for (const std::string& name : top.siblings) {
+      const StageLoops sibling = s.get_loops()[name];
+      std::vector<Name> rows = sibling.loops();
+      rows.pop_back();
+      s.fuse(rows);
+      s.compute_with(sibling, loops[0]);
+      s.vectorize(sibling[top.axes.back()], width);
+      s.stream(sibling);
+    }
     s.parallel(loops[0]);
   } else if (tasks > 0) {
     std::fill_n(loops.begin(), tasks, parallel_through(s, own, loops[tasks - 1]));
@@ -125,8 +152,11 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
   }
 
   for (const auto& [name, depth] : top.inside) s.compute_at(name, loops[depth - 1]);
-  for (const auto& [name, depth] : top.inside)
-    vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt);
+  for (const auto& [name, depth] : top.inside) {
+    in_groups && depth == all - 1
+        ? vectorize_group(s, name)
+        : vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt);
+  }
   if (!along_axis && stage.reduces()) vectorize_producer(s, top.name, {});
 }
 

@@ -15,7 +15,8 @@ void check_blockable(const Nest& nest, const Stage& stage) {
   if (stage.kind == Stage::Kind::halide)
     fail("{} is plain Halide, and has its own schedule", stage.name);
   if (nest.group(stage).size() > 1) fail("{} shares its loops, by compute_with", stage.name);
-  if (stage.is_scan()) fail("{} is a scan: use block_reduction", stage.name);
+  if (stage.is_scan() && !stage.transforms.empty())
+    fail("{} is a scan, so its axes can only change places: use block_reduction", stage.name);
   if (stage.storage.slides) fail("{} slides, by reuse_at", stage.name);
 
   if (!stage.levels.empty() && stage.levels.back().reduces &&
@@ -126,7 +127,7 @@ Index blocked_index(const Stage& stage, const Index& index) {
   }
   Index result;
   for (const Level& level : stage.levels) {
-    if (!level.reduces) result.push_back(values[level.name]);
+    if (!level.reduces || stage.is_scan()) result.push_back(values[level.name]);
   }
   return result;
 }
@@ -161,7 +162,7 @@ void block(Nest& nest, const std::string& name) {
     const bool inner =
         old >= 0 ? before[old].whole
                  : std::ranges::count(stage.transforms, level.name, &Transform::inner) > 0;
-    (level.reduces ? stage.reductions : stage.axes)
+    (level.reduces && !stage.is_scan() ? stage.reductions : stage.axes)
         .push_back({level.name, level.extent, 0, level.bound, inner});
     // The loops around a store hold whole stages, which are too long to copy for a tail.
     if (stage.tensor >= 0) level.origins.clear();

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from halyard.torch._autograd import register
 from halyard.torch._built_in import rope
 from halyard.torch._probe import agrees, samples, suits
 
@@ -34,6 +33,19 @@ def rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tenso
     return y
 
 
+def save_tables(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:])
+
+
+def is_transformed(x: Any) -> bool:
+    """That operator is only for plain tensors and plain autograd."""
+    return bool(
+        hasattr(x, "placements")
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def rotate_back(ctx: Any, dy: torch.Tensor) -> tuple[Any, ...]:
     cos, sin = ctx.saved_tensors
     return ROTATE(dy, cos, -sin.roll(sin.shape[-1] // 2, -1)), None, None
@@ -43,7 +55,7 @@ LIBRARY.define("rotate(Tensor x, Tensor cos, Tensor sin) -> Tensor")
 LIBRARY.impl("rotate", rotate, "CompositeExplicitAutograd")
 ROTATE = torch.ops.halyard_patch.rotate.default
 torch.library.register_fake(ROTATE, lambda x, cos, sin: x.new_empty(x.shape), lib=LIBRARY)
-register(LIBRARY, ROTATE, rotate_back, slice(1, 3))
+torch.library.register_autograd(ROTATE, rotate_back, setup_context=save_tables, lib=LIBRARY)
 
 
 def follows_formula(function: Function, partial: bool, dtype: Any, table_dtype: Any) -> bool:
@@ -70,6 +82,7 @@ def rope_in_place_of(original: Function) -> Function | None:
             return False
         return (
             (x.dim(), cos.dim()) == (4, 3)
+            and not is_transformed(x)
             and (cos.shape, cos.dtype, cos.device, x.device)
             == (sin.shape, sin.dtype, x.device, sin.device)
             and (cos.shape[0] == 1 or cos.shape[0] == x.shape[0])
