@@ -207,9 +207,34 @@ class Funcs {
     return narrow(dtype, translate(e), target_);
   }
 
-  // With the marks for what it prefetches, and for the stages that only its loops' ends read.
+  // Halide works out whether it can skip a stage that only a select reads. It fails if that takes
+  // the bounds of a fused loop.
+  std::set<std::string> never_to_skip(const Stage& stage) const {
+    std::set<std::string> names;
+    const auto is_fused = [&](const Place& loop) { return nest_.level(loop).origins.size() > 1; };
+    if (!stage.at || std::ranges::none_of(nest_.loops_around(stage), is_fused)) return names;
+    for (const Write& write : stage.writes) {
+      for_each_node(write.value, [&](const Expr& node) {
+        const auto* choice = node.as<ir::Select>();
+        if (choice == nullptr || loops_in(choice->condition).empty() ||
+            !reads_in(choice->condition).empty())
+          return;
+        for (const Read& read : reads_in(node)) {
+          if (definition_.readable(read.name) < 0 && !nest_.stage(read.name).at &&
+              !nest_.stage(read.name).storage.packed)
+            names.insert(read.name);
+        }
+      });
+    }
+    return names;
+  }
+
+  // With the marks for what it prefetches, and for the stages that Halide must compute although it
+  // sees no certain use, such as those that only its loops' ends read.
   Expr with_marks(const Stage& stage, Expr value) const {
-    for (const std::string& name : LoopEnds::steady_stages_in(nest_, stage)) {
+    std::set<std::string> used = never_to_skip(stage);
+    used.merge(LoopEnds::steady_stages_in(nest_, stage));
+    for (const std::string& name : used) {
       Index first;
       for (const Axis& axis : nest_.stage(name).axes) first.push_back(translate(axis.min));
       value = LoopEnds::use_of(stored({name, first}), value);

@@ -109,18 +109,29 @@ class Backward {
   // The gradient of one value of an input or a stage, at its axes; or undefined for 0.
   Expr gather(const std::string& name, int component) {
     const std::vector<Axis> axes = axes_of(name);
-    Expr total;
+    std::vector<Scatter> merged;
     for (const Scatter& scatter : terms_[{name, component}]) {
-      Scatter term = as_gather(scatter, axes);
-      if (term.condition.defined()) {
-        std::vector<Axis> loops = axes;
-        loops.insert(loops.end(), term.loops.begin(), term.loops.end());
-        for (Expr* e : {&term.value, &term.condition}) *e = with_reads_inside(*e, loops);
+      const Scatter term = as_gather(scatter, axes);
+      const auto like = std::ranges::find_if(
+          merged, [&](const Scatter& other) { return have_same_domain(term, other); });
+      like != merged.end() ? void(like->value += term.value) : merged.push_back(term);
+    }
+    Expr total;
+    for (Scatter& term : merged) {
+      std::vector<Axis> loops = axes;
+      loops.insert(loops.end(), term.loops.begin(), term.loops.end());
+      if (term.condition.defined()) term.value = with_reads_inside(term.value, loops);
+      // What holds for a whole sum is tested outside it, which leaves that its vectors.
+      Expr outside;
+      for (const Expr& test : terms_of(std::exchange(term.condition, {}))) {
+        const auto varies = [&](const Axis& loop) { return ir::expr_uses_var(test, loop.name); };
+        Expr& side = std::ranges::any_of(term.loops, varies) ? term.condition : outside;
+        side = conjunction(side, with_reads_inside(test, loops));
       }
-      total = plus(total, !term.loops.empty()
-                              ? add_sum(fmt::format("{}.sum{}", name_for(name), ++sums_), axes, term)
-                          : term.condition.defined() ? select(term.condition, term.value, 0)
-                                                     : term.value);
+      const Expr value = term.loops.empty()
+                             ? term.value
+                             : add_sum(fmt::format("{}.sum{}", name_for(name), ++sums_), axes, term);
+      total = plus(total, outside.defined() ? select(outside, value, 0) : value);
     }
     return total;
   }

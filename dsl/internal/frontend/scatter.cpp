@@ -60,4 +60,13 @@ Scatter as_gather(Scatter s, const std::vector<Axis>& axes) {
   return s;
 }
 
+bool have_same_domain(const Scatter& a, const Scatter& b) {
+  const auto same_loop = [](const Axis& x, const Axis& y) {
+    return x.name == y.name && same_value(x.min, y.min) && same_value(x.extent, y.extent);
+  };
+  return std::ranges::equal(a.loops, b.loops, same_loop) &&
+         std::ranges::equal(terms_of(a.condition), terms_of(b.condition),
+                            [](const Expr& x, const Expr& y) { return ir::graph_equal(x, y); });
+}
+
 }  // namespace halyard::internal

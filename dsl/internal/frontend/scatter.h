@@ -17,4 +17,7 @@ struct Scatter {
 // condition fails, the loops that were removed may be outside their ranges.
 Scatter as_gather(Scatter scatter, const std::vector<Axis>& axes);
 
+// Whether they have the same loops and the same condition.
+bool have_same_domain(const Scatter& a, const Scatter& b);
+
 }  // namespace halyard::internal

@@ -1,6 +1,6 @@
 """The backward passes that are built-in operators. The others are derived."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -27,6 +27,13 @@ def rope_2d(dy: torch.Tensor, _: torch.Tensor, positions: torch.Tensor, *params:
     return (OPERATORS["rope_2d"](dy, positions, base, -fwd),)
 
 
+def refuse() -> NoReturn:
+    raise NotImplementedError("a derived one would take too much time or memory")
+
+
+for _name, _node in NODES.items():
+    if _name.startswith(("attention", "conv", "embedding", "linear_", "resize")) or "pool" in _name:
+        _node.definition = refuse
 NODES["rmsnorm"].written = rmsnorm, 2
 NODES["rope"].written = rope, 1
 NODES["rope_2d"].written = rope_2d, 1
