@@ -46,7 +46,16 @@ function(halyard_add_library name)
   set(directory "${CMAKE_CURRENT_BINARY_DIR}/halyard_${name}")
   set(words ${arg_OPS} --name ${name} --output "${directory}")
   set(generator ${arg_GENERATOR})
-  if(arg_SOURCES)
+  set(arg_SCRIPTS ${arg_SOURCES})
+  list(FILTER arg_SCRIPTS INCLUDE REGEX "\\.[pP][yY]$")
+  set(launcher "")
+  if(arg_SCRIPTS AND NOT arg_SCRIPTS STREQUAL arg_SOURCES)
+    message(FATAL_ERROR "${call}: SOURCES has both C++ and Python: make a library of each")
+  elseif(arg_SCRIPTS)
+    find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+    set(launcher "${CMAKE_COMMAND}" -E env "HALYARD_PYTHON=${Python_EXECUTABLE}")
+    list(APPEND words --own)
+  elseif(arg_SOURCES)
     set(generator ${name}_generator)
     halyard_add_generator(${generator} SOURCES ${arg_SOURCES})
   endif()
@@ -67,8 +76,8 @@ function(halyard_add_library name)
 
   # The libraries hold the built-in operators, and may change under a program that does not.
   set(inputs ${generator} "$<TARGET_FILE:${generator}>" "$<TARGET_FILE:Halyard::dsl>" "$<TARGET_FILE:Halyard::generator>")
-  set(kinds RECORDS SCHEDULES)
-  set(flags --records --schedule)
+  set(kinds SCRIPTS RECORDS SCHEDULES)
+  set(flags --ops --records --schedule)
   foreach(kind flag IN ZIP_LISTS kinds flags)
     foreach(file IN LISTS arg_${kind})
       cmake_path(ABSOLUTE_PATH file NORMALIZE)
@@ -89,7 +98,7 @@ function(halyard_add_library name)
   add_custom_command(
     OUTPUT "${directory}.stamp"
     BYPRODUCTS ${outputs}
-    COMMAND "$<TARGET_FILE:${generator}>" generate ${words} ${arg_FLAGS}
+    COMMAND ${launcher} "$<TARGET_FILE:${generator}>" generate ${words} ${arg_FLAGS}
     COMMAND "${CMAKE_COMMAND}" -E touch "${directory}.stamp"
     DEPENDS ${inputs}
     COMMENT "Generating the Halyard library ${name}"

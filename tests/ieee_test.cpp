@@ -61,7 +61,7 @@ std::vector<Function> functions() {
           OF(x % z, python_mod(x, z), 0.5), OF(absd(x, z), abs(x - z), 0.5), AS_IN_C(sqrt(x), 0.5),
           OF(rsqrt(x), 1 / std::sqrt(x), 1.5), AS_IN_C(hypot(x, z), 2), AS_IN_C(exp(x), 1.5),
           AS_IN_C(log(x), 1.5), OF(internal::expm1_f32(x), std::expm1(x), 5),
-          AS_IN_C(log1p(x), 3), AS_IN_C(erf(x), 5),
+          OF(log1p(x), std::log1p(x), 3), AS_IN_C(erf(x), 5),
           OF(sigmoid(x), 1 / (1 + std::exp(-x)), 4, 1.5),
           OF(hyperbolic_tangent(x), std::tanh(x), 5),
           OF(exp_nonpositive(-abs(x)), std::exp(-abs(x)), 2, 1.5),

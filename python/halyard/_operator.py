@@ -61,7 +61,8 @@ class UserOperator(Operator):
 
     def __init__(self, engine: _core.Engine, index: int, signature: Signature) -> None:
         super().__init__(engine, index, signature)
-        self._key = next(_keys)
+        # Dynamo would make a symbol of a number.
+        self._key = str(next(_keys))
         _users[self._key] = self
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
@@ -94,10 +95,10 @@ class UserOperator(Operator):
 
 _PLAIN = (int, float, str, tuple, list, type(None))
 _keys = itertools.count()
-_users: "weakref.WeakValueDictionary[int, UserOperator]" = weakref.WeakValueDictionary()
+_users: "weakref.WeakValueDictionary[str, UserOperator]" = weakref.WeakValueDictionary()
 
 
-def _custom_op_name(key: int) -> str:
+def _custom_op_name(key: str) -> str:
     from halyard.torch import custom_op
 
     return str(custom_op(_users[key])._schema.name.removeprefix("halyard::"))

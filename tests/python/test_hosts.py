@@ -42,6 +42,19 @@ if (child := os.fork()) == 0:
     halyard.layernorm(np.ones((2, 8), np.float16))
     os._exit(0)
 assert os.waitpid(child, 0)[1] == 0""",
+    "that forks while an operator's function runs": """
+def algorithm(op):
+    if threading.current_thread() is not threading.main_thread():
+        inside.set(), forked.wait()
+    x, y, i = op.input("x", "[N]"), op.output("y", "[N]"), op.loop("i")
+    y[i] = x[i] + 1
+inside, forked, op = threading.Event(), threading.Event(), halyard.operator(algorithm)
+threading.Thread(target=op, args=[np.ones(2, "f4")]).start()
+inside.wait()
+if (child := os.fork()) == 0:
+    os._exit(int(op(np.ones(2, "f4"))[0]))
+forked.set()
+assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2""",
 }
 
 

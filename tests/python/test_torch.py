@@ -6,6 +6,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from bench.user_operators import FORMULAS
+from examples import operators
 from tests.python.cases import CASES, assert_close, case, rms, rope, rope_2d, widened
 from tests.support.machine import samples
 
@@ -47,25 +49,51 @@ def test_the_gradient_along_another_axis_and_of_a_sum():
 
 
 def test_a_gradient_that_is_not_there_is_refused():
-    with pytest.raises(NotImplementedError, match="silu has no gradient"):
-        halyard.torch.silu(torch.ones(4, requires_grad=True)).sum().backward()
-    x, cos, sin, positions = case("rope")[0]
-    with pytest.raises(NotImplementedError, match="cos and sin"):
-        halyard.torch.rope(x, cos.requires_grad_(), sin, positions).sum().backward()
+    (q, *rest), params, _ = case("attention")
+    with pytest.raises(NotImplementedError, match="attention has no gradient"):
+        halyard.torch.attention(q.requires_grad_(), *rest, **params).sum().backward()
 
 
-@pytest.mark.parametrize("name", ["rmsnorm", "rope", "silu", "rope_qk"])
-def test_forward_mode_is_refused(name):
-    (x, *rest), params, _ = case(name)
+def test_forward_mode_is_right_or_refused():
+    (q, *rest), _, _ = case("rope_qk")
+    with forward_ad.dual_level():
+        found = forward_ad.unpack_dual(halyard.torch.silu(forward_ad.make_dual(q, q))).tangent
+        with pytest.raises(NotImplementedError, match="no gradient, since it works in place"):
+            halyard.torch.rope_qk(forward_ad.make_dual(q.clone(), q), *rest)
+    with pytest.raises(RuntimeError, match="no gradient, since it works in place"):
+        torch.func.jvp(lambda x: (halyard.torch.rope_qk(y := x.clone(), *rest), y)[1], (q,), (q,))
+    assert_close(found, torch.func.jvp(torch.nn.functional.silu, *[(q.double(),)] * 2)[1])
 
-    def function(x):
-        getattr(halyard.torch, name)(x := x.clone(), *rest, **params)
-        return x
 
-    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
-        torch.func.jvp(function, (x,), (x,))
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
-        function(forward_ad.make_dual(x, x))
+def test_autocast_lowers_products_and_promotes_the_rest():
+    x, matrix, weight = torch.randn(3, 16), torch.randn(16, 16), torch.randn(16, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        hidden = halyard.torch.linear(x, matrix, weight.detach())
+        y = halyard.torch.rmsnorm(hidden, weight)
+        own = operators.adaln_zero(hidden[None], x[None], *[x[:1]] * 3)[0]
+    assert (hidden.dtype, y.dtype, own.dtype) == (torch.bfloat16, torch.float32, torch.float32)
+    assert_close(y, rms(hidden.double(), weight.double()))
+    assert torch.autograd.grad(y.sum(), weight)[0].dtype == torch.float32
+
+
+def test_a_users_operators_compile_into_one_graph(tmp_path):
+    operators.geglu.generate(tmp_path, isa="native", shared=True)
+    loaded = halyard.load(tmp_path).geglu
+
+    def block(first, second, x, target):
+        return first(x * 2, target).sum() + second(x.detach()).sum()
+
+    compiled = torch.compile(lambda *a: block(operators.cross_entropy, loaded, *a), fullgraph=True, dynamic=True)
+    for rows, stance in ((5, "default"), (7, "fail_on_recompile")):
+        x, target = torch.randn(rows, 2 * rows + 8, requires_grad=True), torch.arange(rows)
+        with torch.compiler.set_stance(stance):
+            found = compiled(x, target)
+        wide = x.detach().double().requires_grad_()
+        expected = block(FORMULAS["cross_entropy"], FORMULAS["geglu"], wide, target)
+        assert_close((found, *torch.autograd.grad(found, x)), (expected, *torch.autograd.grad(expected, wide)))
+    torch.library.opcheck(halyard.torch.custom_op(operators.geglu), (x,))
+    with pytest.raises(NotImplementedError, match="its definition is not here"):
+        loaded(x).sum().backward()
 
 
 @pytest.mark.parametrize("backend", [None, "aot_eager"])

@@ -282,7 +282,7 @@ void LoopEnds::translate_searches(const Translate& translate) {
 }
 
 ir::Stmt LoopEnds::reveal(const ir::Stmt& s, const Translate& bind) const {
-  if (ends_.empty()) return s;
+  if (ends_.empty()) return Reveal({}).mutate(s);
   Index ends;
   std::ranges::transform(ends_, std::back_inserter(ends), bind);
   Reveal reveal(ends);

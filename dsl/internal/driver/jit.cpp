@@ -24,6 +24,8 @@ std::span<const runtime::Signature> keep_for_good(std::vector<runtime::Signature
 
 }  // namespace
 
+std::shared_ptr<void> (*Jit::observer)(const std::string&) = nullptr;
+
 Jit::Jit(Interface op, Backend backend, Scheduler scheduler)
     : op_(std::move(op)),
       forms_(keep_for_good(op_.forms.empty() ? std::vector{op_.signature} : op_.forms)),

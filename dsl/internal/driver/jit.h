@@ -23,7 +23,7 @@ class Jit {
   static std::shared_ptr<Jit> of(const Callable& callable) { return callable.jit_; }
 
   // Is told of each kernel that is not loaded yet. What it returns lives until that is.
-  static inline std::shared_ptr<void> (*observer)(const std::string& title) = nullptr;
+  static std::shared_ptr<void> (*observer)(const std::string& title);
 
   const Interface& interface() const { return op_; }
   // Of each tensor that is written, by name.

@@ -1,6 +1,7 @@
 #include "dsl/internal/frontend/steps.h"
 
 #include "base/text.h"
+#include "dsl/internal/frontend/derivative.h"
 
 namespace halyard::internal {
 namespace {
@@ -17,6 +18,8 @@ class StateTypes {
     const bool alike = std::ranges::count(types, types[0]) == std::ssize(types);
     stored_ =
         alike ? types[0] : Halide::Int(std::ranges::max(types, {}, &Halide::Type::bits).bits());
+    // Bits have no derivative, and f64 holds each of the values too.
+    if (!alike && MarkDerivatives::is_on) stored_ = Halide::Float(64);
   }
 
   Index typed(const char* source, Index values) const {
