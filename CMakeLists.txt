@@ -47,7 +47,6 @@ endfunction()
 halyard_glob(runtime_files runtime/*.h runtime/*.cpp)
 include(cmake/Toolchain.cmake)
 add_library(halyard_runtime STATIC ${runtime_files})
-set_source_files_properties(runtime/unload.cpp PROPERTIES HEADER_FILE_ONLY ON)
 target_include_directories(halyard_runtime PUBLIC "${PROJECT_SOURCE_DIR}" "${DLPACK_INCLUDE_DIR}")
 target_link_libraries(halyard_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(halyard_runtime PUBLIC cxx_std_20)
@@ -79,9 +78,9 @@ halyard_glob(op_files ops/*.cpp schedules/*.cpp models/*.cpp)
 # Only the program reads files, and so needs Protobuf.
 halyard_glob(reader_files models/onnx/reader*.cpp)
 list(REMOVE_ITEM op_files ${reader_files})
-# The hooks have the names of Halide's runtime, and are only for kernels.
+# The hooks have the names of Halide's runtime, and are only for kernels; unload.cpp is for generated libraries.
 add_library(halyard_dsl SHARED ${dsl_files} ${op_files} $<TARGET_OBJECTS:halyard_base>
-                               $<FILTER:$<TARGET_OBJECTS:halyard_runtime>,EXCLUDE,/hooks\\.cpp>)
+                               "$<FILTER:$<TARGET_OBJECTS:halyard_runtime>,EXCLUDE,/(hooks|unload)\\.cpp>")
 target_include_directories(halyard_dsl PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${DLPACK_INCLUDE_DIR}>"
                                               "$<INSTALL_INTERFACE:${HALYARD_INSTALL_HEADERS}>")
 target_link_libraries(halyard_dsl PUBLIC $<BUILD_INTERFACE:Halide::Halide> $<INSTALL_INTERFACE:Halyard::internal_halide>
@@ -92,6 +91,7 @@ list(JOIN HALYARD_RUNTIME_FLAGS "\",\"" flags)
 set_source_files_properties(dsl/internal/driver/toolchain.cpp PROPERTIES
                             COMPILE_DEFINITIONS "HALYARD_ABI=\"${HALYARD_ABI}\";HALYARD_RUNTIME_FLAGS=\"${flags}\"")
 add_dependencies(halyard_dsl halyard_toolchain)
+set_target_properties(halyard_dsl PROPERTIES LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}>")
 
 halyard_glob(tuner_files generators/internal/device.cpp generators/internal/measure/*.cpp generators/internal/tuner/*.cpp)
 add_library(halyard_tuner STATIC ${tuner_files})

@@ -35,26 +35,34 @@ Expr power(const Expr& x, const Expr& n) {
   return ir::as_const_int(n) >= 0 ? pow(x, n) : pow(as_real(x), n);
 }
 
+// Even freeing an expression takes stack, so one that grows in a loop is refused on the way.
+Expr checked(Expr e) {
+  constexpr unsigned kInterval = 512;
+  static thread_local unsigned made = 0;
+  if (++made % kInterval == 0) internal::check_complexity(e);
+  return e;
+}
+
 using Binary = Expr (*)(const Expr&, const Expr&);
 
 template <class Number>
 void bind_with(nb::class_<Expr>& expr, const std::string& name, Binary f, bool reflects) {
   expr.def(
-      ("__" + name + "__").c_str(), [f](const Expr& a, Number b) { return f(a, beside(a, b)); },
+      ("__" + name + "__").c_str(), [f](const Expr& a, Number b) { return checked(f(a, beside(a, b))); },
       "other"_a.noconvert(), nb::is_operator());
   if (!reflects) return;
   expr.def(
-      ("__r" + name + "__").c_str(), [f](const Expr& b, Number a) { return f(beside(b, a), b); },
+      ("__r" + name + "__").c_str(), [f](const Expr& b, Number a) { return checked(f(beside(b, a), b)); },
       "other"_a.noconvert(), nb::is_operator());
 }
 
 void bind_operator(nb::class_<Expr>& expr, const std::string& name, Binary f, bool reflects = true) {
   bind_with<int64_t>(expr, name, f, reflects);
   bind_with<double>(expr, name, f, reflects);
-  expr.def(("__" + name + "__").c_str(), f, "other"_a, nb::is_operator());
+  expr.def(("__" + name + "__").c_str(), [f](const Expr& a, const Expr& b) { return checked(f(a, b)); }, "other"_a, nb::is_operator());
   if (!reflects) return;
   expr.def(
-      ("__r" + name + "__").c_str(), [f](const Expr& b, const Expr& a) { return f(a, b); },
+      ("__r" + name + "__").c_str(), [f](const Expr& b, const Expr& a) { return checked(f(a, b)); },
       "other"_a, nb::is_operator());
 }
 

@@ -35,8 +35,15 @@ Expr select_of(E condition, E then, E otherwise) {
   return select(condition, cast(type, then), cast(type, otherwise));
 }
 
+Index expressions_of(const nb::args& arguments) {
+  Index all;
+  if (!nb::try_cast(arguments, all) || all.empty())
+    throw nb::type_error("expected some expressions or numbers");
+  return all;
+}
+
 Expr select_first(const nb::args& arguments) {
-  const auto all = nb::cast<Index>(arguments);
+  const Index all = expressions_of(arguments);
   if (all.size() < 3 || all.size() % 2 == 0)
     throw nb::type_error("select() takes pairs of a condition and a value, and then a last value");
   Expr chosen = all.back();
@@ -104,9 +111,9 @@ void bind_functions(nb::module_& m) {
   m.def("known_below", known_below, "index"_a, "extent"_a);
   m.def("unflatten", unflatten, "index"_a, "outer"_a, "inner"_a);
   m.def("with_derivative", with_derivative, "value"_a, x, "derivative"_a);
-  m.def("scatter", [](const nb::args& all) { return Halide::scatter(nb::cast<Index>(all)); },
+  m.def("scatter", [](const nb::args& all) { return Halide::scatter(expressions_of(all)); },
         nb::sig("def scatter(*indices: Expr | int) -> Expr"));
-  m.def("gather", [](const nb::args& all) { return Halide::gather(nb::cast<Index>(all)); },
+  m.def("gather", [](const nb::args& all) { return Halide::gather(expressions_of(all)); },
         nb::sig("def gather(*values: Expr | float) -> Expr"));
 }
 

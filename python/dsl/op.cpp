@@ -24,7 +24,8 @@ void note_place(Text name) {
 
 // After a call that has defined a stage.
 void note_stage() {
-  if (defining != nullptr) note_place(defining->definition.stages.back().name);
+  if (defining != nullptr && !defining->definition.stages.empty())
+    note_place(defining->definition.stages.back().name);
 }
 
 void run(const nb::callable& function, Op op) {

@@ -91,7 +91,15 @@ void bind_attention(nb::module_& m) {
                                    {"key_heads", &A::key_heads},
                                    {"depth", &A::depth},
                                    {"value_depth", &A::value_depth}})
-    attention.def_rw(name, size);
+  {
+    attention.def_prop_rw(
+        name,
+        [size = size](const A& self) {
+          if (!(self.*size).defined()) throw nb::attribute_error("this size has not been set");
+          return self.*size;
+        },
+        [size = size](A& self, const Expr& value) { self.*size = value; });
+  }
   attention.def_rw("visible", &A::visible)
       .def_rw("score", &A::score)
       .def_rw("logit", &A::logit)

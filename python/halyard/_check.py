@@ -3,6 +3,7 @@
 import inspect
 import random
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -121,7 +122,8 @@ def check(
         return fault and "\n".join([fault, *shown])
 
     rng = random.Random(seed)
-    with np.errstate(all="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
         for dtype in dtypes or (of_t[0].entry["types"] if of_t else ["f32"]):
             if dtype not in REALS:
                 raise ValueError(f"{dtype!r} is none of the types {', '.join(REALS)}")

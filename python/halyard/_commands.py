@@ -95,4 +95,6 @@ def tune(
 ) -> Path:
     flags: dict[str, Any] = {"records": "tuned.jsonl"} | with_workload(signature, args, kwargs)
     print(run("tune", signature, source, flags), end="")
-    return Path(flags["records"])
+    # Where there was nothing to search, there are no records.
+    (records := Path(flags["records"])).touch()
+    return records

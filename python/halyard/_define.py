@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pickle
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -22,6 +23,33 @@ def define(algorithm: Algorithm, op: dsl.Op) -> None:
     dsl._run(algorithm, op)
 
 
+class Globals(dict[str, Any]):
+    """A copy of a module's names, behind which lie those that it defines later."""
+
+    def __init__(self, live: dict[str, Any]) -> None:
+        super().__init__(live)
+        self.live = live
+
+    def __missing__(self, name: str) -> Any:
+        return self.live[name]
+
+
+def frozen(function: Callable[..., Any]) -> Callable[..., Any]:
+    """It runs again for each kernel, and must then see the globals and variables that it does now."""
+    if not inspect.isfunction(function):
+        return function
+    cells = []
+    for cell in function.__closure__ or ():
+        try:
+            cells.append(types.CellType(cell.cell_contents))
+        except ValueError:  # it has no value yet
+            cells.append(cell)
+    names = Globals(function.__globals__)
+    copy = types.FunctionType(function.__code__, names, None, function.__defaults__, tuple(cells))
+    copy.__kwdefaults__, copy.__doc__ = function.__kwdefaults__, function.__doc__
+    return copy
+
+
 class Definition(UserOperator):
     """What `halyard.operator` makes of a function, which stays as `algorithm`."""
 
@@ -36,7 +64,7 @@ class Definition(UserOperator):
             raise ValueError(f'a schedule is for the "cpu" or a "gpu", and this is for {target!r}')
 
         def attach(function: AnyScheduler) -> AnyScheduler:
-            self._schedules[target] = function
+            self._schedules[target] = frozen(function)
             self._engines.append(self._definition().engine())
             self._use(self._engines[-1])
             return function
@@ -63,4 +91,4 @@ def restore(pickled: bytes) -> Definition:
 
 def operator(algorithm: Algorithm, /, *, name: str | None = None) -> Definition:
     """Makes an operator of a function that declares its signature and assigns to its stages."""
-    return Definition(algorithm, name or algorithm.__name__, {})
+    return Definition(frozen(algorithm), name or algorithm.__name__, {})

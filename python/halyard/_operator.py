@@ -75,9 +75,8 @@ class UserOperator(Operator):
             except (TypeError, ValueError, RuntimeError):
                 # The dispatcher can deal with gradients, batches, shards and autocast.
                 given = (*args, *kwargs.values())
-                if "out" in kwargs or not any(isinstance(a, torch.Tensor) for a in given):
-                    raise
-                if not all(isinstance(a, (torch.Tensor, *_PLAIN)) for a in given):
+                arrays = [a for a in given if hasattr(a, "__dlpack__") or isinstance(a, _core.Packed)]
+                if "out" in kwargs or not arrays or not all(map(torch.is_tensor, arrays)):
                     raise
                 self.__signature__.bind(*args, **kwargs)
         found = getattr(torch.ops.halyard, _custom_op_name(self._key)).default(*args, **kwargs)
@@ -93,7 +92,6 @@ class UserOperator(Operator):
         raise NotImplementedError(f"{self.__name__} is compiled, and its definition is not here")
 
 
-_PLAIN = (int, float, str, tuple, list, type(None))
 _keys = itertools.count()
 _users: "weakref.WeakValueDictionary[str, UserOperator]" = weakref.WeakValueDictionary()
 

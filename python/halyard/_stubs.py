@@ -1,5 +1,6 @@
 """Writes the package's type stubs. The build runs this."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -37,12 +38,21 @@ def stub(signature: Signature, for_torch: bool) -> str:
     return f"def {signature.name}({', '.join(arguments)}) -> {result}:\n    {signature.doc!r}\n"
 
 
+def with_numbers(stubs: str) -> str:
+    """A number converts to an expression."""
+
+    def widened(parameters: re.Match[str]) -> str:
+        return re.sub(r"\bExpr\b(?! \| (int|float))", "Expr | float", parameters[0])
+
+    return re.sub(r"(?<=def )\w+\(.*\) ->", widened, stubs)
+
+
 def main(package: Path) -> None:
     for module in (dsl, _core, _program, _runner):
         generator = StubGen(module, include_private=True)
         generator.put(module)
         name = module.__name__.removeprefix("halyard.")
-        (package / f"{name}.pyi").write_text(generator.get())
+        (package / f"{name}.pyi").write_text(with_numbers(generator.get()))
     signatures = [op._signature for op in built_in().values()]
     for directory, preamble in (
         ("", '_A = TypeVar("_A")\n'),

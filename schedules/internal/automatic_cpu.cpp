@@ -105,7 +105,9 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
     tasks = std::min(tasks, placed.depth);
     sums_vectors |= along_axis && placed.depth == all && stage_of(s, placed.stage).reduces();
   }
-  const Size width = (sums_vectors ? 4 : top.unrolled.empty() ? 2 : 1) * s.lanes();
+  const bool is_plain = along_axis && !sums_vectors && top.unrolled.empty() && stage.tensor >= 0;
+  const Size width = (is_plain ? s.knob("vectors", {2, 1, 4}) : Size(sums_vectors ? 4 : top.unrolled.empty() ? 2 : 1)) * s.lanes();
+  const bool streams = along_axis && stage.tensor >= 0 && s.knob("stream", {1, 0}).value() != 0;
   // Rows under three axes, such as heads, are short. Several at once hide each other's latency.
   const bool in_groups = along_axis && all > 3 && tasks == all - 1 && top.siblings.empty() &&
                          std::ranges::any_of(top.inside, [&](const Placement& p) {
@@ -124,7 +126,7 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
       s.reorder(loops[all - 1], loops[all - 2]);
       std::swap(loops[all - 1], loops[all - 2]);
     }
-    if (stage.tensor >= 0) s.stream(own);
+    if (streams) s.stream(own);
     const bool has_rows =
         std::ranges::any_of(top.inside, [&](const Placement& p) { return p.depth < all; });
     if (sums_vectors && !has_rows && all <= 2) tasks = all;
@@ -140,7 +142,7 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
       s.fuse(rows);
       s.compute_with(sibling, loops[0]);
       s.vectorize(sibling[top.axes.back()], width);
-      s.stream(sibling);
+      if (streams) s.stream(sibling);
     }
     s.parallel(loops[0]);
   } else if (tasks > 0) {

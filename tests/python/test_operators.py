@@ -1,6 +1,7 @@
 """Operators that are defined in Python."""
 
 import copy
+import functools
 import inspect
 import io
 import pickle
@@ -117,6 +118,30 @@ def mine(op):
         exec(compile(source, "mine.py", "exec"), {})
     last = caught.traceback[-1]
     assert (str(last.path), last.lineno + 1) == ("mine.py", 5) or "mine.py, line 5" in str(caught.value)
+
+
+def test_an_operator_keeps_the_values_that_it_was_defined_with():
+    ops, shapes = [], ["[2]"]
+    for n in (2, 3):
+
+        def algorithm(op):
+            x, i = op.input("x", f"[{n}]"), op.loop("i")  # noqa: B023
+            op.output("y", shapes[0])[i] = x[i] * n  # noqa: B023
+
+        ops.append(halyard.operator(algorithm))
+    assert ops[0](X[0, :2]).tolist() == [2, -4]
+    shapes[0] = "[3]"
+    with pytest.raises(ValueError, match="another signature than at first"):
+        ops[1](X[0])
+
+
+@pytest.mark.parametrize(("step", "count", "message"), [
+    (lambda x: x + 1, 10**6, "1000 operations deep"),
+    (lambda x: x * x + x, 30, "more than 100000000 operations"),
+])  # fmt: skip
+def test_a_huge_expression_is_refused(step, count, message):
+    with pytest.raises(ValueError, match=message):
+        pointwise(lambda x, _: functools.reduce(lambda x, _: step(x), range(count), x))
 
 
 def test_a_schedule_takes_the_automatic_ones_place():

@@ -20,7 +20,8 @@ from tests.support.machine import slow
 
 
 def calls_in(work):
-    with torch.profiler.profile() as profile:
+    # A call that autograd records passes through the dispatcher twice.
+    with torch.no_grad(), torch.profiler.profile() as profile:
         work()
     return {e.key: e.count for e in profile.key_averages() if e.key.startswith("halyard::")}
 

@@ -91,6 +91,9 @@ def test_a_users_operators_compile_into_one_graph(tmp_path):
         wide = x.detach().double().requires_grad_()
         expected = block(FORMULAS["cross_entropy"], FORMULAS["geglu"], wide, target)
         assert_close((found, *torch.autograd.grad(found, x)), (expected, *torch.autograd.grad(expected, wide)))
+    module = type("Module", (torch.nn.Module,), {"forward": lambda _, x: operators.geglu(x)})()
+    exported = torch.export.export(module, (torch.zeros(2, 8),)).module()
+    assert_close(exported(x[:2, :8]), FORMULAS["geglu"](wide[:2, :8]))
     torch.library.opcheck(halyard.torch.custom_op(operators.geglu), (x,))
     with pytest.raises(NotImplementedError, match="its definition is not here"):
         loaded(x).sum().backward()

@@ -1,6 +1,5 @@
 #include "dsl/internal/driver/catalog.h"
 
-#include <cstring>
 #include <mutex>
 #include <optional>
 #include <ranges>
@@ -181,10 +180,7 @@ Interface CatalogEntry::interface() const {
 std::shared_ptr<Log> CatalogEntry::unscheduled(const Variant& variant, const Target& target) const {
   Definition definition = define(name, algorithm, variant);
   // The runtime has one table for all of a form's kernels.
-  const auto matches = [&](const runtime::Signature& form) {
-    return std::memcmp(&form, &definition.interface.signature, sizeof form) == 0;
-  };
-  if (std::ranges::none_of(interface().forms, matches)) {
+  if (!is_among(definition.interface.signature, interface().forms)) {
     fail("{}: the signature and the stages that store must be the same for every variant", name);
   }
   return std::make_shared<Log>(std::move(definition), target,

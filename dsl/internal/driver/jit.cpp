@@ -75,6 +75,8 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   const std::shared_ptr<Log> log = scheduler_(variant);
   const std::scoped_lock lock(compiling_);
   if (const Loaded* loaded = find(key)) return loaded->kernel;
+  if (!is_among(log->definition().interface.signature, forms_))
+    fail("{}: its function has declared another signature than at first", op_.name);
   if (!host_target().has(log->target().isa))
     fail("{}: this CPU cannot run {}", op_.name, name_of(log->target().isa));
 

@@ -17,8 +17,9 @@ using Command = std::vector<std::string>;
 // Worked out on loading, since the library's path may be relative to a directory that changes.
 const Path kLibraries = [] {
   Dl_info self{};
-  dladdr(reinterpret_cast<const void*>(&build_fingerprint), &self);
-  return absolute(Path(self.dli_fname)).parent_path();
+  dladdr(&kLibraries, &self);
+  std::error_code ignored;
+  return canonical(Path(self.dli_fname), ignored).parent_path();
 }();
 const Path kPrebuilt = kLibraries / "halyard-toolchain";
 

@@ -199,6 +199,7 @@ void Builder::add_stage(Stage stage, const std::string& target, const Index& ind
       return;
     }
     if (!value.defined()) fail("the value is undefined");
+    check_complexity(value);
     stage.tensor = index_of(definition.operands, target);
     stage.type = value.type();
     if (stage.tensor >= 0) {

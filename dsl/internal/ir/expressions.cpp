@@ -2,6 +2,7 @@
 
 #include <memory_resource>
 #include <sstream>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/text.h"
@@ -55,7 +56,41 @@ class Walker : public ir::IRGraphVisitor {
   std::pmr::unordered_set<const void*> seen_{&memory_};
 };
 
+class Complexity : public ir::IRGraphVisitor {
+ public:
+  using IRGraphVisitor::include;
+
+  void include(const Expr& e) override {
+    constexpr int kMostDepth = 1000;
+    constexpr int64_t kMostNodes = 100'000'000;
+    if (!e.defined()) return;
+    Size& own = known_[e.get()];
+    if (own.nodes == 0 && level_ < kMostDepth) {
+      const ir::ScopedValue deeper(level_, level_ + 1);
+      const ir::ScopedValue counting(parent_, &(own = {1, 1}));
+      e.accept(this);
+    }
+    if (own.nodes == 0 || own.depth > kMostDepth)
+      fail("an expression is more than {} operations deep: use a reduction", kMostDepth);
+    if (own.nodes > kMostNodes)
+      fail("an expression has more than {} operations: give the values that it repeats stages", kMostNodes);
+    if (parent_ != nullptr)
+      *parent_ = {std::max(parent_->depth, own.depth + 1), parent_->nodes + own.nodes};
+  }
+
+ private:
+  struct Size {
+    int depth = 0;
+    int64_t nodes = 0;
+  };
+  std::unordered_map<const void*, Size> known_;
+  Size* parent_ = nullptr;
+  int level_ = 0;
+};
+
 }  // namespace
+
+void check_complexity(const Expr& e) { Complexity().include(e); }
 
 std::string as_loop(const Expr& e) {
   const auto* variable = e.as<ir::Variable>();

@@ -72,6 +72,9 @@ std::vector<Expr> terms_of(const Expr& condition);
 // a && b, where either may be undefined.
 Expr conjunction(const Expr& a, const Expr& b);
 
+// Throws if it is too deep for the stack, or has too many nodes once shared ones are written out.
+void check_complexity(const Expr& e);
+
 // Calls f on each distinct node, children first.
 void for_each_node(const Expr& e, const std::function<void(const Expr&)>& f);
 bool has_node(const Expr& e, const std::function<bool(const Expr&)>& test);

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "base/text.h"
 
@@ -78,6 +79,12 @@ std::string Interface::fallback_text(int param) const {
 bool Variant::is_packed() const {
   const auto setting = settings.find(kPackedName);
   return setting != settings.end() && setting->second == "true";
+}
+
+bool is_among(const runtime::Signature& signature, std::span<const runtime::Signature> forms) {
+  return std::ranges::any_of(forms, [&](const runtime::Signature& form) {
+    return std::memcmp(&form, &signature, sizeof form) == 0;
+  });
 }
 
 std::vector<Variant> variants_of(const Interface& op, const Variant& fixed) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -66,6 +67,8 @@ struct Variant {
 
 // The names of the selectors that Op::path and a constant input add.
 inline const std::string kPathName = "path", kPackedName = "packed";
+
+bool is_among(const runtime::Signature& signature, std::span<const runtime::Signature> forms);
 
 // Every kernel that calls with this T and these settings could need.
 std::vector<Variant> variants_of(const Interface& op, const Variant& fixed);
