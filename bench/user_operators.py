@@ -33,7 +33,9 @@ def geglu(x: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    flat = functional.cross_entropy(logits.reshape(-1, logits.shape[-1]), target.flatten(), reduction="none")
+    flat = functional.cross_entropy(
+        logits.reshape(-1, logits.shape[-1]), target.flatten(), reduction="none"
+    )
     return flat.reshape(target.shape)
 
 
@@ -150,5 +152,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, float]:
             print(f"| {name} | {title} | {label} | {times} |", flush=True)
     print(f"\nThe geometric mean is {statistics.geometric_mean(ratios.values()):.2f}x.")
     ours, theirs = first_call("operators.cross_entropy"), first_call("torch.compile(cross_entropy)")
-    print(f"With empty caches, cross_entropy's first call takes {ours:.2f} s, against {theirs:.1f} s.")
+    print(
+        f"With empty caches, cross_entropy's first call takes {ours:.2f} s, against {theirs:.1f} s."
+    )
     return ratios

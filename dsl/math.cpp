@@ -142,7 +142,7 @@ Expr hyperbolic_tangent(const Expr& x) {
   const Expr e = exp_nonpositive(-2 * abs(x)), far = (1 - e) / (1 + e);
   const Expr near = x * polynomial(x * x, {1, -1.0f / 3, 2.0f / 15, -17.0f / 315, 62.0f / 2835});
   return with_derivative(select(abs(x) < 0.25f, near, x < 0, -far, far), x,
- 4 * e / ((1 + e) * (1 + e)));
+                         4 * e / ((1 + e) * (1 + e)));
 }
 
 Expr normal_cdf(const Expr& x) {
@@ -151,7 +151,8 @@ Expr normal_cdf(const Expr& x) {
   const Expr tail = bell * t *
                     polynomial(t, {0.119629301f, 0.120753966f, 0.0999134108f, 0.128561929f,
                                    -0.0536842421f, 0.206354186f, -0.157203496f, 0.0356748775f});
-  return with_derivative(select(x < 0, tail, 1 - tail), x, bell / static_cast<float>(std::sqrt(kTurn)));
+  return with_derivative(select(x < 0, tail, 1 - tail), x,
+                         bell / static_cast<float>(std::sqrt(kTurn)));
 }
 
 Expr log1p(const Expr& x) {

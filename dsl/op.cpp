@@ -364,7 +364,7 @@ std::string Op::variant(const std::string& name, Required, const std::vector<std
 }
 
 Index Op::list(const std::string& name, const std::vector<std::optional<int>>& fallback,
-                  const std::string& doc) {
+               const std::string& doc) {
   internal::check_c_name("parameter", name);
   Index values;
   for (const std::optional<int>& one : fallback) {

@@ -277,7 +277,8 @@ class Op {
                            const std::array<std::optional<int>, N>& fallback,
                            const std::string& doc = "") {
     std::array<Expr, N> values;
-    std::ranges::copy(list(name, std::vector(fallback.begin(), fallback.end()), doc), values.begin());
+    std::ranges::copy(list(name, std::vector(fallback.begin(), fallback.end()), doc),
+                      values.begin());
     return values;
   }
 

@@ -59,7 +59,11 @@ def adaln_zero(op: Op) -> None:
 @halyard.operator
 def selective_scan(op: Op) -> None:
     """Mamba's recurrence: h = exp(delta a) h + delta b u, and y = c.h + skip u."""
-    u, delta, a = op.input("u", "[B, L, D]"), op.input("delta", "[B, L, D]"), op.input("a", "[D, N]")
+    u, delta, a = (
+        op.input("u", "[B, L, D]"),
+        op.input("delta", "[B, L, D]"),
+        op.input("a", "[D, N]"),
+    )
     b, c, skip = op.input("b", "[B, L, N]"), op.input("c", "[B, L, N]"), op.input("skip", "[D]")
     i, t, d, n = op.loops("batch", "token", "channel", "state")
     h, read, k = op.stage("h"), op.stage("read"), op.reduce("k", "N")

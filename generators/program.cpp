@@ -228,7 +228,8 @@ void add_tune(CLI::App& app, internal::TuneCommand& c) {
   tune.callback([&] { execute(c); });
 }
 
-// Only Python can run such files. Its package loads them, and then runs this program without the flag.
+// Only Python can run such files. Its package loads them, and then runs this program without the
+// flag.
 void add_ops_flag(CLI::App& command, std::span<char*> arguments) {
   const auto hand_over = [arguments](const std::string&) {
     const char* python = getenv("HALYARD_PYTHON");
@@ -238,7 +239,8 @@ void add_ops_flag(CLI::App& command, std::span<char*> arguments) {
     execvp(words[0], const_cast<char**>(words.data()));
     internal::fail("--ops needs Python, and cannot run {}: {}", words[0], std::strerror(errno));
   };
-  command.add_option_function<std::string>("--ops", hand_over, "Add the operators of this Python file")
+  command
+      .add_option_function<std::string>("--ops", hand_over, "Add the operators of this Python file")
       ->type_name("FILE")
       ->trigger_on_parse();
 }

@@ -87,7 +87,8 @@ struct DotsOfTwo {
         }
       }
       HALYARD_UNROLLED for (int i = 0; i < kDown * kWide; ++i) {
-        static constexpr typename I::Shorts kWeights[] = {typename I::Shorts{} + 1, typename I::Shorts{} + 16};
+        static constexpr
+            typename I::Shorts kWeights[] = {typename I::Shorts{} + 1, typename I::Shorts{} + 16};
         sums[top + (i / kWide)][i % kWide / kParts] +=
             I::widen(pairs[i / kWide][i % kWide], kWeights[i % kParts]);
       }

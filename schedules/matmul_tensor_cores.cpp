@@ -127,7 +127,9 @@ bool suits_tensor_cores(const Schedule& s, const Product& p) {
 }
 
 bool takes_deep_tiles(const Schedule& s, const Product& p) {
-  const auto is_product = [&](const Stage& stage) { return as_product(nest_of(s), stage).has_value(); };
+  const auto is_product = [&](const Stage& stage) {
+    return as_product(nest_of(s), stage).has_value();
+  };
   return !is_quantized(s, p.shape) && p.shape.depth.size() == 1 &&
          std::ranges::count_if(nest_of(s).stages, is_product) == 1;
 }
@@ -135,10 +137,10 @@ bool takes_deep_tiles(const Schedule& s, const Product& p) {
 // Decoding takes registers, and is done once for all the rows of a tile. So those tiles are narrow.
 void schedule_large_tiles(Schedule& s, const Product& p) {
   const bool decodes = is_quantized(s, p.shape);
-  const Tiling tiling{s.knob("mma_rows", {128, 64}),
-                      s.knob("mma_cols", {decodes ? 64 : 128, 64, 128}),
-                      s.knob("mma_vectors", {takes_deep_tiles(s, p) ? 8 : 4, 4, 8}) * vector_of(s, p),
-                      s.knob("mma_buffers", {3, 4, 2})};
+  const Tiling tiling{
+      s.knob("mma_rows", {128, 64}), s.knob("mma_cols", {decodes ? 64 : 128, 64, 128}),
+      s.knob("mma_vectors", {takes_deep_tiles(s, p) ? 8 : 4, 4, 8}) * vector_of(s, p),
+      s.knob("mma_buffers", {3, 4, 2})};
   s.assume("aligned");
   const std::vector<Name> tiles = tile_output(s, p, tiling);
   s.at_least(tiles, s.knob("mma_least_tiles", {kLeastLargeTiles, 1, 48, 192}));

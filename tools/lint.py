@@ -63,6 +63,8 @@ def flags_by_file() -> dict[Path, list[str]]:
     flags = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         words = re.findall(r"(?<= )(?:-[DI]\S+|-isystem \S+|-std=\S+)", entry["command"])
+        # A package's name, which clang-tidy takes for a subtraction.
+        words = [w for w in words if not w.startswith("-DNB_BACKEND_PYPI")]
         flags[Path(entry["file"])] = [
             w.replace("\\", "").replace("-isystem ", "-isystem") for w in words
         ]

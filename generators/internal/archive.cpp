@@ -96,7 +96,8 @@ void Archive::compile(const LibraryText& text, const Extras& extras) {
   std::vector<std::function<Path()>> makers = {[&] { return toolchain.compile(text.source); },
                                                [&] { return toolchain.runtime("core"); }};
   for (const Backend gpu : backends_) {
-    if (gpu != Backend::cpu) makers.emplace_back([&, gpu] { return toolchain.runtime(info(gpu).name); });
+    if (gpu != Backend::cpu)
+      makers.emplace_back([&, gpu] { return toolchain.runtime(info(gpu).name); });
   }
   if (extras.runs_models) makers.emplace_back([&] { return toolchain.runtime("model"); });
   if (!extras.object.empty()) makers.emplace_back([&] { return toolchain.adopt(extras.object); });

@@ -29,7 +29,8 @@ std::function<void(Handle&)> in_python(const std::optional<nb::callable>& functi
 
 std::shared_ptr<void> show_progress(const std::string& title) {
   const InPython in_python;
-  const auto stop = shared(nb::module_::import_("halyard._progress").attr("show")("compiling " + title));
+  const auto stop =
+      shared(nb::module_::import_("halyard._progress").attr("show")("compiling " + title));
   return {nullptr, [stop](void*) {
             const InPython in_python;
             try {
@@ -50,9 +51,11 @@ void bind_entries(nb::module_& module) {
   nb::class_<CatalogEntry>(module, "Entry", "An algorithm and its schedules.")
       .def(
           "__init__",
-          [](CatalogEntry* self, Text name, const nb::callable& algorithm, Function cpu, Function gpu) {
-            new (self) CatalogEntry(internal::as_unregistered(
-                {name, in_python<Op>(algorithm), in_python<Schedule>(cpu), in_python<Schedule>(gpu)}));
+          [](CatalogEntry* self, Text name, const nb::callable& algorithm, Function cpu,
+             Function gpu) {
+            new (self) CatalogEntry(
+                internal::as_unregistered({name, in_python<Op>(algorithm), in_python<Schedule>(cpu),
+                                           in_python<Schedule>(gpu)}));
           },
           "name"_a, "algorithm"_a, "cpu"_a.none(), "gpu"_a.none())
       .def_static("find", internal::find_operator, "name"_a)
@@ -61,8 +64,8 @@ void bind_entries(nb::module_& module) {
       .def(
           "gradient",
           [](const CatalogEntry& self, const std::vector<std::string>& wanted) {
-            return CatalogEntry{self.name + "_backward",
-                                internal::gradient_of(self.algorithm, wanted), {}};
+            return CatalogEntry{
+                self.name + "_backward", internal::gradient_of(self.algorithm, wanted), {}};
           },
           "wanted"_a)
       .def("customize", [](const CatalogEntry& self, Text dtype, Text target, Text isa,

@@ -38,13 +38,19 @@ NB_MODULE(_core,
   nb::class_<Function>(module, "Function")
       .def(nb::init<std::shared_ptr<Engine>, int32_t, nb::handle>(), "engine"_a, "op"_a,
            "signature"_a)
-      .def("__call__", [](const Function& self, const nb::args& args, const nb::kwargs& kwargs) {
-        return self.call(args, kwargs);
-      },
-           nb::sig("def __call__(self, /, *args: object, **kwargs: object) -> typing.Any"))
-      .def("_call", [](const Function& self, const nb::tuple& args, const nb::dict& kwargs) {
-        return self.call(args, kwargs);
-      }, nb::sig("def _call(self, args: tuple[object, ...], kwargs: dict[str, object], /) -> typing.Any"))
+      .def(
+          "__call__",
+          [](const Function& self, const nb::args& args, const nb::kwargs& kwargs) {
+            return self.call(args, kwargs);
+          },
+          nb::sig("def __call__(self, /, *args: object, **kwargs: object) -> typing.Any"))
+      .def(
+          "_call",
+          [](const Function& self, const nb::tuple& args, const nb::dict& kwargs) {
+            return self.call(args, kwargs);
+          },
+          nb::sig("def _call(self, args: tuple[object, ...], kwargs: dict[str, object], /) -> "
+                  "typing.Any"))
       .def("_use", &Function::use, "engine"_a)
       .def("_pack", &Function::pack,
            nb::sig("def _pack(self, /, *args: object, **kwargs: object) -> list[Packed]"))

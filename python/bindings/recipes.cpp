@@ -1,4 +1,6 @@
 // What halyard.recipes has.
+#include "schedules/recipes.h"
+
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,7 +10,6 @@
 #include "schedules/automatic.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/matmul.h"
-#include "schedules/recipes.h"
 
 namespace halyard::python {
 
@@ -42,7 +43,9 @@ void bind_recipes(nb::module_& m) {
   m.def("gpu_blocks_through", gpu_blocks_through, s, "last"_a);
   m.def(
       "gpu_share_row",
-      [](Schedule& own, const Name& name, int n, int k) { return gpu_share_row(own, name, {n, k}); },
+      [](Schedule& own, const Name& name, int n, int k) {
+        return gpu_share_row(own, name, {n, k});
+      },
       s, stage, threads, each);
   m.def(
       "gpu_rows",

@@ -1,6 +1,7 @@
 // Expr and its operators, which follow Python where Halide differs: `/` never rounds.
-#include "base/text.h"
 #include "dsl/internal/ir/expressions.h"
+
+#include "base/text.h"
 #include "python/dsl/dsl.h"
 
 namespace halyard::python {
@@ -10,7 +11,8 @@ namespace ir = Halide::Internal;
 
 Expr constant(nb::handle number) {
   if (nb::isinstance<nb::bool_>(number)) return ir::make_bool(nb::cast<bool>(number));
-  if (PyIndex_Check(number.ptr()) == 0) return ir::make_const(real_type(), nb::cast<double>(number));
+  if (PyIndex_Check(number.ptr()) == 0)
+    return ir::make_const(real_type(), nb::cast<double>(number));
   const auto value = nb::cast<int64_t>(number);
   return ir::make_const(Halide::Int(Halide::Int(32).can_represent(value) ? 32 : 64), value);
 }
@@ -47,23 +49,26 @@ using Binary = Expr (*)(const Expr&, const Expr&);
 
 template <class Number>
 void bind_with(nb::class_<Expr>& expr, const std::string& name, Binary f, bool reflects) {
-  expr.def(
-      ("__" + name + "__").c_str(), [f](const Expr& a, Number b) { return checked(f(a, beside(a, b))); },
-      "other"_a.noconvert(), nb::is_operator());
+  expr.def(("__" + name + "__").c_str(),
+           [f](const Expr& a, Number b) { return checked(f(a, beside(a, b))); },
+           "other"_a.noconvert(), nb::is_operator());
   if (!reflects) return;
-  expr.def(
-      ("__r" + name + "__").c_str(), [f](const Expr& b, Number a) { return checked(f(beside(b, a), b)); },
-      "other"_a.noconvert(), nb::is_operator());
+  expr.def(("__r" + name + "__").c_str(),
+           [f](const Expr& b, Number a) { return checked(f(beside(b, a), b)); },
+           "other"_a.noconvert(), nb::is_operator());
 }
 
-void bind_operator(nb::class_<Expr>& expr, const std::string& name, Binary f, bool reflects = true) {
+void bind_operator(nb::class_<Expr>& expr, const std::string& name, Binary f,
+                   bool reflects = true) {
   bind_with<int64_t>(expr, name, f, reflects);
   bind_with<double>(expr, name, f, reflects);
-  expr.def(("__" + name + "__").c_str(), [f](const Expr& a, const Expr& b) { return checked(f(a, b)); }, "other"_a, nb::is_operator());
+  expr.def(("__" + name + "__").c_str(),
+           [f](const Expr& a, const Expr& b) { return checked(f(a, b)); }, "other"_a,
+           nb::is_operator());
   if (!reflects) return;
-  expr.def(
-      ("__r" + name + "__").c_str(), [f](const Expr& b, const Expr& a) { return checked(f(a, b)); },
-      "other"_a, nb::is_operator());
+  expr.def(("__r" + name + "__").c_str(),
+           [f](const Expr& b, const Expr& a) { return checked(f(a, b)); }, "other"_a,
+           nb::is_operator());
 }
 
 }  // namespace
@@ -101,7 +106,8 @@ void bind_expressions(nb::module_& m) {
   bind_operator(expr, "add", [](E a, E b) { return a + b; });
   bind_operator(expr, "sub", [](E a, E b) { return a - b; });
   bind_operator(expr, "mul", [](E a, E b) { return a * b; });
-  bind_operator(expr, "truediv", [](E a, E b) { return b.type().is_float() ? a / b : as_real(a) / b; });
+  bind_operator(expr, "truediv",
+                [](E a, E b) { return b.type().is_float() ? a / b : as_real(a) / b; });
   bind_operator(expr, "floordiv",
                 [](E a, E b) { return (a / b).type().is_float() ? floor(a / b) : a / b; });
   bind_operator(expr, "mod", [](E a, E b) { return a % b; });

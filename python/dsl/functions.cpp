@@ -18,10 +18,10 @@ Halide::Type value_type(nb::handle type) {
   const DType dtype = to_dtype(type);
   if (dtype == f16 || dtype == bf16) internal::fail("values are f32 or f64: use tensor.rounded()");
   const int bits = 8 * bytes_of(dtype);
-  return dtype == boolean      ? Halide::Bool()
-         : !is_integer(dtype)  ? Halide::Float(bits)
-         : internal::is_unsigned(dtype)  ? Halide::UInt(bits)
-                               : Halide::Int(bits);
+  return dtype == boolean               ? Halide::Bool()
+         : !is_integer(dtype)           ? Halide::Float(bits)
+         : internal::is_unsigned(dtype) ? Halide::UInt(bits)
+                                        : Halide::Int(bits);
 }
 
 Expr select_of(E condition, E then, E otherwise) {
@@ -67,14 +67,17 @@ Expr error_function(E x) {
 void bind_functions(nb::module_& m) {
   using Unary = Expr (*)(Expr);
   const std::initializer_list<std::pair<const char*, Unary>> halides = {
-      {"sqrt", Halide::sqrt},   {"exp", Halide::exp},       {"log", Halide::log},
-      {"sin", Halide::sin},     {"cos", Halide::cos},       {"tan", Halide::tan},
-      {"asin", Halide::asin},   {"acos", Halide::acos},     {"atan", Halide::atan},
-      {"sinh", Halide::sinh},   {"cosh", Halide::cosh},     {"tanh", Halide::tanh},
-      {"asinh", Halide::asinh}, {"acosh", Halide::acosh},   {"atanh", Halide::atanh},
-      {"floor", Halide::floor}, {"ceil", Halide::ceil},     {"trunc", Halide::trunc},
-      {"round", Halide::round}, {"is_nan", Halide::is_nan}, {"is_inf", Halide::is_inf},
-      {"is_finite", Halide::is_finite}};
+      {"sqrt", Halide::sqrt},     {"exp", Halide::exp},
+      {"log", Halide::log},       {"sin", Halide::sin},
+      {"cos", Halide::cos},       {"tan", Halide::tan},
+      {"asin", Halide::asin},     {"acos", Halide::acos},
+      {"atan", Halide::atan},     {"sinh", Halide::sinh},
+      {"cosh", Halide::cosh},     {"tanh", Halide::tanh},
+      {"asinh", Halide::asinh},   {"acosh", Halide::acosh},
+      {"atanh", Halide::atanh},   {"floor", Halide::floor},
+      {"ceil", Halide::ceil},     {"trunc", Halide::trunc},
+      {"round", Halide::round},   {"is_nan", Halide::is_nan},
+      {"is_inf", Halide::is_inf}, {"is_finite", Halide::is_finite}};
   for (const auto& [name, f] : halides) m.def(name, [f = f](E x) { return f(real(x)); }, "x"_a);
   const std::initializer_list<std::pair<const char*, Expr (*)(E)>> ours = {
       {"rsqrt", rsqrt},
@@ -106,15 +109,19 @@ void bind_functions(nb::module_& m) {
         "select(c, a, b) is a where c holds, and otherwise b. It may have more pairs of c and a.");
   m.def("branch", branch, "condition"_a, "then"_a, "otherwise"_a);
   m.def("cast", [](nb::handle type, E e) { return cast(value_type(type), e); }, "type"_a, x);
-  m.def("reinterpret", [](nb::handle type, E e) { return reinterpret(value_type(type), e); }, "type"_a, x);
+  m.def(
+      "reinterpret", [](nb::handle type, E e) { return reinterpret(value_type(type), e); },
+      "type"_a, x);
   m.def("likely", [](E e) { return likely(e); }, x);
   m.def("known_below", known_below, "index"_a, "extent"_a);
   m.def("unflatten", unflatten, "index"_a, "outer"_a, "inner"_a);
   m.def("with_derivative", with_derivative, "value"_a, x, "derivative"_a);
-  m.def("scatter", [](const nb::args& all) { return Halide::scatter(expressions_of(all)); },
-        nb::sig("def scatter(*indices: Expr | int) -> Expr"));
-  m.def("gather", [](const nb::args& all) { return Halide::gather(expressions_of(all)); },
-        nb::sig("def gather(*values: Expr | float) -> Expr"));
+  m.def(
+      "scatter", [](const nb::args& all) { return Halide::scatter(expressions_of(all)); },
+      nb::sig("def scatter(*indices: Expr | int) -> Expr"));
+  m.def(
+      "gather", [](const nb::args& all) { return Halide::gather(expressions_of(all)); },
+      nb::sig("def gather(*values: Expr | float) -> Expr"));
 }
 
 }  // namespace halyard::python

@@ -5,7 +5,8 @@
 // NOLINTNEXTLINE(readability-identifier-naming, performance-unnecessary-value-param)
 NB_MODULE(dsl, module) {
   using namespace halyard::python;
-  module.doc() = "What an operator's function uses: Op, expressions, and parts of built-in operators.";
+  module.doc() =
+      "What an operator's function uses: Op, expressions, and parts of built-in operators.";
   nb::set_leak_warnings(false);
   translate_errors();
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {

@@ -59,9 +59,11 @@ void append_index(Index& index, nb::handle key) {
   if (nb::isinstance<nb::tuple>(key) || nb::isinstance<nb::list>(key)) {
     for (const nb::handle item : key) append_index(index, item);
   } else if (!nb::try_cast(key, index.emplace_back())) {
-    throw nb::type_error(fmt::format("an index is a {}: a tensor takes an expression for each axis, "
-                                     "and one for all of `...`",
-                                     nb::inst_name(key).c_str()).c_str());
+    throw nb::type_error(
+        fmt::format("an index is a {}: a tensor takes an expression for each axis, "
+                    "and one for all of `...`",
+                    nb::inst_name(key).c_str())
+            .c_str());
   }
 }
 
@@ -90,11 +92,11 @@ void bind_tensors(nb::module_& m) {
       .def(
           "__iadd__",
           [](const Element& self, const Expr& term) { return Increment{self + term, self, term}; },
-          nb::is_operator())
+          nb::is_operator(), nb::sig("def __iadd__(self, term: Expr, /) -> Element"))
       .def("__getitem__", &Element::operator[], "component"_a)
       .def("__getitem__", [](const Element& self, const nb::ellipsis&) { return self; })
-      .def("__setitem__", [](const Element& self, const nb::ellipsis&,
-                             nb::handle value) { assign(self, value); })
+      .def("__setitem__",
+           [](const Element& self, const nb::ellipsis&, nb::handle value) { assign(self, value); })
       .def("maximize", defines(&Element::maximize), "value"_a)
       .def("minimize", defines(&Element::minimize), "value"_a)
       .def("fold", defines(&Element::fold), "initial"_a, "step"_a, "integers"_a = false)
@@ -131,23 +133,22 @@ Extent to_extent(const std::optional<Size>& size) {
 
 void bind_declaration(nb::class_<Op>& op, const char* name, decltype(&Op::input) declare) {
   using View = const std::optional<Expr>&;
-  const auto with_options = [declare](Op& self, Text tensor, Text shape, nb::handle type,
-                                      std::optional<double> absent, bool broadcast,
-                                      bool broadcast_rows, Text innermost, bool constant,
-                                      View last_axis, View along, View inner_size,
-                                      const std::optional<Tensor>& in_place, bool after_params,
-                                      const std::optional<Encoding>& encoding) {
-    std::optional<Innermost> stride;
-    if (!innermost.empty()) {
-      stride = static_cast<Innermost>(
-          internal::parse_choice("innermost", innermost, {"unit", "mostly_unit", "any"}));
-    }
-    note_place(tensor);
-    return (self.*declare)(tensor, shape,
-                           {to_type(type), absent, broadcast, broadcast_rows, stride, constant,
-                            last_axis.value_or(Expr()), along.value_or(Expr()),
-                            inner_size.value_or(Expr()), in_place, after_params, encoding});
-  };
+  const auto with_options =
+      [declare](Op& self, Text tensor, Text shape, nb::handle type, std::optional<double> absent,
+                bool broadcast, bool broadcast_rows, Text innermost, bool constant, View last_axis,
+                View along, View inner_size, const std::optional<Tensor>& in_place,
+                bool after_params, const std::optional<Encoding>& encoding) {
+        std::optional<Innermost> stride;
+        if (!innermost.empty()) {
+          stride = static_cast<Innermost>(
+              internal::parse_choice("innermost", innermost, {"unit", "mostly_unit", "any"}));
+        }
+        note_place(tensor);
+        return (self.*declare)(tensor, shape,
+                               {to_type(type), absent, broadcast, broadcast_rows, stride, constant,
+                                last_axis.value_or(Expr()), along.value_or(Expr()),
+                                inner_size.value_or(Expr()), in_place, after_params, encoding});
+      };
   op.def(name, with_options, "name"_a, "shape"_a, nb::kw_only(), "type"_a = nb::none(),
          "absent"_a = nb::none(), "broadcast"_a = false, "broadcast_rows"_a = false,
          "innermost"_a = "", "constant"_a = false, "last_axis"_a = nb::none(),
@@ -263,7 +264,9 @@ void bind_op(nb::module_& m) {
           "name"_a, "extent"_a = nb::none())
       .def(
           "reduce",
-          [](Op& self, Text name, const Size& extent) { return self.reduce(name, to_extent(extent)); },
+          [](Op& self, Text name, const Size& extent) {
+            return self.reduce(name, to_extent(extent));
+          },
           "name"_a, "extent"_a)
       .def("stage", nb::overload_cast<Text>(&Op::stage), "name"_a)
       .def("stage", nb::overload_cast<Text, const Tensor&>(&Op::stage), "name"_a, "output"_a)

@@ -54,17 +54,19 @@ void bind_encodings(nb::module_& m) {
           },
           "code"_a, "scale"_a, "offset"_a = nb::none(), "table"_a = nb::tuple());
   using Decode = nb::typed<nb::callable, Scaled(EncodedBlock, Expr)>;
-  nb::class_<Encoding>(m, "Encoding", nb::dynamic_attr(), "Stores each so many values in so many bytes.")
+  nb::class_<Encoding>(m, "Encoding", nb::dynamic_attr(),
+                       "Stores each so many values in so many bytes.")
       .def(
           "__init__",
-          [](nb::pointer_and_handle<Encoding> self, const std::string& name, int values, int bytes, const Decode& decode) {
+          [](nb::pointer_and_handle<Encoding> self, const std::string& name, int values, int bytes,
+             const Decode& decode) {
             self.h.attr("_arguments") = nb::make_tuple(name, values, bytes, decode);
             // Schedules call it too.
-            new (self.p) Encoding{name, values, bytes,
-                                [kept = shared(decode)](EncodedBlock block, Expr i) {
-                                  const InPython in_python;
-                                  return nb::cast<Scaled>((*kept)(std::move(block), std::move(i)));
-                                }};
+            new (self.p)
+                Encoding{name, values, bytes, [kept = shared(decode)](EncodedBlock block, Expr i) {
+                           const InPython in_python;
+                           return nb::cast<Scaled>((*kept)(std::move(block), std::move(i)));
+                         }};
           },
           "name"_a, "values"_a, "bytes"_a, "decode"_a)
       .def_ro("name", &Encoding::name);
@@ -82,7 +84,8 @@ void bind_attention(nb::module_& m) {
       .def_ro("query", &A::At::query)
       .def_ro("key", &A::At::key);
   attention.def(nb::init<>()).def(nb::init<Op&>(), "op"_a).def_static("causal", A::causal);
-  for (const auto& [name, heads] : {std::pair("q", &A::q), {"k", &A::k}, {"v", &A::v}, {"y", &A::y}})
+  for (const auto& [name, heads] :
+       {std::pair("q", &A::q), {"k", &A::k}, {"v", &A::v}, {"y", &A::y}})
     attention.def_rw(name, heads);
   for (const auto& [name, size] : {std::pair("batch", &A::batch),
                                    {"queries", &A::queries},
@@ -90,8 +93,7 @@ void bind_attention(nb::module_& m) {
                                    {"heads", &A::heads},
                                    {"key_heads", &A::key_heads},
                                    {"depth", &A::depth},
-                                   {"value_depth", &A::value_depth}})
-  {
+                                   {"value_depth", &A::value_depth}}) {
     attention.def_prop_rw(
         name,
         [size = size](const A& self) {

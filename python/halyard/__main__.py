@@ -28,7 +28,7 @@ def load(file: Path) -> list[object]:
 def register(files: list[Path]) -> None:
     from halyard._define import Definition
 
-    operators = {}
+    operators: dict[int, Definition] = {}
     for file in files:
         if not file.is_file():
             sys.exit(f"halyard: --ops: there is no file '{file}'")

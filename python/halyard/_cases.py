@@ -35,12 +35,16 @@ FINITE: dict[str, Callable[[Array], Array]] = {
 }
 VALUES = FINITE | {"a NaN": with_one(np.nan), "inf": with_one(np.inf), "-inf": with_one(-np.inf)}
 
+
+def padded(shape: Sequence[int], dtype: Any) -> Array:
+    inside: Any = (..., *(slice(1, n + 1) for n in shape))
+    return np.empty([n + 3 for n in shape], dtype)[inside]
+
+
 # Each gives an empty array of a shape, as a view of another.
 LAYOUTS: dict[str, Callable[[Sequence[int], Any], Array]] = {
     "contiguous": np.empty,
-    "padded and unaligned": lambda s, t: np.empty([n + 3 for n in s], t)[
-        (..., *(slice(1, n + 1) for n in s))
-    ],
+    "padded and unaligned": padded,
     "with the outer axes transposed": lambda s, t: np.empty([*s[-2::-1], *s[-1:]], t).transpose(
         [*range(len(s) - 2, -1, -1), *range(len(s))[-1:]]
     ),
@@ -74,7 +78,7 @@ class Cases:
         # Only the first choice that has a kernel for each word can change the shapes.
         forms = max((a.entry["shape"].count(" or ") + 1 for a in self.inputs), default=1)
         chooser = next((a for a in others if len(a.choices) == forms > 1), None)
-        self.form = chooser.choices.index(self.known[chooser.name]) if chooser else 0
+        self.form = chooser.choices.index(str(self.known[chooser.name])) if chooser else 0
         self.has_rows = any("..." in a.entry["shape"] for a in self.inputs)
         # A dimension that is divided is a multiple of its divisor.
         self.steps: dict[str, int] = {}
@@ -87,7 +91,9 @@ class Cases:
 
     def shape(self, case: Case, tensor: Argument) -> list[int]:
         sizes = self.known | case.sizes
-        runs = [case.rows if a == "..." else [size_of(a, sizes)] for a in axes_of(tensor, self.form)]
+        runs = [
+            case.rows if a == "..." else [size_of(a, sizes)] for a in axes_of(tensor, self.form)
+        ]
         return [size for run in runs for size in run]
 
     def given(self, case: Case) -> list[Argument]:

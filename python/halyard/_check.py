@@ -16,7 +16,9 @@ ROUNDING = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16":
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5, "float16": 2**-12, "bfloat16": 2**-9}
 
 
-def in_float64(reference: Callable[..., Any], args: list[Array], named: dict[str, Any]) -> list[Array]:
+def in_float64(
+    reference: Callable[..., Any], args: list[Array], named: dict[str, Any]
+) -> list[Array]:
     """A function that cannot take NumPy's arrays gets PyTorch's."""
     import numpy as np
 
@@ -118,7 +120,9 @@ def check(
             return f"the reference gives {len(expected)} results, expected {', '.join(names)}"
         results = zip(names, found if isinstance(found, tuple) else [found], expected, strict=True)
         fault = next(filter(None, (difference(*each, tolerance) for each in results)), "")
-        shown = [f"{n} = {np.array2string(a, separator=', ', threshold=40)}" for n, a in before.items()]
+        shown = [
+            f"{n} = {np.array2string(a, separator=', ', threshold=40)}" for n, a in before.items()
+        ]
         return fault and "\n".join([fault, *shown])
 
     rng = random.Random(seed)
@@ -132,7 +136,9 @@ def check(
                 case = space.draw(rng, dtype, optional, list(FINITE if finite else VALUES))
                 fault = None if space.is_too_large(case) else fault_of(case)
                 if fault:
-                    while step := next(((c, f) for c in space.simpler(case) if (f := fault_of(c))), None):
+                    while step := next(
+                        ((c, f) for c in space.simpler(case) if (f := fault_of(c))), None
+                    ):
                         case, fault = step
                     raise AssertionError(f"{signature.name} differs for {case}:\n{fault}")
                 compared += fault is not None

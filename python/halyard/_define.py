@@ -35,7 +35,7 @@ class Globals(dict[str, Any]):
 
 
 def frozen(function: Callable[..., Any]) -> Callable[..., Any]:
-    """It runs again for each kernel, and must then see the globals and variables that it does now."""
+    """It runs again for each kernel, and must then see the variables that it does now."""
     if not inspect.isfunction(function):
         return function
     cells = []

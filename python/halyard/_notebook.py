@@ -27,4 +27,5 @@ def schedule(tree: str, directives: str) -> str:
 def page(document: str) -> str:
     """In a frame, so that its styles stay its own."""
     style = "width: 100%; height: 820px; border: 0"
-    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(document)}"></iframe>'
+    text = html.escape(document)
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{text}"></iframe>'

@@ -75,7 +75,9 @@ class UserOperator(Operator):
             except (TypeError, ValueError, RuntimeError):
                 # The dispatcher can deal with gradients, batches, shards and autocast.
                 given = (*args, *kwargs.values())
-                arrays = [a for a in given if hasattr(a, "__dlpack__") or isinstance(a, _core.Packed)]
+                arrays = [
+                    a for a in given if hasattr(a, "__dlpack__") or isinstance(a, _core.Packed)
+                ]
                 if "out" in kwargs or not arrays or not all(map(torch.is_tensor, arrays)):
                     raise
                 self.__signature__.bind(*args, **kwargs)

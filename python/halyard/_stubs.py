@@ -12,6 +12,8 @@ from halyard._operator import built_in
 from halyard._signature import Argument, Signature
 
 HEADER = "from collections.abc import Sequence\nfrom typing import Any, Literal, TypeVar\n"
+# Expr's `==` and `+=` build expressions, and nanobind leaves some callables untyped.
+BINDINGS = '# mypy: disable-error-code="override, misc, type-arg"\n'
 
 
 def annotated(argument: Argument, tensor: str) -> str:
@@ -52,7 +54,7 @@ def main(package: Path) -> None:
         generator = StubGen(module, include_private=True)
         generator.put(module)
         name = module.__name__.removeprefix("halyard.")
-        (package / f"{name}.pyi").write_text(with_numbers(generator.get()))
+        (package / f"{name}.pyi").write_text(BINDINGS + with_numbers(generator.get()))
     signatures = [op._signature for op in built_in().values()]
     for directory, preamble in (
         ("", '_A = TypeVar("_A")\n'),

@@ -90,7 +90,8 @@ class Automatic {
       for (const Stage& output : nest().stages) {
         if (output.tensor < 0 || !is_unscheduled(nest(), output)) continue;
         Top other = top_of(output);
-        if (std::ranges::count(other.siblings, stage.name) > 0 && other.inside.size() > top.inside.size())
+        if (std::ranges::count(other.siblings, stage.name) > 0 &&
+            other.inside.size() > top.inside.size())
           top = std::move(other);
       }
       gpu_ ? schedule_top_gpu(s_, top) : schedule_top_cpu(s_, top);
@@ -204,7 +205,9 @@ class Automatic {
     const auto same_axis = [](const Axis& a, const Axis& b) {
       return a.name == b.name && same_value(a.extent, b.extent);
     };
-    const auto is_input = [&](const Read& read) { return nest().definition->readable(read.name) >= 0; };
+    const auto is_input = [&](const Read& read) {
+      return nest().definition->readable(read.name) >= 0;
+    };
     for (const Stage& other : nest().stages) {
       const auto is_shared = [&](const Stage& producer) {
         return nest().depends_on(stage, producer) && nest().depends_on(other, producer);
@@ -213,10 +216,9 @@ class Automatic {
         return read.index.size() == stage.axes.size() && stage.consumes(read.name);
       };
       const std::vector<Read> reads = other.reads();
-      const bool shares = stage.axes.size() == 2
-                              ? std::ranges::any_of(nest().stages, is_shared)
-                              : std::ranges::all_of(reads, is_input) &&
-                                    std::ranges::any_of(reads, is_shared_input);
+      const bool shares = stage.axes.size() == 2 ? std::ranges::any_of(nest().stages, is_shared)
+                                                 : std::ranges::all_of(reads, is_input) &&
+                                                       std::ranges::any_of(reads, is_shared_input);
       if (&other != &nest().stage(stage.name) && other.tensor >= 0 && stage.tensor >= 0 &&
           is_unscheduled(nest(), other) && std::ranges::equal(other.axes, stage.axes, same_axis) &&
           shares)

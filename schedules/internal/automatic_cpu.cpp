@@ -66,7 +66,8 @@ void vectorize_group(Schedule& s, const std::string& name) {
   if (!along.empty() && !stage.is_ordered()) {
     move_inside(s, {own[along]});
     s.vectorize(own[along], s.lanes());
-  } else if (!stage.reduces() && stage.axes.size() == stage_of(s, stage.at->stage).axes.size() - 1) {
+  } else if (!stage.reduces() &&
+             stage.axes.size() == stage_of(s, stage.at->stage).axes.size() - 1) {
     s.vectorize(own[stage.axes.back().name], kRowsInGroup);
   } else {
     vectorize_producer(s, name, {});
@@ -106,7 +107,11 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
     sums_vectors |= along_axis && placed.depth == all && stage_of(s, placed.stage).reduces();
   }
   const bool is_plain = along_axis && !sums_vectors && top.unrolled.empty() && stage.tensor >= 0;
-  const Size width = (is_plain ? s.knob("vectors", {2, 1, 4}) : Size(sums_vectors ? 4 : top.unrolled.empty() ? 2 : 1)) * s.lanes();
+  const Size width = (is_plain ? s.knob("vectors", {2, 1, 4})
+                               : Size(sums_vectors           ? 4
+                                      : top.unrolled.empty() ? 2
+                                                             : 1)) *
+                     s.lanes();
   const bool streams = along_axis && stage.tensor >= 0 && s.knob("stream", {1, 0}).value() != 0;
   // Rows under three axes, such as heads, are short. Several at once hide each other's latency.
   const bool in_groups = along_axis && all > 3 && tasks == all - 1 && top.siblings.empty() &&
@@ -155,9 +160,10 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
 
   for (const auto& [name, depth] : top.inside) s.compute_at(name, loops[depth - 1]);
   for (const auto& [name, depth] : top.inside) {
-    in_groups && depth == all - 1
+    in_groups&& depth == all - 1
         ? vectorize_group(s, name)
-        : vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt);
+        : vectorize_producer(s, name,
+                             along_axis && depth == all ? std::optional(width) : std::nullopt);
   }
   if (!along_axis && stage.reduces()) vectorize_producer(s, top.name, {});
 }

@@ -18,7 +18,9 @@ def assert_same_gradients(function, reference, tensors, leaves=None, **params):
         found = function(*tensors, **params)
         outputs = [y for y in (found if isinstance(found, tuple) else [found]) if y.requires_grad]
         weights = [torch.arange(y.numel()).view(y.shape) % 7 / 4 - 0.5 for y in outputs]
-        return torch.autograd.grad(outputs, wanted, [w.to(y.dtype) for w, y in zip(weights, outputs, strict=True)])
+        return torch.autograd.grad(
+            outputs, wanted, [w.to(y.dtype) for w, y in zip(weights, outputs, strict=True)]
+        )
 
     assert_close(gradients(function, tensors), gradients(reference, widened(tensors)))
 
@@ -35,7 +37,9 @@ def test_built_in_operators(name):
 
 def test_a_norm_at_a_real_size_in_bf16():
     tensors = [torch.randn(shape).bfloat16() for shape in ((2, 300, 4096), 4096, 4096)]
-    assert_same_gradients(halyard.torch.layernorm, lambda x, w, b: functional.layer_norm(x, w.shape, w, b), tensors)
+    assert_same_gradients(
+        halyard.torch.layernorm, lambda x, w, b: functional.layer_norm(x, w.shape, w, b), tensors
+    )
 
 
 def test_a_reduction_along_an_outer_axis():
@@ -70,7 +74,13 @@ FUNCTIONS = "sqrt exp log log1p sin cos tan asin acos atan sinh cosh tanh asinh 
 
 def test_each_function():
     def total(m, x):
-        others = m.atan2(x, 1 - x) + m.hypot(x, x * x) + x ** (2 * x) + x % (x / 3 + 0.1) + m.acosh(x + 1)
+        others = (
+            m.atan2(x, 1 - x)
+            + m.hypot(x, x * x)
+            + x ** (2 * x)
+            + x % (x / 3 + 0.1)
+            + m.acosh(x + 1)
+        )
         return sum(n * getattr(m, f)(x) for n, f in enumerate(FUNCTIONS.split(), 1)) + others
 
     op = along_a_row(lambda _, x, i: total(dsl, x[i]))
@@ -106,7 +116,9 @@ def window(op, x, i):
     (lambda _, x, i: dsl.select(x[i] > 0, dsl.sqrt(x[i]), 0), lambda x: x.where(x > 0, 1).sqrt() * (x > 0)),
 ])  # fmt: skip
 def test_ties_folds_and_indices(function, reference):
-    assert_same_gradients(along_a_row(function), reference, [torch.tensor([2, 0, 1, -3, 2, 0.5, -1])])
+    assert_same_gradients(
+        along_a_row(function), reference, [torch.tensor([2, 0, 1, -3, 2, 0.5, -1])]
+    )
 
 
 def test_a_value_from_bits_needs_a_derivative():
@@ -140,4 +152,9 @@ TRANSFORMS = {
 def test_torch_func(transform, function, reference):
     torch.manual_seed(0)
     tensors = [torch.randn(3, 5, 16), torch.randn(16)]
-    assert_close(*(TRANSFORMS[transform](f, *t) for f, t in ((function, tensors), (reference, widened(tensors)))))
+    assert_close(
+        *(
+            TRANSFORMS[transform](f, *t)
+            for f, t in ((function, tensors), (reference, widened(tensors)))
+        )
+    )

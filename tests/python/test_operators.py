@@ -117,7 +117,9 @@ def mine(op):
     with pytest.raises(error, match=message) as caught:
         exec(compile(source, "mine.py", "exec"), {})
     last = caught.traceback[-1]
-    assert (str(last.path), last.lineno + 1) == ("mine.py", 5) or "mine.py, line 5" in str(caught.value)
+    assert (str(last.path), last.lineno + 1) == ("mine.py", 5) or "mine.py, line 5" in str(
+        caught.value
+    )
 
 
 def test_an_operator_keeps_the_values_that_it_was_defined_with():
@@ -192,7 +194,9 @@ def test_the_manuals_samples_run(tmp_path, monkeypatch):
 
     q, k, v, slopes = *torch.randn(3, 1, 70, 2, 16), torch.tensor([0.5, 0.25])
     bias = slopes[:, None, None] * (torch.arange(70) - torch.arange(70)[:, None])
-    expected = attend(q.double(), k.double(), v.double(), bias.double() + torch.full((70, 70), -torch.inf).triu(1))
+    expected = attend(
+        q.double(), k.double(), v.double(), bias.double() + torch.full((70, 70), -torch.inf).triu(1)
+    )
     assert_close(names["alibi"](q, k, v, slopes), expected)
 
 
@@ -200,7 +204,9 @@ def test_the_program_takes_operators_from_a_file(tmp_path, monkeypatch):
     monkeypatch.setenv("HALYARD_PYTHON", sys.executable)
     text = samples("../README.md", "python")[0].replace("weight[col]", "weight[col] * TWO")
     (tmp_path / "helper.py").write_text("TWO = 2")
-    (tmp_path / "my ops.py").write_text("from helper import TWO\n" + text, "utf-8-sig", newline="\r\n")
+    (tmp_path / "my ops.py").write_text(
+        "from helper import TWO\n" + text, "utf-8-sig", newline="\r\n"
+    )
 
     def program(*words, **options):
         return run(BUILD / "halyard", *words, cwd=tmp_path, **options)
@@ -214,14 +220,20 @@ def test_the_program_takes_operators_from_a_file(tmp_path, monkeypatch):
     assert "rmsnorm(x[..., N], weight[N]; eps=1e-06)" in listed and "geglu(" in listed
 
     (tmp_path / "bad.py").write_text(text.replace("x[row, col]", "x[row]"))
-    faults = {"bad.py": r'bad.py", line 11.*x takes 2', "helper.py": "has no function", "no.py": "no file"}
+    faults = {
+        "bad.py": r'bad.py", line 11.*x takes 2',
+        "helper.py": "has no function",
+        "no.py": "no file",
+    }
     for file, message in faults.items():
         assert re.search(message, program("list", "--ops", file, status=1), re.DOTALL)
 
 
 def test_check_shows_the_smallest_case_that_differs():
     op = pointwise(lambda x, i: select((i == 20) & (x > -50), 0, x))
-    with pytest.raises(AssertionError, match=r"f32, \.\.\. = \[\], N = 21:\ny\[20\] is 0, expected"):
+    with pytest.raises(
+        AssertionError, match=r"f32, \.\.\. = \[\], N = 21:\ny\[20\] is 0, expected"
+    ):
         halyard.check(op, lambda x: x)
 
 

@@ -83,14 +83,19 @@ def test_a_users_operators_compile_into_one_graph(tmp_path):
     def block(first, second, x, target):
         return first(x * 2, target).sum() + second(x.detach()).sum()
 
-    compiled = torch.compile(lambda *a: block(operators.cross_entropy, loaded, *a), fullgraph=True, dynamic=True)
+    compiled = torch.compile(
+        lambda *a: block(operators.cross_entropy, loaded, *a), fullgraph=True, dynamic=True
+    )
     for rows, stance in ((5, "default"), (7, "fail_on_recompile")):
         x, target = torch.randn(rows, 2 * rows + 8, requires_grad=True), torch.arange(rows)
         with torch.compiler.set_stance(stance):
             found = compiled(x, target)
         wide = x.detach().double().requires_grad_()
         expected = block(FORMULAS["cross_entropy"], FORMULAS["geglu"], wide, target)
-        assert_close((found, *torch.autograd.grad(found, x)), (expected, *torch.autograd.grad(expected, wide)))
+        assert_close(
+            (found, *torch.autograd.grad(found, x)),
+            (expected, *torch.autograd.grad(expected, wide)),
+        )
     module = type("Module", (torch.nn.Module,), {"forward": lambda _, x: operators.geglu(x)})()
     exported = torch.export.export(module, (torch.zeros(2, 8),)).module()
     assert_close(exported(x[:2, :8]), FORMULAS["geglu"](wide[:2, :8]))

@@ -69,7 +69,8 @@ runtime::GpuKernel Jit::kernel(runtime::Key key) {
   if (backend_ != Backend::cpu) key &= ~runtime::kStridedKey;
   if (const Loaded* loaded = find(key)) return loaded->kernel;
   const Variant variant = variant_of(op_, key);
-  const auto observed = observer ? observer(fmt::format("{} ({})", op_.name, to_text(op_, variant))) : nullptr;
+  const auto observed =
+      observer ? observer(fmt::format("{} ({})", op_.name, to_text(op_, variant))) : nullptr;
   const ForkGuard guard;
   // It may call the host's code, so no lock is held yet.
   const std::shared_ptr<Log> log = scheduler_(variant);

@@ -109,8 +109,8 @@ void Toolchain::link(const std::vector<Path>& objects, const std::vector<std::st
 
 Path Toolchain::link_kernel(const std::vector<Path>& objects) const {
   const std::string name = key("kernel", objects) + ".so";
-  return cached(name,
-                [&](const Path& directory) { link(objects, {runtime("hooks")}, directory / name); });
+  return cached(
+      name, [&](const Path& directory) { link(objects, {runtime("hooks")}, directory / name); });
 }
 
 void Toolchain::merge(const std::vector<Path>& objects, const std::vector<std::string>& exports,

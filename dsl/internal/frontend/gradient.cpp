@@ -128,9 +128,10 @@ class Backward {
         Expr& side = std::ranges::any_of(term.loops, varies) ? term.condition : outside;
         side = conjunction(side, with_reads_inside(test, loops));
       }
-      const Expr value = term.loops.empty()
-                             ? term.value
-                             : add_sum(fmt::format("{}.sum{}", name_for(name), ++sums_), axes, term);
+      const Expr value =
+          term.loops.empty()
+              ? term.value
+              : add_sum(fmt::format("{}.sum{}", name_for(name), ++sums_), axes, term);
       total = plus(total, outside.defined() ? select(outside, value, 0) : value);
     }
     return total;
@@ -213,8 +214,8 @@ class Backward {
                                                : write.value);
     }
     const std::string name = name_for(fold.name);
-    for (const Expr& after : fold.is_scan() ? fold.state_at(fold.axis_variables())
-                                            : add(name + ".states", scan, steps))
+    for (const Expr& after :
+         fold.is_scan() ? fold.state_at(fold.axis_variables()) : add(name + ".states", scan, steps))
       before.push_back(select(step > 0, at(max(step - 1, 0), after), fold.initial[before.size()]));
 
     Index carried;

@@ -398,8 +398,9 @@ void Layout::find_conditions(const Stage& stage) {
 
 void Layout::add_launch(const Stage& leader) {
   LaunchLayout launch{&leader, {}, {}, threads_from(nest, leader, 0), 1};
-  const bool is_alone = std::ranges::none_of(
-      nest.stages, [&](const Stage& other) { return other.with && other.with->stage == leader.name; });
+  const bool is_alone = std::ranges::none_of(nest.stages, [&](const Stage& other) {
+    return other.with && other.with->stage == leader.name;
+  });
   for (size_t depth = 0; const LoopLayout& loop : of(leader).loops) {
     const std::string& name = leader.levels[depth++].name;
     if (loop.kind != Level::Kind::blocks) continue;

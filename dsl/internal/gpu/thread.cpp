@@ -144,7 +144,8 @@ class Thread {
     };
     if (once) return iteration(0);
     // Operands that come straight from global memory are loaded ahead, for all of a loop's steps.
-    const bool loads_ahead = loop.kind == Level::Kind::unrolled && loop.reduces && !uses_shared_operands() && assumes_ != Assumes::nothing;
+    const bool loads_ahead = loop.kind == Level::Kind::unrolled && loop.reduces &&
+                             !uses_shared_operands() && assumes_ != Assumes::nothing;
     if (launch_.has_fragments && !loads_ahead) {
       return loop.kind == Level::Kind::unrolled
                  ? code_.unrolled(as_constant(loop.extent).value_or(0), iteration)

@@ -43,7 +43,7 @@ struct Definition {
   std::vector<Stage> stages;  // each after those that it reads
   std::vector<Precondition> preconditions;
   bool allows_int8 = false;
-  bool is_ever_in_place = true;  // false where only Halyard's own code makes the outputs
+  bool is_ever_in_place = true;          // false where only Halyard's own code makes the outputs
   Expr path_condition;                   // that every call of this kernel meets, if any
   const Migration* migration = nullptr;  // for schedule files from before its stages changed
 

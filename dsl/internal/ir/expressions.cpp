@@ -73,7 +73,8 @@ class Complexity : public ir::IRGraphVisitor {
     if (own.nodes == 0 || own.depth > kMostDepth)
       fail("an expression is more than {} operations deep: use a reduction", kMostDepth);
     if (own.nodes > kMostNodes)
-      fail("an expression has more than {} operations: give the values that it repeats stages", kMostNodes);
+      fail("an expression has more than {} operations: give the values that it repeats stages",
+           kMostNodes);
     if (parent_ != nullptr)
       *parent_ = {std::max(parent_->depth, own.depth + 1), parent_->nodes + own.nodes};
   }

@@ -15,7 +15,8 @@ struct Loaded {
         faults(path),
         manifest(parse_manifest(text, faults)) {
     // A user's operator hides a built-in one of its name, and so that one's entry.
-    if (is_halyards()) std::erase_if(manifest.entries, [](const Entry& e) { return is_users(e.op()); });
+    if (is_halyards())
+      std::erase_if(manifest.entries, [](const Entry& e) { return is_users(e.op()); });
   }
 
   // A copy of it, changed or from another release, need not have all that is built in now.

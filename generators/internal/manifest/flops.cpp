@@ -14,7 +14,7 @@ int flops_in(const Stage& stage) {
                 [&](const Expr& e) {
                   if (!e.type().is_float() || loops_in(e).empty() || as_read(e)) return;
                   const ir::Call* fused = as_multiply_add(e);
-                  count += fused != nullptr && !ir::is_const_zero(fused->args[2]) ? 2
+                  count += fused != nullptr && !ir::is_const_zero(fused->args[2])         ? 2
                            : e.as<ir::Cast>() != nullptr || e.as<ir::Select>() != nullptr ? 0
                                                                                           : 1;
                 });

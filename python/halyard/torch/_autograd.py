@@ -146,7 +146,9 @@ class Call(torch.autograd.Function):  # type: ignore[misc]
         needed = ctx.needs_input_grad[1:]
         # The gradient of an output of integers is never read.
         given = [g if t is None else t for g, t in zip(gradients, ctx.integers, strict=True)]
-        found = ctx.node.backward(Call.arguments(ctx), given, [i for i, n in enumerate(needed) if n])
+        found = ctx.node.backward(
+            Call.arguments(ctx), given, [i for i, n in enumerate(needed) if n]
+        )
         return None, *map(found.get, range(len(needed)))
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""A call on DTensors. Shards of independent rows stay where they are, and the rest is replicated."""
+"""A call on DTensors. Shards of independent rows stay in place, and the rest is replicated."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -48,7 +48,10 @@ def run_on_shards(node: Node, args: Sequence[Any]) -> Tensors:
         return whole.redistribute(mesh, wanted).to_local()
 
     found = node.run(*map(local, signature.arguments, args))
-    meta = [torch.empty(a.shape, dtype=a.dtype, device="meta") if torch.is_tensor(a) else a for a in args]
+    meta = [
+        torch.empty(a.shape, dtype=a.dtype, device="meta") if torch.is_tensor(a) else a
+        for a in args
+    ]
     return tuple(
         DTensor.from_local(
             part,
@@ -57,5 +60,7 @@ def run_on_shards(node: Node, args: Sequence[Any]) -> Tensors:
             shape=whole.shape,
             stride=whole.stride(),
         )
-        for output, part, whole in zip(signature.outputs, found, empty_outputs(node.op, meta), strict=True)
+        for output, part, whole in zip(
+            signature.outputs, found, empty_outputs(node.op, meta), strict=True
+        )
     )

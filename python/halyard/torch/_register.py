@@ -56,7 +56,9 @@ def kernel_of(op: Operator) -> Callable[..., Any]:
         found = call(args, {})
         if len(signature.results) == len(signature.outputs):
             return found
-        results = zip(signature.results, found if isinstance(found, tuple) else [found], strict=True)
+        results = zip(
+            signature.results, found if isinstance(found, tuple) else [found], strict=True
+        )
         return as_returned([t for i, t in results if i >= len(signature.arguments)])
 
     return kernel
@@ -100,7 +102,9 @@ def register_autocast(node: Node, overload: Any) -> None:
 def register_shards(name: str, run: Callable[..., Any]) -> None:
     """`run` takes the function that computes a node, and then the operator's arguments."""
     if torch.distributed.is_available():
-        from halyard.torch._distributed import DTensor, run_on_shards
+        from torch.distributed.tensor import DTensor
+
+        from halyard.torch._distributed import run_on_shards
 
         def rule(_class: Any, _op: Any, _types: Any, args: Any, _kwargs: Any) -> Any:
             return run(run_on_shards, *args)

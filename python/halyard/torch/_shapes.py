@@ -24,7 +24,9 @@ def sizes_by_name(inputs: Inputs) -> dict[str, Any]:
     settled = set()
     for argument, tensor in inputs:
         shape = tuple(tensor.shape)
-        for name in reversed(axes_of(argument) if argument.is_required and is_plain(argument) else []):
+        for name in reversed(
+            axes_of(argument) if argument.is_required and is_plain(argument) else []
+        ):
             run, shape = (shape, ()) if name == "..." else (shape[-1:], shape[:-1])
             if scaled := re.fullmatch(r"(\d+) *\* *(\w+)|(\w+) *\* *(\d+)", name):
                 name = scaled[2] or scaled[3]
@@ -34,7 +36,9 @@ def sizes_by_name(inputs: Inputs) -> dict[str, Any]:
                 settled.add(name)
             elif name not in settled:
                 runs[name] = torch.broadcast_shapes(runs.get(name, ()), run)
-    return {name: run if name == "..." else run[0] for name, run in runs.items() if run or name == "..."}
+    return {
+        name: run if name == "..." else run[0] for name, run in runs.items() if run or name == "..."
+    }
 
 
 def by_names(output: Argument, inputs: Inputs, sizes: dict[str, Any]) -> torch.Tensor | None:
