@@ -107,11 +107,8 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
     sums_vectors |= along_axis && placed.depth == all && stage_of(s, placed.stage).reduces();
   }
   const bool is_plain = along_axis && !sums_vectors && top.unrolled.empty() && stage.tensor >= 0;
-  const Size width = (is_plain ? s.knob("vectors", {2, 1, 4})
-                               : Size(sums_vectors           ? 4
-                                      : top.unrolled.empty() ? 2
-                                                             : 1)) *
-                     s.lanes();
+  const int vectors = sums_vectors ? 4 : top.unrolled.empty() ? 2 : 1;
+  const Size width = (is_plain ? s.knob("vectors", {vectors, 1, 4}) : Size(vectors)) * s.lanes();
   const bool streams = along_axis && stage.tensor >= 0 && s.knob("stream", {1, 0}).value() != 0;
   // Rows under three axes, such as heads, are short. Several at once hide each other's latency.
   const bool in_groups = along_axis && all > 3 && tasks == all - 1 && top.siblings.empty() &&
@@ -160,10 +157,11 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
 
   for (const auto& [name, depth] : top.inside) s.compute_at(name, loops[depth - 1]);
   for (const auto& [name, depth] : top.inside) {
-    in_groups&& depth == all - 1
-        ? vectorize_group(s, name)
-        : vectorize_producer(s, name,
-                             along_axis && depth == all ? std::optional(width) : std::nullopt);
+    if (in_groups && depth == all - 1) {
+      vectorize_group(s, name);
+    } else {
+      vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt);
+    }
   }
   if (!along_axis && stage.reduces()) vectorize_producer(s, top.name, {});
 }

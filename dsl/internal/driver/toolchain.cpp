@@ -70,7 +70,11 @@ Path Toolchain::compile(const std::string& source, const std::vector<std::string
     append(command, Command{HALYARD_RUNTIME_FLAGS, "-I.", "-c", "halyard.cpp", "-o", name});
     if (arch_ == Arch::aarch64) command.emplace_back("-mno-outline-atomics");
     append(command, flags);
-    own_compiler_.empty() ? run_zig(command, directory) : run_program(command, directory);
+    if (own_compiler_.empty()) {
+      run_zig(command, directory);
+    } else {
+      run_program(command, directory);
+    }
   });
 }
 
