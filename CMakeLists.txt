@@ -44,9 +44,13 @@ function(halyard_unity)
 endfunction()
 
 # What an application links. This build of it serves `halyard run` and Schedule::build().
-halyard_glob(runtime_files runtime/*.h runtime/*.cpp)
+halyard_glob(runtime_files runtime/*.h runtime/*.cpp runtime/*.mjs runtime/*.mts)
+set(portable_files ${runtime_files})
+list(FILTER portable_files INCLUDE REGEX "^runtime/(model/)?[^/]*\\.cpp$")
+set(linux_files runtime/os/posix.cpp runtime/os/linux.cpp)
 include(cmake/Toolchain.cmake)
-add_library(halyard_runtime STATIC ${runtime_files})
+add_library(halyard_runtime STATIC ${portable_files} ${linux_files} runtime/os/linux_drivers.cpp
+                                   runtime/arch/${CMAKE_SYSTEM_PROCESSOR}.cpp)
 target_include_directories(halyard_runtime PUBLIC "${PROJECT_SOURCE_DIR}" "${DLPACK_INCLUDE_DIR}")
 target_link_libraries(halyard_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(halyard_runtime PUBLIC cxx_std_20)
@@ -78,9 +82,9 @@ halyard_glob(op_files ops/*.cpp schedules/*.cpp models/*.cpp)
 # Only the program reads files, and so needs Protobuf.
 halyard_glob(reader_files models/onnx/reader*.cpp)
 list(REMOVE_ITEM op_files ${reader_files})
-# The hooks have the names of Halide's runtime, and are only for kernels; unload.cpp is for generated libraries.
+# The hooks have the names of Halide's runtime, and are only for kernels.
 add_library(halyard_dsl SHARED ${dsl_files} ${op_files} $<TARGET_OBJECTS:halyard_base>
-                               "$<FILTER:$<TARGET_OBJECTS:halyard_runtime>,EXCLUDE,/(hooks|unload)\\.cpp>")
+                               "$<FILTER:$<TARGET_OBJECTS:halyard_runtime>,EXCLUDE,/hooks\\.cpp>")
 target_include_directories(halyard_dsl PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${DLPACK_INCLUDE_DIR}>"
                                               "$<INSTALL_INTERFACE:${HALYARD_INSTALL_HEADERS}>")
 target_link_libraries(halyard_dsl PUBLIC $<BUILD_INTERFACE:Halide::Halide> $<INSTALL_INTERFACE:Halyard::internal_halide>
@@ -88,8 +92,8 @@ target_link_libraries(halyard_dsl PUBLIC $<BUILD_INTERFACE:Halide::Halide> $<INS
 target_compile_features(halyard_dsl PUBLIC cxx_std_20)
 target_compile_definitions(halyard_dsl PRIVATE HALYARD_INTERNAL_BUILT_IN)
 list(JOIN HALYARD_RUNTIME_FLAGS "\",\"" flags)
-set_source_files_properties(dsl/internal/driver/toolchain.cpp PROPERTIES
-                            COMPILE_DEFINITIONS "HALYARD_ABI=\"${HALYARD_ABI}\";HALYARD_RUNTIME_FLAGS=\"${flags}\"")
+target_compile_definitions(halyard_dsl PRIVATE "HALYARD_ABI=\"${HALYARD_ABI}\"" "HALYARD_RUNTIME_FLAGS=\"${flags}\""
+                                               "HALYARD_ZIG_VERSION=\"${HALYARD_ZIG_VERSION}\"")
 add_dependencies(halyard_dsl halyard_toolchain)
 set_target_properties(halyard_dsl PROPERTIES LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}>")
 

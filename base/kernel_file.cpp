@@ -1,5 +1,7 @@
 #include "base/kernel_file.h"
 
+#include <dlfcn.h>
+
 #include "base/text.h"
 
 namespace halyard::internal {

@@ -21,6 +21,7 @@ from bench import (
     isa,
     llama,
     native,
+    platforms,
     python_call,
     quantized,
     report,
@@ -54,6 +55,9 @@ APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
     "gguf accuracy": ("KL divergence", quantized.accuracy),
     "published": ("Published models", races.main),
     "serving": ("Serving", serving.measure),
+    "platform wasm": ("Products in WebAssembly", platforms.wasm_products),
+    "platform browser": ("MiniLM in Chromium", platforms.minilm_in_chromium),
+    "platform windows": ("Windows under Wine", platforms.under_wine),
 }
 
 
@@ -67,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
         "'model vit-block', 'threads', 'scaling', 'python call', 'python operators', "
         "'llama.cpp', "
-        "'gguf speed', 'gguf accuracy', 'serving', 'published' or 'published|minilm'",
+        "'gguf speed', 'gguf accuracy', 'serving', 'platform', 'published' or 'published|minilm'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))

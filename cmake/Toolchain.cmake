@@ -1,5 +1,5 @@
 # Makes the directory halyard-toolchain, which lies beside libhalyard_dsl. For each architecture it has the runtime's
-# objects, and stubs of the C library to link with. See dsl/internal/driver/toolchain.h.
+# objects for Linux, and stubs of the C library to link with. See dsl/internal/driver/toolchain.h.
 set(HALYARD_TOOLCHAIN "${PROJECT_BINARY_DIR}/halyard-toolchain")
 # The oldest glibc that a generated library runs with.
 set(HALYARD_ABI linux-gnu.2.28)
@@ -19,13 +19,17 @@ function(halyard_add_runtime_part name)
   list(JOIN lines "" text)
   file(CONFIGURE OUTPUT "${HALYARD_TOOLCHAIN}/${name}.cpp" CONTENT "${text}")
   foreach(arch IN ITEMS x86_64 aarch64)
+    set(own "")
+    if(name STREQUAL "system")
+      set(own -include runtime/arch/${arch}.cpp)
+    endif()
     set(object "${HALYARD_TOOLCHAIN}/${arch}/${name}.o")
     set(cache "${PROJECT_BINARY_DIR}/zig/${arch}-${name}")
     file(MAKE_DIRECTORY "${HALYARD_TOOLCHAIN}/${arch}")
     add_custom_command(
       OUTPUT "${object}"
       COMMAND "${CMAKE_COMMAND}" -E env "ZIG_GLOBAL_CACHE_DIR=${cache}" "ZIG_LOCAL_CACHE_DIR=${cache}" "${HALYARD_ZIG}"
-              c++ -target ${arch}-${HALYARD_ABI} ${HALYARD_RUNTIME_FLAGS} -I "${PROJECT_SOURCE_DIR}" -I zig/include
+              c++ -target ${arch}-${HALYARD_ABI} ${HALYARD_RUNTIME_FLAGS} -I "${PROJECT_SOURCE_DIR}" -I zig/include ${own}
               -c "${HALYARD_TOOLCHAIN}/${name}.cpp" -o "${object}"
       COMMAND "${CMAKE_COMMAND}" -E rm -r "${cache}"
       DEPENDS ${runtime_files} "${HALYARD_TOOLCHAIN}/${name}.cpp" "${HALYARD_ZIG}"
@@ -36,14 +40,17 @@ function(halyard_add_runtime_part name)
 endfunction()
 
 set(prebuilt "")
-set(core ${runtime_files})
-list(FILTER core INCLUDE REGEX "\\.cpp$")
+set(core ${portable_files})
 set(model ${core})
 list(FILTER model INCLUDE REGEX "^runtime/model/")
-list(REMOVE_ITEM core ${model} runtime/cuda.cpp runtime/opencl.cpp runtime/unload.cpp)
+list(REMOVE_ITEM core ${model} runtime/cuda.cpp runtime/opencl.cpp)
 halyard_add_runtime_part(core ${core})
 halyard_add_runtime_part(model ${model})
-foreach(name IN ITEMS cuda opencl hooks unload)
+halyard_add_runtime_part(system ${linux_files})
+foreach(name IN ITEMS linux_drivers linux_shared)
+  halyard_add_runtime_part(${name} runtime/os/${name}.cpp)
+endforeach()
+foreach(name IN ITEMS cuda opencl hooks)
   halyard_add_runtime_part(${name} runtime/${name}.cpp)
 endforeach()
 

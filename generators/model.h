@@ -15,6 +15,7 @@ struct CompileOptions {
   bool shared = false;
   int jobs = 0;
   std::string draw = {};
+  std::string platform = {};
 };
 
 // Writes NAME.h, libNAME.a and NAME.safetensors, all or none. Returns what --explain prints.

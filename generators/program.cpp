@@ -54,13 +54,18 @@ void add_list(CLI::App& app, internal::ListCommand& list) {
       ->add_flag("--markdown", list.markdown, "As a reference page, with the stages and loops");
 }
 
+void add_destination_flags(CLI::App& app, std::string& platform, std::string& arch) {
+  app.add_option("--platform", platform, "linux (default), musl, windows, wasm, macos, ios or android");
+  app.add_option("--arch", arch, "x86_64, aarch64 or wasm32 (default: this machine's, or the platform's only one)");
+}
+
 void add_show(CLI::App& app, internal::ShowCommand& c) {
   CLI::App& show = *app.add_subcommand("show", "Print an operator's signature, loops and schedule");
   show.add_option("operator", c.op)->required();
   show.add_option("--dtype", c.dtype,
                   "f32 (default), f16, bf16 or f64; or a mixture: bf16:Table=f32");
   add_list(show, "--variant", c.variant, "NAME=VALUE", "Which loop structure: interleaved=true");
-  show.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
+  add_destination_flags(show, c.platform, c.arch);
   show.add_option(
       "--isa", c.isa,
       fmt::format("One of {} (default: this machine's best)", fmt::join(runtime::kIsaNames, ", ")));
@@ -77,11 +82,11 @@ void add_archive_flags(CLI::App& app, internal::ArchiveOptions& c) {
   app.add_option("-o,--output", c.directory, "The directory")->type_name("DIR")->required();
   app.add_option("--name", c.name,
                  "The library's name, and its functions' prefix (default: " + c.name + ")");
-  app.add_option("--arch", c.arch, "x86_64 or aarch64 (default: this machine's)");
+  add_destination_flags(app, c.platform, c.arch);
   add_list(app, "--isa", c.isas, "LIST",
            fmt::format("Of {}, native (default: all)", fmt::join(runtime::kIsaNames, ", ")))
       ->delimiter(',');
-  app.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well");
+  app.add_flag("--shared", c.shared, "Write DIR/libNAME.so as well, or for Windows NAME.dll");
   CLI::Option* records =
       add_list(app, "--records", c.records, "FILE", "Build in the winners of `tune`");
   add_list(app, "--device", c.devices, "TEXT", "Only those of a device with this in its name")

@@ -12,13 +12,13 @@ namespace halyard::runtime {
 enum class Backend : uint8_t { cpu, cuda, opencl };
 
 struct BackendInfo {
-  const char *name, *title, *driver;
+  const char *name, *title;
   DLDeviceType device_type;
 };
 [[maybe_unused]] constexpr std::array<BackendInfo, 3> kBackends = {
-    {{"cpu", "the CPU", "", kDLCPU},
-     {"cuda", "CUDA", "libcuda.so.1", kDLCUDA},
-     {"opencl", "OpenCL", "libOpenCL.so.1", kDLOpenCL}}};
+    {{"cpu", "the CPU", kDLCPU},
+     {"cuda", "CUDA", kDLCUDA},
+     {"opencl", "OpenCL", kDLOpenCL}}};
 
 constexpr const BackendInfo& info(Backend b) { return kBackends[static_cast<int>(b)]; }
 

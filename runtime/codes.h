@@ -62,10 +62,10 @@ Value load_as(const void* from) {
 }
 
 // Stops the compiler from regrouping what comes before and after, which costs registers.
-inline void keep_in_register(auto& vector) {
+inline void keep_in_register([[maybe_unused]] auto& vector) {
 #ifdef __x86_64__
   if constexpr (sizeof vector <= __BIGGEST_ALIGNMENT__) asm volatile("" : "+v"(vector));
-#else
+#elif defined(__aarch64__)
   asm volatile("" : "+w"(vector));
 #endif
 }
@@ -120,6 +120,9 @@ class PackedStep {
     asm("vpshufb %2, %1, %0" : "=v"(found) : "v"(table), "v"(index));
 #elif defined(__aarch64__)
     asm("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(found) : "w"(table), "w"(index));
+#elif defined(__wasm__)
+    using Signed = VectorOf<int8_t, 16>::Type;
+    found = __builtin_wasm_swizzle_i8x16(reinterpret_cast<Signed>(table), reinterpret_cast<Signed>(index));
 #else
     for (size_t i = 0; i < sizeof found; ++i) found[i] = table[index[i]];
 #endif

@@ -1,10 +1,10 @@
 // What the machine can do.
 #pragma once
 
-#include <sched.h>
-
 #include <array>
 #include <cstdint>
+
+#include "runtime/os.h"
 
 namespace halyard::runtime {
 
@@ -18,11 +18,12 @@ enum class Isa : uint8_t {
   avx_vnni,
   avx512_vnni,
   neon_dot,
-  neon_i8mm
+  neon_i8mm,
+  simd128
 };
 [[maybe_unused]] constexpr std::array kIsaNames = {
     "baseline",  "avx2",     "avx512",      "avx512_bf16", "amx",
-    "neon_bf16", "avx_vnni", "avx512_vnni", "neon_dot",    "neon_i8mm"};
+    "neon_bf16", "avx_vnni", "avx512_vnni", "neon_dot",    "neon_i8mm", "simd128"};
 
 // The best instruction set that this one extends.
 constexpr Isa below(Isa isa) {
@@ -44,17 +45,21 @@ constexpr bool includes(Isa isa, Isa other) {
 
 struct Cpu {
   Isa isa;              // the best that CPU and system support, capped by $HALYARD_ISA
-  cpu_set_t allowed;    // the CPUs of the first caller, and of the main thread
-  int threads;          // how many those are
+  int threads;          // how many CPUs the process may use
   int64_t cache_bytes;  // how much of the last-level cache a call can hope to use
 };
 
 // Found on first use, and again after a fork.
 const Cpu& this_cpu();
 
-// Asks Linux for the use of AMX, which enlarges the process's signal frames. So it is asked only
-// when a kernel needs it, and may refuse.
+// Asks the system for the use of AMX, which on Linux enlarges the process's signal frames. So it is
+// asked only when a kernel needs it, and may refuse.
 bool may_use_amx();
+
+// The rest is in a file for each architecture, in arch/.
+
+// A CPU with AVX-512 may or may not have AVX-VNNI, so a cap at that needs a second look.
+Isa detect_isa(const os::Machine& machine, bool may_be_wide);
 
 // Makes this thread's streaming stores visible to the others.
 void fence_streaming_stores();

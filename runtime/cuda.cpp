@@ -1,8 +1,5 @@
 // CUDA, through the driver's API. Only loading and packing allocate, copy or wait, so a call
 // whose module is loaded can be captured in a graph.
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include "runtime/modules.h"
 
 namespace halyard::runtime {
@@ -42,7 +39,7 @@ struct Api {
 constinit Modules modules;
 
 void load_driver() {
-  void* library = open_driver(Backend::cuda);
+  void* library = os::open_driver(Backend::cuda);
   api.found = library != nullptr && api.init.find(library, "cuInit") &&
               api.error_name.find(library, "cuGetErrorName") &&
               api.current_context.find(library, "cuCtxGetCurrent") &&
@@ -197,9 +194,7 @@ class Stream final : public Gpu {
   bool is_for_graph(uint64_t address) const {
     int capturing = 0;
     if (api.is_capturing(stream_, &capturing) != 0 || capturing == 0) return false;
-    char byte = 0;
-    const iovec to{&byte, 1}, from{std::bit_cast<void*>(address), 1};
-    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) != 1;
+    return !os::is_readable(std::bit_cast<void*>(address));
   }
 
   void* find_entry(int index) const {
@@ -265,10 +260,10 @@ class Stream final : public Gpu {
 }  // namespace
 
 halyard_status cuda_driver(const Job& job) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, cuda::load_driver);
+  static constinit Once once;
+  once.run(cuda::load_driver);
   if (!cuda::api.found)
-    return Message(job.subject).add("there is no CUDA driver (libcuda.so.1)").unsupported();
+    return Message(job.subject).add("there is no CUDA driver (%s)", os::driver_name(Backend::cuda)).unsupported();
   if (cuda::api.initialized != 0) {
     return Message(job.subject)
         .add("the CUDA driver does not start: %s", cuda::name_of(cuda::api.initialized))

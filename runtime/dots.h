@@ -96,6 +96,45 @@ struct DotsOfTwo {
   }
 };
 
+// The instruction multiplies numbers of 16 bits, and gives sums of two products in 32. So each quad
+// of either operand is widened to two words: its even bytes, and its odd ones.
+template <class I, class Codes>
+struct DotsOfShorts {
+  static constexpr int kBias = 0;
+  using Operands = I::Words[2][kQuads];
+  using Scope = NothingToSetUp;
+
+  static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
+    HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
+      const auto codes = reinterpret_cast<I::Shorts>(step.codes(quad, vector));
+      operands[0][quad] = reinterpret_cast<I::Words>(codes & 0xff);
+      operands[1][quad] = reinterpret_cast<I::Words>(codes >> 8);
+    }
+  }
+
+  template <int kRows>
+  static void add(I::Ints (&sums)[kRows][kAcross], const int8_t* a, const Operands* b, int first) {
+    using Signed = VectorOf<int16_t, sizeof(typename I::Words)>::Type;
+    constexpr int kCount = Codes::kGroup / 4;
+    alignas(Signed) uint32_t wide[kRows][2][kCount];
+    HALYARD_UNROLLED for (int row = 0; row < kRows; ++row) {
+      HALYARD_UNROLLED for (int quad = 0; quad < kCount; quad += I::kLanes) {
+        const auto bytes = load_as<Signed>(a + (row * kStep) + (4 * (first + quad)));
+        *reinterpret_cast<Signed*>(&wide[row][0][quad]) = (bytes << 8) >> 8;
+        *reinterpret_cast<Signed*>(&wide[row][1][quad]) = bytes >> 8;
+      }
+    }
+    asm("" : "+m"(wide));  // so that each word is repeated by its load
+    HALYARD_UNROLLED for (int i = 0; i < 2 * kCount; ++i) {
+      HALYARD_UNROLLED for (int row = 0; row < kRows; ++row) {
+        const auto left = typename I::Words{} + wide[row][i % 2][i / 2];
+        HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v)
+            I::multiply(sums[row][v], left, b[v][i % 2][first + (i / 2)]);
+      }
+    }
+  }
+};
+
 // The instruction multiplies two rows of eight values by two columns, in a vector of four lanes.
 template <class I, class Codes>
 struct DotsOfEight : DotsOfFour<I, Codes> {

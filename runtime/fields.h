@@ -6,19 +6,19 @@
 
 namespace halyard::runtime {
 
-// Reads a params struct, which is its size and then 8-byte fields. An older caller's has fewer, and
-// a null one has none.
+// Reads a params struct, which is its size and then its fields, each in 8 bytes of its own. An
+// older caller's has fewer, and a null one has none.
 class Fields {
  public:
   explicit Fields(const void* params) : bytes_(static_cast<const char*>(params)) {
     if (params != nullptr) std::memcpy(&size_, params, sizeof size_);
   }
 
-  static size_t offset(int field) { return sizeof(size_t) + (size_t{8} * field); }
+  static size_t offset(int field) { return size_t{8} * (1 + field); }
 
   size_t size() const { return size_; }
   bool suit(const Signature& signature) const {
-    return size_ >= sizeof size_ && size_ <= offset(signature.fields) && size_ % 8 == 0;
+    return size_ >= offset(0) && size_ <= offset(signature.fields) && size_ % 8 == 0;
   }
   bool has(int field) const { return offset(field) < size_; }
 
@@ -26,7 +26,7 @@ class Fields {
   template <class T>
   T get(int field) const {
     T value{};
-    if (has(field)) std::memcpy(static_cast<void*>(&value), bytes_ + offset(field), 8);
+    if (has(field)) std::memcpy(static_cast<void*>(&value), bytes_ + offset(field), sizeof(T));
     return value;
   }
 
@@ -37,7 +37,7 @@ class Fields {
 
  private:
   const char* bytes_;
-  size_t size_ = sizeof(size_t);
+  size_t size_ = offset(0);
 };
 
 }  // namespace halyard::runtime

@@ -1,18 +1,9 @@
 // What CUDA and OpenCL have in common. Their drivers are loaded on first use.
 #pragma once
 
-#include <dlfcn.h>
-
 #include "runtime/call.h"
 
 namespace halyard::runtime {
-
-// For dlsym, or null. An OpenCL that the application has linked or preloaded owns its handles.
-inline void* open_driver(Backend gpu) {
-  void* process = dlopen(nullptr, RTLD_NOW);
-  if (gpu == Backend::opencl && dlsym(process, "clEnqueueNDRangeKernel") != nullptr) return process;
-  return dlopen(info(gpu).driver, RTLD_NOW);
-}
 
 // A kernel's code for the device: the source, the name of each entry, an empty name, and another
 // source or nothing, each with its terminator. The other is for sm_75, or for OpenCL without f64.

@@ -95,6 +95,11 @@ struct Frame {
   char* packed;  // outside parallel loops
 };
 
+// With 32-bit addresses, a size that is too large becomes one that no allocation can have.
+constexpr size_t to_size(int64_t bytes) {
+  return static_cast<uint64_t>(bytes) > SIZE_MAX ? SIZE_MAX : bytes;
+}
+
 constexpr int kScratchAlignment = 64;
 // The bytes in a GPU's widest load or store.
 constexpr int kGpuAlignment = 16;

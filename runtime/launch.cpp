@@ -96,7 +96,7 @@ class Arguments {
     if (view.data == nullptr) return;
     buffers_[t].device = reinterpret_cast<uintptr_t>(view.tensor->data);
     buffers_[t].host =
-        std::bit_cast<char*>(reinterpret_cast<uintptr_t>(view.data) - view.origin + offset);
+        std::bit_cast<char*>(reinterpret_cast<uintptr_t>(view.data) - view.origin + static_cast<uintptr_t>(offset));
   }
   void call(Kernel kernel) { kernel(pointers_.data()); }
 

@@ -28,7 +28,7 @@ halyard_status locate(Call& call, int t, bool wanted, Gpu* gpu, Span& span) {
         view.origin));
   }
   const uintptr_t base = view.origin != 0 ? view.origin : reinterpret_cast<uintptr_t>(tensor.data);
-  view.data = std::bit_cast<char*>(base + tensor.byte_offset);
+  view.data = std::bit_cast<char*>(static_cast<uintptr_t>(base + tensor.byte_offset));
   if (((base + tensor.byte_offset) & (size - 1)) != 0) {
     return call.error().add("%s is not aligned to its %d-byte type", call.name(t), size).invalid();
   }

@@ -5,7 +5,8 @@
 #include <cinttypes>
 #include <cmath>
 #include <cstdarg>
-#include <cstdio>
+
+#include "runtime/os.h"
 
 namespace halyard::runtime {
 namespace {
@@ -19,7 +20,7 @@ Message::Message(const char* subject) { add("%s: ", subject); }
 Message& Message::add(const char* format, ...) {
   va_list args;
   va_start(args, format);
-  const int n = vsnprintf(&message[length_], message.size() - length_, format, args);
+  const int n = os::format(&message[length_], message.size() - length_, format, args);
   va_end(args);
   length_ = std::min(length_ + std::max(n, 0), message.size() - 1);
   return *this;

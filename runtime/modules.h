@@ -1,24 +1,12 @@
 // The programs that a driver has compiled, each for one of the caller's contexts.
 #pragma once
 
-#include <pthread.h>
-
 #include <cstring>
 
 #include "runtime/gpu.h"
+#include "runtime/sync.h"
 
 namespace halyard::runtime {
-
-class Lock {
- public:
-  explicit Lock(pthread_mutex_t& mutex) : mutex_(mutex) { pthread_mutex_lock(&mutex_); }
-  ~Lock() { pthread_mutex_unlock(&mutex_); }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-
- private:
-  pthread_mutex_t& mutex_;
-};
 
 // Tells contexts apart.
 using Owner = std::array<uint64_t, 2>;
@@ -27,7 +15,7 @@ struct Module {
   Owner owner;
   Program program;
   Module* next;
-  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;  // for the rest
+  Mutex mutex = {};  // for the rest
   void* handle = nullptr;                             // null until it is loaded
   std::array<void*, kMaxGpuEntries> entries{};
   Card card{};
@@ -40,7 +28,7 @@ class Modules {
   void remove(const Owner& owner, void (*unload)(Module&));
 
  private:
-  pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+  Mutex mutex_;
   std::array<Module*, 256> buckets_{};
 };
 
@@ -60,7 +48,7 @@ struct Import;
 template <class Result, class... Parameters>
 struct Import<Result(Parameters...)> {
   bool find(void* library, const char* name) {
-    function = reinterpret_cast<Result (*)(Parameters...)>(dlsym(library, name));
+    function = reinterpret_cast<Result (*)(Parameters...)>(os::find_symbol(library, name));
     return function != nullptr;
   }
   Result operator()(Parameters... arguments) const { return function(arguments...); }

@@ -41,7 +41,7 @@ struct Api {
 constinit Modules modules;
 
 void load_driver() {
-  void* library = open_driver(Backend::opencl);
+  void* library = os::open_driver(Backend::opencl);
   api.found = library != nullptr && api.queue_info.find(library, "clGetCommandQueueInfo") &&
               api.device_info.find(library, "clGetDeviceInfo") &&
               api.memory_info.find(library, "clGetMemObjectInfo") &&
@@ -243,10 +243,10 @@ class Queue final : public Gpu {
 }  // namespace
 
 halyard_status opencl_driver(const Job& job) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, opencl::load_driver);
+  static constinit Once once;
+  once.run(opencl::load_driver);
   if (!opencl::api.found)
-    return Message(job.subject).add("there is no OpenCL driver (libOpenCL.so.1)").unsupported();
+    return Message(job.subject).add("there is no OpenCL driver (%s)", os::driver_name(Backend::opencl)).unsupported();
   if (job.context.opencl_queue == nullptr)
     return Message(job.subject).add("context.opencl_queue is not set").invalid();
   opencl::Queue queue(job);

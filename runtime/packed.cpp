@@ -46,7 +46,8 @@ halyard_status survey(const Call& call, const GpuKernel& kernel, Plan& plan, siz
   plan = host.found;
   if (*plan.refusal != '\0') return call.error().add("%s", plan.refusal).unsupported();
   if (plan.packed_bytes < 0) return refuse_packing(call);
-  bytes = plan.packed_bytes + (kernel.driver == nullptr ? sizeof(Label) + kScratchAlignment : 0);
+  constexpr int64_t kExtra = sizeof(Label) + kScratchAlignment;
+  bytes = to_size(plan.packed_bytes + (kernel.driver == nullptr ? kExtra : 0));
   return HALYARD_OK;
 }
 

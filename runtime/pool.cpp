@@ -1,16 +1,8 @@
 #include "runtime/pool.h"
 
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <csignal>
-#include <ctime>
 
 #include "runtime/cpu.h"
 
@@ -21,33 +13,27 @@ namespace {
 // about that time first.
 constexpr int64_t kSpinNanoseconds = 100'000;
 
-int64_t nanoseconds() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
-}
-
 // A number that threads can wait on.
 class alignas(64) Signal {
  public:
   std::atomic<int32_t> value{0};
 
   void wait_while(int32_t old) {
-    const int64_t deadline = nanoseconds() + kSpinNanoseconds;
+    const int64_t deadline = os::nanoseconds() + kSpinNanoseconds;
     do {
       for (int i = 0; i < 32; ++i, relax()) {
         if (value.load() != old) return;
       }
-    } while (nanoseconds() < deadline);
+    } while (os::nanoseconds() < deadline);
     ++sleepers_;
-    while (value.load() == old) syscall(SYS_futex, &value, FUTEX_WAIT_PRIVATE, old, nullptr);
+    while (value.load() == old) os::sleep_while(value, old);
     --sleepers_;
   }
 
   bool has_sleeper() const { return sleepers_.load() > 0; }
 
   void wake() {
-    if (has_sleeper()) syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, 1);
+    if (has_sleeper()) os::wake(value);
   }
 
   void reset() {
@@ -65,14 +51,17 @@ class Pool {
   // follow.
   bool is_too_slow() {
     if (!orders_[1].has_sleeper()) return false;
-    return nanoseconds() - last_alone_.load() > kSpinNanoseconds;
+    return os::nanoseconds() - last_alone_.load() > kSpinNanoseconds;
   }
-  void note_alone() { last_alone_ = nanoseconds(); }
+  void note_alone() { last_alone_ = os::nanoseconds(); }
 
   bool try_run(int32_t count, void (*task)(void*, int32_t), void* closure) {
     // Before the pool is first taken, so that no child inherits it taken.
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { instance.forget(); }); });
+    if (!is_registered_) {
+      os::after_fork([] { instance.forget(); });
+      os::before_unload([] { instance.stop(); });
+      is_registered_ = true;
+    }
     if (taken_.exchange(true)) return false;
     grow(count);
     task_ = task;
@@ -91,13 +80,13 @@ class Pool {
     return true;
   }
 
-  // Leaves the pool taken, so that any later call runs on its own thread.
+  // The workers must not outlive the code of a library that is unloaded. This leaves the pool taken, so that any later call runs on its own thread.
   void stop() {
     if (taken_.exchange(true)) return;
     for (int i = 1; i < started_; ++i) {
       orders_[i].value = kStop;
       orders_[i].wake();
-      pthread_join(workers_[i], nullptr);
+      os::join(workers_[i]);
     }
   }
 
@@ -113,28 +102,21 @@ class Pool {
     if (--unfinished_.value == 0) unfinished_.wake();
   }
 
-  static void* work(void* argument) {
-    Signal& order = *static_cast<Signal*>(argument);
-    // Undo any pinning of the thread that started this one.
-    sched_setaffinity(0, sizeof(cpu_set_t), &this_cpu().allowed);
-    for (order.wait_while(kIdle); order.value.load() != kStop; order.wait_while(kIdle)) {
-      instance.claim(static_cast<int>(&order - instance.orders_.data()));
-    }
-    return nullptr;
+  static void work(os::Worker& self) {
+    const auto i = static_cast<int>(&self - instance.workers_.data());
+    Signal& order = instance.orders_[i];
+    for (order.wait_while(kIdle); order.value.load() != kStop; order.wait_while(kIdle))
+      instance.claim(i);
   }
 
-  // Workers take no signals. If one cannot be started, the others do its share.
+  // If a worker cannot be started, the others do its share.
   void grow(int wanted) {
     if (started_ >= wanted) return;
-    sigset_t all, old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    started_ = std::max(started_, 1);
-    while (started_ < wanted &&
-           pthread_create(&workers_[started_], nullptr, work, &orders_[started_]) == 0) {
-      ++started_;
+    this_cpu();  // which finds the CPUs that workers may use
+    for (started_ = std::max(started_, 1); started_ < wanted; ++started_) {
+      workers_[started_].body = work;
+      if (!os::start(workers_[started_])) return;
     }
-    pthread_sigmask(SIG_SETMASK, &old, nullptr);
   }
 
   // After fork(), the child has none of the threads.
@@ -145,10 +127,10 @@ class Pool {
     taken_ = false;
   }
 
-  std::atomic<bool> taken_{false};
+  std::atomic<bool> taken_{false}, is_registered_{false};
   std::atomic<int64_t> last_alone_{0};
   int started_ = 0;  // counting the caller, which is thread 0
-  std::array<pthread_t, kMaxThreads> workers_{};
+  std::array<os::Worker, kMaxThreads> workers_{};
 
   std::array<Signal, kMaxThreads> orders_;
   void (*task_)(void*, int32_t) = nullptr;
@@ -157,9 +139,6 @@ class Pool {
 };
 
 constinit Pool Pool::instance;
-
-// The workers must not outlive the code of a library that is unloaded.
-[[gnu::destructor]] void stop_pool() { Pool::instance.stop(); }
 
 }  // namespace
 

@@ -10,13 +10,13 @@ namespace halyard::runtime {
 // c[i][j] += a[i][k] * (code[k][j] * scale + offset), for any number of rows i, panels of columns j
 // and steps of k. Kernels lay this out as 64-bit words.
 struct QuantizedProduct {
-  float* c;               // [panel][row][col]
-  const uint32_t* codes;  // [panel][step][word][col], as place_of() has it
-  const float* scales;    // [panel][step][group][the scale, then the offset][col]
-  const void* a;          // [step][row][k], in f32 or in int8
+  alignas(8) float* c;               // [panel][row][col]
+  alignas(8) const uint32_t* codes;  // [panel][step][word][col], as place_of() has it
+  alignas(8) const float* scales;    // [panel][step][group][the scale, then the offset][col]
+  alignas(8) const void* a;          // [step][row][k], in f32 or in int8
   // With int8: the scale of a step's codes as [step][row], and the sum of each group of them as
   // [step][row][group].
-  const float *a_scales, *a_sums;
+  alignas(8) const float *a_scales, *a_sums;
   int64_t rows, steps;
   int64_t rows_in_step;  // how many of them `a` has room for
   int64_t panels;

@@ -122,7 +122,7 @@ halyard_status Resources::provide(const Plan& plan) {
   if (plan.shared_bytes == 0 && plan.task_bytes == 0) return HALYARD_OK;
 
   task_bytes_ = plan.task_bytes;
-  const size_t bytes = plan.shared_bytes + (threads_ * task_bytes_) + kScratchAlignment;
+  const size_t bytes = to_size(plan.shared_bytes + (threads_ * task_bytes_) + kScratchAlignment);
   workspace_bytes_ = bytes;
   if (query_) return HALYARD_OK;
 

@@ -9,13 +9,13 @@ add_library(support STATIC support/library.cpp support/memory.cpp support/proble
                            support/fused_problems.cpp support/fused_reference.cpp support/plain_problems.cpp
                            support/product_problems.cpp support/quantized_problems.cpp support/serving_problems.cpp
                            support/aligned_problems.cpp support/formats.cpp support/window_problems.cpp support/image_problems.cpp support/shell.cpp support/values.cpp
-                           support/gpu.cpp support/main.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
+                           support/pages_posix.cpp support/system_linux.cpp support/gpu.cpp support/main.cpp "${PROJECT_SOURCE_DIR}/generators/internal/device.cpp")
 target_compile_definitions(
   support PRIVATE HALYARD_PROGRAM="$<TARGET_FILE:halyard>" HALYARD_SOURCE="${PROJECT_SOURCE_DIR}"
                   HALYARD_TEST_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(support PUBLIC halyard_runtime fmt::fmt-header-only nlohmann_json::nlohmann_json
                                      GTest::gmock ${CMAKE_DL_LIBS})
-add_library(library_cases OBJECT arguments_test.cpp contracts_test.cpp gpu_test.cpp operators_test.cpp
+add_library(library_cases OBJECT arguments_test.cpp contracts_test.cpp fork_test.cpp gpu_test.cpp operators_test.cpp
                                  quantized_test.cpp threads_test.cpp)
 target_link_libraries(library_cases PUBLIC support)
 target_compile_options(library_cases PRIVATE ${unoptimised})

@@ -99,7 +99,13 @@ TEST(Arguments, WhatCannotBeDoneIsRefused) {
       for (const auto& entry : a.tensors) entry.second->tensor.device.device_type = type;
     };
   };
-  unsupported("rmsnorm", on(kDLCUDA), "was not generated for CUDA, where the tensors are");
+  if (!has_one_library()) {
+    unsupported("rmsnorm", on(kDLCUDA), "was not generated for CUDA, where the tensors are");
+    unsupported(
+        "rmsnorm",
+        [](Arguments& a) { a["x"].dtype = a["weight"].dtype = a["y"].dtype = info(bf16).dtype; },
+        "not generated for x of type bf16");
+  }
   unsupported("rmsnorm", on(kDLMetal), "x is on DLPack device type 8");
   unsupported(
       "rmsnorm", [](Arguments& a) { a["x"].strides[0] = (int64_t{1} << 32) + 211; },
@@ -107,10 +113,6 @@ TEST(Arguments, WhatCannotBeDoneIsRefused) {
   unsupported("rmsnorm", [](Arguments& a) { a["x"].strides[0] = INT64_MIN; }, "x has a stride of");
   unsupported(
       "layernorm", [](Arguments& a) { a["x"].strides[1] = 2; }, "x has an innermost stride of 2");
-  unsupported(
-      "rmsnorm",
-      [](Arguments& a) { a["x"].dtype = a["weight"].dtype = a["y"].dtype = info(bf16).dtype; },
-      "not generated for x of type bf16");
   unsupported(
       "rmsnorm_bwd",
       [](Arguments& a) {
@@ -240,6 +242,7 @@ TEST(Arguments, SlicesOfAFusedBufferAreUsedWhereTheyLie) {
 }
 
 TEST(Arguments, OffsetsMayPassTwoToThe31) {
+  if (sizeof(void*) < 8) GTEST_SKIP() << "addresses have 32 bits";
   for (const std::string& op : kOperators) {
     SCOPED_TRACE(op);
     const Library& library = library_of(op);
@@ -253,7 +256,7 @@ TEST(Arguments, OffsetsMayPassTwoToThe31) {
       strides[0] = std::min<int64_t>(
           INT32_MAX, (int64_t{3} << 30) / std::max<int64_t>(values.shape[0] - 1, 1));
       stored =
-          std::make_shared<Stored>(values, strides, std::make_shared<Pages>(size_t{13} << 30), 0);
+          std::make_shared<Stored>(values, strides, std::make_shared<Pages>(static_cast<size_t>(uint64_t{13} << 30)), 0);
     }
     ASSERT_EQ(library.call(arguments), HALYARD_OK) << library.last_error();
     for (const auto& [name, expected] : reference(problem))
@@ -303,23 +306,24 @@ TEST(Arguments, TheGenericEntryPointDoesTheSame) {
   const auto tensors = library.pack_tensors(arguments, true);
   const auto params = library.pack_params(arguments);
   const auto* const list = static_cast<const void*>(tensors.data());
-  ASSERT_EQ(library.call_function("call", {nullptr, nullptr, list, params.data()}), HALYARD_OK);
+  const auto* const op = std::bit_cast<const void*>(library.index);
+  ASSERT_EQ(library.call_function("call", {op, nullptr, list, params.data()}), HALYARD_OK);
   EXPECT_EQ(mismatch(arguments.tensors.at("y")->values(), reference(problem).at("y")), "");
 
   halyard_shape shape{};
   const std::array shapes = {&shape};
   ASSERT_EQ(library.call_function(
-                "shapes", {nullptr, list, static_cast<const void*>(shapes.data()), params.data()}),
+                "shapes", {op, list, static_cast<const void*>(shapes.data()), params.data()}),
             HALYARD_OK);
   EXPECT_EQ(Shape(shape.shape, shape.shape + shape.ndim), problem.inputs.at("x").shape);
   size_t bytes = 0;
-  ASSERT_EQ(library.call_function("workspace", {nullptr, nullptr, list, &bytes, params.data()}),
+  ASSERT_EQ(library.call_function("workspace", {op, nullptr, list, &bytes, params.data()}),
             HALYARD_OK);
   EXPECT_EQ(bytes, library.workspace(arguments));
 
-  EXPECT_EQ(library.call_function("call", {reinterpret_cast<const void*>(1), nullptr, list}),
+  EXPECT_EQ(library.call_function("call", {std::bit_cast<const void*>(size_t{999}), nullptr, list, nullptr}),
             HALYARD_INVALID);
-  EXPECT_THAT(library.last_error(), HasSubstr("there is no operator 1"));
+  EXPECT_THAT(library.last_error(), HasSubstr("there is no operator 999"));
 }
 
 }  // namespace

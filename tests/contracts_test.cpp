@@ -1,6 +1,5 @@
 // What attention, the products and the operators around them promise, beyond their results.
 #include <gmock/gmock.h>
-#include <sys/mman.h>
 
 #include <cmath>
 #include <cstring>
@@ -35,6 +34,7 @@ std::string fault_in(const Problem& problem, const Arguments& arguments) {
 
 TEST(Attention, TakesUnder64MegabytesForOneHeadOf32kTokens) {
   for (const Config& config : {best_config(f32), gpu_config(Backend::cuda, f32)}) {
+    if (config.backend != Backend::cpu && has_one_library()) continue;
     const Library& library = Library::of("attention", config);
     Arguments arguments = library.prepare(attention_of(2, 2, 1));
     for (const auto& [name, stored] : arguments.tensors) {
@@ -55,8 +55,8 @@ TEST(Attention, NeverTouchesKeysThatNoQuerySees) {
     for (const char* name : {"k", "v"}) {
       char* data = static_cast<char*>(arguments[name].data);
       constexpr size_t kKey = 128 * sizeof(float);
-      ASSERT_EQ(mprotect(data, 512 * kKey, PROT_NONE), 0);
-      ASSERT_EQ(mprotect(data + (768 * kKey), 256 * kKey, PROT_NONE), 0);
+      set_access(data, 512 * kKey, false);
+      set_access(data + (768 * kKey), 256 * kKey, false);
     }
     ASSERT_EQ(library_of("attention").call(arguments), HALYARD_OK);
     EXPECT_EQ(fault_in(problem, arguments), "") << queries;
@@ -105,7 +105,12 @@ TEST(Conv2d, RefusesAPaddedImageThatNoStrideCanSpan) {
 }
 
 TEST(Copy, GoesBetweenAnyStridesAndAnyTwoTypes) {
-  for (const DType from : {f32, f16, bf16}) {
+  // The baseline converts f16 in software.
+  for (const Config& config : {best_config(f32), best_config(f16), best_config(bf16),
+                               Config{f16, "baseline_f16", "--isa baseline"},
+                               Config{bf16, "baseline_bf16", "--isa baseline"}}) {
+    const DType from = config.dtype;
+    const Library& library = Library::of("copy", config);
     const Problem problem = problem_of("copy", {{"x", {5, 37}}}, {}, from);
     for (const DType to : {f32, f16, bf16}) {
       Values expected = problem.inputs.at("x");
@@ -117,8 +122,8 @@ TEST(Copy, GoesBetweenAnyStridesAndAnyTwoTypes) {
                                                           std::make_shared<Pages>(4096), 0);
         arguments.tensors["y"] = std::make_shared<Stored>(Values({5, 37}, to), written,
                                                           std::make_shared<Pages>(4096), 0);
-        ASSERT_EQ(library_of("copy", from).call(arguments), HALYARD_OK)
-            << library_of("copy", from).last_error();
+        ASSERT_EQ(library.call(arguments), HALYARD_OK)
+            << library.last_error();
         EXPECT_EQ(arguments.tensors["y"]->values().data, expected.data);
       }
     }

@@ -27,7 +27,7 @@ struct Job {
   // NAME_warm_up or NAME_release.
   halyard_status manage(const std::string& function, Backend backend) const {
     using Function = halyard_status (*)(const halyard_context*, int32_t);
-    return reinterpret_cast<Function>(reinterpret_cast<void (*)()>(library.function(function)))(
+    return reinterpret_cast<Function>(library.function(function))(
         &arguments.context, info(backend).device_type);
   }
 

@@ -60,7 +60,7 @@ class GpuFormats : public OnGpu {};
 TEST_P(GpuFormats, AreRightPackedAndAsTheyAre) {
   const bool all = getenv("HALYARD_TEST_ALL") != nullptr;
   if (!all && GetParam() == Backend::opencl) GTEST_SKIP() << "left to ./run test --all";
-  if (getenv("HALYARD_TEST_LIBRARY") != nullptr) GTEST_SKIP() << "that library has one format";
+  if (has_one_library()) GTEST_SKIP() << "that library has one format";
   for (const GgufFormat& format : std::span(kGgufFormats).subspan(all ? 1 : 2, all ? 4 : 1)) {
     Config config = gpu_config(GetParam(), bf16);
     config.variant = std::string("format=") + format.name + ":arithmetic=float";

@@ -1,47 +1,14 @@
 // A library's threads, and its caller's.
-#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <sys/wait.h>
 
-#include <atomic>
 #include <cfenv>
-#include <filesystem>
 #include <thread>
 
-#include "tests/support/library.h"
+#include "tests/support/threads.h"
 
 namespace halyard::test::threads_test {
 namespace {
-
-// It has scratch memory, shared and for each thread, and more than one parallel loop.
-const std::string kOp = "rmsnorm_bwd";
-
-ptrdiff_t threads_in_process() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-}
-
-class Threads : public testing::Test {
- protected:
-  const Library& library = Library::of(kOp, best_config(f32));
-  const Problem problem = problem_of_size(kOp, f32, 200, 700);
-  const Tensors expected = reference(problem);
-
-  // "" if the call gives the right answer.
-  std::string fault(const halyard_context& context) const {
-    Arguments arguments = library.prepare(problem);
-    arguments.context = context;
-    if (library.call(arguments) != HALYARD_OK) return library.last_error();
-    return mismatch(arguments.tensors["dx"]->values(), expected.at("dx")) +
-           mismatch(arguments.tensors["dweight"]->values(), expected.at("dweight"));
-  }
-
-  static halyard_context on(int threads) {
-    halyard_context context = HALYARD_CONTEXT_INIT;
-    context.threads = threads;
-    return context;
-  }
-};
 
 // Runs tasks one after another, last first, which hangs if any waits for another.
 struct SerialFor {
@@ -107,60 +74,6 @@ TEST_F(Threads, ThePoolSurvivesManyShortCallsAndSleeps) {
   EXPECT_EQ(mismatch(arguments.tensors["dx"]->values(), expected.at("dx")), "");
 }
 
-TEST_F(Threads, CallsWorkAfterAForkInTheMiddleOfAnother) {
-  if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr)
-    GTEST_SKIP() << "ThreadSanitizer cannot follow threads that start after a fork";
-  Arguments busy = library.prepare(problem), child = library.prepare(problem);
-  busy.context = child.context = on(3);
-  ASSERT_EQ(library.call(busy), HALYARD_OK);
-  const std::vector<int64_t> params = library.pack_params(busy);
-  const Pages workspace(library.workspace(busy));
-  busy.context.workspace = workspace.begin();
-  busy.context.workspace_size = library.workspace(busy);
-  // Only the library runs on this thread: a sanitizer's malloc does not survive a fork.
-  const auto function = library.function(kOp);
-  const std::array<const void*, 5> t = {&busy["dy"], &busy["x"], &busy["weight"], &busy["dx"],
-                                        &busy["dweight"]};
-  std::atomic<int> calls = 0;
-  const std::jthread other([&](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); ++calls)
-      function(&busy.context, t[0], t[1], t[2], t[3], t[4], params.data(), nullptr, nullptr);
-  });
-  while (calls == 0) std::this_thread::yield();
-
-  for (int i = 0; i < 5; ++i) {
-    const pid_t pid = fork();
-    if (pid == 0) {
-      alarm(60);
-      const bool right = library.call(child) == HALYARD_OK &&
-                         mismatch(child.tensors["dx"]->values(), expected.at("dx")).empty();
-      _exit(!right ? 1 : threads_in_process() < 3 ? 2 : 0);
-    }
-    int status = -1;
-    ASSERT_EQ(waitpid(pid, &status, 0), pid);
-    EXPECT_EQ(status, 0);
-  }
-}
-
-TEST_F(Threads, AForkedChildThatPinsItselfStaysOnItsCpu) {
-  ASSERT_EQ(fault(on(1)), "");
-  const Arguments arguments = library.prepare(problem);
-  const pid_t pid = fork();
-  if (pid == 0) {
-    const auto before = threads_in_process();
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    _exit(sched_setaffinity(0, sizeof one, &one) == 0 && library.call(arguments) == HALYARD_OK &&
-                  threads_in_process() == before
-              ? 0
-              : 1);
-  }
-  int status = -1;
-  ASSERT_EQ(waitpid(pid, &status, 0), pid);
-  EXPECT_EQ(status, 0);
-}
-
 TEST_F(Threads, WorkersRoundAsTheCallerDoes) {
   Arguments alone = library.prepare(problem), shared = library.prepare(problem);
   alone.context = on(1);
@@ -168,6 +81,7 @@ TEST_F(Threads, WorkersRoundAsTheCallerDoes) {
   ASSERT_EQ(library.call(shared), HALYARD_OK);
   const auto nearest = shared.tensors["dx"]->bits();
   std::fesetround(FE_UPWARD);
+  if (std::fegetround() != FE_UPWARD) GTEST_SKIP() << "this platform only rounds to nearest";
   EXPECT_EQ(library.call(alone) | library.call(shared), HALYARD_OK);
   std::fesetround(FE_TONEAREST);
   EXPECT_TRUE(shared.tensors["dx"]->bits() == alone.tensors["dx"]->bits());

@@ -14,7 +14,7 @@ endif()
 find_package(Halyard REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(llama main.cpp)
+add_executable(llama main.cpp system_$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp)
 target_compile_features(llama PRIVATE cxx_std_20)
 target_link_libraries(llama PRIVATE llm host nlohmann_json::nlohmann_json)
 

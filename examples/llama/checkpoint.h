@@ -2,18 +2,13 @@
 // weights in safetensors files. Tensors have Transformers' names.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <filesystem>
 #include <set>
 
 #include "gguf_config.h"
 
 class Checkpoint {
  public:
-  explicit Checkpoint(const std::filesystem::path& path) : is_gguf(is_regular_file(path)) {
+  explicit Checkpoint(const std::string& path) : is_gguf(is_regular_file(native(path))) {
     is_gguf ? open_gguf(path) : open_directory(path);
   }
 
@@ -37,28 +32,16 @@ class Checkpoint {
       require(false, "the tensor " + GgufFile::shown(*unused_.begin()) + " is not supported");
   }
 
-  // Lets go of the memory that reading these bytes has taken. They can still be read.
-  static void release(std::string_view bytes) {
-    const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
-    madvise(const_cast<char*>(bytes.data()) - before, before + bytes.size(), MADV_DONTNEED);
-  }
-
   const bool is_gguf;
   Json config;
   std::vector<int64_t> stop_ids;  // those that a GGUF file names
 
  private:
-  // The file stays mapped until the program ends.
   static std::string_view map(const std::string& path) {
-    require(std::filesystem::is_regular_file(path), "there is no file " + path);
-    const size_t size = std::filesystem::file_size(path);
+    require(is_regular_file(native(path)), "there is no file " + path);
+    const size_t size = file_size(native(path));
     require(size > 0, path + " is empty");
-    const int descriptor = open(path.c_str(), O_RDONLY);
-    require_reading(descriptor >= 0, path);
-    void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    require_reading(memory != MAP_FAILED, path);
-    close(descriptor);
-    return {static_cast<char*>(memory), size};
+    return map_file(path, size);
   }
 
   // Returns its keys.
@@ -71,7 +54,7 @@ class Checkpoint {
                 GgufFile::shown(name) + " is in an earlier file too");
         unused_.insert(name);
       }
-      release(bytes);
+      release_pages(bytes);
       return file.metadata;
     } catch (const std::runtime_error& fault) {
       throw std::runtime_error(path + ": " + fault.what());
@@ -95,21 +78,23 @@ class Checkpoint {
   }
 
   // Takes the files that Transformers would, whatever else is in the directory.
-  void open_directory(const std::filesystem::path& directory) {
-    require(exists(directory), "there is no file or directory " + directory.string());
-    config = read_json(directory / "config.json");
-    require(!exists(directory / "adapter_config.json"), "adapter_config.json is not supported");
+  void open_directory(const std::string& directory) {
+    require(exists(native(directory)), "there is no file or directory " + directory);
+    const auto in = [&](const std::string& file) { return directory + "/" + file; };
+    const auto has_file = [&](const std::string& file) { return exists(native(in(file))); };
+    config = read_json(in("config.json"));
+    require(!has_file("adapter_config.json"), "adapter_config.json is not supported");
     std::string name = "model.safetensors";
-    if (!exists(directory / name) && exists(directory / (name + ".index.json")))
+    if (!has_file(name) && has_file(name + ".index.json"))
       name += ".index.json";
     name = get(config, "transformers_weights", name);
     std::set<std::string> files = {name};
     if (name.ends_with(".index.json")) {
       files.clear();
-      for (const Json& file : get(read_json(directory / name), "weight_map", Json::object()))
+      for (const Json& file : get(read_json(in(name)), "weight_map", Json::object()))
         files.insert(file.get<std::string>());
     }
-    for (const std::string& file : files) add_safetensors(directory / file);
+    for (const std::string& file : files) add_safetensors(in(file));
   }
 
   void add_safetensors(const std::string& path) {

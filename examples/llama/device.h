@@ -1,12 +1,11 @@
 // Where the model's memory is, and where its kernels run. A CPU releases nothing.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstring>
 #include <functional>
 #include <utility>
 
+#include "system.h"
 #include "tensor.h"
 
 class Device {
@@ -39,14 +38,11 @@ class Cpu final : public Device {
  public:
   explicit Cpu(int threads) { context.threads = threads; }
 
-  // Decoding reads every weight for each token, and huge pages spare it the page walks.
   void* allocate(size_t bytes) override {
     bytes = (bytes + 63) / 64 * 64;
     if (bytes > left_) {
       left_ = std::max(bytes, size_t{256} << 20);
-      next_ = mmap(nullptr, left_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-      require(next_ != MAP_FAILED, "out of memory");
-      madvise(next_, left_, MADV_HUGEPAGE);
+      next_ = allocate_pages(left_);
     }
     left_ -= bytes;
     return std::exchange(next_, static_cast<char*>(next_) + bytes);

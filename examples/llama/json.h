@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "fault.h"
+#include "system.h"
 
 using Json = nlohmann::json;
 
@@ -16,7 +17,7 @@ T get(const Json& object, const char* key, const T& fallback) try {
 }
 
 inline Json read_json(const std::string& path) {
-  std::ifstream file(path);
+  std::ifstream file(native(path));
   require_reading(file.good(), path);
   Json json = Json::parse(file, nullptr, false);
   require(json.is_object(), path + " is not a JSON object");

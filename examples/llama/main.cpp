@@ -126,8 +126,8 @@ void run(const std::vector<std::string>& words) {
   Model model(checkpoint, *device, options);
   std::ofstream logits;
   if (const std::string path = flags.text("--logits", ""); flags.has("--logits")) {
-    require(!std::filesystem::exists(path), path + " exists already");
-    logits.open(path, std::ios::binary);
+    require(!exists(native(path)), path + " exists already");
+    logits.open(native(path), std::ios::binary);
     require(logits.good(), "cannot write " + path);
     serving.logits = &logits;
   }
@@ -139,7 +139,7 @@ void run(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
   try {
-    run({argv + 1, argv + argc});
+    run(arguments_of(argc, argv));
   } catch (const std::exception& error) {
     std::cerr << "llama: " << error.what() << '\n';
     return 1;

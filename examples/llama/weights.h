@@ -155,7 +155,7 @@ class Loader {
       } else {
         check(host_copy(&device_.context, view_of(piece), to, nullptr), host_last_error);
       }
-      Checkpoint::release(piece.bytes);
+      release_pages(piece.bytes);
     }
     return all;
   }
@@ -191,7 +191,7 @@ class Loader {
       pack(made, llm_linear_packed_size, llm_linear_pack, llm_linear_defaults(),
            outline({1, depth}, dtype_), made.values);
     }
-    Checkpoint::release(pieces[0].bytes);
+    release_pages(pieces[0].bytes);
     return made;
   }
 

@@ -3,6 +3,7 @@
 
 #include "base/outputs.h"
 #include "dsl/internal/driver/compiler.h"
+#include "dsl/internal/driver/linker.h"
 #include "generators/internal/c_writer.h"
 #include "generators/internal/tuned.h"
 
@@ -16,6 +17,7 @@ struct ArchiveOptions {
   std::vector<std::string> records = {}, devices = {};
   bool shared = false, quiet = false;
   int jobs = 0;
+  std::string platform = {};  // by default, Linux
 };
 
 class Archive {
@@ -28,7 +30,7 @@ class Archive {
                            Backend backend);
 
   // The library can reach this kind of device, even with no kernel for it.
-  void add_driver(Backend backend) { backends_.insert(backend); }
+  void add_driver(Backend backend) { backends_.insert(target_on(destination, backend).backend); }
 
   // Throws now if write() could not write its own files and these.
   void check_outputs(std::vector<OutputFile> others) const;
@@ -45,11 +47,12 @@ class Archive {
   KernelFile link_kernel(const std::string& function) const {
     return kernels_.at(function).object.link();
   }
-  // In the cache, after compile().
+  // For this machine; in the cache, after compile().
   Path link_shared(const LibraryText& text, const Extras& extras) const;
   // Writes all of the files or none, and leaves alone those that are up to date.
   void write(const LibraryText& text, const Extras& extras) const;
 
+  const Destination destination;
   std::string emulation;     // for tests, as in microkernel_source()
   std::vector<Target> cpus;  // the instruction sets of one architecture
 
@@ -60,8 +63,12 @@ class Archive {
   };
 
   void add(LibraryOperator& op, const CatalogEntry& entry, const std::shared_ptr<Log>& log);
-  std::vector<OutputFile> own_files(std::string_view header, std::string_view archive,
-                                    std::string_view shared) const;
+  // One of the library's own files.
+  struct Product {
+    OutputFile file;
+    std::function<std::string(const LibraryText& text, const LinkJob& job)> make;
+  };
+  std::vector<Product> products() const;
   std::string function_of(const std::shared_ptr<Log>& log);
 
   ArchiveOptions options_;

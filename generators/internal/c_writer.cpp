@@ -8,10 +8,6 @@
 namespace halyard::internal {
 namespace {
 
-std::string embedded(std::string_view name) {
-  return std::string(embedded_files()[index_of(embedded_files(), name)].content);
-}
-
 // A declaration on one line, or with a line for each parameter.
 std::string prototype(const std::string& start, const std::vector<std::string>& parameters) {
   const std::string line = fmt::format("{}({})", start, fmt::join(parameters, ", "));
@@ -20,6 +16,10 @@ std::string prototype(const std::string& start, const std::vector<std::string>& 
 }
 
 }  // namespace
+
+std::string embedded_text(std::string_view name) {
+  return std::string(embedded_files()[index_of(embedded_files(), name)].content);
+}
 
 std::string commented(std::string_view text) {
   std::string safe;
@@ -67,7 +67,7 @@ std::string c_string(std::string_view text) {
 CWriter::CWriter(const std::string& name, const std::string& introduction, const Words& apis)
     : name_(name) {
   std::string api;
-  for (const std::string& file : apis) api += embedded(file).substr(embedded(file).find("#ifndef"));
+  for (const std::string& file : apis) api += embedded_text(file).substr(embedded_text(file).find("#ifndef"));
   for (const char* include : {"#include <dlpack/dlpack.h>\n", "#include \"runtime/api.h\"\n\n"})
     replace_all(api, include, "");
   text_.header = fmt::format(
@@ -93,7 +93,7 @@ extern "C" {{
 
 /* Why this thread's last failed call of this library failed. It lasts until the next one. */
 )",
-      name_, introduction, embedded("dlpack/dlpack.h"), api);
+      name_, introduction, embedded_text("dlpack/dlpack.h"), api);
   add_function("const char*", "last_error", {"void"}, "return rt::last_error();");
 }
 

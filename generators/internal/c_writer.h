@@ -6,6 +6,7 @@
 
 #include "dsl/internal/ir/interface.h"
 #include "dsl/internal/ir/target.h"
+#include "generators/internal/javascript.h"
 #include "runtime/library.h"
 
 namespace halyard::internal {
@@ -32,8 +33,11 @@ struct LibraryOperator {
 struct LibraryText {
   std::string header, source;
   std::vector<std::string> exports;
+  JavaScript javascript;
 };
 
+// A file of the runtime.
+std::string embedded_text(std::string_view name);
 // Text that cannot end the comment that it is in, nor splice its lines.
 std::string commented(std::string_view text);
 // Broken at spaces into lines, each of which starts with `prefix`.

@@ -59,7 +59,7 @@ struct ListCommand {
 };
 
 struct ShowCommand {
-  std::string op, dtype = "f32", arch, isa, print;
+  std::string op, dtype = "f32", platform, arch, isa, print;
   std::vector<std::string> variant;
   ScheduleFlags schedule;
   bool unscheduled = false;

@@ -1,9 +1,7 @@
 #include "generators/internal/device.h"
 
-#include <dlfcn.h>
-
 #include "base/text.h"
-#include "runtime/gpu.h"
+#include "runtime/os.h"
 
 namespace halyard::internal {
 namespace {
@@ -131,15 +129,15 @@ class Opencl final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> Device::open(Backend backend) {
-  void* library = runtime::open_driver(backend);
+  void* library = runtime::os::open_driver(backend);
   if (library == nullptr)
-    fail("there is no {} driver ({})", info(backend).title, info(backend).driver);
+    fail("there is no {} driver ({})", info(backend).title, runtime::os::driver_name(backend));
   if (backend == Backend::cuda) return std::make_shared<Cuda>(library);
   return std::make_shared<Opencl>(library);
 }
 
 void* Device::find(const char* function) const {
-  void* found = dlsym(library_, function);
+  void* found = runtime::os::find_symbol(library_, function);
   if (found == nullptr) fail("the {} driver has no {}", info(backend).title, function);
   return found;
 }

@@ -1,6 +1,5 @@
 #include "python/bindings/cuda.h"
 
-#include "runtime/gpu.h"
 #include "runtime/modules.h"
 
 namespace halyard::python {
@@ -11,7 +10,7 @@ constexpr uintptr_t kLastDefaultStream = 2;
 
 struct Driver {
   Driver() {
-    void* library = runtime::open_driver(runtime::Backend::cuda);
+    void* library = runtime::os::open_driver(runtime::Backend::cuda);
     found = library != nullptr && get_device.find(library, "cuDeviceGet") &&
             retain.find(library, "cuDevicePrimaryCtxRetain") &&
             release.find(library, "cuDevicePrimaryCtxRelease_v2") &&

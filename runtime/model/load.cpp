@@ -1,6 +1,4 @@
 // Loading a model: its weights as this machine reads them, and the order of its workspace.
-#include <sys/mman.h>
-
 #include <utility>
 
 #include "runtime/model/model.h"
@@ -78,7 +76,7 @@ class Loader {
         for (const Operand& operand : step.operands) {
           const Buffer& buffer = program.buffers[operand.buffer];
           if (buffer.home == Buffer::Home::weights && !is_packed(step, operand))
-            bytes_[buffer.place] = table_.weights[buffer.place].bytes;
+            bytes_[buffer.place] = to_size(table_.weights[buffer.place].bytes);
         }
       }
     }
@@ -93,17 +91,16 @@ class Loader {
 
   halyard_status allocate_constants() {
     HALYARD_TRY(allocate_zeros(table_, count(), model_.constants));
-    size_t total = 0;
+    int64_t sum = 0;
     for (size_t i = 0; i < count(); ++i) {
       if (gpu_ != nullptr && bytes_[i] > 0)
         HALYARD_TRY(gpu_->allocate(bytes_[i], model_.constants[i]));
-      total += aligned(table_, static_cast<int64_t>(bytes_[i]));
+      sum += aligned(table_, static_cast<int64_t>(bytes_[i]));
     }
+    const size_t total = to_size(sum);
     if (gpu_ != nullptr || total == 0) return HALYARD_OK;
-    void* memory = mmap(nullptr, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return no_memory(table_, total);
-    // Every run reads them all.
-    madvise(memory, total, MADV_HUGEPAGE);
+    void* memory = os::allocate_pages(total);
+    if (memory == nullptr) return no_memory(table_, total);
     model_.mapping = memory, model_.mapping_bytes = total;
     for (size_t i = 0, offset = 0; i < count();
          offset += aligned(table_, static_cast<int64_t>(bytes_[i++])))
@@ -149,7 +146,7 @@ class Loader {
 void destroy(Model* model, Gpu* gpu) {
   const ModelTable& table = *model->table;
   if (model->vendor != nullptr) model->vendor->destroy();
-  if (model->mapping != nullptr) munmap(model->mapping, model->mapping_bytes);
+  if (model->mapping != nullptr) os::free_pages(model->mapping, model->mapping_bytes);
   const size_t constants = table.weights.size() + table.packing.steps.size();
   for (size_t i = 0; gpu != nullptr && model->constants != nullptr && i < constants; ++i) {
     if (model->constants[i] != nullptr) gpu->deallocate(model->constants[i]);

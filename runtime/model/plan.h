@@ -44,7 +44,7 @@ halyard_status no_memory(const ModelTable& table, size_t bytes);
 
 template <class T>
 halyard_status allocate_zeros(const ModelTable& table, size_t count, T*& memory) {
-  memory = static_cast<T*>(__builtin_calloc(count + 1, sizeof(T)));
+  memory = count < PTRDIFF_MAX ? static_cast<T*>(__builtin_calloc(count + 1, sizeof(T))) : nullptr;
   return memory != nullptr ? HALYARD_OK : no_memory(table, count * sizeof(T));
 }
 

@@ -1,6 +1,4 @@
 // Running a model, and asking what a run needs.
-#include <alloca.h>
-
 #include <algorithm>
 #include <cinttypes>
 #include <cstdlib>
@@ -257,7 +255,7 @@ template <class F>
   int64_t* heap = nullptr;
   if (words > kMostStackWords) HALYARD_TRY(allocate_zeros(table, words, heap));
   int64_t* memory =
-      heap != nullptr ? heap : static_cast<int64_t*>(alloca((words + 1) * sizeof(int64_t)));
+      heap != nullptr ? heap : static_cast<int64_t*>(__builtin_alloca((words + 1) * sizeof(int64_t)));
   ProgramRun run(
       request, index,
       program.is_static ? request.model.programs[index].typical : WorkspacePlan(program, memory));

@@ -1,7 +1,7 @@
 #include "runtime/model/step.h"
 
 #include <algorithm>
-#include <cstdio>
+#include <cstring>
 
 namespace halyard::runtime {
 
@@ -30,7 +30,7 @@ StepArguments::StepArguments(Backend backend, const Step& step, const int64_t* s
     const TensorSpec& spec = signature.tensors[operand.tensor];
     writes |= spec.role != Role::input && !is_empty;
     if (spec.field != kNone) {
-      params[1 + spec.field] = reinterpret_cast<intptr_t>(&tensors[i]);
+      params[1 + spec.field] = static_cast<int64_t>(reinterpret_cast<uintptr_t>(&tensors[i]));
     } else {
       in_order[spec.argument] = &tensors[i];
     }
@@ -48,8 +48,8 @@ bool is_packed(const Step& step, const Operand& operand) {
 
 halyard_status blame(const ModelTable& table, const Step& step, halyard_status status) {
   if (status == HALYARD_OK) return status;
-  std::array<char, 400> cause;
-  snprintf(cause.data(), cause.size(), "%.399s", last_error());
+  std::array<char, 400> cause{};
+  std::memcpy(cause.data(), last_error(), std::min(std::strlen(last_error()), cause.size() - 1));
   Message(table.name).add("in %.90s: %s", step.title, cause.data());
   return status;
 }

@@ -1,18 +1,14 @@
 // Reading a model's file of weights.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cinttypes>
 #include <cstdlib>
 #include <cstring>
 
 #include "runtime/model/checksum.h"
 #include "runtime/model/plan.h"
+#include "runtime/os.h"
 
 namespace halyard::runtime {
 
@@ -20,28 +16,24 @@ namespace halyard::runtime {
 class WeightFile {
  public:
   WeightFile(const ModelTable& table, const char* path) : table_(table), path_(path) {}
-  ~WeightFile() {
-    if (fd_ >= 0) close(fd_);
-    free(copy_);
-  }
+  ~WeightFile() { free(copy_); }
   WeightFile(const WeightFile&) = delete;
   WeightFile& operator=(const WeightFile&) = delete;
 
   halyard_status check() {
-    struct stat status{};
-    fd_ = open(path_, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd_ < 0 || fstat(fd_, &status) != 0) return cannot_read();
-    if (!S_ISREG(status.st_mode)) return error().add(" is not a file").invalid();
-    const int64_t known = std::min<int64_t>(std::ssize(table_.file_header), status.st_size);
+    int64_t size = 0;
+    if (const char* why = file_.open(path_, size)) return cannot_read(why);
+    if (size < 0) return error().add(" is not a file").invalid();
+    const int64_t known = std::min<int64_t>(std::ssize(table_.file_header), size);
     HALYARD_TRY(allocate_zeros(table_, known, copy_));
     HALYARD_TRY(read_bytes(0, known, copy_));
     if (std::memcmp(copy_, table_.file_header.data(), known) != 0)
       return error()
           .add(" is not the file of weights that was written with this library")
           .invalid();
-    if (status.st_size == table_.file_bytes) return HALYARD_OK;
+    if (size == table_.file_bytes) return HALYARD_OK;
     return error()
-        .add(" has %" PRId64 " bytes, expected %" PRId64, int64_t{status.st_size},
+        .add(" has %" PRId64 " bytes, expected %" PRId64, size,
              table_.file_bytes)
         .invalid();
   }
@@ -59,7 +51,7 @@ class WeightFile {
   halyard_status view(const Weight& weight, void*& data) {
     if (weight.bytes > room_ || weight.bytes < room_ / 2) {
       free(copy_);
-      HALYARD_TRY(allocate_zeros(table_, room_ = weight.bytes, copy_));
+      HALYARD_TRY(allocate_zeros(table_, to_size(room_ = weight.bytes), copy_));
     }
     data = copy_;
     return read(weight, copy_);
@@ -67,24 +59,26 @@ class WeightFile {
 
  private:
   halyard_status read_bytes(int64_t offset, int64_t bytes, char* to) {
+    constexpr int64_t kMostAtOnce = 1 << 30;
     for (int64_t done = 0; done < bytes;) {
-      const ssize_t count = pread(fd_, to + done, bytes - done, offset + done);
+      size_t count = 0;
+      if (const char* why =
+              file_.read(offset + done, std::min(bytes - done, kMostAtOnce), to + done, count))
+        return cannot_read(why);
       if (count == 0) return error().add(" was cut short while it was read").invalid();
-      if (count < 0 && errno != EINTR) return cannot_read();
-      done += std::max<ssize_t>(count, 0);
+      done += static_cast<int64_t>(count);
     }
     return HALYARD_OK;
   }
 
   Message error() const { return Message(table_.name).add("%.300s", path_); }
-  halyard_status cannot_read() const {
-    const char* why = strerror(errno);
+  halyard_status cannot_read(const char* why) const {
     return error().add(" cannot be read: %s", why).invalid();
   }
 
   const ModelTable& table_;
   const char* path_;
-  int fd_ = -1;
+  os::File file_;
   char* copy_ = nullptr;
   int64_t room_ = 0;
 };

@@ -126,8 +126,8 @@ def cross_tests(prefix, tmp_path_factory):
 
 @slow
 def test_each_int8_instruction_is_exact_on_aarch64(cross_tests):
-    run("cmake", "--build", cross_tests.binary, "--target", "operator_tests")
-    printed = run(*QEMU, cross_tests.binary / "operator_tests", "--gtest_filter=*/Int8.*")
+    run("cmake", "--build", cross_tests.binary, "--target", "library_tests")
+    printed = run(*QEMU, cross_tests.binary / "library_tests", "--gtest_filter=*/Int8.*")
     assert "[  PASSED  ] 2 tests" in printed
 
 
@@ -136,10 +136,10 @@ def test_every_operator_is_right_on_aarch64(cross_tests):
     cross_tests.build()
     assert "[  PASSED  ]" in run(
         "env",
-        f"HALYARD_TEST_LIBRARY={cross_tests.binary}/halyard_t/libt.so",
+        f"HALYARD_TEST_LIBRARY={cross_tests.binary}/library/halyard_t/libt.so",
         *QEMU,
-        cross_tests.binary / "operator_tests",
-        "--gtest_filter=-*/Int8.*",
+        cross_tests.binary / "library_tests",
+        "--gtest_filter=*Operator.*",
     )
 
 

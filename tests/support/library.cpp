@@ -1,13 +1,13 @@
 #include "tests/support/library.h"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <bit>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "runtime/cpu.h"
-#include "tests/support/shell.h"
+#include "tests/support/system.h"
 
 namespace halyard::test {
 namespace {
@@ -40,22 +40,34 @@ Config config_of(Isa isa, DType dtype) {
 }
 
 void* generate(const std::string& op, const Config& config) {
-  const Scratch scratch;
   std::string type = info(config.dtype).name;
   if (!config.variant.empty()) {
     type += ":" + config.variant;
   } else {
     for (const auto& [name, value] : settings_for(op)) type += fmt::format(":{}={}", name, value);
   }
-  const Outcome made = scratch.run(
-      fmt::format("\"$halyard\" generate {} --dtype {} --arch {} {} --name t --shared -o .", op,
-                  type, kArch, config.flags));
-  if (made.status != 0) throw std::runtime_error(made.output);
-  return dlopen((scratch.path / "libt.so").c_str(), RTLD_NOW);
+  return open_library(fmt::format("{} --dtype {} --arch {} {}", op, type, kArch, config.flags));
+}
+
+// A library that has everything picks the instruction set itself, which $HALYARD_ISA can cap.
+Config dispatched(DType dtype) {
+  const Isa isa = runtime::this_cpu().isa;
+  Config config = config_of(isa, dtype);
+  config.matrix_unit = dtype == bf16 && (includes(isa, Isa::avx512_bf16) || isa == Isa::neon_bf16);
+  return config;
+}
+
+// Every argument has the size of a pointer. WebAssembly checks how many there are.
+template <class... Words>
+halyard_status call_with(void* function, std::span<const void* const> rest, Words... words) {
+  if constexpr (sizeof...(Words) < 10) {
+    if (!rest.empty()) return call_with(function, rest.subspan(1), words..., rest[0]);
+  }
+  return reinterpret_cast<halyard_status (*)(Words...)>(function)(words...);
 }
 
 DType dtype_of(DLDataType type) {
-  const auto* found = std::ranges::find_if(runtime::kElements, [&](const auto& e) {
+  const auto found = std::ranges::find_if(runtime::kElements, [&](const auto& e) {
     return e.dtype.code == type.code && e.dtype.bits == type.bits;
   });
   return static_cast<DType>(found - runtime::kElements.begin());
@@ -63,9 +75,12 @@ DType dtype_of(DLDataType type) {
 
 }  // namespace
 
-Config best_config(DType dtype) { return config_of(best_vectors(), dtype); }
+Config best_config(DType dtype) {
+  return has_one_library() ? dispatched(dtype) : config_of(best_vectors(), dtype);
+}
 
 std::vector<Config> matrix_configs() {
+  if (has_one_library()) return {};
 #ifdef __x86_64__
   std::vector all = {config_of(Isa::avx512_bf16, bf16), config_of(Isa::amx, bf16)};
 #else
@@ -77,6 +92,7 @@ std::vector<Config> matrix_configs() {
 }
 
 std::vector<Config> int8_configs() {
+  if (has_one_library()) return {dispatched(f32)};
   std::vector<Config> all;
 #ifdef __x86_64__
   for (const Isa isa : {Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni, Isa::amx})
@@ -103,7 +119,10 @@ std::vector<Config> configs() {
   const std::vector isas = {Isa::baseline};
 #endif
   std::vector<Config> all;
-  for (const Isa isa : isas) {
+  for (const DType dtype : {f32, f16, bf16, f64}) {
+    if (has_one_library()) all.push_back(dispatched(dtype));
+  }
+  for (const Isa isa : has_one_library() ? std::vector<Isa>{} : isas) {
     // The baseline converts f16 in software.
     const bool every_type = isa == best_vectors() || getenv("HALYARD_TEST_ALL") != nullptr;
     for (const DType dtype : every_type ? std::vector{f32, f16, bf16, f64}
@@ -124,30 +143,26 @@ const Library& Library::of(const std::string& op, const Config& config) {
   return libraries.at(key);
 }
 
-Library::Library(const std::string& op, const Config& config) : op_(op), backend_(config.backend) {
-  const char* given = getenv("HALYARD_TEST_LIBRARY");
-  handle_ = given != nullptr ? dlopen(given, RTLD_NOW) : generate(op, config);
-  if (handle_ == nullptr) throw std::runtime_error(dlerror());
-  const char* table = reinterpret_cast<const char* (*)()>(dlsym(handle_, "t_signatures"))();
+Library::Library(const std::string& op, const Config& config)
+    : op_(op), backend_(config.backend), handle_(generate(op, config)) {
+  const char* table = reinterpret_cast<const char* (*)()>(function("signatures"))();
   const auto parsed = nlohmann::json::parse(table);
-  for (const auto& signature : parsed["operators"]) {
-    if (signature["name"] == op) signature_ = std::make_shared<nlohmann::json>(signature);
+  for (size_t i = 0; i < parsed["operators"].size(); ++i) {
+    if (parsed["operators"][i]["name"] != op) continue;
+    signature_ = std::make_shared<nlohmann::json>(parsed["operators"][i]);
+    index = i;
   }
 }
 
 std::string Library::last_error() const {
-  return reinterpret_cast<const char* (*)()>(dlsym(handle_, "t_last_error"))();
+  return reinterpret_cast<const char* (*)()>(function("last_error"))();
 }
 
-Library::Function Library::function(const std::string& name) const {
-  return reinterpret_cast<Function>(dlsym(handle_, ("t_" + name).c_str()));
-}
+void* Library::function(const std::string& name) const { return find_function(handle_, "t_" + name); }
 
 halyard_status Library::call_function(const std::string& name,
-                                      std::vector<const void*> words) const {
-  words.resize(9);
-  return function(name)(words[0], words[1], words[2], words[3], words[4], words[5], words[6],
-                        words[7], words[8]);
+                                      const std::vector<const void*>& words) const {
+  return call_with(function(name), words);
 }
 
 std::vector<int64_t> Library::pack_params(const Arguments& arguments) const {

@@ -5,6 +5,7 @@
 
 #include "tests/support/gpu.h"
 #include "tests/support/problems.h"
+#include "tests/support/system.h"
 
 namespace halyard::test {
 
@@ -42,7 +43,7 @@ struct Arguments {
 
 class Library {
  public:
-  // Generated on first use, unless $HALYARD_TEST_LIBRARY is the path of a libt.so that has it all.
+  // Opened on first use.
   static const Library& of(const std::string& op, const Config& config);
 
   // The outputs have the shapes that the library asks for, and are full of NaN.
@@ -63,11 +64,10 @@ class Library {
   // For calls that the above cannot express.
   std::vector<int64_t> pack_params(const Arguments& arguments) const;
   std::vector<const void*> pack_tensors(const Arguments& arguments, bool with_outputs) const;
-  // Every argument fits a register or a stack slot, and a function ignores those past its last.
-  using Word = const void*;
-  using Function = halyard_status (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word);
-  Function function(const std::string& name) const;
-  halyard_status call_function(const std::string& name, std::vector<const void*> words) const;
+  void* function(const std::string& name) const;
+  halyard_status call_function(const std::string& name, const std::vector<const void*>& words) const;
+
+  size_t index = 0;  // of its operator, in the table of signatures
 
  private:
   Library(const std::string& op, const Config& config);

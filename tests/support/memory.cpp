@@ -1,11 +1,9 @@
 #include "tests/support/memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
-#include <stdexcept>
+
+#include "tests/support/system.h"
 
 namespace halyard::test {
 namespace {
@@ -13,23 +11,17 @@ namespace {
 // In every type, a NaN or -1.
 constexpr char kPoison = '\xff';
 
-size_t page_size() { return sysconf(_SC_PAGESIZE); }
-
 }  // namespace
 
 Pages::Pages(size_t bytes) {
   bytes = (bytes + page_size() - 1) / page_size() * page_size();
-  void* all = mmap(nullptr, bytes + (2 * page_size()), PROT_NONE,
-                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (all == MAP_FAILED) throw std::runtime_error("mmap failed");
-  begin_ = static_cast<char*>(all) + page_size();
+  begin_ = reserve_pages(bytes + (2 * page_size())) + page_size();
   end_ = begin_ + bytes;
   // Unlike Linux, qemu-user refuses an empty range.
-  if (bytes > 0 && mprotect(begin_, bytes, PROT_READ | PROT_WRITE) != 0)
-    throw std::runtime_error("mprotect failed");
+  if (bytes > 0) set_access(begin_, bytes, true);
 }
 
-Pages::~Pages() { munmap(begin_ - page_size(), end_ - begin_ + (2 * page_size())); }
+Pages::~Pages() { release_pages(begin_ - page_size(), end_ - begin_ + (2 * page_size())); }
 
 Stored::Stored(const Values& values, Layout layout)
     : dtype_(values.dtype), shape_(values.shape), strides_(shape_.size()) {

@@ -53,9 +53,10 @@ Expr log_f32(const Expr& x) {
   // x = 2^n (1 + f), with 1 + f between the square roots of a half and of 2.
   constexpr auto kRootHalf = std::bit_cast<uint32_t>(std::numbers::sqrt2_v<float> / 2);
   const Expr subnormal = x < FLT_MIN;
-  const Expr above =
-      reinterpret<uint32_t>(select(subnormal, x * 0x1p23f, x)) - unsigned_bits(kRootHalf);
-  const Expr n = cast<float>(reinterpret<int32_t>(above) >> 23) - select(subnormal, 23.0f, 0.0f);
+  // With 256 added to n, so that it is never negative.
+  const Expr above = reinterpret<uint32_t>(select(subnormal, x * 0x1p23f, x)) +
+                     unsigned_bits((256U << 23) - kRootHalf);
+  const Expr n = cast<float>(cast<int32_t>(above >> 23)) - select(subnormal, 279.0f, 256.0f);
   const Expr f = reinterpret<float>((above & 0x7fffff) + unsigned_bits(kRootHalf)) - 1;
   const Expr result = n * kLn2High + (f + (f * f * (f * horner(f, kTail) - 0.5f) + n * kLn2Low));
   return select(x < 0, NAN, x == 0, -INFINITY, x < INFINITY, result, x);

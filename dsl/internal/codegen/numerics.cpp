@@ -28,13 +28,14 @@ Expr widen_f16(const Expr& stored) {
 }
 
 Expr narrow_f16(const Expr& value) {
-  const Expr size = bits_of(value) & 0x7fffffff;
+  // Halide's bounds take a cast to int32 never to overflow, so the sign comes off before that.
+  const Expr bits = reinterpret<uint32_t>(value), size = cast<int32_t>(bits & Expr(0x7fffffffU));
   // Beside a half, the spacing of f32 is that of f16's subnormals, so the addition rounds.
   const Expr subnormal = bits_of(float_of(size) + 0.5f) - 0x3f000000;
   const Expr normal = (size - kRebias + 0xfff + ((size >> 13) & 1)) >> 13;
   const Expr rounded =
       select(size > 0x7f800000, 0x7e00, size < 0x38800000, subnormal, min(normal, 0x7c00));
-  return cast<uint16_t>(rounded | ((bits_of(value) >> 16) & 0x8000));
+  return cast<uint16_t>(rounded | (cast<int32_t>(bits >> 16) & 0x8000));
 }
 
 // The NaN that arithmetic gives is quiet, so its upper half is a NaN too.

@@ -209,7 +209,10 @@ std::shared_ptr<Log> CatalogEntry::scheduled_in_library(const Variant& variant,
   auto own = scheduled(variant, target);
   for (Isa isa = target.isa; isa != vector_isa(isa);) {
     isa = below(isa);
-    auto lower = scheduled(variant, {target.arch, isa, target.scheduled_as});
+    if (std::ranges::count(isas_of(target.arch), isa) == 0) break;
+    Target lesser = target;
+    lesser.isa = isa;
+    auto lower = scheduled(variant, lesser);
     if (own->text() != lower->text() || own->nest().microkernels() != lower->nest().microkernels())
       break;
     own = lower;

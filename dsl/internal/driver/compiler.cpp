@@ -9,7 +9,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "dsl/internal/cpu/lower.h"
-#include "dsl/internal/driver/toolchain.h"
+#include "dsl/internal/driver/linker.h"
 #include "dsl/internal/gpu/layout.h"
 #include "dsl/internal/gpu/lower.h"
 #include "dsl/internal/schedule/checks.h"
@@ -37,30 +37,27 @@ class DefaultArithmetic {
   std::fenv_t before_{};
 };
 
-// Writes files called `kernel` and an extension: `.s` or `.stmt`, and for a GPU `.program` too.
-void write_kernel(const Log& log, const std::string& function, Listing kind,
-                  const Path& directory) {
-  const bool assembly = kind == Listing::assembly;
-  const Path path = directory / (assembly ? "kernel.s" : "kernel.stmt");
-  const auto type =
-      assembly ? Halide::OutputFileType::assembly : Halide::OutputFileType::conceptual_stmt;
+using Output = Halide::OutputFileType;
+
+// For a GPU, assembly comes with a file kernel.program beside it.
+void write_kernel(const Log& log, const std::string& function, Output type, const Path& path) {
   if (!log.target().is_gpu()) return lower(log, function).compile({{type, path}});
 
   const gpu::Lowered lowered = gpu::lower(log.alternatives(), function);
-  if (!assembly) return write_file(path, {statements_of(lowered)});
+  if (type == Output::conceptual_stmt) return write_file(path, {statements_of(lowered)});
   lowered.module.compile({{type, path}});
-  write_file(directory / "kernel.program", {program_of(lowered, log.target().backend)});
+  write_file(path.parent_path() / "kernel.program", {program_of(lowered, log.target().backend)});
 }
 
 // Our own programs give each kernel a process, so that it meets Halide's global counters in one
 // state, and a crash fails only that kernel. A host compiles on the calling thread.
-void emit(const Log& log, const std::string& function, Listing kind, const Path& directory) {
+void emit(const Log& log, const std::string& function, Output type, const Path& path) {
   const auto compile = [&] {
     const ForkGuard guard;
     const DefaultArithmetic arithmetic;
     align_temporary_names();
     try {
-      write_kernel(log, function, kind, directory);
+      write_kernel(log, function, type, path);
     } catch (const Halide::Error& e) {
       fail("Halide could not lower what our checks let through: {}", e.what());
     }
@@ -74,7 +71,7 @@ void emit(const Log& log, const std::string& function, Listing kind, const Path&
 // Halide's only prefetch is the kind for data that is used at once and never again, and a row
 // fetched that way is gone before it is read. Nothing in its IR can ask for the other kind.
 std::string assembly_of(const Log& log, const std::string& function, const Path& directory) {
-  emit(log, function, Listing::assembly, directory);
+  emit(log, function, Output::assembly, directory / "kernel.s");
   std::string text = read_file(directory / "kernel.s");
   using Change = std::pair<std::string_view, std::string_view>;
   const auto [from, to] = log.target().arch == Arch::x86_64
@@ -85,11 +82,11 @@ std::string assembly_of(const Log& log, const std::string& function, const Path&
   // line, wherever the linker puts the kernel.
   if (log.target().arch == Arch::x86_64)
     replace_all(text, "\t.p2align\t4\n", "\t.p2align\t6,,31\n");
+  const ObjectFormat format = info(log.target().platform).format;
+  if (format == ObjectFormat::mach_o) replace_all(text, "\t.globl\t", "\t.private_extern\t");
   if (!log.target().is_gpu()) return text;
-  return text +
-         fmt::format(
-             ".section .rodata\n.globl {0}_program\n{0}_program: .incbin \"kernel.program\"\n",
-             function);
+  return text + fmt::format(".section {0}\n.globl {1}_program\n{1}_program: .incbin \"kernel.program\"\n",
+                            format == ObjectFormat::coff ? ".rdata, \"dr\"" : ".rodata", function);
 }
 
 // Halide numbers its temporaries through the life of the process.
@@ -198,17 +195,19 @@ bool KernelObject::is_cached() const { return internal::is_cached(function_ + ".
 Path KernelObject::compile() const {
   const std::string name = function_ + ".o";
   return cached(name, [&](const Path& directory) {
-    Toolchain(log_.target().arch)
+    // Its assembly needs no change, and LLVM does not read back all that it prints.
+    if (log_.target().arch == Arch::wasm32) return emit(log_, function_, Output::object, directory / name);
+    Toolchain(log_.target().destination())
         .assemble(assembly_of(log_, function_, directory), directory / name);
   });
 }
 
 KernelFile KernelObject::link() const {
-  const Toolchain toolchain(log_.target().arch);
+  const Linker linker(log_.target().destination());
   std::vector<Path> objects = {compile()};
   for (const MicrokernelInstance& instance : log_.nest().microkernels())
-    objects.push_back(toolchain.compile_microkernel(instance));
-  return {toolchain.link_kernel(objects), function_};
+    objects.push_back(linker.compile_microkernel(instance));
+  return {linker.kernel(objects), function_};
 }
 
 std::string listing(const Log& log, Listing kind) {
@@ -217,7 +216,8 @@ std::string listing(const Log& log, Listing kind) {
   const TemporaryDirectory directory(cache_work_directory());
   if (kind == Listing::assembly && !log.target().is_gpu())
     return assembly_of(log, name, directory.path());
-  emit(log, name, kind, directory.path());
+  emit(log, name, kind == Listing::assembly ? Output::assembly : Output::conceptual_stmt,
+       directory.path() / (kind == Listing::assembly ? "kernel.s" : "kernel.stmt"));
   const std::string text =
       read_file(directory.path() / (kind == Listing::assembly ? "kernel.program" : "kernel.stmt"));
   return kind == Listing::assembly ? text.substr(0, text.find('\0'))

@@ -1,5 +1,3 @@
-#include "dsl/internal/driver/elf.h"
-
 #include <elf.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <span>
 
 #include "base/text.h"
+#include "dsl/internal/driver/objects.h"
 
 namespace halyard::internal {
 namespace {
@@ -18,7 +17,7 @@ std::span<Entry> entries_of(std::string& object, const Elf64_Shdr& section) {
 
 }  // namespace
 
-std::string keep_global(std::string object, const std::vector<std::string>& symbols) {
+std::string hide_elf_symbols(std::string object, const std::vector<std::string>& exports) {
   const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(object.data());
   if (header.e_shnum == 0) fail("the library has more than {} sections", SHN_LORESERVE);
   const std::span sections(reinterpret_cast<Elf64_Shdr*>(&object[header.e_shoff]), header.e_shnum);
@@ -26,7 +25,7 @@ std::string keep_global(std::string object, const std::vector<std::string>& symb
   const char* names = &object[sections[table.sh_link].sh_offset];
   const std::span all = entries_of<Elf64_Sym>(object, table);
   for (Elf64_Sym& symbol : all) {
-    if (symbol.st_shndx != SHN_UNDEF && std::ranges::count(symbols, names + symbol.st_name) == 0)
+    if (symbol.st_shndx != SHN_UNDEF && std::ranges::count(exports, names + symbol.st_name) == 0)
       symbol.st_info = ELF64_ST_INFO(STB_LOCAL, ELF64_ST_TYPE(symbol.st_info));
   }
 

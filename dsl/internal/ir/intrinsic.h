@@ -17,7 +17,7 @@ struct Intrinsic {
   int rows, cols;  // of the tile that its microkernel keeps in those registers
   Isa isa;
   // Inline assembly whose operands are the sums, `a` and `b`, with the constraint for a register.
-  // For CUDA it is what follows mma.sync.aligned.
+  // For CUDA it is what follows mma.sync.aligned, and for WebAssembly it is a builtin.
   const char *assembly, *constraint;
   int capability = 0;  // if it is for CUDA: the least that a card must have, 80 for sm_80
 };

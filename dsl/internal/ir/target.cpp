@@ -9,26 +9,24 @@ Isa vector_isa(Isa isa) { return includes(Isa::avx512, isa) ? isa : vector_isa(b
 std::string Target::halide_target() const {
   constexpr std::array kFeatures = {"", "-sse41-avx-avx2-fma-f16c",
                                     "-sse41-avx-avx2-fma-f16c-avx512-avx512_skylake"};
+  const bool is_wasm = arch == Arch::wasm32;
   // The runtime has made every check, and strict floats make the bits independent of the schedule.
-  return fmt::format(
-      "{}-64-linux{}-no_runtime-no_asserts-no_bounds_query-user_context-large_buffers-strict_float",
-      arch == Arch::x86_64 ? "x86" : "arm", kFeatures[static_cast<int>(vector_isa(isa))]);
-}
-
-Arch host_arch() {
-#ifdef __aarch64__
-  return Arch::aarch64;
-#else
-  return Arch::x86_64;
-#endif
+  return fmt::format("{}-{}{}{}-no_runtime-no_asserts-no_bounds_query-user_context-strict_float",
+                     std::array{"x86-64", "arm-64", "wasm-32"}[static_cast<int>(arch)],
+                     info(platform).halide_os, kFeatures[static_cast<int>(vector_isa(isa))],
+                     is_wasm ? "-wasm_simd128-wasm_bulk_memory" : "-large_buffers");
 }
 
 std::string Target::name() const { return is_gpu() ? info(backend).name : name_of(isa); }
 
-Target gpu_target(Arch arch, Backend backend) { return {arch, Isa::baseline, {}, backend}; }
+Target target_on(const Destination& destination, Backend backend) {
+  if (backend != Backend::cpu && !info(destination.platform).has_gpus)
+    fail("{} is not available on {}", info(backend).title, info(destination.platform).name);
+  return {destination.arch, isas_of(destination.arch)[0], {}, backend, destination.platform};
+}
 
 Target host_target(Backend backend) {
-  if (backend != Backend::cpu) return gpu_target(host_arch(), backend);
+  if (backend != Backend::cpu) return target_on({}, backend);
   // A library has no way to complain of a misspelt cap, but we have.
   const char* cap = getenv("HALYARD_ISA");
   if (cap != nullptr && *cap != '\0')
@@ -40,21 +38,13 @@ Target host_target(Backend backend) {
 }
 
 std::vector<Isa> isas_of(Arch arch) {
+  if (arch == Arch::wasm32) return {Isa::simd128};
   if (arch == Arch::aarch64) return {Isa::baseline, Isa::neon_dot, Isa::neon_i8mm, Isa::neon_bf16};
   return {Isa::baseline,    Isa::avx2,        Isa::avx_vnni, Isa::avx512,
           Isa::avx512_vnni, Isa::avx512_bf16, Isa::amx};
 }
 
-std::string name_of(Arch arch) { return arch == Arch::x86_64 ? "x86_64" : "aarch64"; }
-
 std::string name_of(Isa isa) { return runtime::kIsaNames[static_cast<int>(isa)]; }
-
-Arch parse_arch(const std::string& text) {
-  const std::string word = lower_case(text);
-  if (word == "x86-64" || word == "amd64") return Arch::x86_64;
-  if (word == "arm64") return Arch::aarch64;
-  return static_cast<Arch>(parse_choice("architecture", text, {"x86_64", "aarch64"}));
-}
 
 Isa parse_isa(const std::string& text, Arch arch) {
   if (lower_case(text) == "native" && arch == host_arch()) return host_target().isa;

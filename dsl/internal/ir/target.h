@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "dsl/internal/ir/platform.h"
 #include "runtime/backend.h"
 #include "runtime/cpu.h"
 
@@ -14,8 +15,6 @@ namespace halyard::internal {
 
 using runtime::Backend;
 using runtime::Isa;
-
-enum class Arch : uint8_t { x86_64, aarch64 };
 
 // The instruction set without those extensions that only intrinsics use.
 Isa vector_isa(Isa isa);
@@ -27,7 +26,9 @@ struct Target {
   std::optional<Isa> scheduled_as = {};
   // For a GPU, the rest is about the code that launches its kernels.
   Backend backend = Backend::cpu;
+  Platform platform = Platform::glibc;
 
+  Destination destination() const { return {arch, platform}; }
   bool is_gpu() const { return backend != Backend::cpu; }
   // Of one thread block. OpenCL's are what its common GPUs all have.
   int max_threads() const { return backend == Backend::cuda ? 1024 : 256; }
@@ -50,14 +51,12 @@ struct Target {
   std::string halide_target() const;
 };
 
-Arch host_arch();
 Target host_target(Backend backend = Backend::cpu);
-Target gpu_target(Arch arch, Backend backend);
+// With the least instruction set.
+Target target_on(const Destination& destination, Backend backend = Backend::cpu);
 std::vector<Isa> isas_of(Arch arch);
 
-std::string name_of(Arch arch);
 std::string name_of(Isa isa);
-Arch parse_arch(const std::string& text);
 Isa parse_isa(const std::string& text, Arch arch);
 Backend parse_backend(const std::string& text);
 

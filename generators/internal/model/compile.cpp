@@ -13,13 +13,13 @@ namespace halyard::graph::internal {
 namespace {
 
 // The one whose library will compute its groups, if any. Otherwise our kernels do, with a warning.
-const VendorLibrary* find_vendor(const Cut& cut, Backend backend, Arch arch) {
+const VendorLibrary* find_vendor(const Cut& cut, Backend backend, const Destination& destination) {
   for (const VendorLibrary& vendor : vendor_libraries()) {
     const auto is_its = [&](const Cut::Group& g) { return backend_of(g.pattern) == vendor.name; };
     if (std::ranges::none_of(cut.groups, is_its)) continue;
     const char* obstacle = backend != vendor.backend ? "the target is another"
                            : vendor.object.empty()   ? "Halyard was built without it"
-                           : arch != host_arch()     ? "the architecture is another"
+                           : !destination.is_host()      ? "the platform or the architecture is another"
                                                      : nullptr;
     if (obstacle == nullptr) return &vendor;
     fmt::print(stderr,
@@ -40,12 +40,12 @@ std::string build(const Cut& cut, const CompileCommand& command) {
   if (backend != Backend::cpu && !options.isas.empty())
     fail("--isa is for the CPU, which --target leaves out");
   Archive archive(options);
-  if (tries && archive.cpus[0].arch != host_arch())
-    fail("--check and --profile run the library, which is for another architecture");
+  if (tries && !archive.destination.is_host())
+    fail("--check and --profile run the library, which is for another platform or architecture");
   const Path weights_path = Path(options.directory) / (options.name + ".safetensors");
   archive.check_outputs({{weights_path, {}, is_weights_file}});
   if (!drawing.empty()) archive.check_outputs({{weights_path, {}}, {drawing, {}}});
-  const VendorLibrary* vendor = find_vendor(cut, backend, archive.cpus[0].arch);
+  const VendorLibrary* vendor = find_vendor(cut, backend, archive.destination);
   ModelTables model(cut, backend, vendor != nullptr ? vendor->name : "");
   archive.add_driver(backend);
   for (ModelTables::Operator& op : model.ops) {
@@ -134,7 +134,7 @@ std::string compile(const Partition& partition, const std::string& directory,
                     const CompileOptions& o) {
   internal::CompileCommand command;
   command.archive = {o.name,    directory, o.arch, o.isas, o.records,
-                     o.devices, o.shared,  true,   o.jobs};
+                     o.devices, o.shared,  true,   o.jobs, o.platform};
   command.target = o.target, command.drawing = o.draw, command.explain = true;
   return internal::build(partition.cut(), command);
 }

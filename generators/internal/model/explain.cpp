@@ -106,11 +106,11 @@ Footprint::Footprint(const ModelTables& model, const Archive& archive)
   for (const Target& cpu : archive.cpus) {
     if (cpu.has(target.isa) && host_target().has(cpu.isa)) target = cpu;
   }
-  if (model.backend != Backend::cpu) target = gpu_target(target.arch, model.backend);
+  if (model.backend != Backend::cpu) target = target_on(archive.destination, model.backend);
   const ModelTables::Program& source = model.programs.front();
   is_dynamic = !source.is_static();
   if (is_dynamic) return;
-  const bool can_ask = archive.cpus[0].arch == host_arch();
+  const bool can_ask = archive.destination.is_host();
   std::list<LoadedOperator> loaded;
   std::vector<runtime::Operator> ops;
   for (const ModelTables::Operator& op : model.ops) {

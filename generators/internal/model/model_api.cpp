@@ -48,7 +48,7 @@ std::string word_of(const nlohmann::json& size) {
 std::string introduction(const std::string& name, const ModelTables& model,
                          const VendorLibrary* vendor) {
   std::string text = fmt::format(
-      "{}: a model compiled by Halyard {} for {}.\n * Link with -l{}{} -lm -ldl -pthread.\n *\n",
+      "{}: a model compiled by Halyard {} for {}.\n * On Linux, link with -l{}{} -lm -ldl -pthread.\n *\n",
       name, HALYARD_VERSION, info(model.backend).title, name,
       vendor != nullptr ? fmt::format(" {}", fmt::join(vendor->libraries, " ")) : "");
   const auto list = [&](bool is_output, const Ports& ports) {
@@ -158,6 +158,13 @@ class Writer : public CWriter {
         model_(model) {
     add_tables(weights, vendor);
     add_functions();
+    const auto types_of = [](const Ports& ports) {
+      std::vector<NamedType> types;
+      for (const auto& [port, value] : ports) types.push_back({port, value.dtype()});
+      return types;
+    };
+    text_.javascript = javascript_for_model(name, types_of(model.cut.graph.inputs()),
+                                            types_of(model.cut.graph.outputs()));
   }
 
  private:

@@ -1,0 +1,134 @@
+#include "generators/internal/javascript.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "dsl/internal/frontend/signatures.h"
+#include "generators/internal/c_writer.h"
+
+namespace halyard::internal {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+std::string js_string(const std::string& text) {
+  return OrderedJson(text).dump(-1, ' ', true, OrderedJson::error_handler_t::replace);
+}
+
+JavaScript with_parts(const std::string& name, const std::string& what, const std::string& last,
+                      const std::string& declarations) {
+  const std::string title = fmt::format("// {}: {} by Halyard {}.\n", name, what, HALYARD_VERSION);
+  JavaScript text{fmt::format("{}const NAME = {};\n", title, js_string(name)),
+                  title + embedded_text("runtime/javascript/types.d.mts") + declarations};
+  for (const std::string& part : {std::string("instance"), std::string("tensors"), last})
+    text.module += "\n" + embedded_text("runtime/javascript/" + part + ".mjs");
+  return text;
+}
+
+// A union of string literals.
+std::string any_of(const OrderedJson& words) {
+  std::vector<std::string> literals;
+  for (const OrderedJson& word : words) literals.push_back(word.dump());
+  return fmt::format("{}", fmt::join(literals, " | "));
+}
+
+std::string element_type(const OrderedJson& tensor) {
+  return std::ranges::count(tensor["types"], "T") > 0 ? "DType" : any_of(tensor["types"]);
+}
+
+std::string param_type(const OrderedJson& param) {
+  if (param.contains("choices")) return any_of(param["choices"]);
+  if (param.contains("list")) return "number | readonly number[]";
+  return param["kind"] == "boolean" ? "boolean" : "number";
+}
+
+std::string one_or_tuple(const std::vector<std::string>& types) {
+  return types.size() == 1 ? types[0] : fmt::format("[{}]", fmt::join(types, ", "));
+}
+
+std::string method_of(const OrderedJson& op) {
+  std::map<int, std::string> required;
+  std::vector<std::string> parameters, options, results, outs;
+  for (const OrderedJson& tensor : op["tensors"]) {
+    const std::string name = tensor["name"], element = element_type(tensor);
+    const std::string input = fmt::format("Input<{}>{}", element, tensor.contains("constant") ? " | Packed" : "");
+    if (tensor["role"] != "input") results.push_back(fmt::format("Tensor<{}>", element));
+    if (tensor["role"] == "output") {
+      outs.push_back(input + " | null");
+    } else if (tensor.contains("argument")) {
+      // With a $, no name is one of JavaScript's keywords.
+      required[tensor["argument"]] = fmt::format("${}: {}", name, input);
+    } else {
+      options.push_back(fmt::format("{}?: {}", name, input));
+    }
+  }
+  for (const OrderedJson& param : op["params"]) {
+    const std::string option = fmt::format("{}?: {}", param.value("list", param["name"].get<std::string>()), param_type(param));
+    if (param["kind"] != "packed" && std::ranges::count(options, option) == 0) options.push_back(option);
+  }
+  if (!outs.empty()) options.push_back("out?: " + one_or_tuple(outs));
+  for (const auto& [position, text] : required) parameters.push_back(text);
+  parameters.push_back(fmt::format("options?: {{\n      {}\n    }}", fmt::join(options, ";\n      ")));
+  return fmt::format("  /** {} */\n  {}(\n    {},\n  ): {};\n", commented(op["doc"].get<std::string>()),
+                     op["name"].dump(), fmt::join(parameters, ",\n    "), one_or_tuple(results));
+}
+
+}  // namespace
+
+JavaScript javascript_for_operators(const std::string& name, const std::vector<Interface>& ops) {
+  const OrderedJson table = OrderedJson::parse(signatures_json(ops));
+  std::string methods;
+  for (const OrderedJson& op : table["operators"]) methods += method_of(op);
+  return with_parts(name, "operators generated", "operators", fmt::format(R"(
+/** It takes the place of the weights that it was made from. */
+export interface Packed {{
+  readonly packed: object;
+}}
+
+export interface Operators {{
+{}}}
+
+export interface Library extends Memory {{
+  ops: Operators;
+  /** Takes the arguments of a call, and lays out its constant weights. */
+  pack<Name extends keyof Operators>(name: Name, ...given: Parameters<Operators[Name]>): Packed;
+}}
+
+export function load(options?: Options): Promise<Library>;
+)", methods));
+}
+
+JavaScript javascript_for_model(const std::string& name, const std::vector<NamedType>& inputs,
+                                const std::vector<NamedType>& outputs) {
+  const auto members = [](const char* kind, const std::vector<NamedType>& ports) {
+    std::string text;
+    for (const auto& [port, dtype] : ports)
+      text += fmt::format("  {}: {}<\"{}\">;\n", js_string(port), kind, name_of(dtype));
+    return text;
+  };
+  return with_parts(name, "a model compiled", "model", fmt::format(R"(
+export interface Inputs {{
+{}}}
+
+export interface Outputs {{
+{}}}
+
+/** A size that is not fixed is given by its name. */
+export interface Port {{
+  name: string;
+  dtype: DType;
+  shape: (number | string)[];
+}}
+
+export interface Model extends Memory {{
+  inputs: Port[];
+  outputs: Port[];
+  run(inputs: Inputs): Outputs;
+}}
+
+/** By default, the weights are the .safetensors file beside this module. */
+export function load(options?: Options & {{ weights?: Source }}): Promise<Model>;
+)", members("Input", inputs), members("Tensor", outputs)));
+}
+
+}  // namespace halyard::internal

@@ -1,0 +1,1 @@
+from tests.package.conftest import prefix  # noqa: F401
