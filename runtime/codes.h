@@ -62,11 +62,14 @@ Value load_as(const void* from) {
 }
 
 // Stops the compiler from regrouping what comes before and after, which costs registers.
-inline void keep_in_register([[maybe_unused]] auto& vector) {
+inline void keep_in_register(auto& vector) {
 #ifdef __x86_64__
   if constexpr (sizeof vector <= __BIGGEST_ALIGNMENT__) asm volatile("" : "+v"(vector));
 #elif defined(__aarch64__)
   asm volatile("" : "+w"(vector));
+#else
+  // The engine that compiles WebAssembly is the one to stop, and it moves nothing past a store.
+  [[maybe_unused]] const volatile auto stored = vector;
 #endif
 }
 

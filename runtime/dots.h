@@ -97,39 +97,63 @@ struct DotsOfTwo {
 };
 
 // The instruction multiplies numbers of 16 bits, and gives sums of two products in 32. So each quad
-// of either operand is widened to two words: its even bytes, and its odd ones.
+// of either operand is widened to two words: its even bytes, and its odd ones. This is WebAssembly's,
+// whose engines start all of a block's loads before its arithmetic. So the blocks are kept short.
 template <class I, class Codes>
 struct DotsOfShorts {
-  static constexpr int kBias = 0;
-  using Operands = I::Words[2][kQuads];
+  using Words = I::Words;
+  static constexpr int kBias = 0, kHalves = 2 * Codes::kGroup / 4;
+  struct Operands {
+    Words halves[2 * kQuads];
+    const PackedStep<I, Codes>* step;
+  };
   using Scope = NothingToSetUp;
 
+  // The even halves of four quads come before their odd ones, as a vector of `a` gives them.
+  static constexpr int even_half(int quad) { return quad + (quad / 4 * 4); }
+  static Words even(const Words& codes) { return codes & 0x00ff00ff; }
+  static Words odd(const Words& codes) {
+    return reinterpret_cast<Words>(reinterpret_cast<I::Shorts>(codes) >> 8);
+  }
+
   static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
+    operands.step = &step;
     HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
-      const auto codes = reinterpret_cast<I::Shorts>(step.codes(quad, vector));
-      operands[0][quad] = reinterpret_cast<I::Words>(codes & 0xff);
-      operands[1][quad] = reinterpret_cast<I::Words>(codes >> 8);
+      const Words codes = step.codes(quad, vector);
+      operands.halves[even_half(quad)] = even(codes);
+      operands.halves[even_half(quad) + 4] = odd(codes);
     }
   }
 
   template <int kRows>
   static void add(I::Ints (&sums)[kRows][kAcross], const int8_t* a, const Operands* b, int first) {
-    using Signed = VectorOf<int16_t, sizeof(typename I::Words)>::Type;
-    constexpr int kCount = Codes::kGroup / 4;
-    alignas(Signed) uint32_t wide[kRows][2][kCount];
+    using Signed = VectorOf<int16_t, sizeof(Words)>::Type;
+    alignas(Signed) uint32_t left[kRows][kHalves];
     HALYARD_UNROLLED for (int row = 0; row < kRows; ++row) {
-      HALYARD_UNROLLED for (int quad = 0; quad < kCount; quad += I::kLanes) {
+      HALYARD_UNROLLED for (int quad = 0; quad < kHalves / 2; quad += 4) {
         const auto bytes = load_as<Signed>(a + (row * kStep) + (4 * (first + quad)));
-        *reinterpret_cast<Signed*>(&wide[row][0][quad]) = (bytes << 8) >> 8;
-        *reinterpret_cast<Signed*>(&wide[row][1][quad]) = bytes >> 8;
+        const Signed halves[] = {(bytes << 8) >> 8, bytes >> 8};
+        std::memcpy(&left[row][even_half(quad)], halves, sizeof halves);
       }
     }
-    asm("" : "+m"(wide));  // so that each word is repeated by its load
-    HALYARD_UNROLLED for (int i = 0; i < 2 * kCount; ++i) {
-      HALYARD_UNROLLED for (int row = 0; row < kRows; ++row) {
-        const auto left = typename I::Words{} + wide[row][i % 2][i / 2];
-        HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v)
-            I::multiply(sums[row][v], left, b[v][i % 2][first + (i / 2)]);
+    asm("" : "+m"(left));  // so that each word is repeated by its load
+    if constexpr (kRows == 1) {
+      // The codes are used once, and so are widened on the way.
+      HALYARD_UNROLLED for (int quad = 0; quad < kHalves / 2; ++quad) {
+        const uint32_t* halves = &left[0][even_half(quad)];
+        HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) {
+          const Words codes = b->step->codes(first + quad, v);
+          I::multiply(sums[0][v], Words{} + halves[0], even(codes));
+          I::multiply(sums[0][v], Words{} + halves[4], odd(codes));
+        }
+        if (quad % 2 == 1 && quad + 1 < kHalves / 2) keep_in_register(sums[0][0]), keep_in_register(sums[0][1]);
+      }
+    } else {
+#pragma GCC unroll 1
+      for (int i = 0; i < kHalves; ++i) {
+        HALYARD_UNROLLED for (int j = 0; j < kRows * kAcross; ++j)
+            I::multiply(sums[j / kAcross][j % kAcross], Words{} + left[j / kAcross][i],
+                        b[j % kAcross].halves[even_half(first) + i]);
       }
     }
   }

@@ -34,7 +34,7 @@ bool is_winograd(const Schedule& s) {
 Matmul in_vectors(Schedule& s, const std::string& rows, std::vector<std::string> depth) {
   if (s.variant("path", "few_filters"))
     return {s, register_tile(s, rows, "feature", 2), std::move(depth)};
-  Tile tile = register_tile(s, rows, "feature", s.registers() / 8);
+  Tile tile = register_tile(s, rows, "feature", std::max(s.registers() / 8, 2));
   tile.rows.size = s.knob("tile_rows", {tile.rows.size.value(), 5, 4, 2});
   return {s, tile, std::move(depth)};
 }
@@ -195,7 +195,7 @@ void schedule_winograd(Schedule& s, bool wide) {
   // In a network, the filters of a small image come from memory, and are used just a few times.
   s.prefetch("filters", sums["k"], s.knob("elements_ahead", {2048, 512, 8192}));
   // Four steps of the larger tile would be more than may be unrolled.
-  unroll_depth(s, sums["k"], s.registers() > 16 ? 1 : 4);
+  unroll_depth(s, sums["k"], s.registers() == 16 ? 4 : 1);
 
   move_inside(s, "y", {"patch", "feature", "row", "col"});
   const ConvTasks y =

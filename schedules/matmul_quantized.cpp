@@ -45,7 +45,9 @@ bool has_constant_codes(const Schedule& s, const ProductShape& shape) {
 
 void schedule_quantized(Schedule& s, Product& p) {
   const bool packed = is_packed(s), int8 = nest_of(s).definition->allows_int8 && s.microkernel(i8);
-  const bool is_constant_input = has_constant_codes(s, p.shape);
+  const bool prepacks = packed && has_constant_codes(s, p.shape);
+  // WebAssembly has no f16, and would spend as long on one row's scales as on its products.
+  const bool prepacks_scales = prepacks && nest_of(s).target.arch == Arch::wasm32;
   if (!p.is_input(p.shape.left)) {
     const Stage& left = stage_of(s, p.shape.left.name);
     if (!left.reduces() && (as_read(left.value()) || as_widened_int8(left.value()).defined()))
@@ -63,7 +65,7 @@ void schedule_quantized(Schedule& s, Product& p) {
   const Name& scales = *packed_end;
   for (const Name& header : std::span(made.begin() + 1, packed_end)) {
     const Loops all = s.get_loops();
-    if (packed)
+    if (packed && !prepacks_scales)
       s.prefetch(header, all[scales]["block"], s.knob("header_ahead", {8192, 2048, 4096, 16384}));
     s.reorder(all[header]["col"], all[header]["byte"]);
     s.unroll(all[header]["byte"]);
@@ -78,15 +80,15 @@ void schedule_quantized(Schedule& s, Product& p) {
   const Name task = parallel_through(s, p.output, tasks), slice = p.sum["slice"];
   s.vectorize(blocks[1].inner, s.lanes());
   s.compute_at(p.sum, task);
-  s.compute_at(scales, slice);
-  for (const Name& stage : std::span(made.begin(), packed_end)) {
-    if (packed && is_constant_input) {
-      s.prepack(stage);
-      parallel_through(s, stage, s.get_loops()[stage]["panel"]);
-    } else {
-      s.compute_at(stage, slice);
-    }
-  }
+  const auto place = [&](const Name& stage, bool is_ahead) {
+    if (!is_ahead) return void(s.compute_at(stage, slice));
+    s.prepack(stage);
+    parallel_through(s, stage, s.get_loops()[stage]["panel"]);
+  };
+  place(scales, prepacks_scales);
+  place(made[0], prepacks);
+  if (has_header && prepacks_scales) s.compute_at(made[1], s.get_loops()[scales]["block"]);
+  if (has_header && !prepacks_scales) place(made[1], prepacks);
 }
 
 }  // namespace halyard::internal

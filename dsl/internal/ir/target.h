@@ -41,6 +41,8 @@ struct Target {
   Isa scheduled_isa() const { return scheduled_as.value_or(isa); }
   int vector_bytes() const { return 16 << static_cast<int>(vector_isa(scheduled_isa())); }
   int vector_registers() const {
+    // On x86-64, V8 spills as soon as a tile has more than eight sums.
+    if (arch == Arch::wasm32) return 11;
     return arch == Arch::aarch64 || includes(scheduled_isa(), Isa::avx512) ? 32 : 16;
   }
 
