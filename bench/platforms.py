@@ -118,13 +118,15 @@ CALLS = [
     ("linear:f32", [f"{F32},128,2048", f"{F32},2048,2048"]),
     ("linear:f32", [f"{F32},1,1024", f"{F32},1024,1024"]),
     ("linear:bf16", [f"{BF16},128,2048", f"{BF16},2048,2048"]),
-    ("linear_quantized:f32:format=q4_0:arithmetic=float", [f"{F32},32,2048", f"{BYTES},2048,1152"]),
+    ("linear_quantized:f32:format=q4_0:arithmetic=int8", [f"{F32},32,2048", f"{BYTES},2048,1152"]),
     ("attention:f32", [f"{F32},1,512,8,64"] * 3),
     ("conv2d:f32", [f"{F32},1,64,56,56", f"{F32},64,64,3,3"]),
     ("rmsnorm:f32", [f"{F32},256,4096", f"{F32},4096"]),
     ("gelu:bf16", [f"{BF16},256,4096"]),
     ("softmax:f32", [f"{F32},256,1000"]),
 ]
+# The struct's size, and then the format and the arithmetic. The others take their defaults.
+PARAMS = {"linear_quantized": "24,0,1"}
 
 
 def under_wine(arguments: argparse.Namespace) -> dict[str, float]:
@@ -142,7 +144,8 @@ def under_wine(arguments: argparse.Namespace) -> dict[str, float]:
     print("| call | first input | Wine µs | Linux µs | share of Linux's speed |\n|---|---|--:|--:|--:|")
     shares = {}
     for variant, inputs in CALLS:
-        words = [str(arguments.threads), str(names.index(variant.partition(":")[0])), *inputs]
+        name = variant.partition(":")[0]
+        words = [str(arguments.threads), str(names.index(name)), PARAMS.get(name, "8"), *inputs]
         rounds = [
             (float(output_of("wine", WORK / "windows" / "time_call.exe", *words)),
              float(output_of(WORK / "linux" / "time_call.exe", *words)))

@@ -1,7 +1,7 @@
 /* Times one call of a generated library, in the same way on each platform, and prints its seconds.
- * usage: time_call THREADS OPERATOR TENSOR...
- * The operator is a position in the library's table. A tensor is an input: a DLPack code, its bits
- * and its sizes, with commas between them. */
+ * usage: time_call THREADS OPERATOR PARAMS TENSOR...
+ * The operator is a position in the library's table. The others have commas between numbers: the
+ * words of the params struct; and for each input, a DLPack code, its bits and its sizes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,9 +44,11 @@ int main(int argc, char** argv) {
   static const DLTensor* list[kMostTensors];
   halyard_context context = HALYARD_CONTEXT_INIT;
   context.threads = (int32_t)strtol(argv[1], NULL, 10);
-  const int op = (int)strtol(argv[2], NULL, 10), inputs = argc - 3;
+  const int op = (int)strtol(argv[2], NULL, 10), inputs = argc - 4;
+  static int64_t params[kMostTensors];
+  for (int i = 0; *argv[3] != '\0'; ++i) params[i] = strtol(argv[3] + (i > 0), &argv[3], 10);
   for (int i = 0; i < inputs; ++i) {
-    char* rest = argv[3 + i];
+    char* rest = argv[4 + i];
     types[i].dtype.code = (uint8_t)strtol(rest, &rest, 10);
     types[i].dtype.bits = (uint8_t)strtol(rest + 1, &rest, 10);
     types[i].dtype.lanes = 1;
@@ -55,17 +57,17 @@ int main(int argc, char** argv) {
     list[i] = &tensors[i];
   }
   halyard_shape* const output = &types[inputs];
-  check(timed_shapes(op, list, &output, NULL));
+  check(timed_shapes(op, list, &output, params));
   tensors[inputs] = tensor_of(output);
   list[inputs] = &tensors[inputs];
-  check(timed_workspace(op, &context, list, &context.workspace_size, NULL));
+  check(timed_workspace(op, &context, list, &context.workspace_size, params));
   context.workspace = aligned(context.workspace_size);
 
   double best = 1e9;
   for (const double end = now() + 0.3; now() < end;) {
     const double start = now();
     int count = 0;
-    for (; now() < start + 0.01; ++count) check(timed_call(op, &context, list, NULL));
+    for (; now() < start + 0.01; ++count) check(timed_call(op, &context, list, params));
     const double seconds = (now() - start) / count;
     if (seconds < best) best = seconds;
   }
