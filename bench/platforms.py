@@ -1,22 +1,21 @@
 """WebAssembly beside ggml's and beside native code, and Windows beside Linux."""
 
 import argparse
-import os
 import shutil
 import subprocess
 import time
 from pathlib import Path
 from statistics import median
 
-from bench import browser, ggml_build
+from bench import browser, ggml_build, wine
 from bench.ggml_build import ROOT, WORK, run
 from bench.models import published
 
 HALYARD = ROOT / "build" / "halyard"
 
 
-def output_of(*command: str | Path) -> str:
-    return subprocess.check_output(command, text=True, env=os.environ | {"WINEDEBUG": "-all"})
+def output_of(*command: str | Path, env: dict[str, str] | None = None) -> str:
+    return subprocess.check_output(command, text=True, env=env)
 
 
 def lacks(*programs: str) -> bool:
@@ -35,7 +34,17 @@ def ggml_for_wasm() -> list[Path]:
         settings += [f"CMAKE_{language}_FLAGS=-msimd128" for language in ("C", "CXX")]
         settings += ["LLAMA_WASM_MEM64=OFF", "LLAMA_BUILD_COMMON=OFF", "LLAMA_BUILD_APP=OFF"]
         settings += ["GGML_OPENMP=OFF", "BUILD_SHARED_LIBS=OFF"]
-        run("emcmake", "cmake", "-S", ggml_build.source(), "-B", build, "-G", "Ninja", *(f"-D{s}" for s in settings))
+        run(
+            "emcmake",
+            "cmake",
+            "-S",
+            ggml_build.source(),
+            "-B",
+            build,
+            "-G",
+            "Ninja",
+            *(f"-D{s}" for s in settings),
+        )
         run("cmake", "--build", build, "--target", "ggml-cpu")
     return libraries
 
@@ -92,14 +101,17 @@ def minilm_in_chromium(arguments: argparse.Namespace) -> dict[str, float]:
     run(HALYARD, "compile", path, "--isa", "avx2", "--shared", "-o", work / "native")
     native = halyard.Model(work / "native", threads=1)
     code = sum((work / "wasm" / f"model.{kind}").stat().st_size for kind in ("wasm", "mjs"))
-    print(f"\n{output_of('chromium', '--version').split(' built')[0]}, one thread. The code has {code / 1000:.0f} KB.\n")
+    version = output_of("chromium", "--version").split(" built")[0]
+    print(f"\n{version}, one thread. The code has {code / 1000:.0f} KB.\n")
     print("| MiniLM's tokens | Chromium ms | AVX2 ms | share of native speed |\n|--:|--:|--:|--:|")
     shares = {}
     for tokens in (16, 128):
         inputs = published.sentences(1, tokens)
         in_browser, natively = [], []
         for _ in range((arguments.rounds + 2) // 3):
-            times, result = browser.evaluate(work / "wasm", IN_BROWSER % inputs["input_ids"][0].tolist())
+            times, result = browser.evaluate(
+                work / "wasm", IN_BROWSER % inputs["input_ids"][0].tolist()
+            )
             in_browser += times
             for _ in times:
                 start = time.perf_counter()
@@ -137,18 +149,34 @@ def under_wine(arguments: argparse.Namespace) -> dict[str, float]:
     names = list(dict.fromkeys(variant.partition(":")[0] for variant in variants))
     for platform, compiler in compilers.items():
         work = WORK / platform
-        run(HALYARD, "generate", *variants, "--platform", platform, "--isa", "native", "--name", "timed", "-o", work)
+        run(
+            HALYARD,
+            "generate",
+            *variants,
+            "--platform",
+            platform,
+            "--isa",
+            "native",
+            "--name",
+            "timed",
+            "-o",
+            work,
+        )
         link = [f"-I{work}", f"-L{work}", "-ltimed", "-lm", "-pthread"]
         run(*compiler, "-O2", ROOT / "bench" / "time_call.c", *link, "-o", work / "time_call.exe")
-    print(f"\n{output_of('wine', '--version').split()[0]}, {arguments.threads} threads.\n")
-    print("| call | first input | Wine µs | Linux µs | share of Linux's speed |\n|---|---|--:|--:|--:|")
+    env = wine.environment(WORK / "wine")
+    print(f"\n{output_of('wine', '--version', env=env).split()[0]}, {arguments.threads} threads.\n")
+    print("| call | first input | Wine µs | Linux µs | share of Linux's speed |")
+    print("|---|---|--:|--:|--:|")
     shares = {}
     for variant, inputs in CALLS:
         name = variant.partition(":")[0]
         words = [str(arguments.threads), str(names.index(name)), PARAMS.get(name, "8"), *inputs]
         rounds = [
-            (float(output_of("wine", WORK / "windows" / "time_call.exe", *words)),
-             float(output_of(WORK / "linux" / "time_call.exe", *words)))
+            (
+                float(output_of("wine", WORK / "windows" / "time_call.exe", *words, env=env)),
+                float(output_of(WORK / "linux" / "time_call.exe", *words)),
+            )
             for _ in range(arguments.rounds)
         ]
         windows, linux = map(median, zip(*rounds, strict=True))

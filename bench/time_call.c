@@ -2,6 +2,7 @@
  * usage: time_call THREADS OPERATOR PARAMS TENSOR...
  * The operator is a position in the library's table. The others have commas between numbers: the
  * words of the params struct; and for each input, a DLPack code, its bits and its sizes. */
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,7 +29,8 @@ static void* aligned(size_t bytes) {
 static DLTensor tensor_of(halyard_shape* type) {
   size_t bytes = type->dtype.bits / 8;
   for (int i = 0; i < type->ndim; ++i) bytes *= type->shape[i];
-  const DLTensor tensor = {aligned(bytes), {kDLCPU, 0}, type->ndim, type->dtype, type->shape, NULL, 0};
+  const DLTensor tensor = {aligned(bytes), {kDLCPU, 0}, type->ndim, type->dtype,
+                           type->shape,    NULL,        0};
   return tensor;
 }
 

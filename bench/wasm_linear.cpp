@@ -41,14 +41,17 @@ std::vector<float> noise(int64_t count) {
 
 // Packs the weights, and returns the call.
 template <class Params>
-std::function<void()> prepared(Params params, const DLTensor* x, const DLTensor* weight, const DLTensor* y,
-                               std::vector<char>& packed, auto measure, auto pack, auto call) {
+std::function<void()> prepared(Params params, const DLTensor* x, const DLTensor* weight,
+                               const DLTensor* y, std::vector<char>& packed, auto measure,
+                               auto pack, auto call) {
   size_t bytes = 0;
   require(measure(x, weight, &bytes, &params) == HALYARD_OK, products_last_error());
   packed.resize(bytes);
-  require(pack(nullptr, x, weight, packed.data(), bytes, &params) == HALYARD_OK, products_last_error());
+  require(pack(nullptr, x, weight, packed.data(), bytes, &params) == HALYARD_OK,
+          products_last_error());
   params.packed = packed.data();
-  return [=] { require(call(nullptr, x, weight, y, &params) == HALYARD_OK, products_last_error()); };
+  return
+      [=] { require(call(nullptr, x, weight, y, &params) == HALYARD_OK, products_last_error()); };
 }
 
 void race(ggml_type type, int64_t rows, int64_t cols, int64_t depth, int rounds) {
@@ -68,7 +71,8 @@ void race(ggml_type type, int64_t rows, int64_t cols, int64_t depth, int rounds)
   const bool quantized = type != GGML_TYPE_F32;
   const DLDataType real{kDLFloat, 32, 1}, byte{kDLUInt, 8, 1};
   std::array x_shape = {rows, depth}, y_shape = {rows, cols};
-  std::array<int64_t, 2> weight_shape = {cols, quantized ? static_cast<int64_t>(weight->nb[1]) : depth};
+  std::array<int64_t, 2> weight_shape = {cols,
+                                         quantized ? static_cast<int64_t>(weight->nb[1]) : depth};
   std::vector<float> ours(rows * cols);
   const DLTensor a{x->data, {kDLCPU, 0}, 2, real, x_shape.data(), nullptr, 0},
       b{weight->data, {kDLCPU, 0}, 2, quantized ? byte : real, weight_shape.data(), nullptr, 0},
@@ -80,8 +84,8 @@ void race(ggml_type type, int64_t rows, int64_t cols, int64_t depth, int rounds)
   const std::array<std::function<void()>, 2> jobs = {
       quantized ? prepared(params, &a, &b, &c, packed, products_linear_quantized_packed_size,
                            products_linear_quantized_pack, products_linear_quantized)
-                : prepared(products_linear_defaults(), &a, &b, &c, packed, products_linear_packed_size,
-                           products_linear_pack, products_linear),
+                : prepared(products_linear_defaults(), &a, &b, &c, packed,
+                           products_linear_packed_size, products_linear_pack, products_linear),
       [&] { ggml_graph_compute(graph, &plan); }};
 
   // The engine optimizes a function only once it has run for a while.
@@ -99,8 +103,9 @@ void race(ggml_type type, int64_t rows, int64_t cols, int64_t depth, int rounds)
   }
   require(difference < 1e-4 * size, "the results differ");
   for (std::vector<double>& each : times) std::ranges::sort(each);
-  printf("%s %d %d %d %g %g\n", ggml_type_name(type), static_cast<int>(rows), static_cast<int>(cols),
-         static_cast<int>(depth), times[0][rounds / 2], times[1][rounds / 2]);
+  printf("%s %d %d %d %g %g\n", ggml_type_name(type), static_cast<int>(rows),
+         static_cast<int>(cols), static_cast<int>(depth), times[0][rounds / 2],
+         times[1][rounds / 2]);
   ggml_threadpool_free(plan.threadpool);
   ggml_free(context);
 }

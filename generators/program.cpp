@@ -55,8 +55,11 @@ void add_list(CLI::App& app, internal::ListCommand& list) {
 }
 
 void add_destination_flags(CLI::App& app, std::string& platform, std::string& arch) {
-  app.add_option("--platform", platform, "linux (default), musl, windows, wasm, macos, ios or android");
-  app.add_option("--arch", arch, "x86_64, aarch64 or wasm32 (default: this machine's, or the platform's only one)");
+  app.add_option("--platform", platform,
+                 "linux (default), musl, windows, wasm, macos, ios or android")
+      ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
+  app.add_option("--arch", arch,
+                 "x86_64, aarch64 or wasm32 (default: this machine's, or the platform's only one)");
 }
 
 void add_show(CLI::App& app, internal::ShowCommand& c) {
@@ -117,7 +120,7 @@ void add_model_flags(CLI::App& app, internal::ModelFlags& flags, CLI::Option* fi
 }
 
 void add_generate(CLI::App& app, internal::GenerateCommand& c) {
-  CLI::App& generate = *app.add_subcommand("generate", "Write DIR/NAME.h and DIR/libNAME.a");
+  CLI::App& generate = *app.add_subcommand("generate", "Write a header and a static library");
   generate.add_option("operators", c.ops)->delimiter(',');
   generate.add_flag("--own", c.own, "Add each operator of this program that is not built in");
   add_archive_flags(generate, c.archive);

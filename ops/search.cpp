@@ -86,7 +86,8 @@ Selected radix_select(Op op, const Loop& row, const Selection& in) {
   for (int shift = 24; shift >= 0; shift -= 8) {
     const std::string round = std::to_string(4 - (shift / 8));
     const Expr matters = in.enabled && in.largest(row, block) >= max(found.key, in.least);
-    const Expr digit = cast<int>(min((in.key(row, index) - found.key) >> shift, Expr(uint32_t{kBins})));
+    const Expr digit =
+        cast<int>(min((in.key(row, index) - found.key) >> shift, Expr(uint32_t{kBins})));
     Tensor histogram = op.stage("histogram" + round);
     const Expr end = select(matters, in.length - block * kSearchBlock, 0);
     histogram(row, bin).where(as_bound(matters) && k < end && bin == digit) += weight;

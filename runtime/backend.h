@@ -16,9 +16,7 @@ struct BackendInfo {
   DLDeviceType device_type;
 };
 [[maybe_unused]] constexpr std::array<BackendInfo, 3> kBackends = {
-    {{"cpu", "the CPU", kDLCPU},
-     {"cuda", "CUDA", kDLCUDA},
-     {"opencl", "OpenCL", kDLOpenCL}}};
+    {{"cpu", "the CPU", kDLCPU}, {"cuda", "CUDA", kDLCUDA}, {"opencl", "OpenCL", kDLOpenCL}}};
 
 constexpr const BackendInfo& info(Backend b) { return kBackends[static_cast<int>(b)]; }
 

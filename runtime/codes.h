@@ -125,7 +125,8 @@ class PackedStep {
     asm("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(found) : "w"(table), "w"(index));
 #elif defined(__wasm__)
     using Signed = VectorOf<int8_t, 16>::Type;
-    found = __builtin_wasm_swizzle_i8x16(reinterpret_cast<Signed>(table), reinterpret_cast<Signed>(index));
+    found = __builtin_wasm_swizzle_i8x16(reinterpret_cast<Signed>(table),
+                                         reinterpret_cast<Signed>(index));
 #else
     for (size_t i = 0; i < sizeof found; ++i) found[i] = table[index[i]];
 #endif

@@ -22,8 +22,8 @@ enum class Isa : uint8_t {
   simd128
 };
 [[maybe_unused]] constexpr std::array kIsaNames = {
-    "baseline",  "avx2",     "avx512",      "avx512_bf16", "amx",
-    "neon_bf16", "avx_vnni", "avx512_vnni", "neon_dot",    "neon_i8mm", "simd128"};
+    "baseline", "avx2",        "avx512",   "avx512_bf16", "amx",    "neon_bf16",
+    "avx_vnni", "avx512_vnni", "neon_dot", "neon_i8mm",   "simd128"};
 
 // The best instruction set that this one extends.
 constexpr Isa below(Isa isa) {

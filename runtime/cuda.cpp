@@ -263,7 +263,9 @@ halyard_status cuda_driver(const Job& job) {
   static constinit Once once;
   once.run(cuda::load_driver);
   if (!cuda::api.found)
-    return Message(job.subject).add("there is no CUDA driver (%s)", os::driver_name(Backend::cuda)).unsupported();
+    return Message(job.subject)
+        .add("there is no CUDA driver (%s)", os::driver_name(Backend::cuda))
+        .unsupported();
   if (cuda::api.initialized != 0) {
     return Message(job.subject)
         .add("the CUDA driver does not start: %s", cuda::name_of(cuda::api.initialized))

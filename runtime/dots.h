@@ -97,8 +97,9 @@ struct DotsOfTwo {
 };
 
 // The instruction multiplies numbers of 16 bits, and gives sums of two products in 32. So each quad
-// of either operand is widened to two words: its even bytes, and its odd ones. This is WebAssembly's,
-// whose engines start all of a block's loads before its arithmetic. So the blocks are kept short.
+// of either operand is widened to two words: its even bytes, and its odd ones. This is
+// WebAssembly's, whose engines start all of a block's loads before its arithmetic. So the blocks
+// are kept short.
 template <class I, class Codes>
 struct DotsOfShorts {
   using Words = I::Words;
@@ -146,7 +147,8 @@ struct DotsOfShorts {
           I::multiply(sums[0][v], Words{} + halves[0], even(codes));
           I::multiply(sums[0][v], Words{} + halves[4], odd(codes));
         }
-        if (quad % 2 == 1 && quad + 1 < kHalves / 2) keep_in_register(sums[0][0]), keep_in_register(sums[0][1]);
+        if (quad % 2 == 1 && quad + 1 < kHalves / 2)
+          keep_in_register(sums[0][0]), keep_in_register(sums[0][1]);
       }
     } else {
 #pragma GCC unroll 1

@@ -95,8 +95,8 @@ class Arguments {
   void set_data(int t, const View& view, int64_t offset) {
     if (view.data == nullptr) return;
     buffers_[t].device = reinterpret_cast<uintptr_t>(view.tensor->data);
-    buffers_[t].host =
-        std::bit_cast<char*>(reinterpret_cast<uintptr_t>(view.data) - view.origin + static_cast<uintptr_t>(offset));
+    buffers_[t].host = std::bit_cast<char*>(reinterpret_cast<uintptr_t>(view.data) - view.origin +
+                                            static_cast<uintptr_t>(offset));
   }
   void call(Kernel kernel) { kernel(pointers_.data()); }
 

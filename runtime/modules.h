@@ -15,8 +15,8 @@ struct Module {
   Owner owner;
   Program program;
   Module* next;
-  Mutex mutex = {};  // for the rest
-  void* handle = nullptr;                             // null until it is loaded
+  Mutex mutex = {};        // for the rest
+  void* handle = nullptr;  // null until it is loaded
   std::array<void*, kMaxGpuEntries> entries{};
   Card card{};
 };

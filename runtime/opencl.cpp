@@ -246,7 +246,9 @@ halyard_status opencl_driver(const Job& job) {
   static constinit Once once;
   once.run(opencl::load_driver);
   if (!opencl::api.found)
-    return Message(job.subject).add("there is no OpenCL driver (%s)", os::driver_name(Backend::opencl)).unsupported();
+    return Message(job.subject)
+        .add("there is no OpenCL driver (%s)", os::driver_name(Backend::opencl))
+        .unsupported();
   if (job.context.opencl_queue == nullptr)
     return Message(job.subject).add("context.opencl_queue is not set").invalid();
   opencl::Queue queue(job);

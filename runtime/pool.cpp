@@ -80,7 +80,8 @@ class Pool {
     return true;
   }
 
-  // The workers must not outlive the code of a library that is unloaded. This leaves the pool taken, so that any later call runs on its own thread.
+  // The workers must not outlive the code of a library that is unloaded. This leaves the pool
+  // taken, so that any later call runs on its own thread.
   void stop() {
     if (taken_.exchange(true)) return;
     for (int i = 1; i < started_; ++i) {

@@ -16,7 +16,7 @@ struct QuantizedProduct {
   alignas(8) const void* a;          // [step][row][k], in f32 or in int8
   // With int8: the scale of a step's codes as [step][row], and the sum of each group of them as
   // [step][row][group].
-  alignas(8) const float *a_scales, *a_sums;
+  alignas(8) const float* a_scales, *a_sums;
   int64_t rows, steps;
   int64_t rows_in_step;  // how many of them `a` has room for
   int64_t panels;

@@ -46,8 +46,6 @@ bool has_constant_codes(const Schedule& s, const ProductShape& shape) {
 void schedule_quantized(Schedule& s, Product& p) {
   const bool packed = is_packed(s), int8 = nest_of(s).definition->allows_int8 && s.microkernel(i8);
   const bool prepacks = packed && has_constant_codes(s, p.shape);
-  // WebAssembly has no f16, and would spend as long on one row's scales as on its products.
-  const bool prepacks_scales = prepacks && nest_of(s).target.arch == Arch::wasm32;
   if (!p.is_input(p.shape.left)) {
     const Stage& left = stage_of(s, p.shape.left.name);
     if (!left.reduces() && (as_read(left.value()) || as_widened_int8(left.value()).defined()))
@@ -63,6 +61,10 @@ void schedule_quantized(Schedule& s, Product& p) {
   // Codes that have no scales have no header either.
   const auto packed_end = made.begin() + (has_header ? 2 : 1);
   const Name& scales = *packed_end;
+  // WebAssembly has no f16, and would spend as long on one row's scales as on its products. Those
+  // of experts are decoded for each tile of rows, and so cannot be packed.
+  const bool prepacks_scales = prepacks && nest_of(s).target.arch == Arch::wasm32 &&
+                               stage_of(s, scales).axes[0].name == "panel";
   for (const Name& header : std::span(made.begin() + 1, packed_end)) {
     const Loops all = s.get_loops();
     if (packed && !prepacks_scales)

@@ -255,8 +255,8 @@ TEST(Arguments, OffsetsMayPassTwoToThe31) {
       for (size_t i = strides.size() - 1; i > 0; --i) strides[i - 1] = strides[i] * values.shape[i];
       strides[0] = std::min<int64_t>(
           INT32_MAX, (int64_t{3} << 30) / std::max<int64_t>(values.shape[0] - 1, 1));
-      stored =
-          std::make_shared<Stored>(values, strides, std::make_shared<Pages>(static_cast<size_t>(uint64_t{13} << 30)), 0);
+      stored = std::make_shared<Stored>(
+          values, strides, std::make_shared<Pages>(static_cast<size_t>(uint64_t{13} << 30)), 0);
     }
     ASSERT_EQ(library.call(arguments), HALYARD_OK) << library.last_error();
     for (const auto& [name, expected] : reference(problem))
@@ -321,7 +321,8 @@ TEST(Arguments, TheGenericEntryPointDoesTheSame) {
             HALYARD_OK);
   EXPECT_EQ(bytes, library.workspace(arguments));
 
-  EXPECT_EQ(library.call_function("call", {std::bit_cast<const void*>(size_t{999}), nullptr, list, nullptr}),
+  EXPECT_EQ(library.call_function(
+                "call", {std::bit_cast<const void*>(size_t{999}), nullptr, list, nullptr}),
             HALYARD_INVALID);
   EXPECT_THAT(library.last_error(), HasSubstr("there is no operator 999"));
 }

@@ -122,8 +122,7 @@ TEST(Copy, GoesBetweenAnyStridesAndAnyTwoTypes) {
                                                           std::make_shared<Pages>(4096), 0);
         arguments.tensors["y"] = std::make_shared<Stored>(Values({5, 37}, to), written,
                                                           std::make_shared<Pages>(4096), 0);
-        ASSERT_EQ(library.call(arguments), HALYARD_OK)
-            << library.last_error();
+        ASSERT_EQ(library.call(arguments), HALYARD_OK) << library.last_error();
         EXPECT_EQ(arguments.tensors["y"]->values().data, expected.data);
       }
     }

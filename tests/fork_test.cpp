@@ -22,7 +22,9 @@ TEST_F(Threads, CallsWorkAfterAForkInTheMiddleOfAnother) {
   busy.context.workspace_size = library.workspace(busy);
   // Only the library runs on this thread: a sanitizer's malloc does not survive a fork.
   using Word = const void*;
-  const auto function = reinterpret_cast<halyard_status (*)(Word, Word, Word, Word, Word, Word, Word)>(library.function(kOp));
+  const auto function =
+      reinterpret_cast<halyard_status (*)(Word, Word, Word, Word, Word, Word, Word)>(
+          library.function(kOp));
   const std::array<const void*, 5> t = {&busy["dy"], &busy["x"], &busy["weight"], &busy["dx"],
                                         &busy["dweight"]};
   std::atomic<int> calls = 0;

@@ -27,8 +27,8 @@ struct Job {
   // NAME_warm_up or NAME_release.
   halyard_status manage(const std::string& function, Backend backend) const {
     using Function = halyard_status (*)(const halyard_context*, int32_t);
-    return reinterpret_cast<Function>(library.function(function))(
-        &arguments.context, info(backend).device_type);
+    return reinterpret_cast<Function>(library.function(function))(&arguments.context,
+                                                                  info(backend).device_type);
   }
 
   std::string fault(const Tensors& expected) const {

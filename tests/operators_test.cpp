@@ -29,8 +29,7 @@ bool is_wanted(const std::string& op, const Config& config) {
   if (op == "rope_table") return config.backend == Backend::cpu;
   // Only a caller's own y could ask for another type.
   if (op == "embedding_quantized" && config.dtype != f32) return false;
-  if (getenv("HALYARD_TEST_ALL") != nullptr || has_one_library())
-    return true;
+  if (getenv("HALYARD_TEST_ALL") != nullptr || has_one_library()) return true;
   if (config.name == "cuda_bf16" && is_among(kTensorCoreOperators, op)) return true;
   // The oldest cards have tensor cores only for this type.
   if (config.name == "cuda_f16")
@@ -150,8 +149,7 @@ TEST_P(SizedOperator, IsRightAtTheSizesOfRealModels) { expect_right(real_problem
 // The GPUs share their schedules, and a simulator would take hours.
 std::vector<Subject> sized_subjects() {
   std::vector<Subject> all = subjects(kOperators);
-  if (getenv("HALYARD_TEST_ALL") != nullptr || has_one_library())
-    return all;
+  if (getenv("HALYARD_TEST_ALL") != nullptr || has_one_library()) return all;
   std::erase_if(all, [](const Subject& s) {
     return s.config.backend == Backend::cuda ||
            (s.config.backend == Backend::opencl && s.config.dtype != f32);

@@ -4,6 +4,8 @@
 #include <sstream>
 
 #include "dsl/halyard.h"
+#include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/driver/compiler.h"
 #include "tests/support/callable.h"
 
 namespace halyard::test::schedule_test {
@@ -250,6 +252,23 @@ TEST(Schedule, WhatCannotBeDoneIsRefused) {
       "fuse('q.batch', 'q.token'); fuse('k.batch', 'k.token'); compute_with('k', 'q.batch_token');"
       "compute_at('sine', 'q.batch_token')",
       "use a loop of k's own");
+}
+
+// Its few registers and its packed scales take branches of their own in the recipes.
+TEST(Schedule, EveryBuiltInOneIsValidForWebAssembly) {
+  const internal::Target target = internal::target_on(internal::parse_destination("wasm", ""));
+  int count = 0;
+  for (const std::string& name : internal::operator_names()) {
+    if (internal::is_users(name)) continue;
+    const internal::CatalogEntry entry = internal::find_operator(name);
+    internal::Variant wanted;
+    if (name.ends_with("_quantized")) wanted.settings["format"] = "q4_k";
+    for (const internal::Variant& variant : variants_of(entry.interface(), wanted)) {
+      EXPECT_NO_THROW(check_schedule(*entry.scheduled(variant, target))) << name;
+      ++count;
+    }
+  }
+  EXPECT_GT(count, 100);
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 // A library's threads, and its caller's.
+#include "tests/support/threads.h"
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cfenv>
 #include <thread>
-
-#include "tests/support/threads.h"
 
 namespace halyard::test::threads_test {
 namespace {

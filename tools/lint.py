@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -22,6 +23,16 @@ LINT = BUILD / "lint"
 CONFIG = f"--config-file={ROOT / '.clang-tidy'}"
 CUDA_EXAMPLE = ROOT / "examples" / "cuda_graph.c"
 LLAMA_EXAMPLE = ROOT / "examples" / "llama" / "main.cpp"
+# The files that are only for another platform or architecture, by a word in their names.
+FOREIGN = {
+    "windows": "x86_64-windows-gnu",
+    "apple": "aarch64-macos",
+    "wasm32": "wasm32-wasi",
+    "wasm": "wasm32-wasi",
+    "aarch64": "aarch64-linux-gnu",
+    "darwin": "aarch64-linux-gnu",
+    "x86_64": "x86_64-linux-gnu",
+}
 SOURCES = [
     "base",
     "dsl",
@@ -58,6 +69,18 @@ def with_headers(path: Path, found: dict[Path, str]) -> dict[Path, str]:
     return found
 
 
+@cache
+def foreign_flags(target: str) -> list[str]:
+    """Those with which Zig would compile for it."""
+    zig = BUILD / "halyard-toolchain" / "ziglang" / "zig"
+    command: list[str | Path] = [zig, "c++", "-target", target, "-###", "-E", "-xc++", os.devnull]
+    settings = os.environ | {"ZIG_GLOBAL_CACHE_DIR": str(LINT), "ZIG_LOCAL_CACHE_DIR": str(LINT)}
+    printed = subprocess.run(command, capture_output=True, text=True, env=settings, check=True)
+    pairs = re.findall(r'"(-triple|-isystem|-D)" "([^"]*)"', printed.stderr)
+    flags = ["-nostdinc", *(flag.replace("-triple", "--target=") + word for flag, word in pairs)]
+    return flags + ["-matomics", "-mbulk-memory"] * target.startswith("wasm")
+
+
 def flags_by_file() -> dict[Path, list[str]]:
     """The build's own flags, less what only its compiler understands."""
     flags = {}
@@ -76,9 +99,22 @@ def flags_by_file() -> dict[Path, list[str]]:
     if ptxas := shutil.which("ptxas"):
         for path in (CUDA_EXAMPLE, LLAMA_EXAMPLE):
             flags[path] += [f"-isystem{Path(ptxas).parent.parent / 'include'}", "-DLLAMA_CUDA"]
-    for name in ("native.cpp", "llama_peer.cpp"):
+    # Toolchains other than the build's compile these.
+    others = ("runtime/os", "runtime/arch", "tests/cross", "examples/llama")
+    for path in (p for p in sources(".c", ".cpp") if str(p.parent.relative_to(ROOT)) in others):
+        if path.suffix == ".cpp" and path in flags:
+            continue
+        target = next((FOREIGN[word] for word in FOREIGN if word in path.stem), None)
+        own = [
+            "-std=c++20" if path.suffix == ".cpp" else "-std=gnu11",
+            f"-I{ROOT}",
+            f"-isystem{LINT}",
+        ]
+        flags[path] = own + (foreign_flags(target) if target else [])
+    for name in ("native.cpp", "llama_peer.cpp", "wasm_linear.cpp"):
         flags[ROOT / "bench" / name] = [
             "-std=c++20",
+            f"-isystem{LINT}",
             *(f"-isystem{d}" for d in ggml_build.includes()),
         ]
     return flags
@@ -121,7 +157,14 @@ def example_headers() -> list[bool]:
     llm += " rope_table silu_mul attention_paged copy linear_experts matmul sample softmax topk"
     llm += " linear_quantized linear_experts_quantized embedding_quantized --variant format=q4_0"
     llm += " --own --name llm --target cuda"
+    products = "linear:f32:packed=true linear_quantized:f32:format=q8_0:arithmetic=int8:packed=true"
+    shutil.copytree(BUILD / "zig" / "include" / "dlpack", LINT / "dlpack", dirs_exist_ok=True)
+    (LINT / "functions.inc").write_text("FUNCTION(t_call)\n")
     return [
+        passes(program, "generate", *products.split(), "--name", "products", *quick),
+        passes(program, "generate", "relu", "--name", "timed", *quick),
+        passes(program, "generate", "rmsnorm", "--name", "mine", *quick),
+        passes(program, "compile", "tests/fuzz/seeds/onnx/conv", *quick),
         passes(program, "generate", *llm.split(), *quick),
         passes(program, "generate", "matmul", "--name", "t", *quick),
         passes(BUILD / "tests" / "user_ops_generator", "generate", "gated", *quick),

@@ -85,8 +85,7 @@ class Checkpoint {
     config = read_json(in("config.json"));
     require(!has_file("adapter_config.json"), "adapter_config.json is not supported");
     std::string name = "model.safetensors";
-    if (!has_file(name) && has_file(name + ".index.json"))
-      name += ".index.json";
+    if (!has_file(name) && has_file(name + ".index.json")) name += ".index.json";
     name = get(config, "transformers_weights", name);
     std::set<std::string> files = {name};
     if (name.ends_with(".index.json")) {

@@ -47,7 +47,7 @@ class Model {
     std::vector<int64_t> tokens(batch.wanted.size());
     device_.copy_out(tokens.data(), next_.data(), tokens.size() * sizeof(int64_t));
     if (device_.type == kDLCPU && batch.ids.size() > 1)
-      Checkpoint::release(
+      release_pages(
           {static_cast<char*>(net_.embeddings.values.data()), net_.embeddings.values.bytes()});
     return tokens;
   }

@@ -15,7 +15,8 @@ std::vector<std::string> arguments_of(int argc, char** argv);
 
 // The file stays mapped until the program ends.
 std::string_view map_file(const std::string& path, size_t size);
-// Lets go of the memory that reading these bytes of a mapped file has taken. They can still be read.
+// Lets go of the memory that reading these bytes of a mapped file has taken. They can still be
+// read.
 void release_pages(std::string_view bytes);
 
 // It is never freed.

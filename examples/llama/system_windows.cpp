@@ -20,7 +20,8 @@ std::vector<std::string> arguments_of(int argc, char**) {
 std::string_view map_file(const std::string& path, size_t size) {
   const auto checked = [&](void* result) {
     if (result == nullptr || result == INVALID_HANDLE_VALUE)
-      throw std::system_error(static_cast<int>(GetLastError()), std::system_category(), "cannot read " + path);
+      throw std::system_error(static_cast<int>(GetLastError()), std::system_category(),
+                              "cannot read " + path);
     return result;
   };
   HANDLE file = checked(CreateFileW(native(path).c_str(), GENERIC_READ, FILE_SHARE_READ, nullptr,

@@ -8,12 +8,16 @@ export const similarity = (a, b) => a.reduce((sum, value, i) => sum + value * b[
 
 // Gives a function from a text to a vector of length 1.
 export async function loadEmbedder() {
-  const [model, vocabulary] = await Promise.all([load(), fetch(new URL("vocab.txt", import.meta.url))]);
+  const [model, vocabulary] = await Promise.all([
+    load(),
+    fetch(new URL("vocab.txt", import.meta.url)),
+  ]);
   if (!vocabulary.ok) throw new Error(`vocab.txt cannot be read: HTTP ${vocabulary.status}`);
   const tokenize = makeTokenizer(await vocabulary.text(), MOST_TOKENS);
 
   return (text) => {
-    const ids = BigInt64Array.from(tokenize(text), BigInt), shape = [1, ids.length];
+    const ids = BigInt64Array.from(tokenize(text), BigInt),
+      shape = [1, ids.length];
     const { last_hidden_state: states } = model.run({
       input_ids: { data: ids, shape },
       attention_mask: { data: new BigInt64Array(ids.length).fill(1n), shape },

@@ -2,7 +2,8 @@
 
 const MOST_LETTERS = 100;
 // Each punctuation mark, ASCII symbol and Chinese character is a word of its own.
-const ALONE = /[\p{P}!-\/:-@\[-`{-~\u{3400}-\u{4dbf}\u{4e00}-\u{9fff}\u{f900}-\u{faff}\u{20000}-\u{2fa1f}]/gu;
+const ALONE =
+  /[\p{P}!-\/:-@\[-`{-~\u{3400}-\u{4dbf}\u{4e00}-\u{9fff}\u{f900}-\u{faff}\u{20000}-\u{2fa1f}]/gu;
 
 const wordsOf = (text) =>
   text
@@ -20,7 +21,8 @@ export function makeTokenizer(vocabulary, mostTokens) {
 
   // Takes the longest known piece each time. A word that cannot be finished is unknown as a whole.
   function piecesOf(word) {
-    const letters = [...word], pieces = [];
+    const letters = [...word],
+      pieces = [];
     if (letters.length > MOST_LETTERS) return [ids.get("[UNK]")];
     for (let start = 0, end; start < letters.length; start = end) {
       const piece = () => (start > 0 ? "##" : "") + letters.slice(start, end).join("");
@@ -31,5 +33,11 @@ export function makeTokenizer(vocabulary, mostTokens) {
     return pieces;
   }
 
-  return (text) => [ids.get("[CLS]"), ...wordsOf(text).flatMap(piecesOf).slice(0, mostTokens - 2), ids.get("[SEP]")];
+  return (text) => [
+    ids.get("[CLS]"),
+    ...wordsOf(text)
+      .flatMap(piecesOf)
+      .slice(0, mostTokens - 2),
+    ids.get("[SEP]"),
+  ];
 }

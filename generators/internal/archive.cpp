@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 #include <ranges>
+#include <regex>
 
 #include "base/cache.h"
 #include "base/process.h"
@@ -14,24 +15,49 @@ namespace {
 
 bool has(std::string_view bytes, std::string_view text) { return bytes.find(text) != bytes.npos; }
 
-std::string shared_name(const std::string& name, const Destination& destination) {
-  return destination.platform == Platform::windows ? name + ".dll" : "lib" + name + ".so";
+void check_library_name(const std::string& name, Platform platform) {
+  check_name("library", name);
+  static const std::regex on_unix("c|m|dl|pthread|gcc"),
+      on_windows(
+          "m|pthread|gcc|kernel32|user32|shell32|advapi32|ntdll|ucrt(base)?|msvcrt|mingw(32|ex)|"
+          "opencl|nvcuda"),
+      device("con|nul|aux|prn|(com|lpt)[0-9]");
+  const bool is_windows = platform == Platform::windows;
+  if (is_windows ? std::regex_match(lower_case(name), on_windows) : std::regex_match(name, on_unix))
+    fail("a library called {} would hide the system's library of that name", name);
+  if (is_windows && std::regex_match(lower_case(name), device))
+    fail("Windows keeps the name {} for a device, and no file can have it", name);
+}
+
+// Those that an earlier command has left, with other flags or for another platform.
+void warn_of_old_files(const Path& directory, const std::string& name,
+                       const std::vector<OutputFile>& written) {
+  for (const char* pattern :
+       {"lib{}.a", "lib{}.so", "{}.lib", "{}.dll", "{}.dll.lib", "{}.wasm", "{}.mjs", "{}.d.mts"}) {
+    const Path path = directory / fmt::format(fmt::runtime(pattern), name);
+    if (std::error_code error;
+        exists(path, error) && std::ranges::count(written, path, &OutputFile::path) == 0)
+      fmt::print(stderr,
+                 "warning: {} is now out of date, and a linker or a program may still pick it: "
+                 "remove it\n",
+                 path.string());
+  }
 }
 
 }  // namespace
 
 Archive::Archive(const ArchiveOptions& options)
-    : destination(parse_destination(options.platform, options.arch)), options_(options), winners_(options.records, options.devices) {
-  check_name("library", options.name);
-  for (const char* taken : {"c", "m", "dl", "pthread", "gcc"}) {
-    if (options.name == taken) fail("lib{}.a would hide the system's library of that name", taken);
-  }
+    : destination(parse_destination(options.platform, options.arch)),
+      options_(options),
+      winners_(options.records, options.devices) {
+  check_library_name(options.name, destination.platform);
   std::error_code error;
   const Path directory = options.directory;
   if (directory.empty() || (exists(directory, error) && !is_directory(directory, error)))
     fail("{} is not a directory", quote(options.directory));
-  if (options.shared && destination.platform != Platform::glibc && destination.platform != Platform::windows)
-    fail("--shared is for linux and windows. On {}, link the static library into a shared one of your own",
+  if (options.shared && destination.platform != Platform::glibc &&
+      destination.platform != Platform::windows)
+    fail("--shared is for linux and windows, and {} has only the static library",
          info(destination.platform).name);
   std::vector<Isa> isas;
   for (const std::string& isa : options.isas) isas.push_back(parse_isa(isa, destination.arch));
@@ -48,7 +74,8 @@ std::vector<Archive::Product> Archive::products() const {
   };
   // Every library has this function, and a runtime that reads this variable.
   const IsOurs is_our_library = [&](std::string_view old) {
-    return has(old, name + "_last_error") && (has(old, "HALYARD_ISA") || has(old, "__IMPORT_DESCRIPTOR_" + name));
+    return has(old, name + "_last_error") &&
+           (has(old, "HALYARD_ISA") || has(old, "__IMPORT_DESCRIPTOR_" + name));
   };
   const Path directory = options_.directory;
   std::vector<Product> all;
@@ -57,14 +84,17 @@ std::vector<Archive::Product> Archive::products() const {
                    [part](const LibraryText& text, const LinkJob&) { return part(text); }});
   };
   const auto add_linked = [&](const std::string& file, Path (Linker::*link)(const LinkJob&) const) {
-    all.push_back({{directory / file, {}, is_our_library}, [this, link](const LibraryText&, const LinkJob& job) {
+    all.push_back({{directory / file, {}, is_our_library},
+                   [this, link](const LibraryText&, const LinkJob& job) {
                      return read_cached((Linker(destination).*link)(job));
                    }});
   };
   const bool on_windows = destination.platform == Platform::windows;
   add_text(name + ".h", [](const LibraryText& text) { return text.header; });
   add_linked(on_windows ? name + ".lib" : "lib" + name + ".a", &Linker::archive);
-  if (options_.shared) add_linked(shared_name(name, destination), on_windows ? &Linker::dll : &Linker::shared_object);
+  if (options_.shared)
+    add_linked(on_windows ? name + ".dll" : "lib" + name + ".so",
+               on_windows ? &Linker::dll : &Linker::shared_object);
   if (options_.shared && on_windows) add_linked(name + ".dll.lib", &Linker::import_library);
   if (destination.platform == Platform::wasm) {
     add_linked(name + ".wasm", &Linker::wasm_module);
@@ -121,7 +151,8 @@ void Archive::compile(const LibraryText& text, const Extras& extras) {
     if (gpu != Backend::cpu)
       makers.emplace_back([&, gpu] { return toolchain.runtime(info(gpu).name); });
   }
-  if (!backends_.empty() && *backends_.rbegin() != Backend::cpu && info(destination.platform).format == ObjectFormat::elf)
+  if (!backends_.empty() && *backends_.rbegin() != Backend::cpu &&
+      info(destination.platform).format == ObjectFormat::elf)
     makers.emplace_back([&] { return toolchain.runtime("linux_drivers"); });
   if (extras.runs_models) makers.emplace_back([&] { return toolchain.runtime("model"); });
   if (!extras.object.empty()) makers.emplace_back([&] { return toolchain.adopt(extras.object); });
@@ -159,7 +190,8 @@ void Archive::compile(const LibraryText& text, const Extras& extras) {
 }
 
 Path Archive::link_shared(const LibraryText& text, const Extras& extras) const {
-  return Linker(destination).shared_object({options_.name, objects_, text.exports, extras.libraries});
+  return Linker(destination)
+      .shared_object({options_.name, objects_, text.exports, extras.libraries});
 }
 
 void Archive::write(const LibraryText& text, const Extras& extras) const {
@@ -174,14 +206,7 @@ void Archive::write(const LibraryText& text, const Extras& extras) const {
   std::error_code error;
   create_directories(directory, error);
   if (error) fail("cannot create {}: {}", quote(options_.directory), error.message());
-  const bool changed = replace_files(files);
-  const Path shared_path = directory / shared_name(options_.name, destination);
-  if (!options_.shared && changed && exists(shared_path, error)) {
-    fmt::print(
-        stderr,
-        "warning: {} is now out of date, and a program may still use it: remove it, or add --shared\n",
-        shared_path.string());
-  }
+  if (replace_files(files)) warn_of_old_files(directory, options_.name, files);
   for (const OutputFile& file : options_.quiet ? std::vector<OutputFile>() : files) {
     size_t bytes = 0;
     for (const std::string_view piece : file.pieces) bytes += piece.size();

@@ -97,7 +97,8 @@ class Writer : public CWriter {
     for (int t = 0; t < op.signature.tensors.count; ++t) {
       const int field = op.signature.tensors[t].field;
       if (field == kNone) continue;
-      fields[field] = fmt::format("HALYARD_FIELD const DLTensor* {}; /* or NULL */", op.tensors[t].name);
+      fields[field] =
+          fmt::format("HALYARD_FIELD const DLTensor* {}; /* or NULL */", op.tensors[t].name);
       values[field] = "NULL";
     }
     // A list is one member, of several fields.

@@ -67,7 +67,8 @@ std::string c_string(std::string_view text) {
 CWriter::CWriter(const std::string& name, const std::string& introduction, const Words& apis)
     : name_(name) {
   std::string api;
-  for (const std::string& file : apis) api += embedded_text(file).substr(embedded_text(file).find("#ifndef"));
+  for (const std::string& file : apis)
+    api += embedded_text(file).substr(embedded_text(file).find("#ifndef"));
   for (const char* include : {"#include <dlpack/dlpack.h>\n", "#include \"runtime/api.h\"\n\n"})
     replace_all(api, include, "");
   text_.header = fmt::format(

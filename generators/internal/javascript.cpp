@@ -32,8 +32,13 @@ std::string any_of(const OrderedJson& words) {
   return fmt::format("{}", fmt::join(literals, " | "));
 }
 
+bool has_type_t(const OrderedJson& tensor) { return tensor.value("type_variable", "") == "T"; }
+
 std::string element_type(const OrderedJson& tensor) {
-  return std::ranges::count(tensor["types"], "T") > 0 ? "DType" : any_of(tensor["types"]);
+  if (has_type_t(tensor)) return "T";
+  std::string types = any_of(tensor["types"]);
+  replace_all(types, "\"T\"", "T");
+  return types;
 }
 
 std::string param_type(const OrderedJson& param) {
@@ -51,7 +56,8 @@ std::string method_of(const OrderedJson& op) {
   std::vector<std::string> parameters, options, results, outs;
   for (const OrderedJson& tensor : op["tensors"]) {
     const std::string name = tensor["name"], element = element_type(tensor);
-    const std::string input = fmt::format("Input<{}>{}", element, tensor.contains("constant") ? " | Packed" : "");
+    const std::string input =
+        fmt::format("Input<{}>{}", element, tensor.contains("constant") ? " | Packed" : "");
     if (tensor["role"] != "input") results.push_back(fmt::format("Tensor<{}>", element));
     if (tensor["role"] == "output") {
       outs.push_back(input + " | null");
@@ -59,18 +65,30 @@ std::string method_of(const OrderedJson& op) {
       // With a $, no name is one of JavaScript's keywords.
       required[tensor["argument"]] = fmt::format("${}: {}", name, input);
     } else {
-      options.push_back(fmt::format("{}?: {}", name, input));
+      options.push_back(fmt::format("{}?: {} | null", name, input));
     }
   }
+  bool needs_options = false;
   for (const OrderedJson& param : op["params"]) {
-    const std::string option = fmt::format("{}?: {}", param.value("list", param["name"].get<std::string>()), param_type(param));
-    if (param["kind"] != "packed" && std::ranges::count(options, option) == 0) options.push_back(option);
+    const bool is_needed = param["default"].is_null() && param["kind"] != "real";
+    const std::string option =
+        fmt::format("{}{}: {}", param.value("list", param["name"].get<std::string>()),
+                    is_needed ? "" : "?", param_type(param));
+    if (param["kind"] != "packed" && std::ranges::count(options, option) == 0)
+      options.push_back(option);
+    needs_options |= is_needed;
   }
   if (!outs.empty()) options.push_back("out?: " + one_or_tuple(outs));
   for (const auto& [position, text] : required) parameters.push_back(text);
-  parameters.push_back(fmt::format("options?: {{\n      {}\n    }}", fmt::join(options, ";\n      ")));
-  return fmt::format("  /** {} */\n  {}(\n    {},\n  ): {};\n", commented(op["doc"].get<std::string>()),
-                     op["name"].dump(), fmt::join(parameters, ",\n    "), one_or_tuple(results));
+  parameters.push_back(fmt::format("options{}: {{\n      {}\n    }}", needs_options ? "" : "?",
+                                   fmt::join(options, ";\n      ")));
+  // An array alone does not give T, which is then the first that it may be.
+  const auto typed = std::ranges::find_if(op["tensors"], has_type_t);
+  const OrderedJson types =
+      typed != op["tensors"].end() ? typed->at("types") : OrderedJson::array({"f32"});
+  return fmt::format("  /** {} */\n  {}<T extends {} = {}>(\n    {},\n  ): {};\n",
+                     commented(op["doc"].get<std::string>()), op["name"].dump(), any_of(types),
+                     types[0].dump(), fmt::join(parameters, ",\n    "), one_or_tuple(results));
 }
 
 }  // namespace
@@ -79,7 +97,8 @@ JavaScript javascript_for_operators(const std::string& name, const std::vector<I
   const OrderedJson table = OrderedJson::parse(signatures_json(ops));
   std::string methods;
   for (const OrderedJson& op : table["operators"]) methods += method_of(op);
-  return with_parts(name, "operators generated", "operators", fmt::format(R"(
+  return with_parts(name, "operators generated", "operators",
+                    fmt::format(R"(
 /** It takes the place of the weights that it was made from. */
 export interface Packed {{
   readonly packed: object;
@@ -95,7 +114,8 @@ export interface Library extends Memory {{
 }}
 
 export function load(options?: Options): Promise<Library>;
-)", methods));
+)",
+                                methods));
 }
 
 JavaScript javascript_for_model(const std::string& name, const std::vector<NamedType>& inputs,
@@ -106,7 +126,8 @@ JavaScript javascript_for_model(const std::string& name, const std::vector<Named
       text += fmt::format("  {}: {}<\"{}\">;\n", js_string(port), kind, name_of(dtype));
     return text;
   };
-  return with_parts(name, "a model compiled", "model", fmt::format(R"(
+  return with_parts(name, "a model compiled", "model",
+                    fmt::format(R"(
 export interface Inputs {{
 {}}}
 
@@ -128,7 +149,8 @@ export interface Model extends Memory {{
 
 /** By default, the weights are the .safetensors file beside this module. */
 export function load(options?: Options & {{ weights?: Source }}): Promise<Model>;
-)", members("Input", inputs), members("Tensor", outputs)));
+)",
+                                members("Input", inputs), members("Tensor", outputs)));
 }
 
 }  // namespace halyard::internal

@@ -83,7 +83,11 @@ void execute(const ShowCommand& command) {
   Target target = host_target(entry.backend_for(find_backend(command.schedule)));
   const Destination destination = parse_destination(command.platform, command.arch);
   if (destination.arch != target.arch) target.isa = isas_of(destination.arch)[0];
-  target = {destination.arch, target.isa, {}, target_on(destination, target.backend).backend, destination.platform};
+  target = {destination.arch,
+            target.isa,
+            {},
+            target_on(destination, target.backend).backend,
+            destination.platform};
   if (!command.isa.empty() && target.is_gpu())
     fail("--isa is for the CPU, which --target leaves out");
   if (!command.isa.empty()) target.isa = parse_isa(command.isa, target.arch);

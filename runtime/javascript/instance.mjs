@@ -7,11 +7,29 @@ const PAGE_BYTES = 65536;
 
 const fromNode = (name) => import(/* webpackIgnore: true */ /* @vite-ignore */ `node:${name}`);
 
+// A value as it would be written in a program.
+const shown = (value) =>
+  typeof value === "string"
+    ? JSON.stringify(value)
+    : typeof value === "bigint"
+      ? `${value}n`
+      : String(value);
+
+function checkOptions(title, options, names) {
+  if (typeof options !== "object" || options === null)
+    throw new TypeError(`${title}: the options are ${shown(options)}, expected an object`);
+  const unknown = Object.keys(options).find((name) => !names.includes(name));
+  if (unknown !== undefined)
+    throw new TypeError(`${title}: there is no option ${unknown}: there are ${names.join(", ")}`);
+}
+
 // Takes the bytes themselves, a URL, or in Node a path.
 async function bytesOf(source) {
   if (ArrayBuffer.isView(source))
     return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
-  if (typeof source !== "string" && !(source instanceof URL)) return new Uint8Array(source);
+  if (typeof source.byteLength === "number") return new Uint8Array(source);
+  if (typeof source !== "string" && !(source instanceof URL))
+    throw new TypeError(`${NAME}: ${source} is no ArrayBuffer, typed array, URL or path`);
   if (IN_NODE && !/^https?:/.test(source)) {
     const { readFile } = await fromNode("fs/promises");
     return readFile(/^file:/.test(source) ? new URL(source) : source);
@@ -25,7 +43,14 @@ async function bytesOf(source) {
 async function instantiate(module, memory, host = {}) {
   const absent = () => 0;
   const milliseconds = () => performance.timeOrigin + performance.now();
-  const halyard = { threads: absent, start: absent, size: absent, read: absent, milliseconds, ...host };
+  const halyard = {
+    threads: absent,
+    start: absent,
+    size: absent,
+    read: absent,
+    milliseconds,
+    ...host,
+  };
   return (await WebAssembly.instantiate(module, { env: { memory }, halyard })).exports;
 }
 
@@ -39,6 +64,7 @@ async function spawn(module, memory) {
   await new Promise((resolve, reject) => {
     on("message", resolve);
     on("error", (e) => reject(new Error(`${NAME}: a worker did not start: ${e.message ?? url}`)));
+    on("exit", () => reject(new Error(`${NAME}: a worker ended: is ${url} still this module?`)));
     worker.postMessage({ module, memory });
   });
   worker.unref?.();
@@ -64,6 +90,10 @@ if (IN_NODE) {
   serve(globalThis);
 }
 
+const stop = (workers) => workers.splice(0).forEach((worker) => worker.terminate());
+// The workers would keep the memory of a library that was never closed.
+const abandoned = new FinalizationRegistry(stop);
+
 // The library's C functions, and the memory that they work in.
 class Instance {
   // The bytes of the one file that the library can open.
@@ -74,12 +104,16 @@ class Instance {
   // The memory has a new buffer each time that it grows, and views of the old ones stay valid.
   #buffers = new WeakSet();
 
-  static async start({ threads = 1, wasm, memoryLimit = 2 ** 32 }) {
+  static async start(options, ...others) {
+    checkOptions(NAME, options, ["threads", "wasm", "memoryLimit", ...others]);
+    const { threads = 1, wasm, memoryLimit = 2 ** 32 } = options;
     if (!Number.isInteger(threads) || threads < 1 || threads > 256)
-      throw new RangeError(`${NAME}: threads is ${threads}, expected 1 to 256`);
+      throw new RangeError(`${NAME}: threads is ${shown(threads)}, expected 1 to 256`);
     if (threads > 1 && globalThis.crossOriginIsolated === false)
-      throw new Error(`${NAME}: threads need a page that is cross-origin isolated: serve it with ` +
-        "Cross-Origin-Opener-Policy: same-origin and Cross-Origin-Embedder-Policy: require-corp");
+      throw new Error(
+        `${NAME}: threads need a page that is cross-origin isolated: serve it with ` +
+          "Cross-Origin-Opener-Policy: same-origin and Cross-Origin-Embedder-Policy: require-corp",
+      );
     if (!(memoryLimit >= 2 ** 24 && memoryLimit <= 2 ** 32))
       throw new RangeError(`${NAME}: memoryLimit is ${memoryLimit}, expected 2^24 to 2^32 bytes`);
     const code = await bytesOf(wasm ?? new URL(`${NAME}.wasm`, import.meta.url));
@@ -104,17 +138,26 @@ class Instance {
     });
     if (self.#exports[`${NAME}_last_error`] === undefined)
       throw new Error(`${NAME}: the WebAssembly is that of another library`);
-    self.#workers = await Promise.all(Array.from({ length: threads - 1 }, () => spawn(module, self.#memory)));
+    abandoned.register(self, self.#workers);
+    const hire = async () => self.#workers.push(await spawn(module, self.#memory));
+    const outcomes = await Promise.allSettled(Array.from({ length: threads - 1 }, hire));
+    const failure = outcomes.find(({ status }) => status === "rejected");
+    if (failure !== undefined) throw (self.close(), failure.reason);
     return self;
   }
 
   close() {
-    for (const worker of this.#workers.splice(0)) worker.terminate();
+    stop(this.#workers);
     this.#exports = this.#memory = null;
   }
 
+  #open() {
+    if (this.#exports === null) throw new Error(`${NAME}: this library has been closed`);
+    return this.#exports;
+  }
+
   get buffer() {
-    if (this.#memory === null) throw new Error(`${NAME}: this library has been closed`);
+    this.#open();
     const { buffer } = this.#memory;
     this.#buffers.add(buffer);
     return buffer;
@@ -129,12 +172,13 @@ class Instance {
   }
 
   call(name, ...words) {
-    return this.#exports[`${NAME}_${name}`](...words);
+    return this.#open()[`${NAME}_${name}`](...words);
   }
 
   // Throws the library's last error, unless the status is 0.
   check(status) {
-    if (status !== 0) throw Object.assign(new Error(this.text(this.call("last_error"))), { status });
+    if (status !== 0)
+      throw Object.assign(new Error(this.text(this.call("last_error"))), { status });
   }
 
   text(address) {
@@ -144,12 +188,11 @@ class Instance {
 
   // The memory is aligned to a cache line, and is not cleared.
   allocate(bytes) {
-    const buffer = this.buffer;
-    // Below the stack pointer, which no call is using now.
-    const result = this.#exports.__stack_pointer.value - 16;
-    if (!(bytes < 2 ** 32) || this.#exports.posix_memalign(result, 64, Math.max(bytes, 1)) !== 0)
-      throw Object.assign(new RangeError(`${NAME}: could not allocate ${bytes} bytes`), { status: 3 });
-    return new DataView(buffer).getUint32(result, true);
+    const address = bytes < 2 ** 32 ? this.#open().malloc(bytes) >>> 0 : 0;
+    if (address !== 0) return address;
+    throw Object.assign(new RangeError(`${NAME}: could not allocate ${bytes} bytes`), {
+      status: 3,
+    });
   }
 
   free(address) {

@@ -1,126 +1,165 @@
 // A function for each operator, made from the library's table of signatures.
 
-function writeParam(view, at, title, param, value) {
-  if (param.kind === "choice" && !param.choices.includes(value))
-    throw new RangeError(`${title} is ${value}, expected one of ${param.choices.join(", ")}`);
-  const number = param.kind === "choice" ? param.choices.indexOf(value) : value;
-  const fits = param.kind === "real" ? typeof number === "number"
-    : param.kind === "boolean" ? typeof number === "boolean" : Number.isSafeInteger(number);
-  if (!fits) throw new TypeError(`${title} is ${value}, expected ${{ real: "a number", boolean: "true or false", integer: "a whole number" }[param.kind]}`);
-  if (param.kind === "real") view.setFloat64(at, number, true);
-  else view.setBigInt64(at, BigInt(number), true);
+const UNSET_INT = -(2n ** 63n);
+// For each kind of parameter: what it must be, in words and as a test.
+const KINDS = {
+  real: ["a number", (value) => typeof value === "number"],
+  integer: ["a whole number", Number.isSafeInteger],
+  boolean: ["true or false", (value) => typeof value === "boolean"],
+};
+
+const isOptional = (spec) => spec.offset !== undefined;
+const nameOf = (spec) => spec.list ?? spec.name;
+
+// The number that the params struct has for a parameter.
+function valueOf(op, param, options) {
+  const name = nameOf(param);
+  let value = Object.hasOwn(options, name) ? options[name] : null;
+  if (param.list !== undefined && Array.isArray(value)) {
+    const list = op.params.filter((other) => other.list === name);
+    if (value.length !== list.length)
+      throw new RangeError(
+        `${op.name}: ${name} has ${value.length} numbers, expected ${list.length}`,
+      );
+    value = value[list.indexOf(param)];
+  }
+  if (value == null) return param.default ?? (param.kind === "real" ? NaN : UNSET_INT);
+  const [expected, fits] = KINDS[param.kind] ?? [
+    `one of ${param.choices.join(", ")}`,
+    (word) => param.choices.includes(word),
+  ];
+  if (!fits(value))
+    throw new TypeError(`${op.name}: ${name} is ${shown(value)}, expected ${expected}`);
+  return param.choices?.indexOf(value) ?? value;
 }
 
 // The arguments of one call, in the module's memory.
 class Call {
-  constructor(instance, memory, arena, op, given, options) {
+  // For each tensor that has been described: it, and where its data is.
+  placed = new Map();
+
+  // The required tensors come first, and then an object with all the rest.
+  constructor(instance, memory, arena, op, given) {
     Object.assign(this, { instance, memory, arena, op });
-    // For each tensor that has been described: it, and where its data is.
-    this.placed = new Map();
+    const inputs = op.tensors.filter((spec) => spec.role !== "output");
+    const required = inputs.filter((spec) => !isOptional(spec)).map(nameOf);
+    const params = op.params.filter((param) => param.kind !== "packed");
+    const names = [...new Set([...params, ...inputs.filter(isOptional)].map(nameOf)), "out"];
+    const options = (this.options = given[required.length] ?? {});
+    const isTensor = isTyped(options) || (isTyped(options.data) && !names.includes("data"));
+    if (given.length < required.length || given.length > required.length + 1 || isTensor)
+      throw new TypeError(
+        `${op.name} takes (${[...required, `{${names.join(", ")}}`].join(", ")})`,
+      );
+    checkOptions(op.name, options, names);
+
     this.list = arena.zeros(4 * op.tensors.length);
     this.params = arena.zeros(op.params_size);
-    this.#writeParams(options);
-    for (const spec of op.tensors) {
-      const value = spec.offset !== undefined ? options[spec.name] : given[spec.argument];
-      if (spec.role !== "output" && (spec.offset === undefined || value != null)) this.add(spec, value);
+    const { view } = instance;
+    view.setUint32(this.params, op.params_size, true);
+    for (const param of params) {
+      const at = this.params + param.offset,
+        value = valueOf(op, param, options);
+      if (param.kind === "real") view.setFloat64(at, value, true);
+      else view.setBigInt64(at, BigInt(value), true);
     }
-  }
-
-  #writeParams(options) {
-    const { op, params, instance: { view } } = this;
-    const settable = op.params.filter((param) => param.kind !== "packed");
-    const names = new Set([...settable, ...op.tensors.filter((t) => t.offset !== undefined)].map((p) => p.list ?? p.name)).add("out");
-    const unknown = Object.keys(options).find((name) => !names.has(name));
-    if (unknown !== undefined) throw new TypeError(`${op.name}: there is no option ${unknown}: there are ${[...names].join(", ")}`);
-    view.setUint32(params, op.params_size, true);
-    for (const param of settable) {
-      const name = param.list ?? param.name, at = params + param.offset;
-      let value = Object.hasOwn(options, name) ? options[name] : undefined;
-      if (param.list !== undefined && Array.isArray(value)) {
-        const list = settable.filter((other) => other.list === name);
-        if (value.length !== list.length) throw new RangeError(`${op.name}: ${name} has ${value.length} numbers, expected ${list.length}`);
-        value = value[list.indexOf(param)];
-      }
-      if (value != null) writeParam(view, at, `${op.name}: ${name}`, param, value);
-      else if (param.kind === "real") view.setFloat64(at, param.default ?? NaN, true);
-      else view.setBigInt64(at, BigInt(param.default ?? -(2n ** 63n)), true);
+    for (const spec of inputs) {
+      const value = isOptional(spec) ? options[spec.name] : given[spec.argument];
+      if (value?.packed !== undefined) this.addPacked(spec, value);
+      else if (value != null || !isOptional(spec)) this.add(spec, value);
     }
   }
 
   add(spec, value) {
-    const title = `${this.op.name}: ${spec.name}`;
-    if (value?.packed === undefined) {
-      const tensor = tensorOf(title, value);
-      // An array that is given twice is copied once, so that a call can be in place.
-      const earlier = [...this.placed.values()].find((other) => other.tensor.data === tensor.data);
-      return this.describe(spec, tensor, earlier?.address ?? this.arena.place(tensor));
+    const tensor = tensorOf(`${this.op.name}: ${spec.name}`, value);
+    let address;
+    for (const [earlier, placed] of this.placed) {
+      const { data } = placed.tensor;
+      // An array that is given twice is copied once, so that a call can be in place. Other copies
+      // hide an overlap from the library, which matters only if both are written back.
+      if (data === tensor.data) address = placed.address;
+      else if (earlier.role !== "input" && spec.role !== "input" && overlap(data, tensor.data))
+        throw new RangeError(`${this.op.name}: ${spec.name} overlaps ${earlier.name}`);
     }
-    const address = this.memory.addressOf(value);
-    if (value.packed[spec.name] === undefined || !spec.constant || address === undefined) throw new TypeError(`${title} cannot be this packed weight, or that was freed`);
-    this.instance.view.setUint32(this.params + this.op.params.find((p) => p.kind === "packed").offset, address, true);
-    return this.describe(spec, value.packed[spec.name], 0);
+    this.describe(spec, tensor, address ?? this.arena.place(tensor));
+  }
+
+  addPacked(spec, value) {
+    const title = `${this.op.name}: ${spec.name}`,
+      address = this.memory.addressOf(value);
+    if (address === undefined)
+      throw new TypeError(`${title} was freed, or packed by another library`);
+    if (!spec.constant || value.packed[spec.name] === undefined)
+      throw new TypeError(`${title} is not what was packed`);
+    const { offset } = this.op.params.find((param) => param.kind === "packed");
+    this.instance.view.setUint32(this.params + offset, address, true);
+    this.describe(spec, value.packed[spec.name], 0);
   }
 
   describe(spec, tensor, address) {
     const described = this.arena.describe(tensor, address);
-    this.instance.view.setUint32(spec.offset !== undefined ? this.params + spec.offset : this.list + 4 * spec.argument, described, true);
+    const at = isOptional(spec) ? this.params + spec.offset : this.list + 4 * spec.argument;
+    this.instance.view.setUint32(at, described, true);
     this.placed.set(spec, { tensor, address });
   }
 
-  run(index, out) {
+  run(index) {
     const { instance, arena, op, list, params } = this;
     const outputs = op.tensors.filter((spec) => spec.role === "output");
-    const given = Array.isArray(out) ? out : [out];
-    if (out != null && given.length !== outputs.length) throw new RangeError(`${op.name}: out has ${given.length} tensors, expected ${outputs.length}`);
+    const given = [this.options.out ?? outputs.map(() => null)].flat();
+    if (given.length !== outputs.length)
+      throw new RangeError(
+        `${op.name}: out has ${given.length} tensors, expected ${outputs.length}`,
+      );
     const shapes = outputs.map(() => arena.zeros(SHAPE_BYTES));
     instance.check(instance.call("shapes", index, list, arena.pointers(shapes), params));
     outputs.forEach((spec, i) => {
       if (given[i] != null) return this.add(spec, given[i]);
-      const type = arena.shapeAt(shapes[i]), address = arena.allocate(bytesIn(type));
+      const type = arena.shapeAt(shapes[i]);
+      const address = arena.allocate(bytesIn(type));
       return this.describe(spec, emptyLike(type), address);
     });
     instance.check(instance.call("call", index, 0, list, params));
-    const results = op.tensors.filter((spec) => spec.role !== "input" && this.placed.has(spec))
-      .map((spec) => arena.fetch(this.placed.get(spec).tensor, this.placed.get(spec).address));
-    return results.length === 1 ? results[0] : results;
+    const written = op.tensors.filter((spec) => spec.role !== "input" && this.placed.has(spec));
+    const results = written.map((spec) => this.placed.get(spec));
+    for (const { tensor, address } of results) arena.fetch(tensor, address);
+    return results.length === 1 ? results[0].tensor : results.map(({ tensor }) => tensor);
   }
 
   pack(index) {
-    const { instance, arena, op, list, params } = this;
+    const { instance, arena, list, params } = this;
     const size = arena.zeros(4);
     instance.check(instance.call("packed_size", index, list, size, params));
-    const bytes = instance.view.getUint32(size, true), address = instance.allocate(bytes);
+    const bytes = instance.view.getUint32(size, true);
+    const address = instance.allocate(bytes);
     const status = instance.call("pack", index, 0, list, address, bytes, params);
     if (status !== 0) instance.free(address);
     instance.check(status);
     const packed = {};
-    for (const [spec, { tensor: { shape, dtype } }] of this.placed) {
-      if (spec.constant) packed[spec.name] = { shape: [...shape], dtype };
+    for (const [spec, { tensor }] of this.placed) {
+      if (spec.constant) packed[spec.name] = { shape: [...tensor.shape], dtype: tensor.dtype };
     }
     return this.memory.own({ packed }, address);
   }
 }
 
 export async function load(options = {}) {
-  const instance = await Instance.start(options), memory = memoryFunctions(instance);
+  const instance = await Instance.start(options);
+  const memory = memoryFunctions(instance);
   const { operators } = JSON.parse(instance.text(instance.call("signatures")));
+  const perform = (action, index, given) =>
+    Arena.use(instance, (arena) =>
+      new Call(instance, memory, arena, operators[index], given)[action](index),
+    );
 
-  // The required tensors come first, and then an object with all the rest.
-  function withCall(op, given, f) {
-    const count = op.tensors.filter((spec) => spec.argument !== undefined && spec.role !== "output").length;
-    const options = given[count] ?? {};
-    if (given.length < count || given.length > count + 1 || typeof options !== "object" || isTyped(options))
-      throw new TypeError(`${op.name}: expected ${count} tensors, and perhaps an object of options`);
-    return Arena.use(instance, (arena) => f(new Call(instance, memory, arena, op, given, options), options));
-  }
-
-  const functionOf = (op, index) => (...given) => withCall(op, given, (call, { out }) => call.run(index, out));
   return {
-    ops: Object.fromEntries(operators.map((op, index) => [op.name, functionOf(op, index)])),
+    ops: Object.fromEntries(
+      operators.map(({ name }, index) => [name, (...given) => perform("run", index, given)]),
+    ),
     pack(name, ...given) {
       const index = operators.findIndex((op) => op.name === name);
       if (index < 0) throw new RangeError(`${NAME}: there is no operator ${name}`);
-      return withCall(operators[index], given, (call) => call.pack(index));
+      return perform("pack", index, given);
     },
     allocate: memory.allocate,
     free: memory.free,

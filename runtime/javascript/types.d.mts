@@ -23,13 +23,13 @@ export interface Tensor<T extends DType = DType> {
   dtype: T;
 }
 
-/** An array alone has one axis. The type is the array's own, unless it is given. */
+/** Without a shape it has one axis, and without a type it has the array's own. */
 export type Input<T extends DType = DType> =
-  | Arrays[T]
-  | { data: Arrays[T]; shape: readonly number[]; dtype?: T };
+  | Exclude<Arrays[T], Uint16Array>
+  | { data: Arrays[T]; shape?: readonly number[]; dtype?: T };
 
 /** The bytes themselves, a URL, or in Node a path. */
-export type Source = ArrayBuffer | ArrayBufferView | URL | string;
+export type Source = ArrayBuffer | ArrayBufferView | { readonly href: string } | string;
 
 export interface Options {
   /** By default 1. A page that asks for more must be cross-origin isolated. */

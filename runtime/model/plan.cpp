@@ -137,7 +137,8 @@ void Stacking::place(const ModelTable& table, const ModelProgram& program,
     total = std::max(total, steps[0]);
   }
   // On the CPU, the caller's memory may start anywhere.
-  plan.total = to_size(total + (total > 0 && table.backend == Backend::cpu ? kScratchAlignment : 0));
+  plan.total =
+      to_size(total + (total > 0 && table.backend == Backend::cpu ? kScratchAlignment : 0));
 }
 
 }  // namespace halyard::runtime

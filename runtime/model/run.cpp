@@ -254,8 +254,9 @@ template <class F>
   const size_t words = program.is_static ? 0 : WorkspacePlan::words_for(program);
   int64_t* heap = nullptr;
   if (words > kMostStackWords) HALYARD_TRY(allocate_zeros(table, words, heap));
-  int64_t* memory =
-      heap != nullptr ? heap : static_cast<int64_t*>(__builtin_alloca((words + 1) * sizeof(int64_t)));
+  int64_t* memory = heap != nullptr
+                        ? heap
+                        : static_cast<int64_t*>(__builtin_alloca((words + 1) * sizeof(int64_t)));
   ProgramRun run(
       request, index,
       program.is_static ? request.model.programs[index].typical : WorkspacePlan(program, memory));

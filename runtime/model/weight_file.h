@@ -33,8 +33,7 @@ class WeightFile {
           .invalid();
     if (size == table_.file_bytes) return HALYARD_OK;
     return error()
-        .add(" has %" PRId64 " bytes, expected %" PRId64, size,
-             table_.file_bytes)
+        .add(" has %" PRId64 " bytes, expected %" PRId64, size, table_.file_bytes)
         .invalid();
   }
 

@@ -81,7 +81,6 @@ const char* File::open(const char* path, int64_t& size) {
   return nullptr;
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it is not on every system
 const char* File::read(int64_t offset, size_t most, char* to, size_t& count) {
   ssize_t done = 0;
   while ((done = pread(static_cast<int>(handle_), to, most, offset)) < 0) {

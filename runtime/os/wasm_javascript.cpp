@@ -37,9 +37,8 @@ bool start(Worker& worker) {
   return false;
 }
 
-File::~File() = default;
+File::~File() {}
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static)
 const char* File::open(const char*, int64_t& size) {
   size = static_cast<int64_t>(halyard_file_size());
   return nullptr;
@@ -49,6 +48,5 @@ const char* File::read(int64_t offset, size_t most, char* to, size_t& count) {
   count = halyard_read(static_cast<double>(offset), most, to);
   return nullptr;
 }
-// NOLINTEND(readability-convert-member-functions-to-static)
 
 }  // namespace halyard::runtime::os

@@ -1,5 +1,5 @@
-// WebAssembly in a C or C++ program. Emscripten and WASI differ in errno, in the flags of open() and
-// in their clocks, so this uses none of those, and either can link it. A program that is built
+// WebAssembly in a C or C++ program. Emscripten and WASI differ in errno, in the flags of open()
+// and in their clocks, so this uses none of those, and either can link it. A program that is built
 // without threads has one CPU, and a pthread_create that fails.
 #include <pthread.h>
 #include <unistd.h>
@@ -21,7 +21,9 @@ int64_t nanoseconds() {
 }
 
 bool start(Worker& worker) {
-  const auto run = [](void* self) -> void* { return run_worker(*static_cast<Worker*>(self)), self; };
+  const auto run = [](void* self) -> void* {
+    return run_worker(*static_cast<Worker*>(self)), self;
+  };
   pthread_t thread{};
   return pthread_create(&thread, nullptr, run, &worker) == 0;
 }
@@ -35,12 +37,12 @@ const char* File::open(const char* path, int64_t& size) {
   if (file == nullptr) return "it is missing or forbidden";
   handle_ = std::bit_cast<intptr_t>(file);
   // A directory opens, but cannot be read.
-  const bool is_regular = (fgetc(file) != EOF || ferror(file) == 0) && fseeko(file, 0, SEEK_END) == 0;
+  const bool is_regular =
+      (fgetc(file) != EOF || ferror(file) == 0) && fseeko(file, 0, SEEK_END) == 0;
   size = is_regular ? ftello(file) : -1;
   return nullptr;
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it is not on every system
 const char* File::read(int64_t offset, size_t most, char* to, size_t& count) {
   FILE* file = std::bit_cast<FILE*>(handle_);
   if (fseeko(file, offset, SEEK_SET) != 0) return "it cannot seek";

@@ -110,8 +110,8 @@ bool start(Worker& worker) {
     self.body(self);
     return 0;
   };
-  worker.handle = CreateThread(nullptr, 8 << 20, run, &worker, STACK_SIZE_PARAM_IS_A_RESERVATION,
-                               nullptr);
+  worker.handle =
+      CreateThread(nullptr, 8 << 20, run, &worker, STACK_SIZE_PARAM_IS_A_RESERVATION, nullptr);
   return worker.handle != nullptr;
 }
 

@@ -1,5 +1,5 @@
-// Only for a DLL, in place of a C runtime's startup code. It tells the loader where the thread-local
-// variables are: the linker sorts their sections, called .tls$, between these two.
+// Only for a DLL, in place of a C runtime's startup code. It tells the loader where the
+// thread-local variables are: the linker sorts their sections, called .tls$, between these two.
 asm(R"(
   .section .tls, "dw"
   .p2align 6

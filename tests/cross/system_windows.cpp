@@ -28,7 +28,8 @@ ptrdiff_t threads_in_process() {
   THREADENTRY32 thread{};
   thread.dwSize = sizeof thread;
   ptrdiff_t count = 0;
-  for (BOOL more = Thread32First(snapshot, &thread); more != 0; more = Thread32Next(snapshot, &thread))
+  for (BOOL more = Thread32First(snapshot, &thread); more != 0;
+       more = Thread32Next(snapshot, &thread))
     count += thread.th32OwnerProcessID == GetCurrentProcessId() ? 1 : 0;
   CloseHandle(snapshot);
   return count;

@@ -1,12 +1,11 @@
 """The CMake package, from projects of their own."""
 
-import platform
 import re
-import shutil
 
 import pytest
 
 from tests.package.projects import APP, CALLER, ISA, LEAKY, Project, lists
+from tests.platforms.toolchains import FOR_AARCH64, QEMU, needs
 from tests.support.machine import BUILD, ROOT, halyard, run, slow
 
 
@@ -94,18 +93,8 @@ def test_a_wrong_call_is_named(prefix, tmp_path, call, message):
 
 
 def for_aarch64():
-    if platform.machine() != "x86_64" or not all(
-        map(shutil.which, ["aarch64-linux-gnu-g++", "qemu-aarch64"])
-    ):
-        pytest.skip("there is no cross compiler for AArch64, or no qemu-user")
-    compilers = {
-        "CMAKE_C_COMPILER": "aarch64-linux-gnu-gcc",
-        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
-    }
-    return {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": "aarch64"} | compilers
-
-
-QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+    needs("aarch64-linux-gnu-g++", "qemu-aarch64")
+    return FOR_AARCH64
 
 
 def test_a_users_operator_is_cross_compiled(prefix, tmp_path):

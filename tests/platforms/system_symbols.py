@@ -3,8 +3,31 @@
 ISO_C = "calloc free malloc memcmp memcpy memmove memset strlen wmemchr"
 MATH = " ".join(
     f"{name} {name}f"
-    for name in """acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp floor fma log nearbyint
-    pow sin sinh sqrt tan tanh trunc""".split()
+    for name in [
+        "acos",
+        "acosh",
+        "asin",
+        "asinh",
+        "atan",
+        "atan2",
+        "atanh",
+        "ceil",
+        "cos",
+        "cosh",
+        "erf",
+        "exp",
+        "floor",
+        "fma",
+        "log",
+        "nearbyint",
+        "pow",
+        "sin",
+        "sinh",
+        "sqrt",
+        "tan",
+        "tanh",
+        "trunc",
+    ]
 )
 POSIX = """close fstat getenv mmap munmap open pread pthread_atfork pthread_attr_destroy
     pthread_attr_init pthread_attr_setstacksize pthread_create pthread_join pthread_sigmask strerror

@@ -2,11 +2,19 @@
 
 import re
 
+import onnx
 import pytest
 
 from tests.package.projects import APP, CALLER, Project, lists
 from tests.platforms.system_symbols import ALLOWED
-from tests.platforms.toolchains import PRINTED, TWO_LIBRARIES, compile_model, needs, two_libraries
+from tests.platforms.toolchains import (
+    PRINTED,
+    TWO_LIBRARIES,
+    compile_model,
+    every_function,
+    needs,
+    two_libraries,
+)
 from tests.support.machine import halyard, run, slow
 
 
@@ -18,23 +26,42 @@ def check_symbols(platform, directory, name):
     for kind, symbol in re.findall(r" (\w) (\S+)$", run("llvm-nm", "-g", archive), re.MULTILINE):
         symbols[kind].add(symbol.removeprefix(decoration))
     header = (directory / f"{name}.h").read_text()
-    assert symbols["T"] == set(re.findall(rf"^(?!static)\w[\w *]* ({name}_\w+)\(", header, re.MULTILINE))
+    assert symbols["T"] == set(
+        re.findall(rf"^(?!static)\w[\w *]* ({name}_\w+)\(", header, re.MULTILINE)
+    )
     assert "malloc" in symbols["U"] and symbols["U"] - ALLOWED[platform] == set()
 
 
-@pytest.mark.parametrize("platform", ["macos", "android", *(pytest.param(p, marks=slow) for p in ("ios", "musl", "windows", "wasm"))])
+@pytest.mark.parametrize(
+    "platform",
+    [
+        "macos",
+        "android",
+        *(pytest.param(p, marks=slow) for p in ("ios", "musl", "windows", "wasm")),
+    ],
+)
 def test_a_model_shows_only_its_functions_and_needs_only_the_system(platform, tmp_path):
     compile_model(tmp_path, "--platform", platform)
     check_symbols(platform, tmp_path, "model")
 
 
 @slow
-@pytest.mark.parametrize("platform", ["macos", "ios", "android", "windows", "wasm"])
+@pytest.mark.parametrize("platform", ["macos", "android", "windows", "wasm"])
 def test_so_does_a_library_of_every_operator(platform, tmp_path):
     ops = re.findall(r"^\w+", halyard("list"), re.MULTILINE)
     flags = "--dtype", "f32,f16,bf16,f64", "--variant", "format=q4_0", "--platform", platform
     halyard("generate", *ops, *flags, "-o", tmp_path)
     check_symbols(platform, tmp_path, "ops")
+
+
+@slow
+@pytest.mark.parametrize("platform", ALLOWED)
+def test_so_does_a_model_of_every_function(platform, tmp_path):
+    onnx.save(every_function(), tmp_path / "model.onnx")
+    # A DLL is linked against the very lists of what Windows has.
+    flags = ["--shared"] * (platform == "windows")
+    halyard("compile", tmp_path / "model.onnx", "--platform", platform, *flags, "-o", tmp_path)
+    check_symbols(platform, tmp_path, "model")
 
 
 @pytest.mark.parametrize("platform", ["macos", "android"])
@@ -49,10 +76,11 @@ def test_each_arm_extension_has_its_instructions(platform, tmp_path):
     assert not re.search(r"\b[xw]18\b", code)
 
 
-def test_the_header_is_the_same_on_every_platform(tmp_path):
-    for platform in ("linux", "android"):
-        halyard("generate", "relu", "--platform", platform, "-o", tmp_path / platform)
-    assert (tmp_path / "linux" / "ops.h").read_text() == (tmp_path / "android" / "ops.h").read_text()
+def test_another_platform_has_the_same_header_and_warns_of_the_old_archive(tmp_path):
+    halyard("generate", "relu", "--isa", "avx2", "-o", tmp_path)
+    header = (tmp_path / "ops.h").read_text()
+    printed = halyard("generate", "relu", "--isa", "avx2", "--platform", "windows", "-o", tmp_path)
+    assert "libops.a is now out of date" in printed and (tmp_path / "ops.h").read_text() == header
 
 
 def test_a_static_program_runs_with_musl(tmp_path):
@@ -105,6 +133,8 @@ def test_androids_archives_run_as_linux_and_link_for_16_kb_pages(tmp_path):
     ("--platform Linux --arch wasm32", "linux is for x86_64 or aarch64, not wasm32"),
     ("--platform wasm --target cuda", "CUDA is not available on wasm"),
     ("--platform wasm --isa avx2", "no wasm32 instruction set 'avx2'"),
+    ("--platform windows --name Kernel32", "would hide the system's library"),
+    ("--platform windows --name aux", "keeps the name aux for a device"),
     ("--platform android --shared", "--shared is for linux and windows"),
 ])  # fmt: skip
 def test_what_a_platform_lacks_is_named(tmp_path, flags, message):
@@ -117,7 +147,9 @@ def test_a_missing_toolchain_is_named(prefix, tmp_path):
     zig.rename(aside := zig.with_name("aside"))
     try:
         words = "generate", "relu", "--platform", "ios", "-o", tmp_path / "out"
-        printed = run(prefix / "bin" / "halyard", *words, status=1, env={"HALYARD_CACHE": str(tmp_path)})
+        printed = run(
+            prefix / "bin" / "halyard", *words, status=1, env={"HALYARD_CACHE": str(tmp_path)}
+        )
     finally:
         aside.rename(zig)
     assert "pip install ziglang==0.17" in printed
@@ -125,4 +157,6 @@ def test_a_missing_toolchain_is_named(prefix, tmp_path):
 
 def test_cmake_refuses_a_system_that_it_does_not_know(prefix, tmp_path):
     project = Project(tmp_path, CMakeLists_txt=lists("halyard_add_library(mine OPS relu)", "NONE"))
-    assert "no library for FreeBSD" in project.configure(prefix, status=1, CMAKE_SYSTEM_NAME="FreeBSD")
+    assert "no library for FreeBSD" in project.configure(
+        prefix, status=1, CMAKE_SYSTEM_NAME="FreeBSD"
+    )

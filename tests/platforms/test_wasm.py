@@ -15,8 +15,16 @@ from tests.models.harness import parse
 from tests.models.reference import in_float64
 from tests.package.projects import Project
 from tests.platforms.test_archives import check_symbols
-from tests.platforms.toolchains import ON_CPU, PRINTED, TWO_LIBRARIES, for_emscripten, needs, two_libraries
-from tests.support.machine import BUILD, ROOT, halyard, run, slow
+from tests.platforms.toolchains import (
+    ON_CPU,
+    PRINTED,
+    TWO_LIBRARIES,
+    compile_model,
+    for_emscripten,
+    needs,
+    two_libraries,
+)
+from tests.support.machine import BUILD, ROOT, halyard, run, samples, slow
 
 
 def node(directory, script):
@@ -28,21 +36,41 @@ def node(directory, script):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     directory = tmp_path_factory.mktemp("a site ä")
-    halyard("generate", "rmsnorm", "linear", "maxpool2d", "cache_write", "--platform", "wasm", "-o", directory)
+    halyard(
+        "generate",
+        "rmsnorm",
+        "linear",
+        "maxpool2d",
+        "cache_write",
+        "add_rmsnorm",
+        "--platform",
+        "wasm",
+        "-o",
+        directory,
+    )
     shutil.copy(ROOT / "tests" / "platforms" / "operators.mjs", directory)
     return directory
 
 
-CHECK = 'const [{load}, {check}] = [await import("./ops.mjs"), await import("./operators.mjs")];'
+CHECK = 'const [{load}, {check, checkHeap}] = [await import("./ops.mjs"), await import("./operators.mjs")];'
 
 
 def test_operators_are_right_in_node(site):
     check_symbols("wasm", site, "ops")
-    assert node(site, CHECK + "console.log(await check(load, 1), await check(load, 3));") == "right right\n"
+    assert (
+        node(site, CHECK + "console.log(await check(load, 1), await check(load, 3));")
+        == "right right\n"
+    )
+
+
+def test_the_heap_wastes_nothing(site):
+    assert node(site, CHECK + "console.log(await checkHeap(load));") == "right\n"
 
 
 def test_a_model_is_right_in_node(tmp_path):
-    model = parse("(T[n,24] x, T[24,40] w) => (T[] y, int64[] at) {p = MatMul(x, w) y = Relu(p) at = NonZero(y)}")
+    model = parse(
+        "(T[n,24] x, T[24,40] w) => (T[] y, int64[] at) {p = MatMul(x, w) y = Relu(p) at = NonZero(y)}"
+    )
     onnx.save(model, tmp_path / "model.onnx")
     halyard("compile", tmp_path / "model.onnx", "--platform", "wasm", "-o", tmp_path)
     x = np.random.default_rng(0).standard_normal((90, 24), np.float32)
@@ -59,8 +87,18 @@ def test_a_model_is_right_in_node(tmp_path):
     np.testing.assert_allclose(y, expected[0].flatten(), atol=1e-5)
     # There are more of them than the first bound allows.
     assert shape[1] > 1024 and np.array_equal(np.reshape(at, shape), expected[1])
-    for error, part in zip(errors, ["input x is missing", "[24, 90]", "is not the file of weights"], strict=True):
+    for error, part in zip(
+        errors, ["input x is missing", "[24, 90]", "is not the file of weights"], strict=True
+    ):
         assert part in error
+
+
+def test_the_manuals_samples_run(site, tmp_path):
+    for_operators, for_model = samples("platforms.md", "js")
+    assert node(site, for_operators.replace("llm.mjs", "ops.mjs")) == "[ 2, 2 ] 0.849\n"
+    compile_model(tmp_path, "--platform", "wasm")
+    shutil.copy(next(tmp_path.glob("*/model.safetensors")), tmp_path)
+    assert node(tmp_path, for_model) == "5 6\n"
 
 
 @slow
@@ -78,13 +116,25 @@ def test_the_declarations_hold_a_caller_to_the_types(site):
     (site / "caller.mts").write_text("""
         import { load, Tensor } from "./ops.mjs";
         const library = await load({ threads: 2 }), x = library.allocate([2, 3]);
-        const y: Tensor = library.ops.linear(x, library.pack("linear", x, x), { activation: "gelu", out: x });
+        const gains: Float32Array = library.ops.rmsnorm(x.data, x.data).data;
+        const y: Tensor<"f32"> = library.ops.linear(x, library.pack("linear", x, x), { activation: "gelu", out: x });
         library.ops.maxpool2d({ data: new Uint16Array(1), shape: [1], dtype: "bf16" }, { kernel: [1, 1] });
         // @ts-expect-error
         library.ops.linear(x, y, { activation: "tanh" });
         // @ts-expect-error
+        library.ops.maxpool2d(x);
+        // @ts-expect-error
         library.ops.rmsnorm(new Int8Array(1), x);""")
-    run("tsc", "--strict", "--noEmit", "--target", "es2022", "--module", "node16", site / "caller.mts")
+    run(
+        "tsc",
+        "--strict",
+        "--noEmit",
+        "--target",
+        "es2022",
+        "--module",
+        "node16",
+        site / "caller.mts",
+    )
 
 
 TYPING = """
@@ -106,7 +156,13 @@ def test_the_page_ranks_as_transformers_does(tmp_path):
     vocabulary = tokenizer.get_vocab()
     (tmp_path / "vocab.txt").write_text("\n".join(sorted(vocabulary, key=vocabulary.get)))
     site = tmp_path / "site"
-    run(ROOT / "examples" / "web" / "build.sh", BUILD / "halyard", site, published.file_of("minilm"), tmp_path / "vocab.txt")
+    run(
+        ROOT / "examples" / "web" / "build.sh",
+        BUILD / "halyard",
+        site,
+        published.file_of("minilm"),
+        tmp_path / "vocab.txt",
+    )
     assert sum((site / f"minilm.{kind}").stat().st_size for kind in ("wasm", "mjs")) < 1_000_000
 
     awkward = ["Crème BRÛLÉE isn't $5.50!", "<b>東京</b> 🙂 unpronounceabilityzqx", "word " * 300]
@@ -116,7 +172,9 @@ def test_the_page_ranks_as_transformers_does(tmp_path):
 
     def embed(text):
         ids = tokenizer(text, truncation=True, max_length=256, return_tensors="pt")
-        return torch.nn.functional.normalize(model(**ids).last_hidden_state[0].mean(0).detach(), dim=0)
+        return torch.nn.functional.normalize(
+            model(**ids).last_hidden_state[0].mean(0).detach(), dim=0
+        )
 
     query = embed("Will I need an umbrella?")
     for text, shown in ranking:
@@ -137,7 +195,20 @@ def test_emscripten_links_two_libraries_with_threads_or_without(tmp_path, flags)
 def test_so_does_wasi(tmp_path):
     two_libraries(tmp_path, "--platform", "wasm")
     zig = "env", f"ZIG_GLOBAL_CACHE_DIR={tmp_path}", BUILD / "halyard-toolchain" / "ziglang" / "zig"
-    run(*zig, "cc", "-target", "wasm32-wasi", "-O1", "-I.", TWO_LIBRARIES, "libmine.a", "libmodel.a", "-o", "app.wasm", cwd=tmp_path)
+    run(
+        *zig,
+        "cc",
+        "-target",
+        "wasm32-wasi",
+        "-O1",
+        "-I.",
+        TWO_LIBRARIES,
+        "libmine.a",
+        "libmodel.a",
+        "-o",
+        "app.wasm",
+        cwd=tmp_path,
+    )
     script = """
         import { readFileSync } from "node:fs";
         process.removeAllListeners("warning");

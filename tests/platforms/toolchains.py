@@ -1,12 +1,13 @@
 """The compilers and the emulators of other platforms."""
 
-import os
 import shutil
+import sys
+from pathlib import Path
 
-import onnx
+import onnx.parser
 import pytest
 
-from tests.models.harness import parse
+import bench.wine
 from tests.support.machine import BUILD, ROOT, halyard, run
 
 MINGW = "x86_64-w64-mingw32-gcc-posix"
@@ -16,6 +17,13 @@ FOR_WINDOWS = {
     "CMAKE_C_COMPILER": MINGW,
     "CMAKE_CXX_COMPILER": MINGW.replace("gcc", "g++"),
 }
+FOR_AARCH64 = {
+    "CMAKE_SYSTEM_NAME": "Linux",
+    "CMAKE_SYSTEM_PROCESSOR": "aarch64",
+    "CMAKE_C_COMPILER": "aarch64-linux-gnu-gcc",
+    "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
+}
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 # The tests that need no GPU.
 ON_CPU = "--gtest_filter=-*cuda*:*opencl*:Cuda*:Opencl*"
 
@@ -27,12 +35,8 @@ def needs(*programs):
 
 
 def wine(*command, environment=(), **options):
-    own = {"WINEPREFIX": str(BUILD / "tests" / "wine"), "WINEDEBUG": "-all", "LC_ALL": "C.UTF-8"}
-    options["env"] = os.environ | own | dict(environment)
-    # Wine's first run says that it has made its directory.
-    if not (BUILD / "tests" / "wine").exists():
-        run("wineboot", env=options["env"], status=None)
-    return run("wine", *command, **options)
+    settings = bench.wine.environment(BUILD / "tests" / "wine") | dict(environment)
+    return run("wine", *command, env=settings, **options)
 
 
 def for_emscripten(prefix):
@@ -45,24 +49,43 @@ def for_emscripten(prefix):
     }
 
 
-TWO_LIBRARIES = ROOT / "tests" / "cross" / "two_libraries.c"
-# 3 and 4, times 2, over the root of 12.5 + 12.5.
-PRINTED = """1.2000 1.6000
-5 6
-rmsnorm: weight has shape [512], expected [N=4096]
-model: absent cannot be read
-"""
+TWO_LIBRARIES = ROOT / "tests" / "cross" / "two_libraries" / "main.c"
+PRINTED = TWO_LIBRARIES.with_name("printed.txt").read_text()
 
 
 def compile_model(directory, *flags):
-    """The model of two_libraries.c, with its weights where that looks for them."""
-    text = "(T[1,2] x) => (T[] y) {m = Constant<value=T[2,2] {1,2,3,4}>() p = MatMul(x, m) y = Abs(p)}"
-    onnx.save(parse(text), directory / "model.onnx")
+    """The model of TWO_LIBRARIES, with its weights where that looks for them."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]> test (float[1,2] x) => (float[] y) {
+          m = Constant<value=float[2,2] {1,2,3,4}>() p = MatMul(x, m) y = Abs(p)}""")
+    onnx.save(model, directory / "model.onnx")
     halyard("compile", directory / "model.onnx", "-o", directory, *flags)
     (directory / "gewichte ä 模型").mkdir()
     (directory / "model.safetensors").rename(directory / "gewichte ä 模型" / "model.safetensors")
 
 
+def every_function():
+    """A model that might call any function of the C library."""
+    functions = (
+        "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Atanh Exp Log Sqrt Erf Round Floor Ceil"
+    )
+    calls = [f"{name}(@)" for name in functions.split()] + ["Pow(@, @)", "Mod<fmod=1>(@, @)"]
+    nodes = [(kind, call) for kind in ("float", "double", "float16") for call in calls]
+    nodes += [("int64", call) for call in ("Div(@, @)", "Mod(@, @)", "Mul(@, @)", "Pow(@, @)")]
+    inputs = ", ".join(f"{kind}[n] x{kind}" for kind in dict(nodes))
+    outputs = ", ".join(f"{kind}[n] y{i}" for i, (kind, _) in enumerate(nodes))
+    body = " ".join(
+        f"y{i} = {call.replace('@', 'x' + kind)}" for i, (kind, call) in enumerate(nodes)
+    )
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : 21]> test ({inputs}) => ({outputs}) {{{body}}}'
+    )
+
+
 def two_libraries(directory, *flags):
     compile_model(directory, *flags)
     halyard("generate", "rmsnorm", "--name", "mine", "-o", directory, *flags)
+
+
+if __name__ == "__main__":
+    two_libraries(Path(sys.argv[1]), "--platform", sys.argv[2])

@@ -152,13 +152,16 @@ Library::Library(const std::string& op, const Config& config)
     signature_ = std::make_shared<nlohmann::json>(parsed["operators"][i]);
     index = i;
   }
+  if (!signature_) throw std::runtime_error("the library has no " + op);
 }
 
 std::string Library::last_error() const {
   return reinterpret_cast<const char* (*)()>(function("last_error"))();
 }
 
-void* Library::function(const std::string& name) const { return find_function(handle_, "t_" + name); }
+void* Library::function(const std::string& name) const {
+  return find_function(handle_, "t_" + name);
+}
 
 halyard_status Library::call_function(const std::string& name,
                                       const std::vector<const void*>& words) const {

@@ -65,7 +65,8 @@ class Library {
   std::vector<int64_t> pack_params(const Arguments& arguments) const;
   std::vector<const void*> pack_tensors(const Arguments& arguments, bool with_outputs) const;
   void* function(const std::string& name) const;
-  halyard_status call_function(const std::string& name, const std::vector<const void*>& words) const;
+  halyard_status call_function(const std::string& name,
+                               const std::vector<const void*>& words) const;
 
   size_t index = 0;  // of its operator, in the table of signatures
 

@@ -19,7 +19,8 @@ void* open_library(const std::string& arguments) {
   };
   if (has_one_library()) return open(getenv("HALYARD_TEST_LIBRARY"));
   const Scratch scratch;
-  const Outcome made = scratch.run("\"$halyard\" generate " + arguments + " --name t --shared -o .");
+  const Outcome made =
+      scratch.run("\"$halyard\" generate " + arguments + " --name t --shared -o .");
   if (made.status != 0) throw std::runtime_error(made.output);
   return open((scratch.path / "libt.so").c_str());
 }

@@ -63,7 +63,7 @@ std::string quantized_source(const MicrokernelInstance& instance, const PackedCo
   std::string product = "using Product = FloatProduct<Shape, Codes>;";
   if (row != nullptr) {
     const char* dots = row->registers == Intrinsic::Registers::tiles ? "InTiles"
-                       : row->isa == Isa::simd128 ? "OfShorts"
+                       : row->isa == Isa::simd128                    ? "OfShorts"
                        : row->k == 2                                 ? "OfTwo"
                        : row->k == 4                                 ? "OfFour"
                                                                      : "OfEight";

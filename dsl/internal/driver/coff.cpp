@@ -47,9 +47,8 @@ constexpr uint32_t kCode = 0x20, kZeros = 0x80, kForLinker = 0xa00, kComdat = 0x
 
 template <class T>
 T read(std::string_view object, size_t start, size_t index = 0) {
-  T value;
-  std::memcpy(&value, object.substr(start + (index * sizeof value), sizeof value).data(),
-              sizeof value);
+  T value{};
+  object.copy(reinterpret_cast<char*>(&value), sizeof value, start + (index * sizeof value));
   return value;
 }
 
@@ -75,7 +74,8 @@ class Merger {
     for (size_t i = 0; i < header.sections; ++i) {
       const SectionHeader& s = sections.emplace_back(read<SectionHeader>(object, sizeof header, i));
       const std::string name = text_of(s.name);
-      places.push_back(place(object, s, name[0] == '/' ? strings + std::stoi(name.substr(1)) : name));
+      places.push_back(
+          place(object, s, name[0] == '/' ? strings + std::stoi(name.substr(1)) : name));
     }
 
     std::map<uint32_t, uint32_t> indices;
@@ -96,7 +96,8 @@ class Merger {
       const SectionHeader& s = sections[i];
       if (places[i].section < 0) continue;
       const bool many = (s.flags & kManyRelocations) != 0;
-      const uint32_t count = many ? read<Relocation>(object, s.relocations_at).offset : s.relocations;
+      const uint32_t count =
+          many ? read<Relocation>(object, s.relocations_at).offset : s.relocations;
       for (uint32_t j = many ? 1 : 0; j < count; ++j) {
         const auto r = read<Relocation>(object, s.relocations_at, j);
         sections_[places[i].section].relocations.push_back(
@@ -161,7 +162,8 @@ class Merger {
     const size_t unit = size_t{1} << ((s.flags & kAlignment) >> 20) >> 1;
     std::string& data = found->data;
     data.resize((data.size() + unit - 1) / unit * unit, (s.flags & kCode) != 0 ? '\xcc' : '\0');
-    const Place result{static_cast<int>(found - sections_.begin()), static_cast<uint32_t>(data.size())};
+    const Place result{static_cast<int>(found - sections_.begin()),
+                       static_cast<uint32_t>(data.size())};
     data += s.data_at == 0 ? std::string(s.bytes, '\0') : object.substr(s.data_at, s.bytes);
     return result;
   }
@@ -170,7 +172,8 @@ class Merger {
   uint32_t define(const std::string& name, const Symbol& symbol) {
     if (symbol.storage != kExternal) {
       // A section's own symbol becomes a label in the middle of the larger one.
-      symbols_.emplace_back(name.starts_with('.') ? fmt::format("$L{}", symbols_.size()) : name, symbol);
+      symbols_.emplace_back(name.starts_with('.') ? fmt::format("$L{}", symbols_.size()) : name,
+                            symbol);
       return symbols_.size() - 1;
     }
     const auto [entry, fresh] = externals_.try_emplace(name, symbols_.size());
@@ -187,7 +190,8 @@ class Merger {
     std::vector<std::pair<uint32_t, uint32_t>> rows;
     for (const Relocation& r : table.relocations) {
       if (r.offset % kRowBytes == 0)
-        rows.emplace_back(symbols_[r.symbol].second.value + read<uint32_t>(table.data, r.offset), uint32_t{r.offset});
+        rows.emplace_back(symbols_[r.symbol].second.value + read<uint32_t>(table.data, r.offset),
+                          uint32_t{r.offset});
     }
     std::ranges::sort(rows);
     std::string data;
@@ -195,7 +199,8 @@ class Merger {
     for (const auto& [address, offset] : rows)
       moved[offset / kRowBytes] = data.size(), data += table.data.substr(offset, kRowBytes);
     table.data = data;
-    for (Relocation& r : table.relocations) r.offset = moved[r.offset / kRowBytes] + (r.offset % kRowBytes);
+    for (Relocation& r : table.relocations)
+      r.offset = moved[r.offset / kRowBytes] + (r.offset % kRowBytes);
     std::ranges::sort(table.relocations, {}, [](const Relocation& r) { return r.offset; });
   }
 

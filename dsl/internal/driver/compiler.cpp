@@ -85,8 +85,9 @@ std::string assembly_of(const Log& log, const std::string& function, const Path&
   const ObjectFormat format = info(log.target().platform).format;
   if (format == ObjectFormat::mach_o) replace_all(text, "\t.globl\t", "\t.private_extern\t");
   if (!log.target().is_gpu()) return text;
-  return text + fmt::format(".section {0}\n.globl {1}_program\n{1}_program: .incbin \"kernel.program\"\n",
-                            format == ObjectFormat::coff ? ".rdata, \"dr\"" : ".rodata", function);
+  return text +
+         fmt::format(".section {0}\n.globl {1}_program\n{1}_program: .incbin \"kernel.program\"\n",
+                     format == ObjectFormat::coff ? ".rdata, \"dr\"" : ".rodata", function);
 }
 
 // Halide numbers its temporaries through the life of the process.
@@ -196,7 +197,8 @@ Path KernelObject::compile() const {
   const std::string name = function_ + ".o";
   return cached(name, [&](const Path& directory) {
     // Its assembly needs no change, and LLVM does not read back all that it prints.
-    if (log_.target().arch == Arch::wasm32) return emit(log_, function_, Output::object, directory / name);
+    if (log_.target().arch == Arch::wasm32)
+      return emit(log_, function_, Output::object, directory / name);
     Toolchain(log_.target().destination())
         .assemble(assembly_of(log_, function_, directory), directory / name);
   });

@@ -13,7 +13,8 @@ void write_exports(const LinkJob& job, const Path& directory) {
                                                      fmt::join(job.exports, "\n"))});
 }
 
-void run_dlltool(const std::string& definitions, const std::string& library, const Path& directory) {
+void run_dlltool(const std::string& definitions, const std::string& library,
+                 const Path& directory) {
   run_zig({"dlltool", "-m", "i386:x86-64", "-d", definitions, "-l", library}, directory);
 }
 
@@ -37,10 +38,13 @@ void Linker::merge(const LinkJob& job, const Path& merged) const {
   };
   switch (platform_.format) {
     case ObjectFormat::elf:
-      return write_file(merged, {hide_elf_symbols(run({"ld.lld", "-r", "--force-group-allocation", "-o", merged}), job.exports)});
+      return write_file(
+          merged, {hide_elf_symbols(run({"ld.lld", "-r", "--force-group-allocation", "-o", merged}),
+                                    job.exports)});
     case ObjectFormat::wasm:
       objects = without_digests(objects, merged.parent_path());
-      return write_file(merged, {hide_wasm_symbols(run({"wasm-ld", "-r", "-o", merged}), job.exports)});
+      return write_file(merged,
+                        {hide_wasm_symbols(run({"wasm-ld", "-r", "-o", merged}), job.exports)});
     case ObjectFormat::mach_o: {
       // Zig's own linker makes each hidden symbol local.
       std::string target = triple();
@@ -85,11 +89,14 @@ void Linker::link_elf(const std::vector<Path>& objects, const std::vector<std::s
 
 Path Linker::kernel(const std::vector<Path>& objects) const {
   const std::string name = key("kernel", objects) + ".so";
-  return cached(name, [&](const Path& directory) { link_elf(objects, {runtime("hooks")}, directory / name); });
+  return cached(name, [&](const Path& directory) {
+    link_elf(objects, {runtime("hooks")}, directory / name);
+  });
 }
 
 Path Linker::shared_object(const LinkJob& job) const {
-  const std::string library = key(fmt::format("{} {}", job.name, job.libraries), job.objects) + ".so";
+  const std::string library =
+      key(fmt::format("{} {}", job.name, job.libraries), job.objects) + ".so";
   return cached(library, [&](const Path& directory) {
     merge(job, directory / "all.o");
     Command flags = {"-soname=lib" + job.name + ".so"};
@@ -118,10 +125,12 @@ Path Linker::dll(const LinkJob& job) const {
   return cached(library, [&](const Path& directory) {
     merge(job, directory / "all.obj");
     write_exports(job, directory);
-    Command command = {"lld-link", "-dll", "-noentry", "-nodefaultlib", "-noimplib", "-Brepro", "-def:exports.def",
-                       "-out:" + job.name + ".dll", "all.obj"};
-    append(command, without_digests({compile("#include \"runtime/os/windows_shared.cpp\"\n"), windows_imports("kernel32"),
-                                     windows_imports("ucrtbase")}, directory));
+    Command command = {"lld-link",  "-dll",    "-noentry",         "-nodefaultlib",
+                       "-noimplib", "-Brepro", "-def:exports.def", "-out:" + job.name + ".dll",
+                       "all.obj"};
+    append(command, without_digests({compile("#include \"runtime/os/windows_shared.cpp\"\n"),
+                                     windows_imports("kernel32"), windows_imports("ucrtbase")},
+                                    directory));
     run_zig(command, directory);
     rename(directory / (job.name + ".dll"), directory / library);
   });
@@ -140,11 +149,15 @@ Path Linker::wasm_libc() const {
   const std::string library = key("libc") + ".a";
   return cached(library, [&](const Path& directory) {
     write_file(directory / "empty.c", {""});
-    run_zig({"cc", "-target", "wasm32-wasi", "-msimd128", "-mbulk-memory", "-O2", "-s", "-mexec-model=reactor", "empty.c"}, directory);
+    run_zig({"cc", "-target", "wasm32-wasi", "-msimd128", "-mbulk-memory", "-O2", "-s",
+             "-mexec-model=reactor", "empty.c"},
+            directory);
     std::map<std::string, Path> parts;
     for (const auto& file : std::filesystem::recursive_directory_iterator(directory / "zig"))
       parts[file.path().filename()] = file;
-    run_zig({"ar", "qcsDL", library, parts.at("libc.a"), parts.at("libzigc.a"), parts.at("libcompiler_rt.a")}, directory);
+    run_zig({"ar", "qcsDL", library, parts.at("libc.a"), parts.at("libzigc.a"),
+             parts.at("libcompiler_rt.a")},
+            directory);
   });
 }
 
@@ -153,14 +166,24 @@ Path Linker::wasm_module(const LinkJob& job) const {
   return cached(module, [&](const Path& directory) {
     // The stack comes first, so that an overflow traps. Only one thread calls the C library, which
     // therefore needs no atomics.
-    Command command = {"wasm-ld", "--no-entry", "--strip-all", "--stack-first", "-zstack-size=1048576",
-                       "--import-memory", "--shared-memory", "--initial-memory=16777216",
-                       "--max-memory=4294967296", "--no-check-features", "-o", module};
+    Command command = {"wasm-ld",
+                       "--no-entry",
+                       "--strip-all",
+                       "--stack-first",
+                       "-zstack-size=1048576",
+                       "--import-memory",
+                       "--shared-memory",
+                       "--initial-memory=16777216",
+                       "--max-memory=4294967296",
+                       "--no-check-features",
+                       "-o",
+                       module};
     for (const std::string& name : job.exports) command.push_back("--export=" + name);
-    for (const char* name : {"posix_memalign", "free", "__stack_pointer", "__wasm_init_tls"})
+    for (const char* name : {"malloc", "free", "__stack_pointer", "__wasm_init_tls"})
       command.push_back(fmt::format("--export={}", name));
     append(command, without_digests(job.objects, directory));
-    append(command, without_digests({system({"wasm", "wasm_javascript"}), wasm_libc()}, directory));
+    append(command, without_digests({system({"wasm", "wasm_heap", "wasm_javascript"}), wasm_libc()},
+                                    directory));
     run_zig(command, directory);
   });
 }

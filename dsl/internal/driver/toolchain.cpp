@@ -9,13 +9,15 @@
 
 namespace halyard::internal {
 
-Toolchain::Toolchain(const Destination& destination) : destination_(destination), platform_(info(destination.platform)) {
+Toolchain::Toolchain(const Destination& destination)
+    : destination_(destination), platform_(info(destination.platform)) {
   if (const char* chosen = getenv("HALYARD_CXX")) own_compiler_ = chosen;
 }
 
 // The inputs' names stand for their contents.
 std::string Toolchain::key(const std::string& job, const std::vector<Path>& inputs) const {
-  std::string text = fmt::format("{}\n{}\n{}\n{}", build_fingerprint(), triple(), own_compiler_, job);
+  std::string text =
+      fmt::format("{}\n{}\n{}\n{}", build_fingerprint(), triple(), own_compiler_, job);
   for (const Path& input : inputs) text += "\n" + input.filename().string();
   return digest(text);
 }
@@ -41,8 +43,9 @@ Path Toolchain::compile(const std::string& source, const std::vector<std::string
       command.insert(command.begin(), own_compiler_);
       return run_program(command, directory);
     }
-    command.insert(command.begin(), {"c++", "-target", name_of(destination_.arch) + "-" + platform_.zig_target,
-                                     "-Xclang", "-triple", "-Xclang", triple()});
+    command.insert(command.begin(),
+                   {"c++", "-target", name_of(destination_.arch) + "-" + platform_.zig_target,
+                    "-Xclang", "-triple", "-Xclang", triple()});
     run_zig(command, directory);
   });
 }
@@ -64,7 +67,8 @@ Path Toolchain::runtime(const std::string& part) const {
 Path Toolchain::system(const std::vector<std::string>& sources) const {
   if (is_prebuilt()) return runtime("system");
   std::string text = fmt::format("#include \"runtime/arch/{}.cpp\"\n", name_of(destination_.arch));
-  for (const std::string& name : sources) text += fmt::format("#include \"runtime/os/{}.cpp\"\n", name);
+  for (const std::string& name : sources)
+    text += fmt::format("#include \"runtime/os/{}.cpp\"\n", name);
   return compile(text);
 }
 

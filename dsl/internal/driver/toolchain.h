@@ -30,7 +30,9 @@ class Toolchain {
  protected:
   // Names an entry of the cache.
   std::string key(const std::string& job, const std::vector<Path>& inputs = {}) const;
-  bool is_prebuilt() const { return destination_.platform == Platform::glibc && own_compiler_.empty(); }
+  bool is_prebuilt() const {
+    return destination_.platform == Platform::glibc && own_compiler_.empty();
+  }
   std::string triple() const { return name_of(destination_.arch) + "-" + platform_.triple; }
 
   Destination destination_;

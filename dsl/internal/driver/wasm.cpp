@@ -42,7 +42,8 @@ std::string with_local_symbols(std::string_view table, const std::vector<std::st
     const uint64_t flags = take_leb128(rest);
     const bool is_defined = (flags & kUndefined) == 0;
     if (kind != kData) take_leb128(rest);
-    if (kind == kSection || (kind != kData && !is_defined && (flags & kExplicitName) == 0)) continue;
+    if (kind == kSection || (kind != kData && !is_defined && (flags & kExplicitName) == 0))
+      continue;
     const std::string_view name = take_sized(rest);
     // A datum's segment, offset and size.
     for (int i = 0; kind == kData && is_defined && i < 3; ++i) take_leb128(rest);

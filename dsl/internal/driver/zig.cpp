@@ -26,9 +26,10 @@ Path zig_directory() {
   for (const Path& directory : {own, kLibraries / "../../ziglang"}) {
     if (exists(directory / "zig")) return directory;
   }
-  fail("Zig, which compiles and links for every platform, is missing: install it with `pip install "
-       "ziglang=={}` into the Python that has Halyard, or put that package at {}",
-       HALYARD_ZIG_VERSION, quote(own.string()));
+  fail(
+      "Zig, which compiles and links for every platform, is missing: install it with `pip install "
+      "ziglang=={}` into the Python that has Halyard, or put that package at {}",
+      HALYARD_ZIG_VERSION, quote(own.string()));
 }
 
 void run_zig(Command command, const Path& directory) {

@@ -8,8 +8,9 @@ namespace {
 const std::vector<PlatformInfo>& platforms() {
   using enum Arch;
   using enum ObjectFormat;
-  // Zig has no headers for iOS or Android, so these borrow those of macOS and musl. Android keeps the
-  // register x18 for itself, which Halide respects only for Fuchsia, whose code is otherwise the same.
+  // Zig has no headers for iOS or Android, so these borrow those of macOS and musl. Android keeps
+  // the register x18 for itself, which Halide respects only for Fuchsia, whose code is otherwise
+  // the same.
   // clang-format off
   static const std::vector<PlatformInfo> all = {
     {"linux",   elf,    {x86_64, aarch64}, true,  "linux",   HALYARD_ABI,   "linux-gnu",         {}, {"posix", "linux"}},

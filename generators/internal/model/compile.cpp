@@ -19,7 +19,7 @@ const VendorLibrary* find_vendor(const Cut& cut, Backend backend, const Destinat
     if (std::ranges::none_of(cut.groups, is_its)) continue;
     const char* obstacle = backend != vendor.backend ? "the target is another"
                            : vendor.object.empty()   ? "Halyard was built without it"
-                           : !destination.is_host()      ? "the platform or the architecture is another"
+                           : !destination.is_host()  ? "the platform or the architecture is another"
                                                      : nullptr;
     if (obstacle == nullptr) return &vendor;
     fmt::print(stderr,

@@ -48,7 +48,8 @@ std::string word_of(const nlohmann::json& size) {
 std::string introduction(const std::string& name, const ModelTables& model,
                          const VendorLibrary* vendor) {
   std::string text = fmt::format(
-      "{}: a model compiled by Halyard {} for {}.\n * On Linux, link with -l{}{} -lm -ldl -pthread.\n *\n",
+      "{}: a model compiled by Halyard {} for {}.\n * On Linux, link with -l{}{} -lm -ldl "
+      "-pthread.\n *\n",
       name, HALYARD_VERSION, info(model.backend).title, name,
       vendor != nullptr ? fmt::format(" {}", fmt::join(vendor->libraries, " ")) : "");
   const auto list = [&](bool is_output, const Ports& ports) {

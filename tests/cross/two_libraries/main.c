@@ -1,5 +1,6 @@
 /* Uses two libraries in one program, as an application on any platform would. One has rmsnorm, and
- * the other is a model that multiplies by a matrix. The weights are at WEIGHTS, which is in UTF-8. */
+ * the other is a model that multiplies by a matrix. The weights are at WEIGHTS, which is in UTF-8.
+ */
 #include <stdio.h>
 
 #include "mine.h"
@@ -19,7 +20,7 @@ int main(void) {
   halyard_context context = HALYARD_CONTEXT_INIT;
   context.threads = 3;
   mine_rmsnorm_params params = mine_rmsnorm_defaults();
-  params.eps = 12.5;
+  params.eps = 12.5; /* so the root is 5 */
   if (mine_rmsnorm(&context, &x, &weight, &x, &params)) return failed(mine_last_error());
   for (int i = 2; i < kRows * kWidth; ++i) {
     if (data[i] != data[i % 2]) return failed("the rows differ");
@@ -30,13 +31,15 @@ int main(void) {
   DLTensor input = model_input(0), output = model_output(0);
   input.data = in, output.data = out;
   model_model* model = NULL;
-  if (model_load(NULL, WEIGHTS, &model) || model_run(NULL, model, &input, &output) || model_free(NULL, model))
+  if (model_load(NULL, WEIGHTS, &model) || model_run(NULL, model, &input, &output) ||
+      model_free(NULL, model))
     return failed(model_last_error());
   printf("%g %g\n", out[0], out[1]);
 
   /* Each library keeps its own message. */
   weight.shape = shape;
-  if (!model_load(NULL, "absent", &model) || !mine_rmsnorm(NULL, &x, &weight, &x, NULL)) return failed("no error");
+  if (!model_load(NULL, "absent", &model) || !mine_rmsnorm(NULL, &x, &weight, &x, NULL))
+    return failed("no error");
   printf("%s\n%.28s\n", mine_last_error(), model_last_error());
   return 0;
 }
