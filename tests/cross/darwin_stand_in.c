@@ -74,7 +74,7 @@ int darwin_pthread_cond_wait(void) { return pthread_cond_wait(&condition, &mutex
 int darwin_pthread_cond_broadcast(void) { return pthread_cond_broadcast(&condition); }
 
 /* It takes a descriptor whose third word is an offset, and may change only x0, x16 and x17. */
-__thread _Alignas(64) char darwin_locals[4096];
+__thread char darwin_locals[1024];
 __asm__(
     ".pushsection .text\n"
     ".globl darwin_tlv_bootstrap\n"

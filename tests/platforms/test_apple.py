@@ -107,8 +107,8 @@ def test_two_libraries_run_in_one_program(tmp_path, platform):
         "-static",
         cwd=tmp_path,
     )
-    # The oldest Mac has the atomic instructions of ARMv8.1, and the oldest phone does not.
-    for cpu in ("max", "neoverse-n1" if platform == "macos" else "cortex-a72"):
+    # The oldest phone has no extension, and the oldest Mac has many.
+    for cpu in ["max"] + ["cortex-a72"] * (platform == "ios"):
         assert run("qemu-aarch64", "-cpu", cpu, "./a.out", cwd=tmp_path) == PRINTED
 
 

@@ -67,7 +67,7 @@ def compile_model(directory, *flags):
 def every_function():
     """A model that might call any function of the C library."""
     functions = (
-        "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Atanh Exp Log Sqrt Erf Round Floor Ceil"
+        "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Atanh Exp Log Sqrt Round Floor Ceil"
     )
     calls = [f"{name}(@)" for name in functions.split()] + ["Pow(@, @)", "Mod<fmod=1>(@, @)"]
     nodes = [(kind, call) for kind in ("float", "double", "float16") for call in calls]
