@@ -24,6 +24,7 @@ struct NothingToSetUp {
 // The instruction adds four products to each lane.
 template <class I, class Codes>
 struct DotsOfFour {
+  using Left = int8_t;
   using Operands = I::Words[kQuads];
   using Scope = NothingToSetUp;
   // What is subtracted from each code, if the instruction takes them as signed.
@@ -51,6 +52,7 @@ struct DotsOfFour {
 // codes of 8 bits, so these are taken a nibble at a time.
 template <class I, class Codes>
 struct DotsOfTwo {
+  using Left = int8_t;
   static constexpr int kBias = 0, kParts = Codes::kLargest > 127 ? 2 : 1;
   using Operands = I::Words[kParts][kQuads];
   using Scope = NothingToSetUp;
@@ -96,66 +98,51 @@ struct DotsOfTwo {
   }
 };
 
-// The instruction multiplies numbers of 16 bits, and gives sums of two products in 32. So each quad
-// of either operand is widened to two words: its even bytes, and its odd ones. This is
-// WebAssembly's, whose engines start all of a block's loads before its arithmetic. So the blocks
-// are kept short.
+// The instruction multiplies numbers of 16 bits, and gives sums of two products in 32. So a quad of
+// codes is widened to two words, its even bytes and its odd ones, and `a` lies in that order too.
+// This is WebAssembly's, whose engines start all of a block's loads before its arithmetic. So the
+// blocks are kept short.
 template <class I, class Codes>
 struct DotsOfShorts {
   using Words = I::Words;
-  static constexpr int kBias = 0, kHalves = 2 * Codes::kGroup / 4;
+  using Left = int16_t;
+  static constexpr int kBias = 0;
   struct Operands {
     Words halves[2 * kQuads];
     const PackedStep<I, Codes>* step;
   };
   using Scope = NothingToSetUp;
 
-  // The even halves of four quads come before their odd ones, as a vector of `a` gives them.
-  static constexpr int even_half(int quad) { return quad + (quad / 4 * 4); }
-  static Words even(const Words& codes) { return codes & 0x00ff00ff; }
-  static Words odd(const Words& codes) {
-    return reinterpret_cast<Words>(reinterpret_cast<I::Shorts>(codes) >> 8);
+  static Words half_of(const Words& codes, int half) {
+    const auto shorts = reinterpret_cast<I::Shorts>(codes);
+    return reinterpret_cast<Words>(half % 2 == 0 ? shorts & 0xff : shorts >> 8);
   }
 
   static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
     operands.step = &step;
-    HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
-      const Words codes = step.codes(quad, vector);
-      operands.halves[even_half(quad)] = even(codes);
-      operands.halves[even_half(quad) + 4] = odd(codes);
-    }
+    HALYARD_UNROLLED for (int half = 0; half < 2 * kQuads; ++half) operands.halves[half] =
+        half_of(step.codes(half / 2, vector), half);
   }
 
   template <int kRows>
-  static void add(I::Ints (&sums)[kRows][kAcross], const int8_t* a, const Operands* b, int first) {
-    using Signed = VectorOf<int16_t, sizeof(Words)>::Type;
-    alignas(Signed) uint32_t left[kRows][kHalves];
-    HALYARD_UNROLLED for (int row = 0; row < kRows; ++row) {
-      HALYARD_UNROLLED for (int quad = 0; quad < kHalves / 2; quad += 4) {
-        const auto bytes = load_as<Signed>(a + (row * kStep) + (4 * (first + quad)));
-        const Signed halves[] = {(bytes << 8) >> 8, bytes >> 8};
-        std::memcpy(&left[row][even_half(quad)], halves, sizeof halves);
-      }
-    }
-    asm("" : "+m"(left));  // so that each word is repeated by its load
+  static void add(I::Ints (&sums)[kRows][kAcross], const Left* a, const Operands* b, int first) {
+    const auto left = [&](int row, int half) {
+      return Words{} + load_as<uint32_t>(a + (row * kStep) + (2 * half));
+    };
     if constexpr (kRows == 1) {
       // The codes are used once, and so are widened on the way.
-      HALYARD_UNROLLED for (int quad = 0; quad < kHalves / 2; ++quad) {
-        const uint32_t* halves = &left[0][even_half(quad)];
+      HALYARD_UNROLLED for (int i = 0; i < Codes::kGroup / 2; ++i) {
+        const int half = (2 * first) + i;
         HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) {
-          const Words codes = b->step->codes(first + quad, v);
-          I::multiply(sums[0][v], Words{} + halves[0], even(codes));
-          I::multiply(sums[0][v], Words{} + halves[4], odd(codes));
+          if (i > 0 && i % 4 == 0) keep_in_register(sums[0][v]);
+          I::multiply(sums[0][v], left(0, half), half_of(b->step->codes(half / 2, v), half));
         }
-        if (quad % 2 == 1 && quad + 1 < kHalves / 2)
-          keep_in_register(sums[0][0]), keep_in_register(sums[0][1]);
       }
     } else {
 #pragma GCC unroll 1
-      for (int i = 0; i < kHalves; ++i) {
-        HALYARD_UNROLLED for (int j = 0; j < kRows * kAcross; ++j)
-            I::multiply(sums[j / kAcross][j % kAcross], Words{} + left[j / kAcross][i],
-                        b[j % kAcross].halves[even_half(first) + i]);
+      for (int half = 2 * first; half < (2 * first) + (Codes::kGroup / 2); ++half) {
+        HALYARD_UNROLLED for (int j = 0; j < kRows * kAcross; ++j) I::multiply(
+            sums[j / kAcross][j % kAcross], left(j / kAcross, half), b[j % kAcross].halves[half]);
       }
     }
   }

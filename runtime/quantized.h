@@ -13,7 +13,7 @@ struct QuantizedProduct {
   alignas(8) float* c;               // [panel][row][col]
   alignas(8) const uint32_t* codes;  // [panel][step][word][col], as place_of() has it
   alignas(8) const float* scales;    // [panel][step][group][the scale, then the offset][col]
-  alignas(8) const void* a;          // [step][row][k], in f32 or in int8
+  alignas(8) const void* a;          // [step][row][k], in f32, or as dots.h takes int8
   // With int8: the scale of a step's codes as [step][row], and the sum of each group of them as
   // [step][row][group].
   alignas(8) const float* a_scales, *a_sums;
@@ -161,7 +161,7 @@ class Int8Product {
     Floats totals[kRows][kAcross];
     HALYARD_UNROLLED for (int group = 0; group < kGroups; ++group) {
       typename V::Ints dots[kRows][kAcross] = {};
-      Dots::add(dots, static_cast<const int8_t*>(p_.a) + (at * kStep), operands,
+      Dots::add(dots, static_cast<const Dots::Left*>(p_.a) + (at * kStep), operands,
                 group * Codes::kGroup / 4);
       HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) {
         const int row = i / kAcross, v = i % kAcross;
@@ -208,7 +208,7 @@ class WholeProduct {
       if (row == 0) step.prefetch(p_.steps * Codes::kBits * V::kCols);
       typename Dots::Operands operands[kAcross];
       HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) Dots::prepare(operands[v], step, v);
-      Dots::add(dots, static_cast<const int8_t*>(p_.a) + (at * kStep), operands, 0);
+      Dots::add(dots, static_cast<const Dots::Left*>(p_.a) + (at * kStep), operands, 0);
       for (int r = 0; r < kRows; ++r) sums[r] += p_.a_sums[at + r];
     }
     auto* c = reinterpret_cast<V::Floats*>(p_.c + (panel * p_.c_stride) + (row * V::kCols));

@@ -208,7 +208,7 @@ class MatmulLoops {
   // was packed for that.
   void across_panels(const Matmul& matmul) {
     const Size& width = matmul.tile().cols.size;
-    const Size count = s_.knob("panels", {4, 2, 8});
+    const Size count = s_.knob("panels", {s_.registers() >= 16 ? 4 : 3, 4, 2, 8});
     widen_rows();
     std::optional<Name> interleaved;
     const auto [slices, step] = s_.split(p_.sum[shape_.depth[0]], kShortSlice);

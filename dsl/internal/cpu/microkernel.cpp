@@ -17,7 +17,7 @@ std::string multiply_in_tiles(const Intrinsic& row) {
 
 // An instruction that sums pairs of bytes does not add to its result.
 std::string multiply_in_vectors(const Intrinsic& row) {
-  if (row.isa == Isa::simd128) {
+  if (row.takes_shorts()) {
     return fmt::format(R"(static void multiply(auto& sums, const auto& a, const auto& b) {{
     using Signed = VectorOf<int16_t, 16>::Type;
     sums += {}(reinterpret_cast<Signed>(a), reinterpret_cast<Signed>(b));
@@ -45,7 +45,7 @@ std::string int8_class(const Intrinsic& row) {
   } else {
     members += multiply_in_vectors(row);
   }
-  if (row.k == 2 && row.isa != Isa::simd128) {
+  if (row.k == 2 && !row.takes_shorts()) {
     members += R"(static Ints widen(const Shorts& pairs, const Shorts& weights) {
     Ints sums;
     asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(pairs), "m"(weights));
@@ -63,7 +63,7 @@ std::string quantized_source(const MicrokernelInstance& instance, const PackedCo
   std::string product = "using Product = FloatProduct<Shape, Codes>;";
   if (row != nullptr) {
     const char* dots = row->registers == Intrinsic::Registers::tiles ? "InTiles"
-                       : row->isa == Isa::simd128                    ? "OfShorts"
+                       : row->takes_shorts()                         ? "OfShorts"
                        : row->k == 2                                 ? "OfTwo"
                        : row->k == 4                                 ? "OfFour"
                                                                      : "OfEight";

@@ -20,6 +20,9 @@ struct Intrinsic {
   // For CUDA it is what follows mma.sync.aligned, and for WebAssembly it is a builtin.
   const char *assembly, *constraint;
   int capability = 0;  // if it is for CUDA: the least that a card must have, 80 for sm_80
+
+  // Whether its operands, though they have 8 bits, must be widened to 16.
+  bool takes_shorts() const { return isa == Isa::simd128; }
 };
 
 // The best one that the target has for operands of this type, or null. The one for f32 rounds them

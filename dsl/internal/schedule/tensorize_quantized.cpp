@@ -64,7 +64,8 @@ class QuantizedOperands {
     if (int8 && intrinsic == nullptr) fail("{} has no instruction for int8", nest_.target.name());
     layout_.codes.whole = int8 && layout_.unscaled && as_widened_int8(left_).defined();
     Index operands = add_weights();
-    std::ranges::copy(int8 ? add_int8_rows() : add_float_rows(), std::back_inserter(operands));
+    std::ranges::copy(int8 ? add_int8_rows(intrinsic->takes_shorts()) : add_float_rows(),
+                      std::back_inserter(operands));
 
     // Halide learns what a slice needs from the reads of its first and its last element. Were
     // the last not known to follow the first, a depth of 0 would need the element -1.
@@ -301,7 +302,7 @@ class QuantizedOperands {
     return {at_start(add_left("values", {k}, left_at(variable_of(k))), {"k"})};
   }
 
-  Index add_int8_rows() {
+  Index add_int8_rows(bool as_shorts) {
     using enum Stage::Kind;
     const Axis k = whole_axis("k", kStep), group = whole_axis("group", kStep / layout_.codes.group);
     const Expr x = left_at(variable_of(k));
@@ -311,10 +312,15 @@ class QuantizedOperands {
         add_left("scales", {},
                  whole ? 1.0f : max(add_left("peaks", {}, abs(x), maximum, {k}), 0x1p-119f) / 127);
     // The sum has the nearest whole number in its lowest bits.
-    const Expr codes =
-        add_left("codes", {k},
-                 whole ? as_widened_int8(x)
-                       : cast<int8_t>(Halide::reinterpret<int>((x * (1 / scales)) + 0x1.8p23f)));
+    Expr code = whole ? as_widened_int8(x)
+                      : cast<int8_t>(Halide::reinterpret<int>((x * (1 / scales)) + 0x1.8p23f));
+    if (as_shorts) {
+      // Of each four values, the even ones come first.
+      const Expr at = variable_of(k);
+      code = cast<int16_t>(
+          substitute_loops({{"k", (at / 4 * 4) + (at % 2 * 2) + (at / 2 % 2)}}, code));
+    }
+    const Expr codes = add_left("codes", {k}, code);
     const Expr in_group = substitute_loops(
         {{"k", (variable_of(group) * layout_.codes.group) + variable_of(k)}}, codes);
     const Expr sums = add_left("sums", {group}, cast<float>(in_group), sum,
