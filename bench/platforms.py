@@ -34,17 +34,9 @@ def ggml_for_wasm() -> list[Path]:
         settings += [f"CMAKE_{language}_FLAGS=-msimd128" for language in ("C", "CXX")]
         settings += ["LLAMA_WASM_MEM64=OFF", "LLAMA_BUILD_COMMON=OFF", "LLAMA_BUILD_APP=OFF"]
         settings += ["GGML_OPENMP=OFF", "BUILD_SHARED_LIBS=OFF"]
-        run(
-            "emcmake",
-            "cmake",
-            "-S",
-            ggml_build.source(),
-            "-B",
-            build,
-            "-G",
-            "Ninja",
-            *(f"-D{s}" for s in settings),
-        )
+        # It tries the compiler in the working directory.
+        configure = ["cmake", "-E", "chdir", str(WORK), "emcmake", "cmake", "-G", "Ninja"]
+        run(*configure, "-S", ggml_build.source(), "-B", build, *(f"-D{s}" for s in settings))
         run("cmake", "--build", build, "--target", "ggml-cpu")
     return libraries
 

@@ -46,7 +46,7 @@ void Linker::merge(const LinkJob& job, const Path& merged) const {
       return write_file(merged,
                         {hide_wasm_symbols(run({"wasm-ld", "-r", "-o", merged}), job.exports)});
     case ObjectFormat::mach_o: {
-      // Zig's own linker makes each hidden symbol local.
+      // Zig's own linker makes each hidden symbol local. It writes ios.14.0 for apple-ios14.0.
       std::string target = triple();
       replace_all(target, "-apple", "");
       target.insert(target.find_first_of("0123456789", target.find('-')), ".");
