@@ -91,7 +91,7 @@ def test_an_archive_links_from_c_and_hides_its_symbols(tmp_path):
         '#include <stdio.h>\n#include "model.h"\nint main(void) { model_model* m; '
         'return model_load(NULL, "model.safetensors", &m) && puts(model_last_error()) < 0; }\n'
     )
-    flags = (tmp_path / "model.h").read_text().split("Link with ")[1].split(".\n")[0].split()
+    flags = (tmp_path / "model.h").read_text().split("link with ")[1].split(".\n")[0].split()
     directories = {
         f"-L{Path(line.split()[2]).parent}"
         for line in run("ldd", tmp_path / "libmodel.so").splitlines()

@@ -64,6 +64,7 @@ def test_so_does_a_model_of_every_function(platform, tmp_path):
     check_symbols(platform, tmp_path, "model")
 
 
+@slow
 @pytest.mark.parametrize("platform", ["macos", "android"])
 def test_each_arm_extension_has_its_instructions(platform, tmp_path):
     needs("llvm-objdump")
@@ -115,6 +116,7 @@ int __wrap_pthread_attr_init(void* shorter) {
 """
 
 
+@slow
 def test_androids_archives_run_as_linux_and_link_for_16_kb_pages(tmp_path):
     needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
     two_libraries(tmp_path, "--platform", "android")

@@ -67,6 +67,7 @@ def test_the_heap_wastes_nothing(site):
     assert node(site, CHECK + "console.log(await checkHeap(load));") == "right\n"
 
 
+@slow
 def test_a_model_is_right_in_node(tmp_path):
     model = parse(
         "(T[n,24] x, T[24,40] w) => (T[] y, int64[] at) {p = MatMul(x, w) y = Relu(p) at = NonZero(y)}"
@@ -93,6 +94,7 @@ def test_a_model_is_right_in_node(tmp_path):
         assert part in error
 
 
+@slow
 def test_the_manuals_samples_run(site, tmp_path):
     for_operators, for_model = samples("platforms.md", "js")
     assert node(site, for_operators.replace("llm.mjs", "ops.mjs")) == "[ 2, 2 ] 0.849\n"
