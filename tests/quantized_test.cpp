@@ -11,6 +11,11 @@ namespace {
 
 class Int8 : public testing::TestWithParam<Config> {
  protected:
+  void SetUp() override {
+    if (GetParam().name.starts_with("baseline"))
+      GTEST_SKIP() << "the baseline has no instruction for int8, and computes in f32";
+  }
+
   static Values product(const GgufFormat& format, const Problem& problem) {
     Config config = GetParam();
     config.variant = std::string("format=") + format.name + ":arithmetic=int8:packed=false";
