@@ -80,14 +80,9 @@ void execute(const ListCommand& command) {
 
 void execute(const ShowCommand& command) {
   const CatalogEntry entry = find_entries({command.op}, command.schedule)[0];
-  Target target = host_target(entry.backend_for(find_backend(command.schedule)));
-  const Destination destination = parse_destination(command.platform, command.arch);
-  if (destination.arch != target.arch) target.isa = isas_of(destination.arch)[0];
-  target = {destination.arch,
-            target.isa,
-            {},
-            target_on(destination, target.backend).backend,
-            destination.platform};
+  Target target = target_on(parse_destination(command.platform, command.arch),
+                            entry.backend_for(find_backend(command.schedule)));
+  if (target.arch == host_arch()) target.isa = host_target(target.backend).isa;
   if (!command.isa.empty() && target.is_gpu())
     fail("--isa is for the CPU, which --target leaves out");
   if (!command.isa.empty()) target.isa = parse_isa(command.isa, target.arch);

@@ -6,7 +6,8 @@ Device& device_of(Backend gpu) {
   // Never closed, since a driver may be gone by the time that statics are destroyed.
   static auto& devices = *new std::map<Backend, std::shared_ptr<Device>>;
   // PoCL would compile a kernel again for each size of block.
-  if (devices.empty()) putenv(const_cast<char*>("POCL_WORK_GROUP_SPECIALIZATION=0"));
+  if (getenv("POCL_WORK_GROUP_SPECIALIZATION") == nullptr)
+    putenv(const_cast<char*>("POCL_WORK_GROUP_SPECIALIZATION=0"));
   if (!devices.contains(gpu)) devices.emplace(gpu, Device::open(gpu));
   return *devices.at(gpu);
 }
