@@ -28,9 +28,11 @@ target_compile_definitions(halyard_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB CU
 target_compile_options(halyard_cudnn PRIVATE -fPIC -fvisibility=hidden -fno-sanitize=all
                                              $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 set(object "${CMAKE_CURRENT_BINARY_DIR}/cudnn.o")
+# GNU's linker drops the padding that ends .eh_frame. Joining the result to other objects then leaves
+# zeros between their tables, which read as the end of all of them.
 add_custom_command(
   OUTPUT "${object}"
-  COMMAND "${CMAKE_LINKER}" -r $<TARGET_OBJECTS:halyard_cudnn> -o "${object}"
+  COMMAND "${HALYARD_ZIG}" ld.lld -r $<TARGET_OBJECTS:halyard_cudnn> -o "${object}"
   DEPENDS halyard_cudnn $<TARGET_OBJECTS:halyard_cudnn>
   COMMAND_EXPAND_LISTS VERBATIM)
 

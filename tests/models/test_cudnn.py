@@ -102,6 +102,8 @@ def test_an_archive_links_from_c_and_hides_its_symbols(tmp_path):
     assert "cudnnBackendExecute" in run("nm", "-u", tmp_path / "a.out")
     shown = run("nm", "-g", "--defined-only", "-j", tmp_path / "libmodel.a").split()
     assert all(symbol.startswith("model_") for symbol in shown)
+    # The front end throws, and no frame after a terminator could be unwound.
+    assert "ZERO terminator" not in run("readelf", "--debug-dump=frames", tmp_path / "libmodel.a")
     if not has_gpu():
         assert "CUDA" in run("./a.out", cwd=tmp_path)
 
