@@ -29,11 +29,15 @@ constexpr CodePlace place_of(int bits, int plane_width, int quad) {
 
 // NOLINTBEGIN(modernize-avoid-c-arrays)
 
-// Unsigned codes of so many bits, which share a scale in groups. With a table, the bits are an
-// index into that.
-template <int kBitsInCode, int kLargestCode, int kValuesInGroup, uint8_t... kEntries>
+// Codes of so many bits, which share a scale in groups. With a table, the bits are an index into
+// that. They are unsigned, unless they have 8 bits and the instruction takes signed ones. A group
+// that is symmetric has no offset: its values are scale * (code + bias).
+template <int kBitsInCode, int kLargestCode, int kValuesInGroup, bool kIsSymmetric, int kBiasOfCode,
+          uint8_t... kEntries>
 struct CodeShape {
   static constexpr int kBits = kBitsInCode, kLargest = kLargestCode, kGroup = kValuesInGroup;
+  static constexpr bool kSymmetric = kIsSymmetric;
+  static constexpr int kBias = kBiasOfCode;
   static constexpr bool kHasTable = sizeof...(kEntries) > 0;
   static constexpr uint8_t kTable[16] = {kEntries...};
 };
@@ -61,6 +65,12 @@ Value load_as(const void* from) {
   return loaded;
 }
 
+#ifdef __wasm__
+constexpr bool kCanPrefetch = false;
+#else
+constexpr bool kCanPrefetch = true;
+#endif
+
 // Stops the compiler from regrouping what comes before and after, which costs registers.
 inline void keep_in_register(auto& vector) {
 #ifdef __x86_64__
@@ -81,7 +91,7 @@ class PackedStep {
 
   PackedStep(const uint32_t* codes, const float* scales, int64_t step)
       : words_(codes + (step * kWords)),
-        scales_(scales + (step * (kStep / Codes::kGroup) * 2 * V::kCols)) {}
+        scales_(scales + (step * (kStep / Codes::kGroup) * kParts * V::kCols)) {}
 
   // Fetches as many codes, so many words further on.
   void prefetch(int64_t ahead) const {
@@ -92,8 +102,11 @@ class PackedStep {
   }
 
   // Each is for one vector of columns.
-  V::Floats scale(int group, int vector) const { return real(2 * group, vector); }
-  V::Floats offset(int group, int vector) const { return real((2 * group) + 1, vector); }
+  V::Floats scale(int group, int vector) const { return real(kParts * group, vector); }
+  V::Floats offset(int group, int vector) const {
+    return Codes::kSymmetric ? scale(group, vector) * float{Codes::kBias}
+                             : real((kParts * group) + 1, vector);
+  }
   Words codes(int quad, int vector) const {
     Words all = {};
     HALYARD_UNROLLED for (int width = 1; width <= 8; width *= 2) {
@@ -109,6 +122,7 @@ class PackedStep {
 
  private:
   static constexpr int64_t kWords = Codes::kBits * V::kCols;
+  static constexpr int kParts = Codes::kSymmetric ? 1 : 2;
 
   V::Floats real(int64_t line, int vector) const {
     return load_as<typename V::Floats>(scales_ + (line * V::kCols) + (vector * V::kLanes));

@@ -27,12 +27,10 @@ struct DotsOfFour {
   using Left = int8_t;
   using Operands = I::Words[kQuads];
   using Scope = NothingToSetUp;
-  // What is subtracted from each code, if the instruction takes them as signed.
-  static constexpr int kBias = I::kIsSigned && Codes::kLargest > 127 ? 128 : 0;
 
   static void prepare(Operands& operands, const PackedStep<I, Codes>& step, int vector) {
     HALYARD_UNROLLED for (int quad = 0; quad < kQuads; ++quad) operands[quad] =
-        step.codes(quad, vector) ^ (0x01010101U * kBias);
+        step.codes(quad, vector);
   }
 
   template <int kRows>
@@ -53,7 +51,7 @@ struct DotsOfFour {
 template <class I, class Codes>
 struct DotsOfTwo {
   using Left = int8_t;
-  static constexpr int kBias = 0, kParts = Codes::kLargest > 127 ? 2 : 1;
+  static constexpr int kParts = Codes::kLargest > 127 ? 2 : 1;
   using Operands = I::Words[kParts][kQuads];
   using Scope = NothingToSetUp;
 
@@ -106,7 +104,6 @@ template <class I, class Codes>
 struct DotsOfShorts {
   using Words = I::Words;
   using Left = int16_t;
-  static constexpr int kBias = 0;
   struct Operands {
     Words halves[2 * kQuads];
     const PackedStep<I, Codes>* step;

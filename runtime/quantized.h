@@ -3,6 +3,8 @@
 // calls no inline function of the C++ library.
 #pragma once
 
+#include <type_traits>
+
 #include "runtime/codes.h"
 
 namespace halyard::runtime {
@@ -12,28 +14,32 @@ namespace halyard::runtime {
 struct QuantizedProduct {
   alignas(8) float* c;               // [panel][row][col]
   alignas(8) const uint32_t* codes;  // [panel][step][word][col], as place_of() has it
-  alignas(8) const float* scales;    // [panel][step][group][the scale, then the offset][col]
+  alignas(8) const float* scales;    // [panel][step][group][the scale, then any offset][col]
   alignas(8) const void* a;          // [step][row][k], in f32, or as dots.h takes int8
   // With int8: the scale of a step's codes as [step][row], and the sum of each group of them as
-  // [step][row][group].
-  alignas(8) const float* a_scales, *a_sums;
+  // [step][row][group]. That is an f32, or for symmetric weights an int32, times their bias.
+  alignas(8) const float* a_scales;
+  alignas(8) const void* a_sums;
   int64_t rows, steps;
   int64_t rows_in_step;  // how many of them `a` has room for
   int64_t panels;
   int64_t c_stride, codes_stride, scales_stride;  // from panel to panel, in elements
 
   // Calls f(step, the step's first row of `a`, the panel's c). Several panels take turns, while the
-  // ones after them are on their way. One panel is a single stream, which need not look so far.
+  // ones after them are on their way. One panel is a single stream, which need not look so far,
+  // and which is the best that the hardware can be given where it must prefetch by itself.
   template <class Step>
   void for_each_step(const auto& f) const {
     constexpr int64_t kWordsAhead = 1536;
     const int64_t ahead = panels > 1 ? panels * codes_stride : kWordsAhead;
-    for (int64_t i = 0; i < steps; ++i) {
-      for (int64_t panel = 0; panel < panels; ++panel) {
-        const Step step(codes + (panel * codes_stride), scales + (panel * scales_stride), i);
-        step.prefetch(ahead);
-        f(step, i * rows_in_step, c + (panel * c_stride));
-      }
+    const auto take = [&](int64_t panel, int64_t i) {
+      const Step step(codes + (panel * codes_stride), scales + (panel * scales_stride), i);
+      step.prefetch(ahead);
+      f(step, i * rows_in_step, c + (panel * c_stride));
+    };
+    for (int64_t outer = 0; outer < (kCanPrefetch ? steps : panels); ++outer) {
+      for (int64_t inner = 0; inner < (kCanPrefetch ? panels : steps); ++inner)
+        kCanPrefetch ? take(inner, outer) : take(outer, inner);
     }
   }
 };
@@ -131,6 +137,7 @@ class Int8Product {
   using Floats = V::Floats;
   using Step = PackedStep<V, Codes>;
   using Operands = Dots::Operands;
+  using Sum = std::conditional_t<Codes::kSymmetric, int32_t, float>;
 
   // Each operand is used once, and so need never leave the registers.
   void run_one_row() const {
@@ -160,19 +167,28 @@ class Int8Product {
     constexpr int kGroups = kStep / Codes::kGroup;
     Floats totals[kRows][kAcross];
     HALYARD_UNROLLED for (int group = 0; group < kGroups; ++group) {
+      const auto sum_of = [&](int row) {
+        return static_cast<const Sum*>(p_.a_sums)[((at + row) * kGroups) + group];
+      };
       typename V::Ints dots[kRows][kAcross] = {};
+      if constexpr (Codes::kSymmetric && Codes::kBias != 0) {
+        HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) dots[i / kAcross][i % kAcross] +=
+            sum_of(i / kAcross);
+      }
       Dots::add(dots, static_cast<const Dots::Left*>(p_.a) + (at * kStep), operands,
                 group * Codes::kGroup / 4);
       HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) {
         const int row = i / kAcross, v = i % kAcross;
-        const Floats scale = step.scale(group, v);
-        Floats offset = step.offset(group, v);
-        if (Dots::kBias != 0) offset += scale * float{Dots::kBias};
-        const float sum = p_.a_sums[((at + row) * kGroups) + group];
         Floats& total = totals[row][v];
-        total = group == 0 ? offset * sum : total + (offset * sum);
-        keep_in_register(total);
-        total += __builtin_convertvector(dots[row][v], Floats) * scale;
+        const auto add_term = [&](bool is_first, const Floats& x, const auto& y) {
+          total = is_first ? x * y : total + (x * y);
+        };
+        if constexpr (!Codes::kSymmetric) {
+          add_term(group == 0, step.offset(group, v), sum_of(row));
+          keep_in_register(total);
+        }
+        add_term(group == 0 && Codes::kSymmetric, __builtin_convertvector(dots[row][v], Floats),
+                 step.scale(group, v));
         if (group + 1 == kGroups)
           reinterpret_cast<Floats*>(c)[(row * kAcross) + v] += total * p_.a_scales[at + row];
       }
@@ -202,20 +218,18 @@ class WholeProduct {
     const uint32_t* codes = p_.codes + (panel * p_.codes_stride);
     const float* scales = p_.scales + (panel * p_.scales_stride);
     typename V::Ints dots[kRows][kAcross] = {};
-    float sums[kRows] = {};
+    int32_t sums[kRows] = {};
     for (int64_t i = 0, at = row; i < p_.steps; ++i, at += p_.rows_in_step) {
       const Step step(codes, scales, i);
       if (row == 0) step.prefetch(p_.steps * Codes::kBits * V::kCols);
       typename Dots::Operands operands[kAcross];
       HALYARD_UNROLLED for (int v = 0; v < kAcross; ++v) Dots::prepare(operands[v], step, v);
       Dots::add(dots, static_cast<const Dots::Left*>(p_.a) + (at * kStep), operands, 0);
-      for (int r = 0; r < kRows; ++r) sums[r] += p_.a_sums[at + r];
+      for (int r = 0; r < kRows; ++r) sums[r] += static_cast<const int32_t*>(p_.a_sums)[at + r];
     }
     auto* c = reinterpret_cast<V::Floats*>(p_.c + (panel * p_.c_stride) + (row * V::kCols));
-    const auto offset = Step(codes, scales, 0).offset(0, 0) + float{Dots::kBias};
-    HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) c[i] +=
-        __builtin_convertvector(dots[i / kAcross][i % kAcross], typename V::Floats) +
-        (offset * sums[i / kAcross]);
+    HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) c[i] += __builtin_convertvector(
+        dots[i / kAcross][i % kAcross] + sums[i / kAcross], typename V::Floats);
   }
 
   const QuantizedProduct p_;

@@ -55,7 +55,7 @@ Name share_row_tiles(Schedule& s, const StageLoops& y) {
 // The vectors lie along the rows, so the softmax needs no sum across lanes, and keys and values are
 // only ever broadcast. A panel of rows goes through a whole block in the nearest cache.
 void schedule_prefill(Schedule& s, const StageLoops& y) {
-  const Size vectors = s.knob("vectors", {s.registers() >= 16 ? 3 : 2, 3, 2, 1});
+  const Size vectors = s.knob("vectors", {tile_width(s), 3, 2, 1});
   const Matmul by_key(s, register_tile(s, "key", "row", vectors), {"k"}),
       by_col(s, register_tile(s, "col", "row", vectors), {"key"});
   const TileSide& panel = by_key.tile().cols;

@@ -34,7 +34,7 @@ bool is_winograd(const Schedule& s) {
 Matmul in_vectors(Schedule& s, const std::string& rows, std::vector<std::string> depth) {
   if (s.variant("path", "few_filters"))
     return {s, register_tile(s, rows, "feature", 2), std::move(depth)};
-  Tile tile = register_tile(s, rows, "feature", std::max(s.registers() / 8, 2));
+  Tile tile = register_tile(s, rows, "feature", even_tile_width(s));
   tile.rows.size = s.knob("tile_rows", {tile.rows.size.value(), 5, 4, 2});
   return {s, tile, std::move(depth)};
 }

@@ -32,10 +32,10 @@ class MatmulLoops {
     // Every path packs the weights in the same way.
     const DType left = p_.type_of(shape_.left), right = p_.type_of(shape_.right);
     const bool fuses = internal::as_multiply_add(internal::stage_of(s, sum).value()) != nullptr;
-    const Size vectors =
-        internal::is_path(s, "narrow")
-            ? std::max(s.registers() / 8, 2)
-            : Size(s.registers() >= 16 && p_.output.text() == s.get_loops()[output].text() ? 3 : 2);
+    const bool is_output = p_.output.text() == s.get_loops()[output].text();
+    const Size vectors = internal::is_path(s, "narrow") ? even_tile_width(s)
+                         : is_output                    ? tile_width(s)
+                                                        : 2;
     const Matmul matmul = Matmul::best(s, simple && fuses && left == right ? left : f32,
                                        shape_.rows, shape_.cols, shape_.depth, vectors);
     const bool constant = internal::is_constant(internal::nest_of(s), shape_.right.name);

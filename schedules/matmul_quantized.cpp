@@ -63,8 +63,8 @@ void schedule_quantized(Schedule& s, Product& p) {
   const Name& scales = *packed_end;
   // WebAssembly has no f16, and would spend as long on one row's scales as on its products. Those
   // of experts are decoded for each tile of rows, and so cannot be packed.
-  const bool prepacks_scales = prepacks && nest_of(s).target.arch == Arch::wasm32 &&
-                               stage_of(s, scales).axes[0].name == "panel";
+  const bool is_wasm = nest_of(s).target.arch == Arch::wasm32;
+  const bool prepacks_scales = prepacks && is_wasm && stage_of(s, scales).axes[0].name == "panel";
   for (const Name& header : std::span(made.begin() + 1, packed_end)) {
     const Loops all = s.get_loops();
     if (packed && !prepacks_scales)
@@ -78,7 +78,9 @@ void schedule_quantized(Schedule& s, Product& p) {
   move_inside(s, p.output, {p.output_rows, p.output_cols});
   const auto blocks = block_tiles(s, p.output, {{p.output_rows, rows}, {p.output_cols, cols}});
   // Each panel is a stream from memory. A Zen 3 reads two the fastest, and a Zen 5 one.
-  const Name tasks = s.split(blocks[1].outer, s.knob("task_cols", {32, 64, 128}) / cols)[0];
+  // WebAssembly, which cannot prefetch, needs it to be one.
+  const Size task_cols = s.knob("task_cols", {is_wasm ? cols.value() : 32, 32, 64, 128});
+  const Name tasks = s.split(blocks[1].outer, task_cols / cols)[0];
   const Name task = parallel_through(s, p.output, tasks), slice = p.sum["slice"];
   s.vectorize(blocks[1].inner, s.lanes());
   s.compute_at(p.sum, task);

@@ -14,6 +14,10 @@ Microkernel for_bf16(const Schedule& s) { return s.microkernel(bf16).value_or(Mi
 
 }  // namespace
 
+int tile_width(const Schedule& s) { return std::min(s.registers() * 3 / 4 / 4, 3); }
+
+int even_tile_width(const Schedule& s) { return std::max(s.registers() / 8, 2); }
+
 Tile register_tile(const Schedule& s, const std::string& rows, const std::string& cols,
                    const Size& vectors) {
   // Two units with a latency of four need eight sums in flight. Three quarters of the registers

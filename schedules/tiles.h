@@ -11,6 +11,11 @@ struct Tile {
   TileSide rows, cols;  // the vectors lie along `cols`
 };
 
+// How many vectors wide a tile is: three, unless that would leave it under four rows.
+int tile_width(const Schedule& s);
+// The same for a size that is mostly a power of two, such as the number of a layer's filters.
+int even_tile_width(const Schedule& s);
+
 // As many rows of this many vectors as there are registers for.
 Tile register_tile(const Schedule& s, const std::string& rows, const std::string& cols,
                    const Size& vectors);

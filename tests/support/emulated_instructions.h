@@ -75,7 +75,6 @@ struct EmulatedInt8 : Shape {
   using Ints = Shape::Ints;
   using Words = Shape::Words;
   using Shorts = Shape::Shorts;
-  static constexpr bool kIsSigned = false;
 
   template <int kBytes>
   static int dot(const void* a, const void* b, int64_t first) {

@@ -17,7 +17,7 @@ std::string multiply_in_tiles(const Intrinsic& row) {
 
 // An instruction that sums pairs of bytes does not add to its result.
 std::string multiply_in_vectors(const Intrinsic& row) {
-  if (row.takes_shorts()) {
+  if (row.takes_shorts) {
     return fmt::format(R"(static void multiply(auto& sums, const auto& a, const auto& b) {{
     using Signed = VectorOf<int16_t, 16>::Type;
     sums += {}(reinterpret_cast<Signed>(a), reinterpret_cast<Signed>(b));
@@ -38,14 +38,14 @@ std::string instruction_class(const Intrinsic& row) {
 }
 
 std::string int8_class(const Intrinsic& row) {
-  std::string members = fmt::format("static constexpr bool kIsSigned = {};\n", row.right == i8);
+  std::string members;
   if (row.registers == Intrinsic::Registers::tiles) {
     members += fmt::format("struct Tiles : TileRegisters {{ {} }};\n", multiply_in_tiles(row));
     members += multiply_in_vectors(*find_intrinsic({Arch::x86_64, below(row.isa)}, i8));
   } else {
     members += multiply_in_vectors(row);
   }
-  if (row.k == 2 && !row.takes_shorts()) {
+  if (row.k == 2 && !row.takes_shorts) {
     members += R"(static Ints widen(const Shorts& pairs, const Shorts& weights) {
     Ints sums;
     asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(pairs), "m"(weights));
@@ -58,12 +58,14 @@ std::string int8_class(const Intrinsic& row) {
 std::string quantized_source(const MicrokernelInstance& instance, const PackedCodes& codes,
                              const std::string& emulation) {
   const Intrinsic* row = instance.intrinsic;
-  std::vector<int> shape = {codes.bits, codes.largest, codes.group};
+  std::vector<int> shape = {codes.bits, codes.largest, codes.group,
+                            codes.symmetric_bias.has_value() ? 1 : 0,
+                            codes.symmetric_bias.value_or(0)};
   shape.insert(shape.end(), codes.table.begin(), codes.table.end());
   std::string product = "using Product = FloatProduct<Shape, Codes>;";
   if (row != nullptr) {
     const char* dots = row->registers == Intrinsic::Registers::tiles ? "InTiles"
-                       : row->takes_shorts()                         ? "OfShorts"
+                       : row->takes_shorts                           ? "OfShorts"
                        : row->k == 2                                 ? "OfTwo"
                        : row->k == 4                                 ? "OfFour"
                                                                      : "OfEight";
@@ -126,11 +128,14 @@ std::string microkernel_name(const Intrinsic& intrinsic) {
 
 std::string microkernel_name(const MicrokernelInstance& instance) {
   if (!instance.codes) return microkernel_name(*instance.intrinsic);
-  const auto& [bits, largest, group, table, whole] = *instance.codes;
-  return fmt::format("halyard_{}_x{}_q{}_{}_{}{}{}",
-                     instance.intrinsic != nullptr ? instance.intrinsic->name : "float",
-                     instance.lanes, bits, largest, group, whole ? "_whole" : "",
-                     table.empty() ? "" : "_" + digest(fmt::format("{}", table)).substr(0, 16));
+  const auto& [bits, largest, group, table, bias, whole] = *instance.codes;
+  return fmt::format(
+      "halyard_{}_x{}_q{}_{}_{}{}{}{}",
+      instance.intrinsic != nullptr ? instance.intrinsic->name : "float", instance.lanes, bits,
+      largest, group,
+      bias ? fmt::format("_{}{}", *bias < 0 ? "minus" : "plus", std::abs(*bias)) : "",
+      whole ? "_whole" : "",
+      table.empty() ? "" : "_" + digest(fmt::format("{}", table)).substr(0, 16));
 }
 
 std::string microkernel_source(const MicrokernelInstance& instance, const std::string& emulation) {

@@ -51,7 +51,7 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
   int group = runtime::kStep;
   ir::ConstantInterval range;
   std::set<int> header;
-  bool known = true, unscaled = true;
+  bool known = true, symmetric = true, unscaled = true;
   Scaled last;
   for (int i = 0; i < encoding.values; ++i) {
     const Scaled value = decode_unknown(encoding, i);
@@ -68,7 +68,8 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
       header.insert(offset.value_or(0));
     });
     known = known && (i == 0 || value.table == last.table);
-    unscaled = unscaled && ir::is_const_one(value.scale) && ir::is_const_zero(value.offset);
+    symmetric = symmetric && ir::is_const_zero(value.offset);
+    unscaled = unscaled && symmetric && ir::is_const_one(value.scale);
     last = value;
   }
   // A stage cannot be empty.
@@ -79,6 +80,7 @@ std::optional<EncodingLayout> layout_of(const Encoding& encoding) {
   EncodingLayout layout{{4, 0, group, last.table},
                         static_cast<int>(range.min),
                         {header.begin(), header.end()},
+                        symmetric,
                         unscaled};
   PackedCodes& codes = layout.codes;
   if (codes.table.empty()) {

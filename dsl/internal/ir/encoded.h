@@ -13,7 +13,8 @@ struct EncodingLayout {
   int lowest;
   // The offsets of the bytes that the scales and offsets are made of, in order.
   std::vector<int> header;
-  bool unscaled = false;  // each value is just its code
+  bool symmetric = false;  // no value has an offset
+  bool unscaled = false;   // and each is just its code
 };
 
 // The int8 that this is a cast of, or nothing.

@@ -17,7 +17,7 @@ const Intrinsic* find_intrinsic(const Target& target, DType operand) {
     {"vpmaddubsw",  1,  8,  2, i8,   u8,   i32, 4, vectors,  4, 16, Isa::avx2,        "vpmaddubsw %1, %2, %0",                                "x"},
     {"smmla",       2,  2,  8, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_i8mm,   ".arch armv8.2-a+i8mm\\nsmmla %0.4s, %1.16b, %2.16b",    "w"},
     {"sdot",        1,  4,  4, i8,   i8,   i32, 4, vectors,  8,  8, Isa::neon_dot,    ".arch armv8.2-a+dotprod\\nsdot %0.4s, %1.16b, %2.16b",  "w"},
-    {"dot_i16x8",   1,  4,  2, i8,   u8,   i32, 4, vectors,  4,  8, Isa::simd128,     "__builtin_wasm_dot_s_i32x4_i16x8",                     ""},
+    {"dot_i16x8",   1,  4,  2, i8,   u8,   i32, 4, vectors,  4,  8, Isa::simd128,     "__builtin_wasm_dot_s_i32x4_i16x8",                     "", 0, true},
     {"mma.sync",   16,  8, 16, f16,  f16,  f32, 2, fragments, 16, 8, Isa::baseline,   "m16n8k16.row.col.f32.f16.f16.f32",                     "", 75},
     {"mma.sync",   16,  8, 16, bf16, bf16, f32, 2, fragments, 16, 8, Isa::baseline,   "m16n8k16.row.col.f32.bf16.bf16.f32",                   "", 80},
     {"mma.sync",   16,  8,  8, f32,  f32,  f32, 1, fragments, 16, 8, Isa::baseline,   "m16n8k8.row.col.f32.tf32.tf32.f32",                    "", 80},

@@ -20,9 +20,8 @@ struct Intrinsic {
   // For CUDA it is what follows mma.sync.aligned, and for WebAssembly it is a builtin.
   const char *assembly, *constraint;
   int capability = 0;  // if it is for CUDA: the least that a card must have, 80 for sm_80
-
   // Whether its operands, though they have 8 bits, must be widened to 16.
-  bool takes_shorts() const { return isa == Isa::simd128; }
+  bool takes_shorts = false;
 };
 
 // The best one that the target has for operands of this type, or null. The one for f32 rounds them
@@ -34,7 +33,9 @@ struct PackedCodes {
   int bits, largest;
   int group;               // how many share a scale
   std::vector<int> table;  // if it is not empty, the bits are an index into this
-  bool whole = false;      // the scale is 1, the offset is constant, and the other operand is int8
+  // If it is set, no offsets are stored: a value is its scale times the sum of its code and this.
+  std::optional<int> symmetric_bias = {};
+  bool whole = false;  // it is symmetric, the scale is 1, and the other operand is int8
 
   auto operator<=>(const PackedCodes&) const = default;
 };

@@ -62,9 +62,11 @@ class QuantizedOperands {
     const Intrinsic* intrinsic = int8 ? find_intrinsic(nest_.target, i8) : nullptr;
     if (int8 && !nest_.definition->allows_int8) fail("the algorithm does not call allow_int8()");
     if (int8 && intrinsic == nullptr) fail("{} has no instruction for int8", nest_.target.name());
+    if (int8 && intrinsic->right == i8 && layout_.codes.largest > INT8_MAX) make_codes_signed();
+    if (layout_.symmetric) layout_.codes.symmetric_bias = layout_.lowest;
     layout_.codes.whole = int8 && layout_.unscaled && as_widened_int8(left_).defined();
     Index operands = add_weights();
-    std::ranges::copy(int8 ? add_int8_rows(intrinsic->takes_shorts()) : add_float_rows(),
+    std::ranges::copy(int8 ? add_int8_rows(intrinsic->takes_shorts) : add_float_rows(),
                       std::back_inserter(operands));
 
     // Halide learns what a slice needs from the reads of its first and its last element. Were
@@ -159,6 +161,12 @@ class QuantizedOperands {
                          sum_.reductions[0].extent == decoded.axes.back().extent);
   }
 
+  // Each is packed as 128 less, in two's complement.
+  void make_codes_signed() {
+    layout_.lowest += 128;
+    for (int& entry : layout_.codes.table) entry ^= 128;
+  }
+
   std::vector<Axis> outer() const { return {sum_.axes.begin(), sum_.axes.end() - 2}; }
 
   // Those of the sum's outer loops that any of these depends on.
@@ -228,7 +236,7 @@ class QuantizedOperands {
                                                           encoding.bytes - 1))),
                               needed));
     const Axis group = whole_axis("group", encoding.values / layout_.codes.group),
-               part = whole_axis("part", 2);
+               part = whole_axis("part", layout_.symmetric ? 1 : 2);
     const Expr scales = add(input + "_scales", own + std::vector{block_, group, part, col_},
                             scale_or_offset(header), has_rows_);
     return {at_start(substitute_loops(choice, codes), {"step", "word", "byte"}),
@@ -271,10 +279,10 @@ class QuantizedOperands {
     for (int i = 0; i < decoded_.encoding->values; i += layout_.codes.group) {
       const Scaled value = decoded_.encoding->decode(block, i);
       const Expr scale = cast<float>(value.scale);
-      Expr offset = layout_.lowest != 0 ? scale * layout_.lowest : 0.0f;
-      if (value.offset.defined())
-        offset = layout_.lowest != 0 ? offset + value.offset : value.offset;
-      groups.push_back(select(loop_variable("part") == 0, scale, cast<float>(offset)));
+      Expr offset = cast<float>(value.offset.defined() ? value.offset : 0);
+      if (layout_.lowest != 0) offset = (scale * layout_.lowest) + offset;
+      groups.push_back(layout_.symmetric ? scale
+                                         : select(loop_variable("part") == 0, scale, offset));
     }
     return one_of(loop_variable("group"), groups);
   }
@@ -323,8 +331,9 @@ class QuantizedOperands {
     const Expr codes = add_left("codes", {k}, code);
     const Expr in_group = substitute_loops(
         {{"k", (variable_of(group) * layout_.codes.group) + variable_of(k)}}, codes);
-    const Expr sums = add_left("sums", {group}, cast<float>(in_group), sum,
-                               {whole_axis("k", layout_.codes.group)});
+    const Expr term =
+        layout_.symmetric ? cast<int>(in_group) * layout_.lowest : cast<float>(in_group);
+    const Expr sums = add_left("sums", {group}, term, sum, {whole_axis("k", layout_.codes.group)});
     return {at_start(codes, {"k"}), scales, at_start(sums, {"group"})};
   }
 
