@@ -173,7 +173,7 @@ TEST_F(Generate, AUsersTextStaysTextInTheHeader) {
   const internal::CatalogEntry entry{"odd", define, nullptr};
   internal::Archive archive(
       {.name = "mine", .directory = scratch.path, .isas = {"baseline"}, .quiet = true});
-  internal::LibraryOperator op{entry.interface(), {""}, {}, {}};
+  internal::LibraryOperator op{entry.interface(), {{}}, {}, {}};
   archive.add(op, entry, {}, Backend::cpu);
   const internal::LibraryText text = internal::write_c_api("mine", {op});
   archive.compile(text, {});

@@ -42,7 +42,7 @@ class Writer : public CWriter {
       interfaces.push_back(op.interface);
     }
     add_generic(interfaces);
-    text_.javascript = javascript_for_operators(name, interfaces);
+    text_.javascript = javascript_for_operators(name, ops);
   }
 
  private:
@@ -64,9 +64,10 @@ class Writer : public CWriter {
     for (const std::string& text : paragraphs_of(op.doc)) header += paragraph(text) + " *\n";
     for (int t = 0; t < op.signature.tensors.count; ++t)
       header += paragraph("  " + op.tensors[t].name + ": " + tensor_notes(op, t));
-    if (!entry.contents[0].empty()) {
-      header +=
-          " *\n" + paragraph(fmt::format("Generated for: {}.", fmt::join(entry.contents, "; ")));
+    Words variants;
+    for (const Variant& variant : entry.variants) variants.push_back(to_text(op, variant));
+    if (!variants[0].empty()) {
+      header += " *\n" + paragraph(fmt::format("Generated for: {}.", fmt::join(variants, "; ")));
     }
     Words machines, tuned;
     for (const LibraryOperator::Tuned& t : entry.tuned) tuned.push_back(t.title);

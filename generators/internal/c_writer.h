@@ -13,7 +13,7 @@ namespace halyard::internal {
 
 struct LibraryOperator {
   Interface interface;
-  std::vector<std::string> contents;  // the variants that it has, in words
+  std::vector<Variant> variants;  // as a caller tells them apart
   std::set<Backend> backends;
   // Each is a KernelObject's function, or "".
   struct Kernels {

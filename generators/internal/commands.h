@@ -23,7 +23,8 @@ std::vector<Backend> find_backends(const ScheduleFlags& flags);
 // For a command that takes one.
 Backend find_backend(const ScheduleFlags& flags);
 std::vector<CatalogEntry> find_entries(const std::vector<std::string>& ops,
-                                       const ScheduleFlags& flags);
+                                       const ScheduleFlags& flags,
+                                       const Destination& destination = {});
 
 // "bf16" or "bf16:Table=f32", and flags like "interleaved=true".
 Variant parse_variant(const std::string& dtype, const std::vector<std::string>& settings);

@@ -11,12 +11,11 @@ namespace halyard::internal {
 namespace {
 
 // Sets a knob if the schedule has it, and returns those that it came across. The schedule is that
-// for this machine and the operator's first type, or else that for bf16 on a matrix unit.
-std::set<std::string> set_knob(CatalogEntry& entry, Backend backend, bool on_unit,
+// for this target and the operator's first type, or else that for bf16 on a matrix unit.
+std::set<std::string> set_knob(CatalogEntry& entry, Target target, bool on_unit,
                                const std::string& name, const std::string& text) {
   const Interface op = entry.interface();
   const std::vector<DType> types = op.allowed_types(0, f32);
-  Target target = host_target(backend);
   if (on_unit && std::ranges::count(types, bf16) == 0) return {};
   if (on_unit && !target.is_gpu()) target.isa = isas_of(target.arch).back();
   std::set<std::string> known;
@@ -67,7 +66,7 @@ Backend find_backend(const ScheduleFlags& flags) {
 }
 
 std::vector<CatalogEntry> find_entries(const std::vector<std::string>& ops,
-                                       const ScheduleFlags& flags) {
+                                       const ScheduleFlags& flags, const Destination& destination) {
   const std::vector<Backend> backends = find_backends(flags);
   std::vector<CatalogEntry> entries;
   for (const std::string& op : ops) {
@@ -105,8 +104,10 @@ std::vector<CatalogEntry> find_entries(const std::vector<std::string>& ops,
     for (const bool on_unit : {false, true}) {
       if (known.contains(name)) break;
       for (CatalogEntry& entry : entries) {
-        for (const Backend backend : backends)
-          known.merge(set_knob(entry, entry.backend_for(backend), on_unit, name, text));
+        for (const Backend backend : backends) {
+          const Target target = typical_target(destination, entry.backend_for(backend));
+          known.merge(set_knob(entry, target, on_unit, name, text));
+        }
       }
     }
     if (!known.contains(name)) throw Error(unknown("knob", name, {known.begin(), known.end()}));

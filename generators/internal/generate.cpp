@@ -63,9 +63,10 @@ class Contents {
     for (const auto& setting : variant.settings) settings_.insert(setting.first);
     Variant shown{variant.dtype, variant.settings};
     for (const std::string& automatic : {kPathName, kPackedName}) shown.settings.erase(automatic);
-    if (const std::string text = to_text(op.interface, shown);
-        std::ranges::count(op.contents, text) == 0)
-      op.contents.push_back(text);
+    const auto is_same = [&](const Variant& other) {
+      return other.dtype == shown.dtype && other.settings == shown.settings;
+    };
+    if (std::ranges::none_of(op.variants, is_same)) op.variants.push_back(shown);
   }
 
   Archive& archive_;
@@ -91,9 +92,10 @@ void execute(const GenerateCommand& command) {
     for (const std::string& dtype : dtypes)
       variants[op].push_back(parse_variant(dtype, command.variant));
   }
-  const std::vector<CatalogEntry> entries = find_entries(ops, command.schedule);
-  const std::vector<Backend> backends = find_backends(command.schedule);
   Archive archive(command.archive);
+  const std::vector<CatalogEntry> entries =
+      find_entries(ops, command.schedule, archive.destination);
+  const std::vector<Backend> backends = find_backends(command.schedule);
   archive.check_outputs({});
   if (!command.emulation.empty()) archive.emulation = read_file(command.emulation);
   for (Target& target : archive.cpus) {

@@ -51,6 +51,32 @@ std::string one_or_tuple(const std::vector<std::string>& types) {
   return types.size() == 1 ? types[0] : fmt::format("[{}]", fmt::join(types, ", "));
 }
 
+// Without the types and the choices that the library has no kernels for.
+OrderedJson signature_as_generated(const LibraryOperator& op) {
+  std::map<std::string, std::set<std::string>> generated;
+  for (const Variant& variant : op.variants) {
+    generated["T"].insert(name_of(variant.dtype));
+    for (const auto& [setting, value] : variant.settings) generated[setting].insert(value);
+  }
+  const auto narrow = [&](OrderedJson& words, const std::string& setting) {
+    if (!generated.contains(setting)) return;
+    std::erase_if(words.get_ref<OrderedJson::array_t&>(),
+                  [&](const OrderedJson& word) { return !generated[setting].contains(word); });
+  };
+  OrderedJson signature = OrderedJson::parse(signatures_json({op.interface}))["operators"][0];
+  for (OrderedJson& tensor : signature["tensors"]) {
+    if (has_type_t(tensor)) narrow(tensor["types"], "T");
+  }
+  for (OrderedJson& param : signature["params"]) {
+    if (!param.contains("choices")) continue;
+    const OrderedJson fallback =
+        param["default"].is_null() ? nullptr : param["choices"][param["default"].get<size_t>()];
+    narrow(param["choices"], param["name"]);
+    if (std::ranges::count(param["choices"], fallback) == 0) param["default"] = nullptr;
+  }
+  return signature;
+}
+
 std::string method_of(const OrderedJson& op) {
   std::map<int, std::string> required;
   std::vector<std::string> parameters, options, results, outs;
@@ -93,10 +119,10 @@ std::string method_of(const OrderedJson& op) {
 
 }  // namespace
 
-JavaScript javascript_for_operators(const std::string& name, const std::vector<Interface>& ops) {
-  const OrderedJson table = OrderedJson::parse(signatures_json(ops));
+JavaScript javascript_for_operators(const std::string& name,
+                                    const std::vector<LibraryOperator>& ops) {
   std::string methods;
-  for (const OrderedJson& op : table["operators"]) methods += method_of(op);
+  for (const LibraryOperator& op : ops) methods += method_of(signature_as_generated(op));
   return with_parts(name, "operators generated", "operators",
                     fmt::format(R"(
 /** It takes the place of the weights that it was made from. */

@@ -9,7 +9,9 @@ struct JavaScript {
   std::string module, declarations;
 };
 
-JavaScript javascript_for_operators(const std::string& name, const std::vector<Interface>& ops);
+struct LibraryOperator;
+JavaScript javascript_for_operators(const std::string& name,
+                                    const std::vector<LibraryOperator>& ops);
 
 struct NamedType {
   std::string name;

@@ -79,10 +79,9 @@ void execute(const ListCommand& command) {
 }
 
 void execute(const ShowCommand& command) {
-  const CatalogEntry entry = find_entries({command.op}, command.schedule)[0];
-  Target target = target_on(parse_destination(command.platform, command.arch),
-                            entry.backend_for(find_backend(command.schedule)));
-  if (target.arch == host_arch()) target.isa = host_target(target.backend).isa;
+  const Destination destination = parse_destination(command.platform, command.arch);
+  const CatalogEntry entry = find_entries({command.op}, command.schedule, destination)[0];
+  Target target = typical_target(destination, entry.backend_for(find_backend(command.schedule)));
   if (!command.isa.empty() && target.is_gpu())
     fail("--isa is for the CPU, which --target leaves out");
   if (!command.isa.empty()) target.isa = parse_isa(command.isa, target.arch);

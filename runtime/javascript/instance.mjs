@@ -4,6 +4,7 @@
 const IN_NODE = typeof process === "object" && process.versions?.node !== undefined;
 const WORKER_NAME = `halyard worker of ${NAME}`;
 const PAGE_BYTES = 65536;
+const SECONDS_TO_START = 30;
 
 const fromNode = (name) => import(/* webpackIgnore: true */ /* @vite-ignore */ `node:${name}`);
 
@@ -61,12 +62,23 @@ async function spawn(module, memory) {
     ? new (await fromNode("worker_threads")).Worker(url, { workerData: WORKER_NAME, execArgv: [] })
     : new Worker(url, { type: "module", name: WORKER_NAME });
   const on = (event, f) => (IN_NODE ? worker.once(event, f) : worker.addEventListener(event, f));
-  await new Promise((resolve, reject) => {
-    on("message", resolve);
-    on("error", (e) => reject(new Error(`${NAME}: a worker did not start: ${e.message ?? url}`)));
-    on("exit", () => reject(new Error(`${NAME}: a worker ended: is ${url} still this module?`)));
-    worker.postMessage({ module, memory });
-  });
+  let timer;
+  try {
+    await new Promise((resolve, reject) => {
+      const fail = (why) => reject(new Error(`${NAME}: a worker ${why}`));
+      const doubt = `is ${url} still this module?`;
+      on("message", resolve);
+      on("error", (e) => fail(`did not start: ${e.message ?? url}`));
+      on("exit", () => fail(`ended: ${doubt}`));
+      timer = setTimeout(fail, SECONDS_TO_START * 1000, `did not answer in time: ${doubt}`);
+      worker.postMessage({ module, memory });
+    });
+  } catch (error) {
+    worker.terminate();
+    throw error;
+  } finally {
+    clearTimeout(timer);
+  }
   worker.unref?.();
   return worker;
 }

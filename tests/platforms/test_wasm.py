@@ -67,6 +67,34 @@ def test_the_heap_wastes_nothing(site):
     assert node(site, CHECK + "console.log(await checkHeap(load));") == "right\n"
 
 
+def test_a_worker_that_never_answers_is_an_error(site, tmp_path):
+    for file in ("ops.mjs", "ops.wasm"):
+        shutil.copy(site / file, tmp_path)
+    script = """
+        import {writeFileSync} from "node:fs";
+        import {load} from "./ops.mjs";
+        writeFileSync(new URL("ops.mjs", import.meta.url), "setInterval(() => {}, 1000);");
+        const wait = setTimeout;
+        globalThis.setTimeout = (f, _, ...given) => wait(f, 100, ...given);
+        await load({threads: 2}).catch((error) => console.log(error.message));"""
+    assert "ops: a worker did not answer in time" in node(tmp_path, script)
+
+
+def test_only_what_was_generated_is_declared(tmp_path):
+    knobs = [
+        "--knob",
+        "task_cols=8",
+        "--knob",
+        "tile_rows=32",
+    ]  # only WebAssembly has that first value
+    halyard(
+        "generate", "linear_quantized:f32:format=q8_0", *knobs, "--platform", "wasm", "-o", tmp_path
+    )
+    declared = (tmp_path / "ops.d.mts").read_text()
+    assert '"linear_quantized"<T extends "f32" = "f32">' in declared
+    assert 'format: "q8_0";' in declared and 'arithmetic?: "float" | "int8";' in declared
+
+
 @slow
 def test_a_model_is_right_in_node(tmp_path):
     model = parse(

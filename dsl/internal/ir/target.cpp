@@ -37,6 +37,12 @@ Target host_target(Backend backend) {
   return {host_arch(), runtime::this_cpu().isa};
 }
 
+Target typical_target(const Destination& destination, Backend backend) {
+  Target target = target_on(destination, backend);
+  if (target.arch == host_arch()) target.isa = host_target(backend).isa;
+  return target;
+}
+
 std::vector<Isa> isas_of(Arch arch) {
   if (arch == Arch::wasm32) return {Isa::simd128};
   if (arch == Arch::aarch64) return {Isa::baseline, Isa::neon_dot, Isa::neon_i8mm, Isa::neon_bf16};

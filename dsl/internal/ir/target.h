@@ -56,6 +56,8 @@ struct Target {
 Target host_target(Backend backend = Backend::cpu);
 // With the least instruction set.
 Target target_on(const Destination& destination, Backend backend = Backend::cpu);
+// With this machine's instruction set if that is of the same architecture, or else with the least.
+Target typical_target(const Destination& destination, Backend backend);
 std::vector<Isa> isas_of(Arch arch);
 
 std::string name_of(Isa isa);
