@@ -148,7 +148,10 @@ def test_the_declarations_hold_a_caller_to_the_types(site):
         const library = await load({ threads: 2 }), x = library.allocate([2, 3]);
         const gains: Float32Array = library.ops.rmsnorm(x.data, x.data).data;
         const y: Tensor<"f32"> = library.ops.linear(x, library.pack("linear", x, x), { activation: "gelu", out: x });
-        library.ops.maxpool2d({ data: new Uint16Array(1), shape: [1], dtype: "bf16" }, { kernel: [1, 1] });
+        const narrow = { data: new Uint16Array(1), shape: [1], dtype: "bf16" as const };
+        library.ops.maxpool2d(library.ops.linear(x, narrow), { kernel: [1, 1] });
+        // @ts-expect-error
+        library.ops.maxpool2d(narrow, { kernel: [1, 1] });
         // @ts-expect-error
         library.ops.linear(x, y, { activation: "tanh" });
         // @ts-expect-error
