@@ -44,7 +44,7 @@ halyard_add_generator(custom_op_generator SOURCES ../examples/custom_op/prepare_
 set(HALYARD_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv-peers/bin/python" CACHE FILEPATH "A Python with PyTorch and requirements/peers.txt")
 find_program(NVDISASM nvdisasm HINTS "${Python_SITELIB}/nvidia/cu13/bin")
 
-add_executable(dsl_tests blocks_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
+add_executable(dsl_tests blocks_test.cpp casts_test.cpp definition_test.cpp numerics_test.cpp program_test.cpp generate_test.cpp
                          gpu_generate_test.cpp gpu_schedule_test.cpp random_schedule_test.cpp schedule_test.cpp schedule_text_test.cpp
                          expression_test.cpp manifest_test.cpp bench_test.cpp records_test.cpp tune_test.cpp fuzz_test.cpp
                          partition_test.cpp passes_test.cpp view_test.cpp files_test.cpp ieee_test.cpp released_test.cpp

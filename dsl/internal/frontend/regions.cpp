@@ -7,6 +7,47 @@ namespace {
 
 using Region = std::vector<ir::Interval>;
 
+// Halide takes a call with fixed arguments to be known. Only what it returns is unknown here.
+ir::Interval bounds_of(const Expr& e, const ir::Scope<ir::Interval>& scope) {
+  int count = 0;
+  ir::Scope<ir::Interval> inner;
+  inner.set_containing_scope(&scope);
+  const Expr opaque = rewrite(e, [&](const Expr& node) {
+    if (!as_read(node)) return node;
+    const std::string name = fmt::format("read#{}", count++);
+    inner.push(name, ir::Interval::everything());
+    return ir::Variable::make(node.type(), name);
+  });
+  return ir::bounds_of_expr_in_scope(opaque, inner);
+}
+
+bool seems_to_fit(const Expr& integer, Halide::Type type, const ir::Scope<ir::Interval>& scope) {
+  const Halide::Type own = integer.type();
+  const ir::Interval range = bounds_of(integer, scope);
+  if (!range.has_upper_bound() || ir::can_prove(range.max > cast(own, type.max()))) return false;
+  return own.is_uint() ||
+         (range.has_lower_bound() && !ir::can_prove(range.min < cast(own, type.min())));
+}
+
+// Halide takes a conversion to int32 or int64 never to wrap, and so turns a range that does wrap
+// into an empty one. This hides the range from it, by flipping the top bit twice in different ways.
+// The bits of a float need that too, since a bf16 is loaded as an unsigned integer.
+Expr allow_wrapping(const Expr& node, const ir::Scope<ir::Interval>& scope) {
+  const Halide::Type type = node.type(), bits = type.with_code(Halide::Type::UInt);
+  const auto* same = node.as<ir::Reinterpret>();
+  const auto* converted = node.as<ir::Cast>();
+  if (!type.is_int() || type.bits() < 32 || (same == nullptr && converted == nullptr)) return node;
+  const Expr& source = same != nullptr ? same->value : converted->value;
+  const bool is_safe = source.type().is_float()
+                           ? converted != nullptr
+                           : type.can_represent(source.type()) || dividend_of(node).defined() ||
+                                 seems_to_fit(source, type, scope);
+  if (is_safe) return node;
+  const Expr top = ir::make_const(bits, uint64_t{1} << (type.bits() - 1));
+  return cast(type,
+              ((same != nullptr ? reinterpret(bits, source) : cast(bits, source)) ^ top) + top);
+}
+
 class Regions {
  public:
   explicit Regions(Definition& definition) : definition_(definition) {}
@@ -30,6 +71,9 @@ class Regions {
     for (const auto* axes : {&stage.axes, &stage.reductions}) {
       for (const Axis& axis : *axes) scope.push(axis.name, {axis.min, axis.min + axis.extent - 1});
     }
+    stage.rewrite_expressions([&](const Expr& e) {
+      return rewrite(e, [&](const Expr& node) { return allow_wrapping(node, scope); });
+    });
     for (const Read& read : stage.reads()) access(stage, read.name, bounds(read.index, scope));
     for (size_t i = 0; stage.tensor >= 0 && i < stage.writes.size(); ++i) {
       access(stage, definition_.operands[stage.tensor].name, bounds(stage.writes[i].index, scope));
@@ -40,19 +84,7 @@ class Regions {
  private:
   static Region bounds(const Index& index, const ir::Scope<ir::Interval>& scope) {
     Region region;
-    for (const Expr& e : index) {
-      // Halide takes a call with fixed arguments to be known. Only what it returns is unknown here.
-      int count = 0;
-      ir::Scope<ir::Interval> inner;
-      inner.set_containing_scope(&scope);
-      const Expr opaque = rewrite(e, [&](const Expr& node) {
-        if (!as_read(node)) return node;
-        const std::string name = fmt::format("read#{}", count++);
-        inner.push(name, ir::Interval::everything());
-        return ir::Variable::make(node.type(), name);
-      });
-      region.push_back(ir::bounds_of_expr_in_scope(opaque, inner));
-    }
+    for (const Expr& e : index) region.push_back(bounds_of(e, scope));
     return region;
   }
 

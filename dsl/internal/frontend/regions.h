@@ -6,7 +6,8 @@
 namespace halyard::internal {
 
 // Drops the stages that nothing reads, sets the loops of the others to the region that is read, and
-// adds a precondition for each access that cannot be shown to stay inside its tensor.
+// adds a precondition for each access that cannot be shown to stay inside its tensor. It also
+// rewrites the conversions whose bounds Halide would get wrong.
 void infer_regions(Definition& definition);
 
 // Whether each row of the outputs depends on that row of the inputs alone, and not on its number.

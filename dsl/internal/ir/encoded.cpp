@@ -35,11 +35,10 @@ Expr look_up(const std::vector<int>& table, const Expr& index) {
   if (table.size() != 16 || !std::ranges::all_of(table, fits))
     fail("an encoding's table must have 16 entries from -128 to 127");
   std::array<uint32_t, 4> words{};
-  for (size_t i = 0; i < table.size(); ++i)
-    words[i / 4] |= (table[i] & 0xffU) << (24 - (i % 4 * 8));
+  for (size_t i = 0; i < table.size(); ++i) words[i / 4] |= (table[i] & 0xffU) << (i % 4 * 8);
   const Expr word = select(index < 8, select(index < 4, Expr(words[0]), Expr(words[1])),
                            select(index < 12, Expr(words[2]), Expr(words[3])));
-  return Halide::reinterpret<int>(word << Halide::cast<uint32_t>(index % 4 * 8)) >> 24;
+  return Halide::cast<int>(Halide::cast<int8_t>(word >> Halide::cast<uint32_t>(index % 4 * 8)));
 }
 
 Expr make_code(const Expr& word, const Expr& half, int bits, int lowest) {
