@@ -180,13 +180,12 @@ class Int8Product {
       HALYARD_UNROLLED for (int i = 0; i < kRows * kAcross; ++i) {
         const int row = i / kAcross, v = i % kAcross;
         Floats& total = totals[row][v];
+        // Of a sum of two products, the compiler might fuse either, and not the same in each tile.
         const auto add_term = [&](bool is_first, const Floats& x, const auto& y) {
           total = is_first ? x * y : total + (x * y);
+          if (is_first && (kGroups > 1 || !Codes::kSymmetric)) keep_in_register(total);
         };
-        if constexpr (!Codes::kSymmetric) {
-          add_term(group == 0, step.offset(group, v), sum_of(row));
-          keep_in_register(total);
-        }
+        if constexpr (!Codes::kSymmetric) add_term(group == 0, step.offset(group, v), sum_of(row));
         add_term(group == 0 && Codes::kSymmetric, __builtin_convertvector(dots[row][v], Floats),
                  step.scale(group, v));
         if (group + 1 == kGroups)

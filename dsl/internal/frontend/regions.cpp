@@ -23,7 +23,8 @@ ir::Interval bounds_of(const Expr& e, const ir::Scope<ir::Interval>& scope) {
 
 bool seems_to_fit(const Expr& integer, Halide::Type type, const ir::Scope<ir::Interval>& scope) {
   const Halide::Type own = integer.type();
-  const ir::Interval range = bounds_of(integer, scope);
+  // A hash shares so many of its parts that it would take seconds to go through written out.
+  const ir::Interval range = bounds_of(ir::common_subexpression_elimination(integer), scope);
   if (!range.has_upper_bound() || ir::can_prove(range.max > cast(own, type.max()))) return false;
   return own.is_uint() ||
          (range.has_lower_bound() && !ir::can_prove(range.min < cast(own, type.min())));
