@@ -3,9 +3,10 @@
 set(HALYARD_TOOLCHAIN "${PROJECT_BINARY_DIR}/halyard-toolchain")
 # The oldest glibc that a generated library runs with.
 set(HALYARD_ABI linux-gnu.2.28)
-# Nothing may call into the C++ library, so that a C compiler can link the result.
+# Nothing may call into the C++ library, so that a C compiler can link the result. The headers that libc++ would
+# include without need take as long to parse as all the rest of a library's source.
 set(HALYARD_RUNTIME_FLAGS -std=c++20 -O3 -g0 -fPIC -fomit-frame-pointer -fno-exceptions -fno-rtti
-                          -fno-threadsafe-statics -fvisibility=hidden)
+                          -fno-threadsafe-statics -fvisibility=hidden -D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES)
 
 file(MAKE_DIRECTORY "${HALYARD_TOOLCHAIN}")
 cmake_path(GET HALYARD_ZIG PARENT_PATH zig_directory)
