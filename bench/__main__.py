@@ -25,8 +25,8 @@ from bench import (
     python_call,
     quantized,
     report,
+    scaling,
     serving,
-    sweeps,
     timing,
     user_operators,
 )
@@ -36,6 +36,7 @@ from bench.models import races
 from bench.models import rows as model_rows
 from bench.models.networks import NETWORKS
 from bench.peers import ggml, onednn, onnx_runtime, pytorch
+from bench.sweep import race as sweep
 
 PEERS: dict[str, Callable[[Case, int], Iterable[timing.Contender]]] = {
     "eager": pytorch.eager,
@@ -46,8 +47,9 @@ PEERS: dict[str, Callable[[Case, int], Iterable[timing.Contender]]] = {
 }
 # Each prints a table of its own.
 APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
-    "threads": ("Threads", sweeps.threads),
-    "scaling": ("Scaling", sweeps.scaling),
+    "threads": ("Threads", scaling.threads),
+    "scaling": ("Scaling", scaling.scaling),
+    "sweep": ("Random shapes", sweep.measure),
     "python call": ("From Python", python_call.measure),
     "python operators": ("Operators from Python", user_operators.measure),
     "llama.cpp": ("A language model", llama.measure),
@@ -69,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
         default="",
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
-        "'model vit-block', 'threads', 'scaling', 'python call', 'python operators', "
+        "'model vit-block', 'threads', 'scaling', 'sweep', 'python call', 'python operators', "
         "'llama.cpp', "
         "'gguf speed', 'gguf accuracy', 'serving', 'platform', 'published' or 'published|minilm'",
     )
@@ -82,6 +84,8 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep's shapes")
+    parser.add_argument("--operators", nargs="+", choices=sweep.RACES, help="sweep only these")
     parser.add_argument("--generate", default="", help="more flags for `halyard generate`")
     parser.add_argument("--compile", default="", help="more flags for `halyard compile`")
     parser.add_argument("--json", type=Path, help="write the rows here as well")

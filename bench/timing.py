@@ -85,7 +85,8 @@ def timed(contender: Contender, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def measure(contenders: list[Contender], rounds: int) -> None:
+def measure(contenders: list[Contender], rounds: int, same_threads: bool = False) -> None:
+    """With `same_threads`, they share one pool, so none need wait for another's to sleep."""
     counts, firsts = [], []
     for c in contenders:
         c.repeat(1)
@@ -100,7 +101,8 @@ def measure(contenders: list[Contender], rounds: int) -> None:
             if first > max(SLOW_SECONDS, FAR_BEHIND * min(firsts)):
                 c.seconds = [first]
                 continue
-            wait_until_idle()
+            if not same_threads:
+                wait_until_idle()
             # This wakes its threads, and leaves the caches as it would.
             c.repeat(count // 2 + 1 if first < SLOW_SECONDS else 0)
             faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
