@@ -84,24 +84,27 @@ int main(void) {{
   float image[] = {{-2, 3}}, scores[2], matrix[] = {{1, 2, 3, 4}};
   int64_t shape[] = {{2, 2}};
   {{
+    {0}
+  }}
+  {{
     void* memory = NULL;
     size_t bytes = 0;
-    {0}
+    {1}
   }}
   {{
     DLTensor x = {{image, {{kDLCPU, 0}}, 1, {{kDLFloat, 32, 1}}, shape, NULL, 0}}, weight = x, y = x;
     weight.data = matrix, weight.ndim = 2, y.data = scores;
-    {1}
+    {2}
     printf("%g %g, ", scores[0], scores[1]);
   }}
-  {2}
+  {3}
   printf("%g %g, ", scores[0], scores[1]);
   {{
     int64_t numbers[] = {{1, 2}}, tokens = 2, results[2];
     model_model* model;
     halyard_context context = HALYARD_CONTEXT_INIT;
     model_load(NULL, "out/model.safetensors", &model);
-    {3}
+    {4}
     printf("%d", (int)results[1]);
   }}
 }}
@@ -148,7 +151,7 @@ def test_the_cpp_and_c_samples_run(project):
     parts = samples("embedding.md", "c") + samples("models.md", "c")
     (project.binary / "app.c").write_text(C_MAIN.format(*parts))
     run("cc", "app.c", "-Iout", "-Lout", "-lllm", "-lresnet", "-lmodel", "-lm", "-pthread", **here)
-    assert len(parts) == 4 and run("./a.out", **here) == "4 6, 0 3, -2"
+    assert len(parts) == 5 and run("./a.out", **here) == "3 7\n4 6, 0 3, -2"
 
 
 def test_the_cmake_samples_configure(prefix, tmp_path):
