@@ -201,6 +201,12 @@ def test_the_page_of_operators_is_current():
     assert page[page.index("\n## ") :] == halyard("list", "--markdown")
 
 
+def test_the_sites_navigation_has_each_page():
+    """The site's build does not check this."""
+    listed = re.findall(r"[ \[](\w+\.md)", (ROOT / "tools" / "site" / "mkdocs.yml").read_text())
+    assert sorted(listed) == sorted(["index.md", *(page.name for page in PAGES[1:])])
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`|^    [^\n]*", "", page.read_text(), flags=re.S | re.M)

@@ -42,9 +42,12 @@ def with_site_links(path: Path, pages: list[Path]) -> str:
     """The page for `path`. Whatever it links to outside docs/ is appended to `pages`."""
 
     def relink(link: re.Match[str]) -> str:
-        target = ((path if path.is_dir() else path.parent) / (link["to"] or "")).resolve()
-        if not link["to"] or not target.exists():  # The site's build reports a broken link.
-            return link[0]
+        if not link["to"]:
+            # In a table, GitHub needs a bar in code to be escaped, and the site does not.
+            return link[0] if link[1] else link[0].replace(r"\|", "|")
+        target = ((path if path.is_dir() else path.parent) / link["to"]).resolve()
+        if not target.exists():
+            raise SystemExit(f"{path} links to {link['to']}, which does not exist")
         if target not in pages and not target.is_relative_to(DOCS):
             pages.append(target)
         return "](" + os.path.relpath(uri(target), Path(uri(path)).parent)
