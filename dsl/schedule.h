@@ -211,6 +211,9 @@ class Schedule {
   void specialize(const std::string& dimension, const Size& value) {
     apply("specialize", {dimension}, {value});
   }
+  void specialize_up_to(const std::string& dimension, const Size& most) {
+    apply("specialize_up_to", {dimension}, {most});
+  }
 
   // For GPUs. With a count, each splits the loop first, and returns the outer part.
   void gpu_blocks(const Name& loop) { apply("gpu_blocks", {loop}); }

@@ -9,6 +9,15 @@
 namespace halyard {
 namespace {
 
+// sin(2 pi turns), for at most a quarter of a turn either way. Taylor's series then has an error of
+// 4e-14, and unlike the C library's function it runs in vectors.
+Expr sine_of_turns(const Expr& turns) {
+  const Expr x = turns * Expr(2 * std::numbers::pi), square = x * x;
+  Expr sum = Expr(1.0);
+  for (int n = 17; n > 1; n -= 2) sum = 1 - sum * square * Expr(1.0 / (n * (n - 1)));
+  return x * sum;
+}
+
 void rope_table(Op& op) {
   op.describe(
       "The tables for rope. Angles are computed in f64.\n"
@@ -64,9 +73,11 @@ void rope_table(Op& op) {
   auto frequency = op.stage("frequency");
   frequency(pair) =
       select(type.is("default"), plain, plain * (1 - slowed) + plain / factor * slowed);
-  const Expr angle = position * frequency(pair), scale = select(yarn, attention, 1);
-  cos_table(position, pair) = cos(angle) * scale;
-  sin_table(position, pair) = sin(angle) * scale;
+  const Expr whole = position * frequency(pair) * Expr(std::numbers::inv_pi / 2);
+  const Expr turns = whole - round(whole), size = abs(turns), scale = select(yarn, attention, 1);
+  const Expr folded = select(size > Expr(0.25), select(turns > 0, Expr(0.5), Expr(-0.5)) - turns, turns);
+  cos_table(position, pair) = sine_of_turns(Expr(0.25) - size) * scale;
+  sin_table(position, pair) = sine_of_turns(folded) * scale;
 }
 
 HALYARD_OPERATOR(rope_table);

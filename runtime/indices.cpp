@@ -35,9 +35,26 @@ class IndexCheck {
     } else if (spec_.lengths == kNone && view_.stride[axis] == 0) {
       count = 1;
     }
+    if (axis + 1 == view_.rank && all_in_range(offset, view_.stride[axis], count)) return HALYARD_OK;
     for (int64_t i = 0; i < count; ++i)
       HALYARD_TRY(check_axis(axis + 1, offset + (i * view_.stride[axis]), i));
     return HALYARD_OK;
+  }
+
+  // With no branch for each value, since a table's rows may take less time to copy than that.
+  bool all_in_range(int64_t offset, int64_t stride, int64_t count) const {
+    const auto low = static_cast<uint64_t>(low_);
+    const auto furthest = [&](const auto* values) {
+      uint64_t most = 0;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i)
+        most = std::max(most, static_cast<uint64_t>(values[offset + (i * stride)]) - low);
+      return most;
+    };
+    const uint64_t most = view_.element == Element::i64
+                              ? furthest(reinterpret_cast<const int64_t*>(view_.data))
+                              : furthest(reinterpret_cast<const int32_t*>(view_.data));
+    return low_ < high_ && most < static_cast<uint64_t>(high_) - low;
   }
 
   halyard_status check_value(int64_t value) const {

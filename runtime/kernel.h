@@ -38,6 +38,12 @@ struct Plan {
   int64_t stored_bytes;  // to its outputs
   int64_t packed_bytes;  // of the stages that can be computed ahead of time; negative if none can
   uint64_t packed_tag;   // a hash of their definitions, layouts and sizes
+  int32_t traits;
+
+  // No element of a row depends on another or on its place; every element of the outputs is stored.
+  static constexpr int32_t kPointwise = 1, kStoresAll = 2;
+  bool is_pointwise() const { return (traits & kPointwise) != 0; }
+  bool stores_all() const { return (traits & kStoresAll) != 0; }
 };
 
 // The runtime's answer.
@@ -58,7 +64,8 @@ struct Needs {
 };
 
 struct Frame;
-using LoopBody = int (*)(Frame* frame, int index, void* closure);
+// Runs frame->iterations of a parallel loop.
+using LoopBody = int (*)(Frame* frame, int first, void* closure);
 
 class Host {
  public:
@@ -93,6 +100,7 @@ struct Frame {
   Host* host;
   char* scratch;
   char* packed;  // outside parallel loops
+  int iterations = 0;  // inside one
 };
 
 // With 32-bit addresses, a size that is too large becomes one that no allocation can have.

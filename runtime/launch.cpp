@@ -111,7 +111,10 @@ class Arguments {
     // An index tensor has one more axis: the 32-bit words of an element.
     if (spec.type == kNone) *next++ = {0, 2, 1, 0};
     for (int i = 1; i <= spec.axes.count; ++i) {
-      add(view.extent[view.rank - i], view.stride[view.rank - i]);
+      // Where the A of [..., A, I] is the caller's last axis, a stride of 1 has the faster code.
+      const int64_t extent = view.extent[view.rank - i];
+      const bool is_single = spec.keeps_last != 0 && i == 2 && extent * view.extent[view.rank - 1] == 1;
+      add(extent, is_single ? 1 : view.stride[view.rank - i]);
     }
     for (int i = 0; spec.has_rows != 0 && i < kRowAxes; ++i) {
       add(rows.kernel_extent(i), i < rows.taken ? view.stride[rows.source[i]] : 0);

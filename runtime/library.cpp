@@ -101,8 +101,8 @@ halyard_status find_kernel(const Operator& op, const Call& call, Backend backend
 }
 
 halyard_status scratch_of(const Call& call, Kernel kernel, Backend backend,
-                          const halyard_context& context, size_t& bytes) {
-  return backend == Backend::cpu ? cpu_workspace(call, kernel, context, bytes)
+                          const halyard_context& context, size_t& bytes, Strides strides = Strides::any) {
+  return backend == Backend::cpu ? cpu_workspace(call, kernel, context, bytes, strides)
                                  : gpu_workspace(call, kernel, bytes);
 }
 
@@ -200,7 +200,7 @@ halyard_status query_scratch(const Operator& op, const halyard_context& context,
   GpuKernel kernel{};
   HALYARD_TRY(find_backend(call, backend));
   HALYARD_TRY(find_kernel(op, call, backend, kernel));
-  return scratch_of(call, kernel.kernel, backend, context, bytes);
+  return scratch_of(call, kernel.kernel, backend, context, bytes, Strides::given);
 }
 
 halyard_status query_shapes(const Operator& op, const DLTensor* const* tensors,

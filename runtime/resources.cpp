@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <utility>
 
 #include "runtime/cpu.h"
 #include "runtime/packed.h"
 #include "runtime/pool.h"
+#include "runtime/reshape.h"
+#include "runtime/staging.h"
 
 namespace halyard::runtime {
 namespace {
@@ -45,13 +48,26 @@ struct SharedLoop {
       for (int begin = next.load(); begin < part.end;) {
         const int stop = begin + ((part.end - begin + 1) / 2);
         if (!next.compare_exchange_weak(begin, stop)) continue;
-        for (; begin < stop; ++begin) loop.body(&frame, begin, loop.closure);
+        frame.iterations = stop - begin;
+        loop.body(&frame, std::exchange(begin, stop), loop.closure);
       }
     }
     if (loop.streaming) fence_streaming_stores();
     if (own != loop.controls) set_float_controls(own);
   }
 };
+
+// A cache line that gets both streaming and ordinary stores is written to memory several times, and
+// a row's tail has ordinary ones.
+bool stores_whole_lines(const Call& call) {
+  constexpr int64_t kWidestVector = 32, kLongRow = 8192;
+  return std::all_of(call.signature.stores.begin(), call.signature.stores.end(), [&](Id t) {
+    const View& view = call.views[t];
+    int axis = view.rank - 1;
+    while (axis > 0 && view.extent[axis] == 1) --axis;
+    return axis < 0 || view.extent[axis] % kWidestVector == 0 || view.extent[axis] >= kLongRow;
+  });
+}
 
 class Resources final : public CpuHost {
  public:
@@ -101,8 +117,8 @@ Verdict Resources::plan(Frame& frame, const Plan& plan) {
     // An output that will not stay in the cache beside its input may as well go around it. In
     // place, the lines are in the cache already.
     const double stored = static_cast<double>(plan.stored_bytes) * static_cast<double>(parts);
-    const bool large = stored >= 0.375 * static_cast<double>(this_cpu().cache_bytes);
-    verdict_ = large && !call_.in_place ? Verdict::run_streaming : Verdict::run;
+    const bool large = stored >= 0.5 * static_cast<double>(this_cpu().cache_bytes);
+    verdict_ = large && !call_.in_place && stores_whole_lines(call_) ? Verdict::run_streaming : Verdict::run;
   }
   frame.scratch = shared_;
   frame.packed = pack_into != nullptr ? pack_into : packed_;
@@ -114,7 +130,9 @@ halyard_status Resources::provide(const Plan& plan) {
 
   const int most =
       std::min(context_.threads > 0 ? context_.threads : this_cpu().threads, kMaxThreads);
-  const double useful = static_cast<double>(plan.work) / kWorkPerThread;
+  // A value that goes to memory takes longer than one that stays in a register.
+  const double cost = static_cast<double>(plan.work) + static_cast<double>(plan.stored_bytes);
+  const double useful = cost / kWorkPerThread;
   threads_ = useful >= most ? most : std::max(static_cast<int>(useful), 1);
   brief_ = static_cast<double>(plan.work) * static_cast<double>(parts) < kBriefWork;
   if (pack_into != nullptr) return HALYARD_OK;
@@ -147,8 +165,8 @@ void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) 
   if (threads > 1 && brief_ && context_.parallel_for == nullptr && pool_is_too_slow())
     without_pool_ = true;
   if (threads <= 1 || without_pool_) {
-    Frame frame{this, tasks_, nullptr};
-    for (int i = min; i < min + extent; ++i) body(&frame, i, closure);
+    Frame frame{this, tasks_, nullptr, extent};
+    if (extent > 0) body(&frame, min, closure);
     return;
   }
   std::array<SharedLoop::Part, kMaxThreads> shares;
@@ -160,11 +178,60 @@ void Resources::parallel_for(LoopBody body, int min, int extent, void* closure) 
   run(context_.parallel_for_user, threads, SharedLoop::run_task, &loop);
 }
 
+Plan plan_of(const Call& call, Kernel kernel) {
+  struct Listener final : Host {
+    Verdict plan(Frame&, const Plan& given) override {
+      heard = given;
+      return Verdict::stop;
+    }
+    Plan heard{};
+  } listener;
+  rehearse(call, kernel, listener);
+  return listener.heard;
+}
+
+// These two are not inlined, so that a call's stack holds only one of them.
+[[gnu::noinline]] halyard_status run_as_it_is(const Call& call, Kernel kernel,
+                                              const halyard_context& context) {
+  Resources resources(call, context, false);
+  return run(call, kernel, resources);
+}
+
+[[gnu::noinline]] halyard_status run_staged(const Call& call, Kernel kernel,
+                                            const halyard_context& context) {
+  Resources resources(call, context, false);
+  run_in_tiles(call, kernel, plan_of(call, kernel), resources);
+  return resources.status;
+}
+
+[[gnu::noinline]] halyard_status run_reshaped(const Call& call, Kernel kernel,
+                                              const halyard_context& context) {
+  const Plan known = plan_of(call, kernel);
+  if (!known.is_pointwise() || *known.refusal != '\0') return run_as_it_is(call, kernel, context);
+  Call pieces = call;
+  lengthen_rows(pieces);
+  Call rest = pieces;
+  const int64_t length = row_length(rest), left = shorten_rows(pieces);
+  slice_rows(rest, length - left, left);
+  // The caller's workspace is for the shape that it knows of.
+  const auto suits = [&](const Call& part) {
+    const Plan plan = plan_of(part, kernel);
+    return *plan.refusal == '\0' && keeps_its_path(part) && !needs_staging(part) &&
+           plan.shared_bytes <= known.shared_bytes && plan.task_bytes == 0;
+  };
+  if (row_length(pieces) == row_length(call) || !suits(pieces) || (left > 0 && !suits(rest)))
+    return run_as_it_is(call, kernel, context);
+  HALYARD_TRY(run_as_it_is(pieces, kernel, context));
+  return left > 0 ? run_as_it_is(rest, kernel, context) : HALYARD_OK;
+}
+
 }  // namespace
 
 halyard_status run_on_cpu(const Call& call, Kernel kernel, const halyard_context& context) {
-  Resources resources(call, context, false);
-  return run(call, kernel, resources);
+  if ((call.key & kStridedKey) == 0 && needs_staging(call))
+    return run_staged(call, kernel, context);
+  return may_gain_by_reshaping(call) ? run_reshaped(call, kernel, context)
+                                     : run_as_it_is(call, kernel, context);
 }
 
 halyard_status pack_on_cpu(const Call& call, Kernel kernel, const halyard_context& context,
@@ -175,11 +242,16 @@ halyard_status pack_on_cpu(const Call& call, Kernel kernel, const halyard_contex
 }
 
 halyard_status cpu_workspace(const Call& call, Kernel kernel, const halyard_context& context,
-                             size_t& bytes) {
+                             size_t& bytes, Strides strides) {
   Resources resources(call, context, true);
-  HALYARD_TRY(rehearse(call, kernel, resources));
+  Plan plan = plan_of(call, kernel);
+  const int64_t tiles = most_staging_bytes(call, plan);
+  if (tiles > 0 && (strides == Strides::any || needs_staging(call)))
+    plan.task_bytes += std::exchange(plan.shared_bytes, 0) + tiles;
+  Frame frame{};
+  resources.plan(frame, plan);
   bytes = resources.workspace_bytes();
-  return HALYARD_OK;
+  return resources.status;
 }
 
 }  // namespace halyard::runtime

@@ -204,7 +204,7 @@ halyard_status check_innermost(Call& call, int t) {
     return HALYARD_OK;
   }
   if (may_be_strided(spec)) {
-    call.key |= kStridedKey;
+    if (needs_strided_kernel(call.signature, spec)) call.key |= kStridedKey;
     return HALYARD_OK;
   }
   return call.error()

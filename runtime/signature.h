@@ -155,7 +155,7 @@ enum class Broadcast : int16_t { none, rows, all };
 // What the stride of a tensor's last axis may be.
 enum class Innermost : int16_t {
   unit,
-  mostly_unit,  // if it is not 1, a slower kernel is used
+  mostly_unit,  // if it is not 1, the call is slower
   any,
 };
 
@@ -225,6 +225,22 @@ constexpr Key kStridedKey = Key{1} << 63;
 
 constexpr bool may_be_strided(const TensorSpec& t) {
   return t.axes.count > 0 && t.innermost == Innermost::mostly_unit;
+}
+
+// On the CPU, the runtime copies such a tensor to where its stride is 1, a tile at a time.
+constexpr bool is_staged(const Signature& signature, const TensorSpec& t) {
+  return may_be_strided(t) && signature.rows_independent != 0 && t.has_rows != 0 &&
+         t.axes.count == 1;
+}
+
+// Of those, one that broadcasts is also read where it lies if its stride is 0.
+constexpr bool may_repeat(const Signature& signature, const TensorSpec& t) {
+  return is_staged(signature, t) && t.broadcast == Broadcast::all && t.type != kNone;
+}
+
+// A tensor that is not staged needs a kernel of its own, which takes an element at a time.
+constexpr bool needs_strided_kernel(const Signature& signature, const TensorSpec& t) {
+  return may_be_strided(t) && !is_staged(signature, t);
 }
 
 // Whether a kernel may take the stride of the last axis to be 1.

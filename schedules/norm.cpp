@@ -17,6 +17,7 @@ void schedule_add_rmsnorm_cpu(Schedule& s) {
   s.compute_with("sum", "y.row");
   s.parallel("y.row");
   compute_per_row(s, {"added", "squares", "inverse_rms"}, "y.row");
+  specialize_short_rows(s, "y.col");
   vectorize_store(s, "y");
   vectorize_store(s, "sum");
 }
@@ -42,7 +43,8 @@ void schedule_rmsnorm_bwd_cpu(Schedule& s) {
 
 void schedule_batchnorm_cpu(Schedule& s) {
   follow_last_axis(s, "y");
-  parallel_through(s, "y", s.get_loops()["y"].loops()[1]);
+  specialize_short_rows(s, s.get_loops()["y"].loops().back());
+  share_outer_axes(s, "y");
   vectorize_store(s, "y");
   s.vectorize("scale.col", s.lanes());
 }

@@ -8,8 +8,7 @@ namespace {
 
 void schedule_elementwise_cpu(Schedule& s) { schedule_pointwise(s, "y"); }
 
-// A long chain of arithmetic wants more vectors in flight. That leaves more of a row to its scalar
-// tail, but a transformer's rows are long.
+// A long chain of arithmetic wants more vectors in flight.
 void schedule_activation_cpu(Schedule& s) {
   s.parallel("y.row");
   s.vectorize("y.col", s.knob("width", {32, 16, 64}));
@@ -35,7 +34,9 @@ void schedule_decoding_cpu(Schedule& s) {
 
 void schedule_repeat_cpu(Schedule& s) {
   follow_last_axis(s, "y");
-  schedule_pointwise(s, "y");
+  specialize_short_rows(s, s.get_loops()["y"].loops().back());
+  share_outer_axes(s, "y");
+  vectorize_store(s, "y");
 }
 
 void schedule_repeat_gpu(Schedule& s) {
@@ -46,7 +47,8 @@ void schedule_repeat_gpu(Schedule& s) {
 void schedule_concat_cpu(Schedule& s) {
   for (const char* store : {"first", "second"}) {
     follow_last_axis(s, store);
-    parallel_through(s, store, s.get_loops()[store].loops()[1]);
+    if (!s.variant("path", "last")) specialize_short_rows(s, s.get_loops()[store]["inner"]);
+    share_outer_axes(s, store);
     vectorize_store(s, store);
   }
 }

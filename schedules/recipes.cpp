@@ -50,6 +50,19 @@ void follow_last_axis(Schedule& s, const Name& stage) {
   if (s.variant("path", "last")) move_inside(s, stage, {"col"});
 }
 
+void share_outer_axes(Schedule& s, const Name& stage) {
+  const std::vector<Name> loops = s.get_loops()[stage].loops();
+  parallel_through(s, stage, loops[loops.size() - (s.variant("path", "last") ? 3 : 2)]);
+}
+
+void specialize_short_rows(Schedule& s, const Name& loop) {
+  const internal::Nest& nest = internal::nest_of(s);
+  const std::string size = internal::as_symbol(nest.level(nest.parse_place(loop.text())).extent);
+  const auto is_same = [&](const internal::Specialization& other) { return other.symbol == size; };
+  if (!size.empty() && std::ranges::none_of(nest.specializations, is_same))
+    s.specialize_up_to(size, 2 * s.lanes());
+}
+
 void vectorize_store(Schedule& s, const Name& output) {
   // Two vectors of f32 fill one of a 16-bit type.
   s.vectorize(s.get_loops()[output].loops().back(), s.knob("vectors", {2, 1, 4}) * s.lanes());
@@ -80,7 +93,7 @@ void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& r
 
 void schedule_pointwise(Schedule& s, const Name& output) {
   for (const Name& stage : s.get_loops().producers(output)) s.compute_inline(stage);
-  parallel_rows(s, output);
+  if (parallel_rows(s, output)) specialize_short_rows(s, s.get_loops()[output].loops().back());
   vectorize_store(s, output);
 }
 
@@ -97,7 +110,9 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
   if (!one_value) s.prefetch(input, loops[rows.rank - 1]);
   const Name row = parallel_through(s, output, loops[rows.rank - 1]);
   compute_per_row(s, rows.inside, row, static_cast<int>(rows.rank));
-  if (!one_value) vectorize_store(s, output);
+  if (one_value) return;
+  specialize_short_rows(s, loops.back());
+  vectorize_store(s, output);
 }
 
 }  // namespace halyard

@@ -19,6 +19,7 @@ void schedule_log_softmax_gpu(Schedule& s) { schedule_rows_gpu(s, "y"); }
 void schedule_argmax_cpu(Schedule& s) {
   s.parallel("y.row");
   compute_per_row(s, {"peak", "first"}, "y.row");
+  s.specialize_up_to("N", 2 * s.lanes());
 }
 
 void schedule_argmax_gpu(Schedule& s) {
@@ -27,8 +28,11 @@ void schedule_argmax_gpu(Schedule& s) {
 }
 
 void schedule_sum_cpu(Schedule& s) {
-  if (s.variant("path", "last"))
-    return compute_per_row(s, {"total"}, parallel_through(s, "y", "y.inner"), 2);
+  s.specialize_up_to(s.variant("path", "last") ? "A" : "I", 2 * s.lanes());
+  if (s.variant("path", "last")) {
+    s.parallel("y.row");
+    return compute_per_row(s, {"total"}, "y.inner", 2);
+  }
   const Size width = 4 * s.lanes();
   s.compute_at("total", parallel_through(s, "y", s.vectorize("y.inner", width)));
   s.vectorize("total.inner", width);

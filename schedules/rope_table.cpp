@@ -4,10 +4,10 @@
 namespace halyard {
 namespace {
 
-// The time goes to the C library's sin and cos, one element at a time.
 void schedule_rope_table_cpu(Schedule& s) {
-  s.compute_with("sin", "cos.pair");
+  s.compute_with("sin", "cos.position");
   s.parallel("cos.position");
+  for (const char* loop : {"cos.pair", "sin.pair"}) s.vectorize(loop, s.lanes());
 }
 
 HALYARD_CPU_SCHEDULE(rope_table, schedule_rope_table_cpu);

@@ -69,7 +69,8 @@ bool Buffers::is_argument(const std::string& variable) const {
 void Buffers::constrain(Halide::Parameter buffer, int t) const {
   const runtime::TensorSpec& spec = definition_.spec(t);
   for (int d = 0; d < buffer.dimensions(); ++d) buffer.set_min_constraint(d, 0);
-  const bool dense = spec.type == kNone || is_dense(spec, definition_.variant.strided);
+  const bool dense = spec.type == kNone || (is_dense(spec, definition_.variant.strided) &&
+                                            !may_repeat(definition_.interface.signature, spec));
   if (buffer.dimensions() > 0) buffer.set_stride_constraint(0, dense ? Expr(1) : Expr());
 }
 

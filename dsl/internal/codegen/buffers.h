@@ -20,6 +20,7 @@ class Buffers {
   std::vector<Halide::Argument> arguments() const;
   // Replaces the symbols of an expression with the parameters.
   Expr bind_symbols(const Expr& e) const;
+  Expr symbol(runtime::Id id) const { return bind_symbols(definition_.symbol(id)); }
   // Whether a variable is one that bind_symbols() gives.
   bool is_argument(const std::string& variable) const;
 
@@ -41,8 +42,6 @@ class Buffers {
   Expr offset(int t, const Index& index) const;
 
  private:
-  Expr symbol(runtime::Id id) const { return bind_symbols(definition_.symbol(id)); }
-
   const Definition& definition_;
   Halide::Target target_;
   std::vector<Halide::Parameter> symbols_, inputs_;

@@ -35,6 +35,26 @@ bool is_halved(const Stage& stage) {
          stage.levels.back().kind == Level::Kind::vectorized;
 }
 
+// Of such a stage: the state of a lane, and how two states merge, in terms of state variables.
+std::array<Index, 2> as_merge(const Stage& stage, const std::string& lane) {
+  const auto count = static_cast<int>(stage.components());
+  if (!stage.reducer) {
+    const Expr a = state_variable(stage.type, 0), b = state_variable(stage.type, 1);
+    return {Index{stage.value()}, Index{stage.combine(a, b)}};
+  }
+  Index state, merge;
+  for (const Write& write : stage.writes) {
+    merge.push_back(rewrite(write.value, [&](const Expr& node) {
+      const auto read = as_read(node);
+      if (!read || !ir::expr_uses_var(node, lane)) return node;
+      while (std::ssize(state) < count)
+        state.push_back(make_read(stage.type, {read->name, read->index, static_cast<int>(state.size())}));
+      return state_variable(stage.type, count + read->component);
+    }));
+  }
+  return {state, merge};
+}
+
 bool has_update(const Stage& stage) {
   return stage.kind == Stage::Kind::store ||
          (stage.reduces() ? !is_halved(stage) : stage.condition.defined());
@@ -403,20 +423,31 @@ class Funcs {
     const Halide::Var lane(level.name);
     auto vars = pure_vars(stage.axes);
     vars.insert(vars.begin(), lane);
-    Expr value = translate(stage.value());
-    const auto at = [&](const Expr& position) {
-      return substitute_loops({{level.name, position}}, value);
+    const auto [lanes, merge] = as_merge(stage, level.name);
+    Index state = translate(lanes);
+    const auto merged = [&, merge = translate(merge)](const Expr& first, const Expr& second) {
+      Index both, result;
+      for (const Expr& position : {first, second}) {
+        for (const Expr& e : state) both.push_back(substitute_loops({{level.name, position}}, e));
+      }
+      for (const Expr& e : merge) result.push_back(substitute_state(both, e));
+      return result;
     };
     for (int half = as_constant(level.extent).value_or(2) / 2; half > 1; half /= 2) {
       Func halved = named_func(fmt::format("{}_by_{}", f.name(), half));
-      halved(vars) = stage.combine(at(lane), at(lane + half));
+      halved(vars) = Halide::Tuple(merged(lane, lane + half));
       const size_t loops = stage.levels.size() - 1;
       halved.compute_at(
           f, loops > 0 ? Halide::Var(stage.levels[loops - 1].name) : Halide::Var::outermost());
       if (!definition_.variant.strided) halved.vectorize(lane);
-      value = halved(vars);
+      for (size_t c = 0; c < state.size(); ++c)
+        state[c] = state.size() > 1 ? Expr(halved(vars)[static_cast<int>(c)]) : Expr(halved(vars));
     }
-    f(pure_vars(stage.axes)) = with_marks(stage, stage.combine(at(0), at(1)));
+    Index result = merged(0, 1);
+    result[0] = with_marks(stage, result[0]);
+    vars = pure_vars(stage.axes);
+    if (result.size() > 1) vars.push_back(kComponent);
+    f(vars) = result.size() > 1 ? Halide::mux(kComponent, result) : result[0];
   }
 
   Func define_halide(const Stage& stage) const {

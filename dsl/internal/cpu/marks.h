@@ -23,6 +23,9 @@ constexpr const char* kFallbackPrefix = "fallback_";
 // loop.
 constexpr const char* kLargestMark = "halyard_largest_";
 
+// The runtime's function that gives an address in scratch memory.
+constexpr const char* kScratchFunction = "halyard_scratch";
+
 // Inside add_plan(): whether the runtime asked for streaming stores, and a 0 that LLVM cannot know.
 Expr is_streaming();
 Expr unknown_zero();

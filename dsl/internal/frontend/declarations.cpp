@@ -2,6 +2,7 @@
 #include "dsl/internal/frontend/builder.h"
 #include "dsl/internal/frontend/define.h"
 #include "dsl/internal/frontend/regions.h"
+#include "dsl/internal/ir/independence.h"
 #include "dsl/op.h"
 
 namespace halyard::internal {

@@ -10,7 +10,4 @@ namespace halyard::internal {
 // rewrites the conversions whose bounds Halide would get wrong.
 void infer_regions(Definition& definition);
 
-// Whether each row of the outputs depends on that row of the inputs alone, and not on its number.
-bool rows_are_independent(const Definition& definition);
-
 }  // namespace halyard::internal

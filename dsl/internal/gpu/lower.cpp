@@ -79,7 +79,7 @@ Stmt lower_alternative(const Nest& nest, const Buffers& buffers, std::vector<Ent
       call_runtime(Halide::Int(32), "halyard_plan",
                    {otherwise.defined() ? Expr("") : refusal(preconditions), layout.scratch_bytes,
                     none, none, none, layout.packs() ? layout.packed_bytes : none - 1,
-                    layout.packs() ? packed_tag(nest) : cast<uint64_t>(0)}),
+                    layout.packs() ? packed_tag(nest) : cast<uint64_t>(0), 0}),
       run);
   const Expr fits = call_runtime(Halide::Int(32), "halyard_accepts",
                                  {nest.capability(), static_cast<int>(shared_bytes),

@@ -101,7 +101,10 @@ std::vector<Variant> variants_of(const Interface& op, const Variant& fixed) {
     }
     variants = std::move(more);
   }
-  if (std::ranges::any_of(op.signature.tensors, runtime::may_be_strided)) {
+  const auto needs_kernel = [&](const runtime::TensorSpec& t) {
+    return needs_strided_kernel(op.signature, t);
+  };
+  if (std::ranges::any_of(op.signature.tensors, needs_kernel)) {
     for (size_t i = 0, n = variants.size(); i < n; ++i) {
       variants.push_back({variants[i].dtype, variants[i].settings, true});
     }

@@ -13,6 +13,7 @@ struct Specialization {
   std::string symbol;
   int value;
 
+  bool up_to = false;  // for every size that is no larger
   bool operator==(const Specialization&) const = default;
 };
 

@@ -272,8 +272,6 @@ Place vectorize(Nest& nest, const Place& loop, std::optional<int> lanes) {
   if (nest.level(parts[1]).reduces && !nest.target.is_gpu()) {
     parts[0].stage = accumulate_in_lanes(nest, parts[1]);
     mark(nest, {parts[0].stage, parts[1].loop}, Level::Kind::vectorized);
-    // A reducer merges its lanes one by one.
-    if (nest.stage(loop.stage).reducer) return parts[0];
   }
   mark(nest, parts[1], Level::Kind::vectorized);
   return parts[0];

@@ -341,6 +341,7 @@ void stream(Nest& nest, const std::string& name) {
   stage.storage.streams = true;
 }
 
+template <bool kUpTo>
 void specialize(Nest& nest, const std::string& symbol, int value) {
   const runtime::Signature& signature = nest.definition->interface.signature;
   std::vector<std::string> known;
@@ -351,12 +352,12 @@ void specialize(Nest& nest, const std::string& symbol, int value) {
   if (std::ranges::count(known, symbol) == 0) throw Error(unknown("dimension", symbol, known));
   if (value < 1 && index_of(nest.definition->interface.params, symbol) < 0)
     fail("the size is {}, expected at least 1", value);
-  if (std::ranges::count(nest.specializations, Specialization{symbol, value}) > 0)
+  if (std::ranges::count(nest.specializations, Specialization{symbol, value, kUpTo}) > 0)
     fail("there is a specialization for {} = {} already", symbol, value);
   if (nest.specializations.size() >= kMaxSpecializations) {
     fail("there are {} specializations, which is the limit", kMaxSpecializations);
   }
-  nest.specializations.push_back({symbol, value});
+  nest.specializations.push_back({symbol, value, kUpTo});
 }
 
 const Declare kComputeAtDirective("compute_at", "stage, loop", compute_at);
@@ -370,6 +371,7 @@ const Declare kBufferAtDirective("buffer_at", "tensor, loop", buffer_at);
 const Declare kReuseAtDirective("reuse_at", "tensor, loop", reuse_at, For::cpu);
 const Declare kPrefetchDirective("prefetch", "tensor, loop, distance", prefetch, For::cpu);
 const Declare kStreamDirective("stream", "stage", stream, For::cpu);
-const Declare kSpecializeDirective("specialize", "dimension, value", specialize, For::cpu);
+const Declare kSpecializeDirective("specialize", "dimension, value", specialize<false>, For::cpu);
+const Declare kSpecializeUpToDirective("specialize_up_to", "dimension, most", specialize<true>, For::cpu);
 
 }  // namespace halyard::internal

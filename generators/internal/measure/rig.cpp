@@ -40,7 +40,7 @@ Rig::Rig(const Problem& problem, const Machine& machine, const std::vector<Kerne
       require_ok(gpu_workspace(call_, loaded.kernel, need));
     } else {
       variant.kernels[static_cast<int>(machine.isa)] = loaded.kernel;
-      require_ok(cpu_workspace(call_, loaded.kernel, context_, need));
+      require_ok(cpu_workspace(call_, loaded.kernel, context_, need, runtime::Strides::given));
     }
     most = std::max(most, need);
   }

@@ -57,7 +57,7 @@ std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::C
   for (const auto& [tensor, placed] : step.operands) {
     const runtime::TensorSpec& spec = signature.tensors[tensor];
     const Dims dims = placed.layout.dims();
-    may_be_strided |= runtime::may_be_strided(spec) && !dims.empty() && dims.back() != 1 &&
+    may_be_strided |= needs_strided_kernel(signature, spec) && !dims.empty() && dims.back() != 1 &&
                       placed.layout.strides()->back() != 1;
     const bool is_plain = spec.moved_axis == runtime::kNone && spec.split_axis == runtime::kNone;
     for (int i = 0; i < std::ssize(dims); ++i) {

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "dsl/internal/codegen/packing.h"
 #include "dsl/internal/cpu/passes.h"
+#include "dsl/internal/ir/independence.h"
 #include "runtime/kernel.h"
 
 namespace halyard::internal {
@@ -187,7 +188,7 @@ class PlaceAllocations : public ir::IRMutator {
 
     const Expr pointer = packed ? call_runtime(Halide::Handle(), "halyard_packed",
                                                {offset_, packed_offset(op->name)})
-                                : call_runtime(Halide::Handle(), "halyard_scratch", {offset_});
+                                : call_runtime(Halide::Handle(), kScratchFunction, {offset_});
     const ir::ScopedValue offset(offset_, end);
     const ir::ScopedBinding<> placed(placed_, op->name);
     return ir::LetStmt::make(op->name, pointer, mutate(op->body));
@@ -256,10 +257,13 @@ Stmt add_plan(const Stmt& s, const PassInput& kernel) {
       allocations.too_large,
       Expr(std::string("at these sizes, a slice of its scratch memory would pass 2^31 elements")),
       inputs.refusal);
+  const Definition& definition = *kernel.nest.definition;
+  const int traits = (last_axis_is_independent(definition) ? runtime::Plan::kPointwise : 0) |
+                     (stores_are_complete(definition) ? runtime::Plan::kStoresAll : 0);
   const Expr plan = call_runtime(
       Halide::Int(32), "halyard_plan",
       {refusal, allocations.shared_bytes, allocations.task_bytes, inputs.work, inputs.stored_bytes,
-       packed_bytes, packs ? inputs.packed_tag : cast<uint64_t>(0)});
+       packed_bytes, packs ? inputs.packed_tag : cast<uint64_t>(0), traits});
   result = ir::LetStmt::make(as_loop(verdict()), plan, result);
   for (const auto& [name, end] : std::views::reverse(allocations.ends))
     result = ir::LetStmt::make(name, end, result);

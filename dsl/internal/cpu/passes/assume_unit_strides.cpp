@@ -25,6 +25,16 @@ class AssumeUnitStrides : public ir::IRMutator {
   const std::set<std::string>& strides_;
 };
 
+bool has_variable_step(const Stmt& s) {
+  struct Find : ir::IRGraphVisitor {
+    using IRGraphVisitor::visit;
+    void visit(const ir::Ramp* op) override { found |= !ir::is_const(op->stride); }
+    bool found = false;
+  } find;
+  s.accept(&find);
+  return find.found;
+}
+
 }  // namespace
 
 ir::Stmt assume_unit_strides(const ir::Stmt& s, const PassInput& kernel) {
@@ -36,7 +46,7 @@ ir::Stmt assume_unit_strides(const ir::Stmt& s, const PassInput& kernel) {
   };
   for (int t = 0; t < std::ssize(definition.operands); ++t) note(t, kernel.buffers.input(t).name());
   for (const auto& [store, buffer] : kernel.outputs) note(store.tensor, buffer);
-  if (strides.empty()) return s;
+  if (strides.empty() || !has_variable_step(s)) return s;
   AssumeUnitStrides assume(strides);
   const Stmt dense = ir::simplify(assume.mutate(s));
   return ir::IfThenElse::make(assume.assumed, dense, s);

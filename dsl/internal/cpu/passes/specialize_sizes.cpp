@@ -1,4 +1,4 @@
-// Adds a copy of the kernel for each size that the schedule specializes.
+// Adds a copy of the kernel for each size, or range of sizes, that the schedule specializes.
 #include "dsl/internal/cpu/passes.h"
 
 namespace halyard::internal {
@@ -29,11 +29,23 @@ class UnrollShortStores : public ir::IRMutator {
 ir::Stmt specialize_sizes(const ir::Stmt& s, const PassInput& kernel) {
   ir::Stmt result = s;
   for (const Specialization& special : kernel.nest.specializations) {
+    if (special.up_to) continue;
     const Expr symbol = kernel.buffers.bind_symbols(make_symbol(special.symbol));
     const ir::Stmt copy = ir::simplify(ir::substitute(as_loop(symbol), special.value, s));
     result = ir::IfThenElse::make(symbol == special.value,
                                   ir::simplify(ir::unroll_loops(UnrollShortStores().mutate(copy))),
                                   result);
+  }
+  return result;
+}
+
+ir::Stmt specialize_ranges(const ir::Stmt& s, const PassInput& kernel) {
+  ir::Stmt result = s;
+  for (const Specialization& special : kernel.nest.specializations) {
+    if (!special.up_to) continue;
+    const Expr symbol = kernel.buffers.bind_symbols(make_symbol(special.symbol));
+    const ir::Stmt copy = ir::substitute(as_loop(symbol), clamp(symbol, 1, special.value), s);
+    result = ir::IfThenElse::make(1 <= symbol && symbol <= special.value, ir::simplify(copy), result);
   }
   return result;
 }
