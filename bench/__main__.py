@@ -27,6 +27,7 @@ from bench import (
     report,
     scaling,
     serving,
+    shapes,
     timing,
     user_operators,
 )
@@ -49,6 +50,7 @@ PEERS: dict[str, Callable[[Case, int], Iterable[timing.Contender]]] = {
 APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
     "threads": ("Threads", scaling.threads),
     "scaling": ("Scaling", scaling.scaling),
+    "shapes": ("Awkward shapes", shapes.measure),
     "sweep": ("Random shapes", sweep.measure),
     "python call": ("From Python", python_call.measure),
     "python operators": ("Operators from Python", user_operators.measure),
@@ -71,9 +73,9 @@ def parse_arguments() -> argparse.Namespace:
         default="",
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
-        "'model vit-block', 'threads', 'scaling', 'sweep', 'python call', 'python operators', "
-        "'llama.cpp', "
-        "'gguf speed', 'gguf accuracy', 'serving', 'platform', 'published' or 'published|minilm'",
+        "'model vit-block', 'threads', 'scaling', 'shapes', 'sweep', 'python call', "
+        "'python operators', 'llama.cpp', 'gguf speed', 'gguf accuracy', "
+        "'serving', 'platform', 'published' or 'published|minilm'",
     )
     parser.add_argument("--manifest", help="take the rows from this one, not from Halyard's")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
@@ -118,11 +120,11 @@ def parse_arguments() -> argparse.Namespace:
 def call_overhead(workload: Workload) -> list[int]:
     """In nanoseconds: for a shape that repeats, and for a new one."""
     # The program wants one row. RoPE's tables keep their length.
-    shapes = {
+    one_row = {
         name: (1, *shape[1:]) if len(shape) > 1 and name not in ("cos", "sin") else shape
         for name, shape in Case(workload).shapes.items()
     }
-    tensors = [f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
+    tensors = [f"{name}={','.join(map(str, shape))}" for name, shape in one_row.items()]
     program = ROOT / "build" / "halyard_overhead"
     printed = subprocess.check_output([program, workload["op"], *tensors])
     return [*map(int, printed.split())]

@@ -18,7 +18,7 @@ namespace {
 
 int empty_kernel(void** arguments) {
   runtime::Frame& frame = **static_cast<runtime::Frame**>(arguments[0]);
-  frame.host->plan(frame, {"", 0, 512, 1, 1, -1, 0});
+  frame.host->plan(frame, {"", 0, 512, 1, 1, -1, 0, 0});
   static_cast<runtime::CpuHost*>(frame.host)
       ->parallel_for([](runtime::Frame*, int, void*) { return 0; }, 0, 1, nullptr);
   return 0;

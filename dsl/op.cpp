@@ -393,6 +393,21 @@ void Op::require(const Expr& condition, const std::string& message) {
                           "rules");
 }
 
+void Op::sliding_window(const Expr& batch, const WindowAxis& down, const WindowAxis& across) {
+  SignatureWriter& writer = builder_->writer;
+  const auto symbol = [&](const Expr& e) {
+    const std::string name = internal::as_symbol(e);
+    if (name.empty())
+      fail("sliding_window needs a dimension or a parameter, not {}", internal::to_text(e));
+    return writer.find_symbol(name);
+  };
+  const auto axis = [&](const WindowAxis& a) -> runtime::WindowAxis {
+    return {symbol(a.input),  symbol(a.output), symbol(a.stride),
+            symbol(a.before), symbol(a.after),  writer.node(a.span)};
+  };
+  builder_->signature.window = {1, symbol(batch), axis(down), axis(across)};
+}
+
 Expr Op::resolve(const Extent& extent) const {
   return extent.text_.empty() ? extent.value_ : dim(extent.text_);
 }

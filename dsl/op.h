@@ -300,6 +300,16 @@ class Op {
   // Refuses calls for which a condition on dimensions and parameters is false.
   void require(const Expr& condition, const std::string& message);
 
+  // Along one axis of an image: element i of the output needs only `span` elements of the input,
+  // from i * stride - before on. All but `span` are dimensions or parameters.
+  struct WindowAxis {
+    Expr input, output, stride, before, after, span;
+  };
+  // Promises that the operator treats each entry of a batch and each place of its window alike. The
+  // CPU then computes a large call in bands of lines, which bounds its scratch memory, and joins the
+  // lines of a contiguous image if the window is one pixel.
+  void sliding_window(const Expr& batch, const WindowAxis& down, const WindowAxis& across);
+
   // Loops whose extents come from the axes that they index.
   template <class... Names>
   std::array<Loop, sizeof...(Names)> loops(const Names&... names) {

@@ -211,6 +211,10 @@ class Schedule {
   void specialize(const std::string& dimension, const Size& value) {
     apply("specialize", {dimension}, {value});
   }
+  // Adds a size to the copy that specialize() has just made.
+  void specialize_also(const std::string& dimension, const Size& value) {
+    apply("specialize_also", {dimension}, {value});
+  }
   void specialize_up_to(const std::string& dimension, const Size& most) {
     apply("specialize_up_to", {dimension}, {most});
   }

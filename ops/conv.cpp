@@ -140,21 +140,31 @@ void conv2d(Op& op) {
   op.dim("group_C", in / groups);
   op.dim("group_O", out / groups);
   op.dim("pixels", op.dim("OH * OW"));
+  const auto along = [&](int i, const std::string& axis) -> Op::WindowAxis {
+    return {op.dim(axis), op.dim("O" + axis), stride[i],
+            padding[i],   padding[i + 2],     dilation[i] * (op.dim("K" + axis) - 1) + 1};
+  };
+  op.sliding_window(op.dim("N"), along(0, "H"), along(1, "W"));
 
   // No path depends on the size of the image, so packed weights serve any.
   const Expr unpadded = max(padding[0], padding[1], padding[2], padding[3]) == 0;
   const Expr dense = max(groups, stride[0], stride[1], dilation[0], dilation[1]) == 1;
   const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
+  const Expr is_pointwise = op.dim("KH * KW") == 1 && unpadded,
+             is_narrow = op.dim("group_O") <= kFewFilters;
   const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
-                                    {"pointwise", op.dim("KH * KW") == 1 && unpadded},
+                                    {"pointwise_few_filters", is_pointwise && is_narrow},
+                                    {"pointwise", is_pointwise},
+                                    {"winograd_2_few_filters", in_patches && side == 2 && is_narrow},
                                     {"winograd_2", in_patches && side == 2},
                                     {"winograd_4", in_patches && side == 4},
                                     {"general"}});
+  const bool pointwise = path.starts_with("pointwise");
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
   const auto read_pixel = [&, batch = batch](const Index& at, const Expr& c) {
     const auto image = [&](const Expr& i, const Expr& j) { return x(layout(batch, i, j, c)); };
-    return path == "pointwise" ? image(at[0], at[1]) : window.read(op, at, 0, image);
+    return pointwise ? image(at[0], at[1]) : window.read(op, at, 0, image);
   };
   auto padded = op.stage("padded");
   padded(batch, row, col, channel) = read_pixel({row, col}, channel);
@@ -162,8 +172,8 @@ void conv2d(Op& op) {
   const Convolution convolution{op,       layout, window,     padded, weight,    bias,
                                 residual, y,      activation, batch,  read_pixel};
   if (path == "depthwise") return depthwise(convolution);
-  if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_2" ? 2 : 4);
-  direct(convolution, path == "pointwise");
+  if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_4" ? 4 : 2);
+  direct(convolution, pointwise);
 }
 
 HALYARD_OPERATOR(conv2d);

@@ -1,6 +1,7 @@
 #include "dsl/math.h"
 #include "dsl/registry.h"
 #include "ops/activation.h"
+#include "ops/search.h"
 #include "ops/window.h"
 
 namespace halyard {
@@ -50,7 +51,13 @@ void conv_transpose2d(Op& op) {
   // Otherwise some phases meet fewer taps than others.
   const Expr is_even =
       max(dilation[0], dilation[1]) == 1 && kernel[0] % step[0] + kernel[1] % step[1] == 0;
-  const bool uneven = op.path({{"uneven", !is_even}, {"general"}}) == "uneven";
+  const bool uneven = op.path({{"fewest_filters", group_out <= kFewestFilters},
+                               {"few_filters", group_out <= kFewFilters},
+                               {"uneven", !is_even},
+                               {"general"}}) != "general";
+  // A schedule that takes one tap at a time skips those that a phase does not meet. Otherwise they
+  // are multiplied as zeros.
+  const bool skips = op.size("taps_at_once", 1024) == 1 && uneven;
 
   auto [batch, row, col, channel, k] = op.loops("batch", "row", "col", "channel", "k");
   auto down = op.loop("down", taps[0]), across = op.loop("across", taps[1]);
@@ -70,7 +77,7 @@ void conv_transpose2d(Op& op) {
   };
   // The pixel is masked as well as the tap, since it may be infinite.
   const auto masked = [&](const Expr& value) {
-    return uneven ? select(tap_of(0, down).second && tap_of(1, across).second, value, 0) : value;
+    return uneven && !skips ? select(tap_of(0, down).second && tap_of(1, across).second, value, 0) : value;
   };
   const Window window{taps,
                       {1, 1},
@@ -88,7 +95,9 @@ void conv_transpose2d(Op& op) {
   filters(phase, feature, down, across, k) =
       masked(weight(layout(clamp(group * group_in + k, 0, op.dim("C") - 1), tap_of(0, down).first,
                            tap_of(1, across).first, feature)));
-  sum(batch, phase, pixel, feature) +=
+  const Element total = sum(batch, phase, pixel, feature);
+  (skips ? total.where(as_bound(tap_of(0, each[0]).second) && as_bound(tap_of(1, each[1]).second))
+         : total) +=
       product(patches(batch, phase, pixel, each), filters(phase, feature, each));
 
   const Expr i = place[0] * step[0] + offset[0] - padding[0] % step[0],

@@ -813,9 +813,11 @@ ops:
     family: reduction
     signature:
       inputs:
-        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[...]"}
       outputs:
-        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[...]"}
+      params:
+        - {name: dim, type: int, default: -1}
       shape_rules:
         - "y.shape == x.shape"
     workloads:
@@ -830,9 +832,11 @@ ops:
     family: reduction
     signature:
       inputs:
-        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
+        - {name: x, dtype: "{float32, float16, bfloat16}", shape: "[...]"}
       outputs:
-        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[..., N]"}
+        - {name: y, dtype: "{float32, float16, bfloat16}", shape: "[...]"}
+      params:
+        - {name: dim, type: int, default: -1}
       shape_rules:
         - "y.shape == x.shape"
     workloads:

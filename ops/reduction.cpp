@@ -14,8 +14,9 @@ Tensor row_peak(Op& op, const Tensor& x, const Loop& row) {
 
 // Bridle, NIPS 1989. https://pytorch.org/docs/stable/generated/torch.nn.Softmax.html
 void softmax(Op& op) {
-  op.describe("y = exp(x) / sum(exp(x)), along the last axis.");
-  auto x = op.input("x", "[..., N]");
+  op.describe("y = exp(x) / sum(exp(x)), along the axis `dim`.");
+  auto dim = op.param("dim", -1, "the axis to normalise");
+  auto x = op.input("x", "[..., N]", {.last_axis = dim});
   auto y = op.output("y", "[..., N]", {.in_place = x});
   auto [row, col] = op.loops("row", "col");
 
@@ -29,8 +30,9 @@ void softmax(Op& op) {
 
 // https://pytorch.org/docs/stable/generated/torch.nn.LogSoftmax.html
 void log_softmax(Op& op) {
-  op.describe("y = x - log(sum(exp(x))), along the last axis.");
-  auto x = op.input("x", "[..., N]");
+  op.describe("y = x - log(sum(exp(x))), along the axis `dim`.");
+  auto dim = op.param("dim", -1, "the axis to normalise");
+  auto x = op.input("x", "[..., N]", {.last_axis = dim});
   auto y = op.output("y", "[..., N]", {.in_place = x});
   auto [row, col] = op.loops("row", "col");
 

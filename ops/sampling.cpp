@@ -44,6 +44,29 @@ Tensor top_positions(Op& op, const Loop& row, const RowValues& key, const Expr& 
   return positions;
 }
 
+constexpr int kMostRounds = 8;
+
+// The position of a row's largest key, or for `item` from 1 on, of the largest that is left. Each
+// takes two passes over the row.
+Expr position_by_rounds(Op& op, const Loop& row, const RowValues& key, const Expr& k,
+                        const Loop& item) {
+  const Expr length = op.dim("N");
+  const Loop col = op.loop("col", length), i = op.reduce("col", length);
+  Tensor keys = op.stage("keys");
+  keys(row, col) = key(row, col);
+  Expr is_left = cast<bool>(1), position = 0;
+  for (int round = 0; round < kMostRounds; ++round) {
+    Tensor top = op.stage("top" + std::to_string(round)),
+           place = op.stage("place" + std::to_string(round));
+    const Expr is_wanted = as_bound(round < k);
+    top(row).where(is_wanted).maximize(select(is_left, keys(row, i), 0));
+    place(row).where(is_wanted).minimize(select(is_left && keys(row, i) == top(row), i, length));
+    is_left = keys(row, i) < top(row) || (keys(row, i) == top(row) && i > place(row));
+    position = select(item == round, place(row), position);
+  }
+  return clamp(position, 0, length - 1);
+}
+
 // https://pytorch.org/docs/stable/generated/torch.topk.html
 void topk(Op& op) {
   op.describe(
@@ -56,11 +79,21 @@ void topk(Op& op) {
   auto values = op.output("values", "[..., k]"),
        indices = op.output("indices", "[..., k]", {.type = i64});
   const Expr length = op.dim("N");
-  const bool is_short = op.path({{"short", length <= 256}, {"long"}}) == "short";
+  const std::string path = op.path({{"few", k <= kMostRounds && length > 32 && length <= 4096},
+                                    {"short", length <= 256},
+                                    {"long"}});
   auto row = op.loop("row");
+  const RowValues key = [&](const Expr& r, const Expr& i) { return ordered_bits(x(r, i)); };
+  if (path == "few") {
+    const Loop item = op.loop("item", k);
+    const Expr position = position_by_rounds(op, row, key, k, item);
+    values(row, item) = x(row, position);
+    indices(row, item) = position;
+    return;
+  }
 
   // Each candidate's place is the number of those that go before it. A short row is all candidates.
-  const RowValues key = [&](const Expr& r, const Expr& i) { return ordered_bits(x(r, i)); };
+  const bool is_short = path == "short";
   auto item = op.loop("item", is_short ? length : k),
        other = op.reduce("other", is_short ? length : k);
   const Expr position =

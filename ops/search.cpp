@@ -8,9 +8,6 @@ using Halide::reinterpret;
 
 Expr count_blocks(const Expr& length) { return (length + (kSearchBlock - 1)) / kSearchBlock; }
 
-// In this form, a reduction's condition is tested outside the loops that it does not depend on.
-Expr as_bound(const Expr& condition) { return 0 < select(condition, 1, 0); }
-
 struct Crossing {
   Expr step, before;
 };

@@ -5,6 +5,9 @@
 
 namespace halyard {
 
+// In this form, a reduction's condition is tested outside the loops that it does not depend on.
+inline Expr as_bound(const Expr& condition) { return 0 < select(condition, 1, 0); }
+
 // A value at an index of a row.
 using RowValues = std::function<Expr(const Expr& row, const Expr& index)>;
 

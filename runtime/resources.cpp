@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "runtime/bands.h"
 #include "runtime/cpu.h"
 #include "runtime/packed.h"
 #include "runtime/pool.h"
@@ -186,6 +187,7 @@ Plan plan_of(const Call& call, Kernel kernel) {
     }
     Plan heard{};
   } listener;
+  listener.heard.refusal = "";
   rehearse(call, kernel, listener);
   return listener.heard;
 }
@@ -225,9 +227,50 @@ Plan plan_of(const Call& call, Kernel kernel) {
   return left > 0 ? run_as_it_is(rest, kernel, context) : HALYARD_OK;
 }
 
+struct Bands {
+  BandSize size;
+  int64_t most_bytes;  // of shared scratch, for this call and any smaller one
+};
+
+// The largest that need no more scratch than the smallest do, and a part of L3.
+Bands choose_bands(const Call& call, Kernel kernel, const Plan& whole) {
+  constexpr int64_t kBandBytes = 8 << 20;
+  BandSize size = whole_size(call), least = size;
+  if (whole.shared_bytes <= kBandBytes) return {size, whole.shared_bytes};
+  const auto bytes = [&](BandSize band) {
+    Call part = call;
+    select_band(part, 0, 0, band);
+    return plan_of(part, kernel).shared_bytes;
+  };
+  // Halving 64 times is enough for two axes.
+  for (int i = 0; i < 64; ++i) least = halved(call, least);
+  const int64_t most = bytes(least) + kBandBytes;
+  while (bytes(size) > most) size = halved(call, size);
+  return {size, std::min(most, whole.shared_bytes)};
+}
+
+[[gnu::noinline]] halyard_status run_in_bands(const Call& call, Kernel kernel,
+                                              const halyard_context& context) {
+  const Plan plan = plan_of(call, kernel);
+  const BandSize whole = whole_size(call);
+  const BandSize size = *plan.refusal != '\0' ? whole : choose_bands(call, kernel, plan).size;
+  if (whole.images == 0 || whole.rows == 0) return run_as_it_is(call, kernel, context);
+  // The first band is the largest, so any refusal comes before anything is written.
+  for (int64_t image = 0; image < whole.images; image += size.images) {
+    for (int64_t row = 0; row < whole.rows; row += size.rows) {
+      Call band = call;
+      select_band(band, image, row, size);
+      join_lines(band);
+      HALYARD_TRY(run_as_it_is(band, kernel, context));
+    }
+  }
+  return HALYARD_OK;
+}
+
 }  // namespace
 
 halyard_status run_on_cpu(const Call& call, Kernel kernel, const halyard_context& context) {
+  if (call.signature.window.is_declared != 0) return run_in_bands(call, kernel, context);
   if ((call.key & kStridedKey) == 0 && needs_staging(call))
     return run_staged(call, kernel, context);
   return may_gain_by_reshaping(call) ? run_reshaped(call, kernel, context)
@@ -245,6 +288,8 @@ halyard_status cpu_workspace(const Call& call, Kernel kernel, const halyard_cont
                              size_t& bytes, Strides strides) {
   Resources resources(call, context, true);
   Plan plan = plan_of(call, kernel);
+  if (call.signature.window.is_declared != 0)
+    plan.shared_bytes = choose_bands(call, kernel, plan).most_bytes;
   const int64_t tiles = most_staging_bytes(call, plan);
   if (tiles > 0 && (strides == Strides::any || needs_staging(call)))
     plan.task_bytes += std::exchange(plan.shared_bytes, 0) + tiles;

@@ -192,12 +192,26 @@ struct Derived {
   Id words;     // and the text of the first path's name, which the others follow
 };
 
+// Of an operator that slides a window down a batch of images, and so may be computed in bands. These
+// are symbols, but for `span`, which is a node: how many rows of the input a window covers.
+struct WindowAxis {
+  Id input, output, stride, before, after;  // symbols
+  Id span;                                  // a node
+};
+
+struct SlidingWindow {
+  Id is_declared;
+  Id batch;  // a symbol
+  WindowAxis down, across;
+};
+
 struct Signature {
   Id name;
   Id form;            // a parameter: the operator has a signature for each of its values
   uint16_t packable;  // a bit for each tensor that can be packed
   int16_t arguments, fields;
   int16_t rows_independent;  // the kernel may be called on any subset of the rows
+  SlidingWindow window;
   List<TensorSpec, kMaxTensors> tensors;
   List<Id, kMaxTensors> stores;  // the tensor behind each of the kernel's outputs
   List<ParamSpec, kMaxParams> params;

@@ -1,6 +1,10 @@
+#include <climits>
+
 #include "dsl/paths.h"
 #include "dsl/registry.h"
+#include "ops/window.h"
 #include "schedules/gpu_recipes.h"
+#include "schedules/internal/analysis.h"
 #include "schedules/matmul.h"
 #include "schedules/recipes.h"
 
@@ -10,30 +14,51 @@ namespace {
 // A network's first layer has too few channels to fill a matrix unit, unless a line of its filter
 // is summed as one. A shallow sum is not worth a matrix unit at all.
 constexpr int kFewChannels = 4, kShallow = 16;
-// So few filters would leave half of the widest tile empty.
-constexpr int kFewFilters = 32;
 
 std::vector<Op::Path> conv2d_paths(const Op& op) {
   const Expr channels = op.dim("group_C"),
              dense = op.dim("groups") == 1 && op.dim("dilation[1]") == 1;
   return {{"few_channels", channels > 0 && channels <= kFewChannels && dense},
+          {"small_groups", channels < kShallow && op.dim("group_O") <= kFewestFilters},
           {"shallow", channels < kShallow},
+          {"fewest_filters", op.dim("group_O") <= kFewestFilters},
           {"few_filters", op.dim("group_O") <= kFewFilters},
           {"general"}};
 }
 
-std::vector<Op::Path> conv_transpose2d_paths(const Op& op) {
-  return {{"few_filters", op.dim("group_O") <= kFewFilters}, {"general"}};
+bool is_pointwise(const Schedule& s) {
+  return s.variant("path", "pointwise") || s.variant("path", "pointwise_few_filters");
+}
+
+bool is_shallow(const Schedule& s) {
+  return s.variant("path", "shallow") || s.variant("path", "small_groups");
+}
+
+bool has_few_filters(const Schedule& s) {
+  return s.variant("path", "few_filters") || s.variant("path", "fewest_filters");
 }
 
 bool is_winograd(const Schedule& s) {
-  return s.variant("path", "winograd_2") || s.variant("path", "winograd_4");
+  return s.variant("path", "winograd_2") || s.variant("path", "winograd_2_few_filters") ||
+         s.variant("path", "winograd_4");
+}
+
+// The most filters that a group has on this path.
+int most_filters(const Schedule& s) {
+  if (internal::is_path(s, "fewest_filters") || internal::is_path(s, "small_groups"))
+    return kFewestFilters;
+  for (const char* path : {"few_filters", "pointwise_few_filters", "winograd_2_few_filters"}) {
+    if (internal::is_path(s, path)) return kFewFilters;
+  }
+  return INT_MAX;
 }
 
 // The tile's width decides how the filters are packed, so only its height can follow the image.
 Matmul in_vectors(Schedule& s, const std::string& rows, std::vector<std::string> depth) {
-  if (s.variant("path", "few_filters"))
-    return {s, register_tile(s, rows, "feature", 2), std::move(depth)};
+  if (const int vectors = most_filters(s) / s.lanes().value(); vectors < even_tile_width(s)) {
+    // Each row's address takes a register, of which there are too few for a taller tile.
+    return {s, {{rows, 12}, {"feature", vectors * s.lanes()}}, std::move(depth)};
+  }
   Tile tile = register_tile(s, rows, "feature", even_tile_width(s));
   tile.rows.size = s.knob("tile_rows", {tile.rows.size.value(), 5, 4, 2});
   return {s, tile, std::move(depth)};
@@ -72,26 +97,31 @@ ConvTasks share_tiles(Schedule& s, const Tile& tile, const Size& tiles, int feat
 
 Size pixel_tiles(Schedule& s) { return s.knob("task_tiles", {16, 1, 4, 8, 32, 64}); }
 
-// For NCHW: sums a panel for all of a task's pixels, which can then be stored in long runs. Returns
-// the loop over tasks.
-Name sum_planes(Schedule& s, const Matmul& matmul, const Matmul::Tiles& sum, int features) {
+// For NCHW: sums a panel for all of a task's pixels, which can then be stored in long runs. The
+// pixels of a transposed convolution are not `adjacent` in y, but a stride apart.
+void sum_planes(Schedule& s, const Matmul& matmul, const Matmul::Tiles& sum, bool adjacent) {
   unroll_depth(s, matmul.accumulate_at("sum", sum.cols.outer)["k"]);
   const Tile& tile = matmul.tile();
-  const ConvTasks y =
-      share_tiles(s, {{"pixel", pixel_tiles(s) * tile.rows.size}, tile.cols}, 1, features);
+  const ConvTasks y = share_tiles(s, {{"pixel", pixel_tiles(s) * tile.rows.size}, tile.cols}, 1, 64);
   s.compute_at("sum", y.panel);
-  s.reorder(s.vectorize(y.feature, s.lanes()), y.row);
-  return y.task;
+  if (adjacent) {
+    s.reorder(s.vectorize(y.feature, s.lanes()), y.row);
+  } else {
+    // Finding a pixel then serves all features, and a few pixels share a line of the cache.
+    s.unroll(s.split(y.row, 8)[1]);
+    const std::vector<Name> loops = s.get_loops()["y"].loops();
+    s.reorder(y.feature, loops.end()[-2]);
+  }
 }
 
-void schedule_general(Schedule& s, bool stores_planes) {
+void schedule_general(Schedule& s, bool stores_planes, bool adjacent = true) {
   const Matmul matmul = in_vectors(s, "pixel", {"down", "across", "k"});
   pad_image(s, s.lanes());
   pack_filters(s, matmul.store_panels("filters", Matmul::Source::along_depth));
   s.compute_inline("patches");
   const Matmul::Tiles sum = matmul.block("sum");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  if (stores_planes) return void(sum_planes(s, matmul, sum, 64));
+  if (stores_planes) return sum_planes(s, matmul, sum, adjacent);
 
   matmul.accumulate("sum");
   unroll_depth(s, "sum.k");
@@ -102,22 +132,32 @@ void schedule_general(Schedule& s, bool stores_planes) {
   vectorize_side(s, "y", matmul.tile().cols);
 }
 
+// The runtime makes a contiguous image one line, in which it takes no division to find a pixel.
+void specialize_one_line(Schedule& s) {
+  s.specialize("OH", 1);
+  s.specialize_also("stride[1]", 1);
+}
+
 void schedule_pointwise_filters(Schedule& s) {
+  specialize_one_line(s);
   const Matmul matmul = in_vectors(s, "pixel", {"k"});
   pack_filters(s, matmul.store_panels("filters", Matmul::Source::along_depth));
   s.compute_inline("padded");
   const Matmul::Tiles sum = matmul.block("sum");
   move_inside(s, "y", {"group", "pixel", "feature"});
-  // Each task transposes or widens its own pixels, in its cache.
   if (s.variant("layout", "NCHW")) {
-    s.reorder(s.vectorize("patches.k", s.lanes()), "patches.pixel");
-    return s.compute_at("patches", sum_planes(s, matmul, sum, 128));
+    // The image is transposed once, for all the tasks that have its pixels.
+    const auto [runs, pixel] = s.split("patches.pixel", 64);
+    s.reorder(s.vectorize("patches.k", s.lanes()), pixel);
+    parallel_through(s, "patches", runs);
+    return sum_planes(s, matmul, sum, true);
   }
   matmul.accumulate("sum");
   unroll_depth(s, "sum.k");
   const bool widens = s.dtype("x") != f32;
   const ConvTasks y = share_tiles(s, matmul.tile(), pixel_tiles(s), widens ? 128 : 32);
   if (widens) {
+    // Each task widens its own pixels, in its cache.
     s.vectorize("patches.k", s.lanes());
     s.compute_at("patches", y.task);
   } else {
@@ -131,9 +171,10 @@ void schedule_pointwise_filters(Schedule& s) {
 
 // A task copies its pixels' patches, so that a tile's rows are evenly spaced.
 void schedule_on_unit(Schedule& s) {
-  const bool planar = s.variant("layout", "NCHW"), pointwise = s.variant("path", "pointwise");
+  const bool planar = s.variant("layout", "NCHW"), pointwise = is_pointwise(s);
   const bool few = s.variant("path", "few_channels");
   if (few) s.flatten("sum.across", "sum.k", kFewChannels, 32);
+  if (pointwise) specialize_one_line(s);
   const Matmul matmul = Matmul::best(s, s.dtype("x"), "pixel", "feature", {"k"});
   const Tile& tile = matmul.tile();
   pack_filters(s, matmul.store_panels("filters", Matmul::Source::along_depth));
@@ -242,7 +283,7 @@ void schedule_depthwise_planes(Schedule& s) {
   s.compute_at("sum", tile);
   s.reorder(y.rows.inner, y.cols.outer);
   vectorize_side(s, "y", taps.tile().cols);
-  s.specialize("stride[1]", 1);
+  for (const int stride : {1, 2}) s.specialize("stride[1]", stride);
 }
 
 void schedule_conv2d_cpu(Schedule& s) {
@@ -255,24 +296,23 @@ void schedule_conv2d_cpu(Schedule& s) {
     return schedule_general(s, planar);
   }
   // A matrix unit would be called for each tap, with hardly anything to add up.
-  if (s.variant("path", "shallow")) return schedule_general(s, planar);
-  const bool few_filters = s.variant("path", "few_filters");
+  if (is_shallow(s)) return schedule_general(s, planar);
+  const bool few_filters = has_few_filters(s);
   if (on_unit && !s.variant("path", "depthwise")) {
     if (is_winograd(s) || few_filters) s.fall_back();
     return schedule_on_unit(s);
   }
-  if (few_filters && s.registers() <= 16) s.fall_back();
   if (few_filters || s.variant("path", "general")) return schedule_general(s, planar);
-  if (s.variant("path", "pointwise")) return schedule_pointwise_filters(s);
+  if (is_pointwise(s)) return schedule_pointwise_filters(s);
   if (is_winograd(s)) return schedule_winograd(s, s.variant("path", "winograd_4"));
   planar ? schedule_depthwise_planes(s) : schedule_depthwise_pixels(s);
 }
 
 void schedule_conv2d_gpu(Schedule& s) {
-  const bool few = s.variant("path", "few_channels"), shallow = few || s.variant("path", "shallow");
+  const bool few = s.variant("path", "few_channels"), shallow = few || is_shallow(s);
   const bool flattens = few && s.dtype("x") != f32 && s.microkernel(s.dtype("x"));
   // Transforms would cost a GPU more than they save, so those paths share the last one's kernel.
-  if (is_winograd(s) || s.variant("path", "general") || s.variant("path", "few_filters") ||
+  if (is_winograd(s) || s.variant("path", "general") || has_few_filters(s) ||
       (few && !flattens))
     s.fall_back();
   if (flattens) {
@@ -287,16 +327,16 @@ void schedule_conv2d_gpu(Schedule& s) {
   schedule_matmul_gpu(s, "y", "sum", shallow);
 }
 
-// The pixels of one phase are a stride apart in y, so they make no runs in a plane.
-void schedule_conv_transpose2d_cpu(Schedule& s) { schedule_general(s, false); }
+void schedule_conv_transpose2d_cpu(Schedule& s) {
+  s.resize("taps_at_once", 1);
+  schedule_general(s, s.variant("layout", "NCHW"), false);
+}
 
 void schedule_conv_transpose2d_gpu(Schedule& s) {
-  if (s.variant("path", "few_filters")) s.fall_back();
   s.compute_inline("padded");
   schedule_matmul_gpu(s, "y", "sum");
 }
 
-HALYARD_PATHS(conv_transpose2d, conv_transpose2d_paths);
 HALYARD_CPU_SCHEDULE(conv_transpose2d, schedule_conv_transpose2d_cpu);
 HALYARD_GPU_SCHEDULE(conv_transpose2d, schedule_conv_transpose2d_gpu);
 HALYARD_PATHS(conv2d, conv2d_paths);

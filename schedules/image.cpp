@@ -13,16 +13,25 @@ void share_lines(Schedule& s) {
 }
 
 void schedule_group_norm_cpu(Schedule& s) {
-  if (s.variant("layout", "NCHW")) {
-    s.reorder("moments.channel", "moments.power");
-    s.vectorize("moments.across", 4 * s.lanes());
+  const bool planar = s.variant("layout", "NCHW");
+  // A band is read twice, or once for each vector of channels, so it should stay in the cache.
+  s.resize("band", planar ? 1024 : 256);
+  if (planar) {
+    for (const std::string stage : {"pivots", "moments"})
+      s.reorder(stage + ".channel", stage + ".band");
+    move_inside(s, "moments", {"power", "down", "across"});
+    s.vectorize("moments.across", 2 * s.lanes());
+    s.unroll("moments.power");
+    s.specialize_up_to("W", 2 * s.lanes());
   } else {
-    s.reorder(s.vectorize("moments.channel", 2 * s.lanes()), "moments.across", "moments.power");
+    const Name vectors = s.vectorize("moments.channel", 2 * s.lanes());
+    s.reorder(vectors, "moments.down", "moments.across", "moments.power");
     s.unroll("moments.power");
     s.vectorize("pivots.channel", s.lanes());
   }
-  parallel_through(s, "pivots", "pivots.row");
-  parallel_through(s, "moments", s.get_loops()["moments"].loops()[2]);
+  for (const std::string stage : {"pivots", "moments"}) parallel_through(s, stage, stage + ".band");
+  for (const std::string stage : {"centre", "scale", "shift"})
+    s.vectorize(stage + ".channel", s.lanes());
   share_lines(s);
 }
 
@@ -31,7 +40,7 @@ void schedule_group_norm_gpu(Schedule& s) {
     gpu_flatten(s, stage, 1);
   // A warp shares a line that lies in a row. With the channels last, each thread has its own.
   const Name lines =
-      s.fuse(s.fuse(s.fuse("moments.batch", "moments.row"), "moments.power"), "moments.channel");
+      s.fuse(s.fuse(s.fuse("moments.batch", "moments.band"), "moments.power"), "moments.channel");
   if (s.variant("layout", "NCHW")) {
     s.gpu_spread("moments.across", 32, 1);
     s.gpu_pack(lines, 128);
@@ -41,7 +50,7 @@ void schedule_group_norm_gpu(Schedule& s) {
   for (const char* name : {"total", "spread"}) {
     const StageLoops stage = s.get_loops()[name];
     s.gpu_blocks(s.fuse(stage["batch"], stage["group"]));
-    s.gpu_spread(stage["down"], 256, 1);
+    s.gpu_spread(stage["band"], 256, 1);
   }
   gpu_flatten(s, "y", s.lanes());
 }

@@ -29,6 +29,12 @@ class MatmulLoops {
       return;
     }
 
+    if (!packed && simple && internal::is_path(s, "few_cols") && !shape_.right_along_depth &&
+        p_.is_input(shape_.right)) {
+      along_rows({s, {{shape_.rows, s.lanes().value() / 2}, {shape_.cols, 16}}, shape_.depth});
+      return;
+    }
+
     // Every path packs the weights in the same way.
     const DType left = p_.type_of(shape_.left), right = p_.type_of(shape_.right);
     const bool fuses = internal::as_multiply_add(internal::stage_of(s, sum).value()) != nullptr;
@@ -167,7 +173,7 @@ class MatmulLoops {
     return depth.outer;
   }
 
-  // One row, times a matrix that is read where it lies.
+  // For one row or few columns, the right operand is read where it lies.
   void along_rows(const Matmul& matmul) {
     widen_rows();
     const auto [depth, tiles] = slice_sum(matmul, kShortSlice, 128, 1);
@@ -192,11 +198,15 @@ class MatmulLoops {
     const auto [left, row, depth] = p_.stage_left();
     const bool transposes =
         internal::reads_across(internal::nest_of(s_), internal::stage_of(s_, left), depth[0], row);
-    const auto blocks = s_.store(
-        left, {.narrow = true, .blocks = {{row, matmul.tile().rows.size}, {depth[0], slice}}});
-    const Name vectors = s_.vectorize(blocks[1].inner, 2 * s_.lanes());
-    if (transposes) s_.reorder(vectors, blocks[0].inner);
-    parallel_through(s_, left, blocks[0].outer);
+    // A slice is padded, which a shallow product pays for, so a short tile has whole rows.
+    const auto [row_tile, in_tile] = s_.split(left[row], matmul.tile().rows.size);
+    const Name along = tall ? s_.split(left[depth[0]], slice)[1] : left[depth[0]];
+    move_inside(s_, {in_tile, along});
+    s_.keep_narrow(left);
+    s_.block(left);
+    const Name vectors = s_.vectorize(along, 2 * s_.lanes());
+    if (transposes) s_.reorder(vectors, in_tile);
+    parallel_through(s_, left, row_tile);
 
     const auto [slices, tiles] = slice_sum(matmul, slice, tall ? 512 : 256, 4);
     accumulate_on_unit(s_, p_.sum, matmul.tile(), slices.inner.own_name());

@@ -25,11 +25,17 @@ void schedule_formula_cpu(Schedule& s) {
       s, "y", s.split(s.get_loops()["y"].loops().end()[dense ? -2 : -1], dense ? 256 : 4096)[0]);
 }
 
+void schedule_embedding_cpu(Schedule& s) {
+  schedule_elementwise_cpu(s);
+  s.buffer_at("ids", "y.row");
+}
+
 // Sixteen values share a scale in every format, and have their codes side by side in most.
 void schedule_decoding_cpu(Schedule& s) {
   s.compute_inline("weight_decoded");
   s.parallel("y.row");
   s.vectorize("y.col", 16);
+  s.buffer_at("ids", "y.row");
 }
 
 void schedule_repeat_cpu(Schedule& s) {
@@ -74,7 +80,7 @@ HALYARD_CPU_SCHEDULE(add, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(add, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(mul, schedule_elementwise_cpu);
 HALYARD_GPU_SCHEDULE(mul, schedule_elementwise_gpu);
-HALYARD_CPU_SCHEDULE(embedding, schedule_elementwise_cpu);
+HALYARD_CPU_SCHEDULE(embedding, schedule_embedding_cpu);
 HALYARD_GPU_SCHEDULE(embedding, schedule_elementwise_gpu);
 HALYARD_CPU_SCHEDULE(embedding_quantized, schedule_decoding_cpu);
 HALYARD_GPU_SCHEDULE(embedding_quantized, schedule_elementwise_gpu);

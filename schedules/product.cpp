@@ -5,7 +5,12 @@
 namespace halyard {
 namespace {
 
-std::vector<Op::Path> linear_paths(const Op& op) { return matmul_paths(op.dim("rows")); }
+std::vector<Op::Path> linear_paths(const Op& op) {
+  std::vector<Op::Path> paths = matmul_paths(op.dim("rows"));
+  // A few rows are computed as dot products, and a short one is mostly the sum of its lanes.
+  paths[1].condition = paths[1].condition && op.dim("K") >= 128;
+  return paths;
+}
 
 void schedule_linear_cpu(Schedule& s) { schedule_matmul(s, "y", "sum"); }
 
@@ -13,7 +18,10 @@ void schedule_linear_gpu(Schedule& s) { schedule_matmul_gpu(s, "y", "sum"); }
 
 std::vector<Op::Path> batched_paths(const Op& op) {
   // An attention head is often so wide, and would leave a third of two usual tiles empty.
-  return {{"one_row", op.dim("M") <= 1}, {"narrow", op.dim("N") == 64}, {"many_rows"}};
+  return {{"few_cols", op.dim("N") <= 16},
+          {"one_row", op.dim("M") <= 1},
+          {"narrow", op.dim("N") == 64},
+          {"many_rows"}};
 }
 
 void schedule_batched_gpu(Schedule& s) {

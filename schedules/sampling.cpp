@@ -1,4 +1,5 @@
 #include "dsl/registry.h"
+#include "schedules/gpu_recipes.h"
 #include "schedules/internal/analysis.h"
 #include "schedules/recipes.h"
 #include "schedules/search.h"
@@ -9,6 +10,13 @@ namespace {
 void schedule_topk_cpu(Schedule& s) {
   s.parallel("values.row");
   s.compute_with("indices", "values.row");
+  if (internal::is_path(s, "few")) {
+    for (const Name& stage : s.get_loops().producers("values")) {
+      s.compute_at(stage, "values.row");
+      s.vectorize(s.get_loops()[stage]["col"], s.lanes());
+    }
+    return;
+  }
   s.reorder(s.vectorize("rank.item", s.lanes()), "rank.other");
   if (internal::is_path(s, "long"))
     s.reorder(s.vectorize("kept.block.item", s.lanes()), "kept.block.block");
@@ -41,8 +49,16 @@ void schedule_searches_gpu(Schedule& s) {
   }
 }
 
+void schedule_topk_gpu(Schedule& s) {
+  if (!internal::is_path(s, "few")) return schedule_searches_gpu(s);
+  s.compute_inline("keys");
+  for (const std::string output : {"values", "indices"}) s.gpu_blocks(output + ".row");
+  s.compute_with("indices", "values.row");
+  gpu_compute_per_row(s, s.get_loops().producers("values"), "values.row");
+}
+
 HALYARD_CPU_SCHEDULE(topk, schedule_topk_cpu);
-HALYARD_GPU_SCHEDULE(topk, schedule_searches_gpu);
+HALYARD_GPU_SCHEDULE(topk, schedule_topk_gpu);
 HALYARD_CPU_SCHEDULE(sample, schedule_sample_cpu);
 HALYARD_GPU_SCHEDULE(sample, schedule_searches_gpu);
 

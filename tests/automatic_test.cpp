@@ -52,6 +52,32 @@ TEST_P(Automatic, EveryKernelOfEveryOperatorGetsOneThatLoadsAsText) {
   }
 }
 
+// The tuner drops a setting that is refused, but a kernel that it keeps must be right on any data.
+TEST(Choices, RandomSettingsOfTheAutomaticScheduleAreRight) {
+  std::mt19937 random(0);
+  const int turns = getenv("HALYARD_TEST_ALL") != nullptr ? 30 : 3;
+  int built = 0;
+  for (const std::string op : {"layernorm", "rope", "rmsnorm_bwd", "reduce_sum"}) {
+    internal::CatalogEntry entry = internal::find_operator(op);
+    entry.cpu_schedule = nullptr;
+    const internal::Target target = internal::host_target(Backend::cpu);
+    const auto usual = entry.scheduled({f32}, target);
+    for (int turn = 0; turn < turns; ++turn) {
+      for (const auto& knob : usual->knobs())
+        entry.cpu_knobs[knob.name] = knob.values[random() % 2 * random() % knob.values.size()];
+      std::optional<Callable> call;
+      try {
+        call = Schedule(entry.scheduled({f32}, target)).build();
+      } catch (const Error&) {
+        continue;
+      }
+      ++built;
+      EXPECT_EQ(fault_in(*call, problems_for(op, f32)[0]), "") << op << ", turn " << turn;
+    }
+  }
+  EXPECT_GE(built, 2 * turns);
+}
+
 void group_norm(Op& op) {
   auto x = op.input("x", "[B, G, C, P]");
   auto y = op.output("y", "[B, G, C, P]");

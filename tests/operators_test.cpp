@@ -249,6 +249,26 @@ TEST_P(CpuOperator, GivesTheSameBitsOnAnyThreadsInTheWorkspaceThatItAsksFor) {
 INSTANTIATE_TEST_SUITE_P(All, CpuOperator, testing::ValuesIn(subjects(kOperators, false)),
                          testing::PrintToStringParamName());
 
+class BandedOperator : public Operator {};
+
+TEST_P(BandedOperator, TakesALargeImageInAWorkspaceThatDoesNotGrowWithIt) {
+  constexpr size_t kMostBytes = 12 << 20;
+  for (const Problem& problem : tall_convolutions(dtype, 301)) {
+    Arguments arguments = library.prepare(problem);
+    arguments.context.threads = 2;
+    const size_t bytes = arguments.context.workspace_size = library.workspace(arguments);
+    EXPECT_LT(bytes, kMostBytes) << problem.label();
+    const Pages workspace(bytes);
+    arguments.context.workspace = workspace.end() - bytes;
+    run(arguments);
+    expect_right(problem, arguments);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, BandedOperator,
+                         testing::Values(Subject{"conv2d", best_config(f32)}),
+                         testing::PrintToStringParamName());
+
 class PackedOperator : public Operator {};
 
 TEST_P(PackedOperator, MatchesTheReferenceWithNoWeightsToRead) {

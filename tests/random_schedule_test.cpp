@@ -78,7 +78,9 @@ class Dice {
          {"buffer", {tensor}, {}},
          {"keep_narrow", {stage.name}, {}},
          {"prepack", {stage.name}, {}},
-         {"specialize", {one_of<std::string>({"N", "D", "rows"})}, {one_of<int>({1, 211, 150})}}});
+         {"specialize", {one_of<std::string>({"N", "D", "rows"})}, {one_of<int>({1, 211, 150})}},
+         {"specialize_also", {one_of<std::string>({"N", "D", "rows"})}, {one_of<int>({1, 211, 5})}},
+         {"specialize_up_to", {one_of<std::string>({"N", "D", "rows"})}, {size}}});
   }
 
  private:

@@ -167,6 +167,19 @@ TEST(Schedule, SpecializingAddsAPathForOneSize) {
   expect_right(s, "rmsnorm");
 }
 
+TEST(Schedule, ACopyMayFixSeveralSizesOrBoundOne) {
+  Schedule s = customize("rmsnorm");
+  s.vectorize("y.col", 8);
+  s.specialize("N", 512);
+  s.specialize_also("rows", 3);
+  s.specialize_up_to("N", 8);
+  EXPECT_THAT(s.lowered(), testing::ContainsRegex("the_N == 512. && .the_rows == 3"));
+  EXPECT_THAT(s.lowered(), testing::ContainsRegex("the_N <=? [89]"));
+  const Callable call = s.build();
+  for (const auto& [rows, width] : {std::pair(3, 512), {2, 512}, {3, 7}, {3, 8}, {3, 9}})
+    EXPECT_EQ(fault_in(call, problem_of_size("rmsnorm", f32, rows, width)), "") << width;
+}
+
 TEST(Schedule, KnobsHaveDefaultsAndCanBeSet) {
   const auto width = [](const CustomizeOptions& options) {
     Schedule s = customize("gate_add", options);
@@ -237,6 +250,7 @@ TEST(Schedule, WhatCannotBeDoneIsRefused) {
   expect_refusal("rmsnorm", "rfactor('y.row')", "not a reduction");
   expect_refusal("rmsnorm", "buffer_at('wieght', 'y.row')", "did you mean 'weight'");
   expect_refusal("rmsnorm", "prefetch('weight', 'squares.k')", "squares does not read weight");
+  expect_refusal("rmsnorm", "specialize_also('N', 8)", "and there is none");
   expect_refusal("rmsnorm", "specialize('N', 0)", "expected at least 1");
   expect_refusal("rmsnorm", "specialize('N', 8); specialize('N', 8)",
                  "a specialization for N = 8 already");

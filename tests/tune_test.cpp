@@ -116,6 +116,53 @@ TEST_F(Tune, AModelsCallsAreTunedAndItsLibraryHasTheWinners) {
               testing::AllOf(HasSubstr("2 kernels"), HasSubstr("1 winners applied, 0 stale")));
 }
 
+TEST_F(Tune, SlurmSpreadsARunAndItsRecordsConcatenate) {
+  if (getenv("HALYARD_TEST_ALL") == nullptr) GTEST_SKIP() << "is left to --all";
+  if (!has_program("sbatch")) GTEST_SKIP() << "Slurm is not installed";
+  scratch.write("shard.sh",
+                "#!/bin/sh\n" + kTunePoor +
+                    "--shard $SLURM_ARRAY_TASK_ID/2 --records part$SLURM_ARRAY_TASK_ID.jsonl\n");
+  succeed(
+      "export halyard; \"$source/tests/support/under_slurm.sh\" sbatch --wait --array 0-1 "
+      "--exclusive shard.sh && cat part*.jsonl > tuned.jsonl");
+  const auto all = tried();
+  EXPECT_THAT(tried("part1.jsonl"), SizeIs(6));
+  EXPECT_THAT(std::set(all.begin(), all.end()), SizeIs(11));
+  EXPECT_THAT(generate_poor(), HasSubstr("1 winners applied"));
+}
+
+TEST_F(Tune, TheCostModelRanksSettingsAndKnowsThoseThatGiveOneKernel) {
+  scratch.write("s.py", R"(schedule("silu", version=2)
+    width = knob("width", [2, 4]); times = knob("times", [1, 2]); rows = knob("rows", [1, 999])
+    parallel("y.row"); vectorize("y.col", width * times); unroll("y.col_outer", rows))");
+  const Subject s = subject("silu", "{x_shape: [64, 512], dtypes: [f32]}",
+                            {{"cpu"}, {scratch.path / "s.py"}, {}});
+  const auto point = [&](const internal::Knobs& knobs) { return s.space.find(knobs).value(); };
+  const auto found = s.estimate(
+      {point({}), point({{"width", 4}}), point({{"times", 2}}), point({{"rows", 999}})}, 2);
+  EXPECT_GT(found[0].cost, found[1].cost);
+  EXPECT_NE(found[0].loops, found[1].loops);
+  EXPECT_EQ(found[1].loops, found[2].loops);
+  EXPECT_EQ(found[3].loops, "");
+}
+
+TEST_F(Tune, AKernelForStaticShapesServesItsShapeAndLeavesTheOthers) {
+  const Subject s = subject("rmsnorm", "{x_shape: [5, 77], dtypes: [f32]}");
+  EXPECT_NE(s.schedule_of(s.space.find({{"static_shapes", 1}}).value()),
+            s.schedule_of(s.space.origin()));
+  declare_winner(s, {{"static_shapes", 1}});
+  const Library& tuned = Library::of(
+      "rmsnorm",
+      {f32, "static",
+       "--isa " + s.key.target + " --records " + shell_word(scratch.path / "tuned.jsonl")});
+  for (const int64_t width : {77, 78}) {
+    const Problem problem = problem_of_size("rmsnorm", f32, 5, width);
+    const Arguments arguments = tuned.prepare(problem);
+    ASSERT_EQ(tuned.run(arguments), HALYARD_OK) << tuned.last_error();
+    EXPECT_EQ(mismatch(arguments.tensors.at("y")->values(), reference(problem).at("y")), "");
+  }
+}
+
 TEST_F(Tune, GnuParallelSpreadsARunAndItsRecordsConcatenate) {
   if (!has_program("parallel")) GTEST_SKIP() << "GNU parallel is not installed";
   // Three shards for two workloads, so that two share a space.
@@ -154,6 +201,7 @@ int scribbles_argv(void** a) { if (data(a, 0)) data(a, 0)[3] = 7; return 0; }
       {"idles", Status::wrong, "y: element 0 was not written"},
       {"zeroes", Status::wrong, "y: element 0 is 0, expected"},
       {"scribbles", Status::wrong, "it wrote to x"}};
+  s.estimate = {};
   s.space = {{{"which", {-1, 0, 1, 2, 3, 4}}}};
   s.build = [&](const Space::Point& point) {
     return point[0] == 0

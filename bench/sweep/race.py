@@ -58,7 +58,8 @@ def run(op: str, seed: int, index: int, rounds: int) -> Result:
 
     expected = [t.clone() for t in as_tensors(theirs())]
     for result, other in zip(as_tensors(ours()), expected, strict=False):
-        if race.comparable and not timing.relative_error(result, other.double()) < TOLERANCE:
+        distance = torch.dist(result.double().flatten(), other.double().flatten())
+        if race.comparable and not distance <= TOLERANCE * other.double().norm():
             sys.exit(f"{op} {call}: Halyard and PyTorch disagree")
     contenders = [contender("halyard", ours), contender("eager", theirs)]
     timing.measure(contenders, rounds, same_threads=True)

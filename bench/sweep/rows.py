@@ -47,11 +47,6 @@ def along_axis(function: Callable[..., Tensor], d: Draw) -> Race:
     return Race([x], {"dim": dim}, lambda y: function(x, dim, out=y))
 
 
-def softmax(function: Callable[..., Tensor], d: Draw) -> Race:
-    x = d.tensor(*d.shape())
-    return Race([x], {}, lambda y: function(x, -1, out=y))
-
-
 def rmsnorm(d: Draw) -> Race:
     x = d.tensor(*d.shape())
     dim = d.randrange(x.ndim) if d.chance(0.3) else -1
@@ -145,8 +140,8 @@ RACES: dict[str, Callable[[Draw], Race]] = {
     "copy": copy,
     "mean": partial(along_axis, torch.mean),
     "reduce_sum": partial(along_axis, torch.sum),
-    "softmax": partial(softmax, torch.softmax),
-    "log_softmax": partial(softmax, torch.log_softmax),
+    "softmax": partial(along_axis, torch.softmax),
+    "log_softmax": partial(along_axis, torch.log_softmax),
     "rmsnorm": rmsnorm,
     "add_rmsnorm": partial(of_rows, "add_rmsnorm", {"x": "x", "residual": "x", "weight": "all"}),
     "layernorm": partial(of_rows, "layernorm", {"x": "x", "weight": "all", "bias": "all"}),

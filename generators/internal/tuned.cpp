@@ -4,8 +4,10 @@
 
 #include "dsl/internal/driver/compiler.h"
 #include "dsl/internal/frontend/define.h"
+#include "dsl/internal/schedule/cost.h"
 #include "dsl/internal/schedule/log.h"
 #include "generators/internal/measure/child.h"
+#include "runtime/bands.h"
 
 namespace halyard::internal {
 namespace {
@@ -47,11 +49,47 @@ KeyDefaults defaults_of(const CatalogEntry& entry, const Log& log) {
   return defaults;
 }
 
-std::shared_ptr<Log> with_knobs(CatalogEntry entry, const Log& fallback, const Knobs& knobs) {
+// A tuned kernel serves one shape, so it may have that shape's sizes as constants. This knob is the
+// tuner's own, on the CPU. A schedule file that has knobs is searched over just those.
+const std::string kStaticShapes = "static_shapes";
+
+using Shape = std::map<std::string, int64_t>;
+
+void specialize_to(const std::shared_ptr<Log>& log, const Shape& shape) {
+  const runtime::Signature& signature = log->definition().interface.signature;
+  runtime::Call call(signature);
+  call.views = {};
+  call.symbols.fill(NAN);
+  for (const auto& [name, id] : shape_symbols(signature))
+    call.symbols[id] = static_cast<double>(shape.at(name));
+  for (const runtime::Derived& derived : signature.derived)
+    call.symbols[derived.symbol] = call.evaluate(derived.value);
+  runtime::join_lines(call);
+  Schedule s(log);
+  bool is_first = true;
+  for (int id = runtime::kFirstSymbol; id < signature.symbols.count; ++id) {
+    const std::string name = signature.text(signature.symbols[id].name);
+    const double value = call.symbols[id];
+    const auto is_taken = [&](const Specialization& other) {
+      return other == Specialization{name, static_cast<int>(value)};
+    };
+    if (std::isnan(value) || value < 1 || name.find('.') != std::string::npos ||
+        (is_first && std::ranges::any_of(log->nest().specializations, is_taken)))
+      continue;
+    s.apply(std::exchange(is_first, false) ? "specialize" : "specialize_also", {name},
+            {static_cast<int>(value)});
+  }
+}
+
+std::shared_ptr<Log> with_knobs(CatalogEntry entry, const Log& fallback, Knobs knobs,
+                                const Shape& shape) {
+  const auto is_static = knobs.extract(kStaticShapes);
   for (const auto& [name, value] : knobs)
     (fallback.target().is_gpu() ? entry.gpu_knobs : entry.cpu_knobs)[name] = value;
   const Variant& variant = fallback.definition().variant;
-  return entry.scheduled({variant.dtype, variant.settings, variant.strided}, fallback.target());
+  auto log = entry.scheduled({variant.dtype, variant.settings, variant.strided}, fallback.target());
+  if (!is_static.empty() && is_static.mapped() != 0) specialize_to(log, shape);
+  return log;
 }
 
 bool keeps_order(const Log& log, const Log& fallback) {
@@ -61,10 +99,10 @@ bool keeps_order(const Log& log, const Log& fallback) {
 
 // Even the schedule's own function may crash or hang on a setting.
 Candidate build(const CatalogEntry& entry, const Log& fallback, const Knobs& knobs,
-                double time_limit) {
+                const Shape& shape, double time_limit) {
   try {
     const Json built = ask_child(time_limit, [&] {
-      const std::shared_ptr<Log> log = with_knobs(entry, fallback, knobs);
+      const std::shared_ptr<Log> log = with_knobs(entry, fallback, knobs, shape);
       if (!keeps_order(*log, fallback)) return Json();
       const KernelFile file = KernelObject(*log).link();
       return Json{file.library.string(), file.function, fingerprint(*log)};
@@ -75,6 +113,41 @@ Candidate build(const CatalogEntry& entry, const Log& fallback, const Knobs& kno
   } catch (const ChildError& e) {
     return {status_of(e), e.what()};
   }
+}
+
+// The directives, with numbers for their knobs.
+std::string loops_of(const Log& log) {
+  std::string text;
+  for (Directive directive : log.directives()) {
+    for (Size& size : directive.sizes) size = size.value();
+    text += to_text(directive);
+  }
+  return text + "\n";
+}
+
+// If the schedule's function crashes on one of them, all are taken to be refused, and so are tried
+// one by one.
+std::vector<Estimate> estimate(const std::vector<Knobs>& settings, double time_limit,
+                               const std::function<Estimate(const Knobs&)>& of) {
+  std::vector<Estimate> all(settings.size());
+  try {
+    const Json answer = ask_child(time_limit, [&] {
+      Json list = Json::array();
+      for (const Knobs& knobs : settings) {
+        try {
+          const auto [loops, cost] = of(knobs);
+          list.push_back({loops, cost});
+        } catch (const Error&) {
+          list.push_back({"", 0});
+        }
+      }
+      return list;
+    });
+    for (size_t i = 0; i < all.size(); ++i) all[i] = {answer[i][0], answer[i][1]};
+  } catch (const ChildError&) {
+    all.assign(all.size(), {});
+  }
+  return all;
 }
 
 }  // namespace
@@ -103,6 +176,14 @@ Subject subject_of(const CatalogEntry& entry, const Row& row, Backend backend, d
     if (fallback->is_idle(knob)) knob.values.resize(1);
     space.knobs.emplace_back(knob.name, knob.values);
   }
+  if (!host.is_gpu() && std::ranges::none_of(fallback->knobs(), &Knob::is_from_text) &&
+      index_of(fallback->knobs(), kStaticShapes) < 0)
+    space.knobs.emplace_back(kStaticShapes, std::vector{0, 1});
+  const auto estimate_one = [=, sizes = call.symbols](const Knobs& knobs, int threads) -> Estimate {
+    const std::shared_ptr<Log> log = with_knobs(entry, *fallback, knobs, key.shape);
+    if (!keeps_order(*log, *fallback)) return {};
+    return {loops_of(*log), host.is_gpu() ? 1 : estimate_cost(log->nest(), sizes, threads)};
+  };
   return {row.title(),
           row.label,
           key,
@@ -111,16 +192,22 @@ Subject subject_of(const CatalogEntry& entry, const Row& row, Backend backend, d
           space,
           !fallback->definition().interface.relaxes_order,
           [=](const Space::Point& point) {
-            return build(entry, *fallback, space.settings(point), time_limit);
+            return build(entry, *fallback, space.settings(point), key.shape, time_limit);
           },
           [=](const Space::Point& point) -> std::string {
             try {
-              return fingerprint(*with_knobs(entry, *fallback, space.settings(point)));
+              return fingerprint(*with_knobs(entry, *fallback, space.settings(point), key.shape));
             } catch (const Error&) {
               return "";
             }
           },
-          defaults_of(entry, *fallback)};
+          defaults_of(entry, *fallback),
+          [=](const std::vector<Space::Point>& points, int threads) {
+            std::vector<Knobs> settings;
+            for (const Space::Point& point : points) settings.push_back(space.settings(point));
+            return estimate(settings, time_limit,
+                            [&](const Knobs& knobs) { return estimate_one(knobs, threads); });
+          }};
 }
 
 Winners::Winners(const std::vector<std::string>& files, const std::vector<std::string>& devices) {
@@ -160,9 +247,9 @@ std::vector<Winners::Choice> Winners::replacing(const CatalogEntry& entry, const
     try {
       if (!std::ranges::equal(symbols | std::views::keys, r.key.shape | std::views::keys))
         fail("the operator has other dimensions or parameters now");
-      choice.log = with_knobs(entry, fallback, r.knobs);
+      choice.log = with_knobs(entry, fallback, r.knobs, r.key.shape);
       for (const auto& [name, value] : r.knobs) {
-        if (index_of(choice.log->knobs(), name) < 0)
+        if (name != kStaticShapes && index_of(choice.log->knobs(), name) < 0)
           fail("the schedule has no knob {} now", quote(name));
       }
       if ((!r.schedule.empty() && fingerprint(*choice.log) != r.schedule) ||

@@ -182,6 +182,17 @@ void bind_signature(nb::class_<Op>& op) {
       .def("relax_order", &Op::relax_order)
       .def("allow_int8", &Op::allow_int8)
       .def(
+          "sliding_window",
+          [](Op& self, const Expr& batch, const Index& down, const Index& across) {
+            const auto axis = [](const Index& a) -> Op::WindowAxis {
+              if (a.size() != 6)
+                throw Error("an axis is (input, output, stride, before, after, span)");
+              return {a[0], a[1], a[2], a[3], a[4], a[5]};
+            };
+            self.sliding_window(batch, axis(down), axis(across));
+          },
+          "batch"_a, "down"_a, "across"_a)
+      .def(
           "types",
           [](Op& self, const std::vector<nb::object>& allowed) {
             std::vector<DType> types;

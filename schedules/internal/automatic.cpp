@@ -70,6 +70,7 @@ class Automatic {
       const std::string output = nest().consumers(nest().stage("state"))[0]->name;
       gpu_ ? schedule_attention_gpu(s, output) : schedule_attention(s, output);
     }
+    if (!gpu_) choices_ = Choices(s_);
     if (ambition.inlines)
       each_stage([&](const Stage& stage) {
         if (should_inline(stage)) s_.compute_inline(stage.name);
@@ -94,7 +95,7 @@ class Automatic {
             other.inside.size() > top.inside.size())
           top = std::move(other);
       }
-      gpu_ ? schedule_top_gpu(s_, top) : schedule_top_cpu(s_, top);
+      gpu_ ? schedule_top_gpu(s_, top) : schedule_top_cpu(s_, top, choices_);
     });
   }
 
@@ -119,6 +120,8 @@ class Automatic {
       // The recipe decides on a product's operands.
       if (ambition_.recipes && as_product(nest(), *reader)) return false;
     }
+    if (const auto place = choices_.place_of(stage.name); place != Choices::Place::as_usual)
+      return place == Choices::Place::inlined;
     if (is_read_once(nest(), stage) || is_cheap_between_outputs(stage)) return true;
     // A GPU computes a value again more cheaply than it stores it, unless that takes f64 or serves
     // a whole row.
@@ -235,6 +238,10 @@ class Automatic {
           top.axes.push_back(axis.name);
       }
     }
+    if (top.axes.size() > 2 && choices_.order != Choices::Order::as_declared) {
+      const bool all = choices_.order == Choices::Order::reversed;
+      std::reverse(all ? top.axes.begin() : top.axes.end() - 3, top.axes.end() - 1);
+    }
     if (!ambition_.places) return top;
     if (!gpu_ && !stage.reduces() && top.axes.size() > 1) {
       std::erase_if(top.axes, [&, last = top.axes.back()](const std::string& axis) {
@@ -243,7 +250,7 @@ class Automatic {
         if (unrolls) top.unrolled.push_back(axis);
         return unrolls;
       });
-      if (ambition_.recipes && top.unrolled.empty()) top.siblings = siblings_of(stage);
+      if (ambition_.recipes && top.unrolled.empty() && choices_.shares_loops) top.siblings = siblings_of(stage);
     }
 
     const Sharing sharing(nest(), stage);
@@ -266,12 +273,16 @@ class Automatic {
       if (!gpu_ && depth == all && all > 1 && producer.reductions.size() > 1 &&
           !reduces_row(producer) && tests_padding(producer, top.axes.back()))
         --depth;
+      const Choices::Place place = choices_.place_of(producer.name);
+      if (place == Choices::Place::outermost) continue;
+      const bool moves_out = place == Choices::Place::further_out && depth > 0;
+      if (moves_out) --depth;
       // Too far out, a stage would leave too few tasks. A GPU has no room there for more than a
       // row's statistics.
       const bool of_row = depth + (top.reduces_rows ? 0 : 1) >= all;
       const bool fits = gpu_ ? of_row && producer.axes.size() <= depth && !producer.is_scan()
                              : of_row || (depth >= 2 && !producer.reduces());
-      if (depth == 0 || !fits) continue;
+      if (depth == 0 || !(fits || moves_out)) continue;
       depths[producer.name] = depth;
       top.inside.insert(top.inside.begin(), {producer.name, depth});
       top.reduces_rows |= depth == all && !stage.reduces() && reduces_row(producer);
@@ -281,6 +292,7 @@ class Automatic {
 
   Schedule& s_;
   Ambition ambition_;
+  Choices choices_;
   bool gpu_ = nest().target.is_gpu();
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "schedules/internal/analysis.h"
+#include "schedules/internal/choices.h"
 
 namespace halyard::internal {
 
@@ -29,7 +30,7 @@ std::vector<Name> order_loops(Schedule& s, const Top& top);
 
 // Does nothing, and returns false, unless the stage reads a scan along one of its outer axes.
 bool schedule_scan_cpu(Schedule& s, const std::string& name);
-void schedule_top_cpu(Schedule& s, const Top& top);
+void schedule_top_cpu(Schedule& s, const Top& top, const Choices& choices);
 void schedule_top_gpu(Schedule& s, const Top& top);
 
 }  // namespace halyard::internal

@@ -36,7 +36,8 @@ void specialize_step(Schedule& s, const Stage& stage, const std::string& loop) {
 
 // Along its reduction if that runs through memory, and otherwise along its last axis that has
 // several values.
-void vectorize_producer(Schedule& s, const std::string& name, const std::optional<Size>& width) {
+void vectorize_producer(Schedule& s, const std::string& name, const std::optional<Size>& width,
+                        bool in_strips = false) {
   const Stage stage = stage_of(s, name);
   const StageLoops own = s.get_loops()[name];
   if (const std::string along = contiguous_reduction(nest_of(s), stage); !along.empty()) {
@@ -53,13 +54,15 @@ void vectorize_producer(Schedule& s, const std::string& name, const std::optiona
   if (!width) move_inside(s, {own[last->name]});
   if (!width && !stage.reduces() && last != stage.axes.rbegin())
     s.store(own, {.order = {last->name}});
-  s.vectorize(own[last->name],
-              width.value_or(stage.reduces() ? s.lanes() : narrow_width(s, stage)));
+  const Name vectors = s.vectorize(
+      own[last->name], width.value_or(stage.reduces() ? s.lanes() : narrow_width(s, stage)));
+  // A strip takes each term along all of its vectors, and so reads memory in longer runs.
+  if (width && in_strips && stage.reduces()) move_inside(s, {vectors, own.loops().back()});
   specialize_step(s, stage, last->name);
 }
 
 // For a stage of several short rows.
-void vectorize_group(Schedule& s, const std::string& name) {
+void vectorize_group(Schedule& s, const std::string& name, int rows) {
   const Stage stage = stage_of(s, name);
   const std::string along = contiguous_reduction(nest_of(s), stage);
   const StageLoops own = s.get_loops()[name];
@@ -68,31 +71,48 @@ void vectorize_group(Schedule& s, const std::string& name) {
     s.vectorize(own[along], s.lanes());
   } else if (!stage.reduces() &&
              stage.axes.size() == stage_of(s, stage.at->stage).axes.size() - 1) {
-    s.vectorize(own[stage.axes.back().name], kRowsInGroup);
+    s.vectorize(own[stage.axes.back().name], rows);
   } else {
     vectorize_producer(s, name, {});
   }
 }
 
-// Each row comes from memory while the one before it is being stored.
-void prefetch_rows(Schedule& s, const Top& top, const Name& row) {
-  const Nest& nest = nest_of(s);
-  for (const Placement& placed : top.inside) {
-    for (const Read& read : nest.stage(placed.stage).reduces() ? nest.stage(placed.stage).reads()
-                                                               : std::vector<Read>{}) {
-      const int t = nest.definition->readable(read.name);
-      const auto is_loop = [](const Expr& e) { return !as_loop(e).empty(); };
-      if (t >= 0 && nest.definition->spec(t).type != runtime::kNone &&
-          read.index.size() == top.axes.size() && std::ranges::all_of(read.index, is_loop) &&
-          nest.stage(top.name).consumes(read.name))
-        return s.prefetch(read.name, row);
-    }
+// The first input of which a stage reads a row of floats for each of the top's, or "".
+std::string input_by_rows(const Nest& nest, const Top& top, const Stage& reader) {
+  for (const Read& read : reader.reads()) {
+    const int t = nest.definition->readable(read.name);
+    const auto is_loop = [](const Expr& e) { return !as_loop(e).empty(); };
+    if (t >= 0 && nest.definition->spec(t).type != runtime::kNone &&
+        read.index.size() == top.axes.size() &&
+        std::all_of(read.index.begin(), read.index.end() - 1, is_loop) &&
+        nest.stage(top.name).consumes(read.name))
+      return read.name;
   }
+  return "";
+}
+
+// One that a reduction inside reads too, or "".
+std::string reduced_input(const Nest& nest, const Top& top) {
+  for (const Placement& placed : top.inside) {
+    const Stage& stage = nest.stage(placed.stage);
+    if (std::string name = input_by_rows(nest, top, stage); stage.reduces() && !name.empty())
+      return name;
+  }
+  return "";
+}
+
+// Each row comes from memory while one before it is being stored. Where there is no reduction to
+// interrupt the stream, the hardware sees the next row coming by itself.
+void prefetch_rows(Schedule& s, const Top& top, const Name& row, int distance) {
+  const Nest& nest = nest_of(s);
+  std::string input = reduced_input(nest, top);
+  if (input.empty() && distance > 1) input = input_by_rows(nest, top, nest.stage(top.name));
+  if (!input.empty() && distance > 0) s.prefetch(input, row, distance);
 }
 
 }  // namespace
 
-void schedule_top_cpu(Schedule& s, const Top& top) {
+void schedule_top_cpu(Schedule& s, const Top& top, const Choices& choices) {
   const Stage stage = stage_of(s, top.name);
   const StageLoops own = s.get_loops()[top.name];
   std::vector<Name> loops = order_loops(s, top);
@@ -111,14 +131,19 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
   const Size width = (is_plain ? s.knob("vectors", {vectors, 1, 4}) : Size(vectors)) * s.lanes();
   const bool streams = along_axis && stage.tensor >= 0 && s.knob("stream", {1, 0}).value() != 0;
   // Rows under three axes, such as heads, are short. Several at once hide each other's latency.
-  const bool in_groups = along_axis && all > 3 && tasks == all - 1 && top.siblings.empty() &&
+  const int group = choices.rows_in_group > 0 ? choices.rows_in_group : all > 3 ? kRowsInGroup : 1;
+  const bool in_groups = along_axis && group > 1 && all > 1 && tasks == all - 1 && top.siblings.empty() &&
                          std::ranges::any_of(top.inside, [&](const Placement& p) {
                            return p.depth == tasks && stage_of(s, p.stage).reduces();
                          });
-  if (in_groups) loops[all - 2] = s.split(loops[all - 2], kRowsInGroup)[0];
+  if (in_groups) loops[all - 2] = s.split(loops[all - 2], group)[0];
   if (along_axis) {
-    if (all > 1 && stage.tensor >= 0 && !in_groups) prefetch_rows(s, top, loops[all - 2]);
+    if (all > 1 && stage.tensor >= 0 && !in_groups) prefetch_rows(s, top, loops[all - 2], choices.rows_ahead);
+    if (all > 1 && !in_groups && !sums_vectors && top.unrolled.empty() && stage.tensor >= 0 &&
+        nest_of(s).specializations.empty() && stage.axes.size() == 2)
+      specialize_short_rows(s, loops.back());
     loops.back() = s.vectorize(loops.back(), width);
+    if (sums_vectors && choices.strip > 1) loops.back() = s.split(loops.back(), choices.strip)[0];
     std::vector<Name> unrolled;
     for (const std::string& axis : top.unrolled) unrolled.push_back(own[axis]);
     unroll_inside(s, unrolled);
@@ -135,6 +160,7 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
     // Finding its place from a task's number takes a division for each loop.
     if (tasks > 2 && tasks == all - 1 && sums_vectors) --tasks;
   }
+  if (tasks > 1) tasks = std::max<int64_t>(static_cast<int64_t>(tasks) - choices.serial_loops, 1);
   if (!top.siblings.empty()) {
     std::fill_n(loops.begin(), all - 1, s.fuse(std::vector(loops.begin(), loops.end() - 1)));
     for (const std::string& name : top.siblings) {
@@ -158,11 +184,14 @@ void schedule_top_cpu(Schedule& s, const Top& top) {
   for (const auto& [name, depth] : top.inside) s.compute_at(name, loops[depth - 1]);
   for (const auto& [name, depth] : top.inside) {
     if (in_groups && depth == all - 1) {
-      vectorize_group(s, name);
+      vectorize_group(s, name, group);
     } else {
-      vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt);
+      vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt, choices.strip > 1);
     }
   }
+  if (const std::string input = reduced_input(nest_of(s), top);
+      choices.stages_inputs && along_axis && all > 1 && !input.empty())
+    s.vectorize(s.buffer_at(input, loops[all - 2]).loops().back(), width);
   if (!along_axis && stage.reduces()) vectorize_producer(s, top.name, {});
 }
 

@@ -46,6 +46,8 @@ std::vector<Case> cases_of(const std::string& op) {
             {{1, 1, 1, 1}, {{"groups", 1}}},
             {{1, 9, 3, 35}, {{"groups", 35}, {"activation", 4}, {"eps", 0.5}}},
             {{3, 2, 40, 6}, {{"groups", 1}}, {}, {}, false},
+            // The last band of lines is short, in either layout.
+            {{1, 53, 21, 2}, {{"groups", 1}}},
             {{0, 4, 4, 2}, {{"groups", 2}}}};
   }
   if (op == "conv_transpose2d") {

@@ -76,6 +76,9 @@ std::vector<Problem> real_problems(const std::string& op, DType dtype);
 // For kTensorCoreOperators: with rows of whole vectors, and sizes for each of their tiles.
 std::vector<Problem> aligned_problems(const std::string& op, DType dtype);
 
+// Convolutions of an image of this height, whose scratch memory would be tens of megabytes.
+std::vector<Problem> tall_convolutions(DType dtype, int64_t height);
+
 // A plain one with this many rows, or tokens, of about this many elements.
 Problem problem_of_size(const std::string& op, DType dtype, int64_t rows, int64_t width);
 

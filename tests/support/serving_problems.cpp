@@ -157,8 +157,8 @@ std::vector<Problem> topks(Source& source) {
   std::vector<Problem> list = {topk(source, {5, 67}, 8),   topk(source, {1}, 1),
                                topk(source, {2, 2, 9}, 9), topk(source, {2, 700}, 40),
                                topk(source, {0, 4}, 2),    topk(source, {2, 300}, 0)};
-  for (const int64_t length : {20, 300}) {
-    Values& x = list.emplace_back(topk(source, {2, length}, 15)).inputs["x"];
+  for (const auto& [length, k] : {std::pair<int64_t, int64_t>{20, 15}, {300, 15}, {40, 7}}) {
+    Values& x = list.emplace_back(topk(source, {2, length}, k)).inputs["x"];
     x = source.indices(x.shape, source.dtype, -9, 0);
     x[3] = x[17] = NAN, x[5] = INFINITY, x[6] = -0.0;
     std::fill_n(x.data.begin() + length, length - 2, -INFINITY);
@@ -253,7 +253,8 @@ Problem of_size(Source& source, int64_t rows, int64_t width) {
 }
 
 std::vector<Problem> with_extent(Source& source, int64_t n) {
-  if (source.op == "topk") return {topk(source, {2, n}, 3), topk(source, {n + 9}, n)};
+  if (source.op == "topk")
+    return {topk(source, {2, n}, 3), topk(source, {2, n + 9}, 9), topk(source, {n + 9}, n)};
   if (source.op == "sample") return {of_size(source, 3, n), sample(source, source.random({3, n}))};
   std::vector<Problem> list = {paged(source, {16, 2, 1, 2, 2}, {{1, n}, {1, 3}}),
                                paged(source, {n, 1, 1, 2, 2}, {{20, n + 20}})};

@@ -40,6 +40,11 @@ Expr narrow_f16(const Expr& value) {
 
 // The NaN that arithmetic gives is quiet, so its upper half is a NaN too.
 bool is_arithmetic(const Expr& e) {
+  if (const auto* constant = e.as<ir::FloatImm>()) return !std::isnan(constant->value);
+  if (const auto* choice = e.as<ir::Select>())
+    return is_arithmetic(choice->true_value) && is_arithmetic(choice->false_value);
+  if (const auto* branch = ir::Call::as_intrinsic(e, {ir::Call::if_then_else}))
+    return std::all_of(branch->args.begin() + 1, branch->args.end(), is_arithmetic);
   const auto of_variables = [](const auto* op) {
     return op != nullptr && !ir::is_const(op->a) && !ir::is_const(op->b);
   };

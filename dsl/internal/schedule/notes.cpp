@@ -27,6 +27,10 @@ class Notes {
     }
   }
 
+  Notes(const Nest& nest, const Stage& stage) : nest_(nest), extents_(nest) {
+    find_slow_vectors(stage);
+  }
+
   std::vector<std::string> found;
 
  private:
@@ -144,5 +148,10 @@ class Notes {
 }  // namespace
 
 std::vector<std::string> notes_on(const Nest& nest) { return Notes(nest).found; }
+
+bool gathers_or_scatters(const Nest& nest, const Stage& stage) {
+  return !stage.levels.empty() && stage.levels.back().kind == Level::Kind::vectorized &&
+         !Notes(nest, stage).found.empty();
+}
 
 }  // namespace halyard::internal

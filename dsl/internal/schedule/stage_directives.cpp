@@ -341,8 +341,7 @@ void stream(Nest& nest, const std::string& name) {
   stage.storage.streams = true;
 }
 
-template <bool kUpTo>
-void specialize(Nest& nest, const std::string& symbol, int value) {
+void check_size(const Nest& nest, const std::string& symbol, int value) {
   const runtime::Signature& signature = nest.definition->interface.signature;
   std::vector<std::string> known;
   for (const runtime::Symbol& s : signature.symbols) {
@@ -352,12 +351,24 @@ void specialize(Nest& nest, const std::string& symbol, int value) {
   if (std::ranges::count(known, symbol) == 0) throw Error(unknown("dimension", symbol, known));
   if (value < 1 && index_of(nest.definition->interface.params, symbol) < 0)
     fail("the size is {}, expected at least 1", value);
+}
+
+template <bool kUpTo>
+void specialize(Nest& nest, const std::string& symbol, int value) {
+  check_size(nest, symbol, value);
   if (std::ranges::count(nest.specializations, Specialization{symbol, value, kUpTo}) > 0)
     fail("there is a specialization for {} = {} already", symbol, value);
-  if (nest.specializations.size() >= kMaxSpecializations) {
+  if (std::cmp_greater_equal(std::ranges::count(nest.specializations, false, &Specialization::is_further), kMaxSpecializations)) {
     fail("there are {} specializations, which is the limit", kMaxSpecializations);
   }
   nest.specializations.push_back({symbol, value, kUpTo});
+}
+
+void specialize_also(Nest& nest, const std::string& symbol, int value) {
+  check_size(nest, symbol, value);
+  if (nest.specializations.empty() || nest.specializations.back().up_to)
+    fail("it adds a size to the copy that specialize has just made, and there is none");
+  nest.specializations.push_back({.symbol = symbol, .value = value, .is_further = true});
 }
 
 const Declare kComputeAtDirective("compute_at", "stage, loop", compute_at);
@@ -372,6 +383,7 @@ const Declare kReuseAtDirective("reuse_at", "tensor, loop", reuse_at, For::cpu);
 const Declare kPrefetchDirective("prefetch", "tensor, loop, distance", prefetch, For::cpu);
 const Declare kStreamDirective("stream", "stage", stream, For::cpu);
 const Declare kSpecializeDirective("specialize", "dimension, value", specialize<false>, For::cpu);
+const Declare kSpecializeAlsoDirective("specialize_also", "dimension, value", specialize_also, For::cpu);
 const Declare kSpecializeUpToDirective("specialize_up_to", "dimension, most", specialize<true>, For::cpu);
 
 }  // namespace halyard::internal

@@ -17,6 +17,12 @@ struct Candidate {
 
 Record::Status status_of(const ChildError& error);
 
+// What is known of a setting before it is compiled.
+struct Estimate {
+  std::string loops;  // equal for settings that give the same kernel; empty if it is refused
+  double cost = 0;    // by the cost model
+};
+
 struct Subject {
   std::string title;  // "rope llama-3-8b bf16"
   std::string label;
@@ -32,6 +38,8 @@ struct Subject {
   std::function<std::string(const Space::Point&)> schedule_of;
 
   KeyDefaults defaults = {};
+  // For each point, on so many threads. It is not set where there is no compiler.
+  std::function<std::vector<Estimate>(const std::vector<Space::Point>&, int)> estimate = {};
 
   // Whether a winner's knobs are gone, or give another schedule now.
   bool has_outgrown(const Record& winner) const {

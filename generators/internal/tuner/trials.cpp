@@ -16,6 +16,10 @@ using Status = Record::Status;
 // the default once more, so that the luck which picked it has no say in the verdict.
 constexpr RaceRules kTrial = {3, 15, 0.25}, kFinal = {5, 25, 1}, kConfirmation = {9, 41, 1};
 constexpr size_t kFinalists = 4;
+// The search proposes so many times the points that are compiled. Each place further down its list
+// counts as much as 3% of estimated cost.
+constexpr size_t kShortlist = 8;
+constexpr double kCostOfPlace = 0.03;
 
 std::string knobs_text(const Space& space, const Point& point) {
   std::vector<std::string> changed;
@@ -120,7 +124,7 @@ class Trials {
     return points;
   }
 
-  std::vector<Point> next_points(std::mt19937& random) const {
+  std::vector<Point> next_points(std::mt19937& random) {
     const auto allowed = [&](const Point& point) { return is_ours(point); };
     const int64_t done = std::ranges::count_if(results_ | std::views::keys, allowed);
     size_t count = options_.jobs > 0 ? options_.jobs : runtime::this_cpu().threads;
@@ -132,7 +136,45 @@ class Trials {
       points.resize(std::min(points.size(), count));
       return points;
     }
-    return propose(strategy, subject_.space, results_, allowed, count, random);
+    if (strategy == Strategy::random || !subject_.estimate)
+      return propose(strategy, subject_.space, results_, allowed, count, random);
+    const auto is_open = [&](const Point& point) { return is_ours(point) && !twins_.contains(point); };
+    while (true) {
+      const std::vector<Point> shortlist =
+          propose(strategy, subject_.space, results_, is_open, kShortlist * count, random);
+      if (std::vector<Point> best = screen(shortlist, count); !best.empty() || shortlist.empty())
+        return best;
+    }
+  }
+
+  // Drops the settings whose kernel has been tried, and ranks the rest by the cost model as well as
+  // by their place in the shortlist. One that is refused comes last, and is then recorded.
+  std::vector<Point> screen(const std::vector<Point>& shortlist, size_t count) {
+    std::vector<Point> asked = shortlist;
+    asked.push_back(subject_.space.origin());
+    for (const auto& entry : results_) asked.push_back(entry.first);
+    std::erase_if(asked, [&](const Point& point) { return estimates_.contains(point); });
+    const int threads = options_.threads > 0 ? options_.threads : runtime::this_cpu().threads;
+    for (size_t i = 0; Estimate& estimate : subject_.estimate(asked, threads))
+      estimates_[asked[i++]] = std::move(estimate);
+
+    std::set<std::string> tried = {estimates_.at(subject_.space.origin()).loops};
+    for (const auto& entry : results_) tried.insert(estimates_.at(entry.first).loops);
+    std::multimap<double, Point> ranked;
+    for (double place = 0; const Point& point : shortlist) {
+      const auto& [loops, cost] = estimates_.at(point);
+      if (!loops.empty() && tried.contains(loops)) {
+        twins_.insert(point);
+      } else {
+        ranked.emplace(loops.empty() ? INFINITY : std::log(cost) + (kCostOfPlace * place++), point);
+      }
+    }
+    std::vector<Point> best;
+    for (const Point& point : ranked | std::views::values) {
+      const std::string& loops = estimates_.at(point).loops;
+      if (best.size() < count && (loops.empty() || tried.insert(loops).second)) best.push_back(point);
+    }
+    return best;
   }
 
   // They are compiled at once, and then timed on a quiet machine.
@@ -271,6 +313,8 @@ class Trials {
   RecordFile& file_;
   KernelFile default_;
   Results results_;
+  std::map<Point, Estimate> estimates_;
+  std::set<Point> twins_;  // of points that have a result
 };
 
 }  // namespace

@@ -56,10 +56,17 @@ class NameQuotient : public ir::IRMutator {
     });
   }
 
+  // A fused loop's extent is a product, and it runs only if no factor is 0.
+  bool is_positive(const Expr& size) const {
+    const Expr factor = resolved(size), zero = 0;
+    const auto without = [&](const Expr& node) { return ir::equal(node, factor) ? zero : node; };
+    return ir::can_prove(factor > 0) ||
+           ir::is_const_zero(ir::simplify(rewrite(resolved(loop_.extent), without)));
+  }
+
   bool divides(const Expr& number, const Expr& by) {
     if (as_loop(number) != loop_.name) return false;
-    if (!divisor.defined() && !ir::is_const(by) && is_invariant(by) &&
-        ir::can_prove(resolved(by) > 0))
+    if (!divisor.defined() && !ir::is_const(by) && is_invariant(by) && is_positive(by))
       divisor = by;
     return divisor.defined() && ir::equal(divisor, by);
   }
@@ -106,6 +113,62 @@ class NameQuotient : public ir::IRMutator {
   const Buffers& buffers_;
 };
 
+// Names each division that is the same in every iteration. LLVM would leave it in the loop, since
+// the instruction can trap.
+class HoistDivisions : public ir::IRMutator {
+ public:
+  explicit HoistDivisions(const std::string& loop) { varying_.insert(loop); }
+
+  Stmt around(Stmt loop) const {
+    for (const auto& [division, name] : names_)
+      loop = ir::LetStmt::make(as_loop(name), division, loop);
+    return loop;
+  }
+
+ private:
+  using IRMutator::visit;
+
+  bool varies(const Expr& e) const {
+    return has_node(e, [&](const Expr& node) {
+      const auto* call = node.as<ir::Call>();
+      return node.as<ir::Load>() != nullptr || (call != nullptr && !call->is_pure()) ||
+             (node.as<ir::Variable>() != nullptr &&
+              varying_.contains(node.as<ir::Variable>()->name));
+    });
+  }
+
+  template <class Division>
+  Expr hoist(const Division* op) {
+    if (op->type != Halide::Int(32) || ir::is_const(op->b) || varies(op)) return IRMutator::visit(op);
+    Expr& name = names_[ir::substitute(fixed_, Expr(op))];
+    if (!name.defined()) name = loop_variable(ir::unique_name("division"));
+    return name;
+  }
+  Expr visit(const ir::Div* op) override { return hoist(op); }
+  Expr visit(const ir::Mod* op) override { return hoist(op); }
+
+  template <class Let>
+  auto with_let(const Let* op) {
+    if (op->value.type().is_vector() || varies(op->value)) {
+      varying_.insert(op->name);
+    } else {
+      fixed_[op->name] = ir::substitute(fixed_, op->value);
+    }
+    return IRMutator::visit(op);
+  }
+  Expr visit(const ir::Let* op) override { return with_let(op); }
+  Stmt visit(const ir::LetStmt* op) override { return with_let(op); }
+
+  Stmt visit(const ir::For* op) override {
+    varying_.insert(op->name);
+    return IRMutator::visit(op);
+  }
+
+  std::set<std::string> varying_;
+  std::map<std::string, Expr> fixed_;  // the other lets in the loop
+  std::map<Expr, Expr, ir::IRDeepCompare> names_;
+};
+
 class LoopInTasks : public ir::IRMutator {
  public:
   explicit LoopInTasks(const Buffers& buffers) : buffers_(buffers) {}
@@ -129,14 +192,15 @@ class LoopInTasks : public ir::IRMutator {
                count = loop_variable(op->name + ".count");
     HoistScratch hoist;
     NameQuotient name(*op, buffers_, lets_);
-    Stmt task = name.mutate(hoist.mutate(op->body));
+    HoistDivisions divisions(op->name);
+    Stmt task = divisions.mutate(name.mutate(hoist.mutate(op->body)));
     if (const Expr& size = name.divisor; size.defined()) {
       const Expr start = name.quotient() * size, from = max(start, first);
       const Expr least = first / size, end = first + count;
-      task = loop(own, from, min(end - start, size) - (from - start), task);
+      task = divisions.around(loop(own, from, min(end - start, size) - (from - start), task));
       task = loop(name.quotient(), least, ((end - 1) / size) - least + 1, task);
     } else {
-      task = loop(own, first, count, task);
+      task = divisions.around(loop(own, first, count, task));
     }
     hoist.pointers.emplace_back(as_loop(count),
                                 call_runtime(Halide::Int(32), "halyard_iterations", {}));

@@ -1,5 +1,6 @@
 // At the edge of an image or of a padded block, a vector's index is a ramp that has been clamped,
 // and Halide loads each lane by itself. The same values are a masked load, and its two end lanes.
+// So is a vector of every other element, if Halide did not know its stride in time.
 #include "dsl/internal/cpu/passes.h"
 
 namespace halyard::internal {
@@ -7,9 +8,10 @@ namespace {
 
 using Halide::cast;
 
-// Lane i is at base + i, if i is from `low` to `high`. The others repeat the nearest of those.
+// Lane i is at base + i * stride, if i is from `low` to `high`. The others repeat the nearest of those.
 struct ClampedRamp {
   Expr base, low, high;
+  int stride;  // 1 or 2
   bool clamped = false;
 };
 
@@ -33,8 +35,16 @@ class MaskClampedLoads : public ir::IRMutator {
   // In 64 bits. Its parts are computed again where the load is, so they must not load.
   std::optional<ClampedRamp> analyse(const Expr& e) const {
     if (const auto* op = e.as<ir::Ramp>()) {
-      if (!ir::is_const_one(op->stride) || op->base.type().is_vector()) return {};
-      return ClampedRamp{cast<int64_t>(op->base), cast<int64_t>(0), cast<int64_t>(op->lanes - 1)};
+      const int stride = ir::is_const(op->stride, 2) ? 2 : 1;
+      if (!ir::is_const(op->stride, stride) || op->base.type().is_vector()) return {};
+      return ClampedRamp{cast<int64_t>(op->base), cast<int64_t>(0), cast<int64_t>(op->lanes - 1),
+                         stride};
+    }
+    if (const auto* op = e.as<ir::Mul>(); op != nullptr && ir::is_const(op->b, 2)) {
+      std::optional<ClampedRamp> ramp = analyse(op->a);
+      if (!ramp || ramp->stride != 1) return {};
+      ramp->base *= 2, ramp->stride = 2;
+      return ramp;
     }
     if (const Expr* named = lets_.find(as_loop(e))) {
       return has_load(*named) ? std::nullopt : analyse(ir::lower_intrinsics(*named));
@@ -47,12 +57,12 @@ class MaskClampedLoads : public ir::IRMutator {
       return with_scalar(op, [](ClampedRamp& r, const Expr& x) { r.base += x; });
     if (const auto* op = e.as<ir::Min>()) {
       return with_scalar(op, [](ClampedRamp& r, const Expr& x) {
-        r.high = min(r.high, x - r.base), r.clamped = true;
+        r.high = min(r.high, (x - r.base) / r.stride), r.clamped = true;
       });
     }
     if (const auto* op = e.as<ir::Max>()) {
       return with_scalar(op, [](ClampedRamp& r, const Expr& x) {
-        r.low = max(r.low, x - r.base), r.clamped = true;
+        r.low = max(r.low, (x - r.base + (r.stride - 1)) / r.stride), r.clamped = true;
       });
     }
     return {};
@@ -69,26 +79,34 @@ class MaskClampedLoads : public ir::IRMutator {
 
   Expr visit(const ir::Load* op) override {
     const int lanes = op->type.lanes();
-    if (lanes < 4 || op->type.bits() < least_bits_ || !ir::is_const_one(op->predicate))
-      return IRMutator::visit(op);
+    if (lanes < 4 || op->type.bits() < least_bits_) return IRMutator::visit(op);
     const Expr index = ir::lower_intrinsics(op->index);
     const auto ramp = analyse(index);
-    if (!ramp || !ramp->clamped) return IRMutator::visit(op);
+    if (!ramp || (!ramp->clamped && ramp->stride == 1)) return IRMutator::visit(op);
 
     const auto load = [&](const Expr& at, const Expr& mask) {
       return ir::Load::make(op->type.with_lanes(at.type().lanes()), op->name, at, op->image,
                             op->param, mask, {});
     };
-    const auto end = [&](int i) {
-      return ir::Broadcast::make(load(ir::extract_lane(index, i), ir::const_true()), lanes);
+    // In a loop's tail, an end lane may be out of range unless a live lane repeats it.
+    const auto end = [&](int i, const Expr& repeats) {
+      const Expr is_needed =
+          ir::is_const_one(op->predicate)
+              ? ir::const_true()
+              : ir::VectorReduce::make(ir::VectorReduce::Or, repeats && op->predicate, 1);
+      return ir::Broadcast::make(load(ir::extract_lane(index, i), is_needed), lanes);
     };
     const Halide::Type small = Halide::Int(op->type.bits());
     const Expr lane = ir::Ramp::make(ir::make_zero(small), ir::make_one(small), lanes);
     const Expr before =
         lane<cast(small, min(ramp->low, lanes)), after = lane> cast(small, max(ramp->high, -1));
-    const Expr middle =
-        load(ir::Ramp::make(ramp->base, cast<int64_t>(1), lanes), !before && !after);
-    return select(before, end(0), after, end(lanes - 1), middle);
+    Expr mask = !before && !after;
+    if (!ir::is_const_one(op->predicate)) mask = mask && op->predicate;
+    if (ramp->stride == 2) mask = ir::Shuffle::make_interleave({mask, ir::const_false(lanes)});
+    const Expr run = load(ir::Ramp::make(ramp->base, cast<int64_t>(1), lanes * ramp->stride), mask);
+    const Expr middle = ramp->stride == 1 ? run : ir::Shuffle::make_slice(run, 0, 2, lanes);
+    return ramp->clamped ? select(before, end(0, before), after, end(lanes - 1, after), middle)
+                         : middle;
   }
 
   int least_bits_;

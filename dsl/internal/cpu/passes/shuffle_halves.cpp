@@ -16,8 +16,8 @@ class ShuffleHalves : public ir::IRMutator {
 
   ir::Stmt visit(const ir::LetStmt* op) override {
     // A value that loads may not be the same where its name is used.
-    const ir::Call* shift = as_shift(op->value);
-    const bool plain = shift != nullptr && shift->args[0].as<ir::Variable>() != nullptr;
+    const Expr whole = high_half_of(op->value);
+    const bool plain = whole.defined() && !has_load(whole);
     const ir::ScopedBinding<Expr> binding(lets_, op->name, plain ? op->value : Expr());
     return IRMutator::visit(op);
   }
@@ -29,15 +29,17 @@ class ShuffleHalves : public ir::IRMutator {
       return IRMutator::visit(op);
     }
     const Expr* named = lets_.find(as_loop(op->value));
-    const ir::Call* shift = as_shift(named != nullptr ? *named : op->value);
-    const Expr whole = mutate(shift != nullptr ? shift->args[0] : op->value);
-    return ir::Shuffle::make_slice(Halide::reinterpret(op->type.with_lanes(2 * lanes), whole),
-                                   shift != nullptr ? 1 : 0, 2, lanes);
+    const Expr whole = high_half_of(named != nullptr ? *named : op->value);
+    return ir::Shuffle::make_slice(Halide::reinterpret(op->type.with_lanes(2 * lanes),
+                                                       mutate(whole.defined() ? whole : op->value)),
+                                   whole.defined() ? 1 : 0, 2, lanes);
   }
 
-  static const ir::Call* as_shift(const Expr& e) {
+  // What is shifted right by 16, if anything. The simplifier writes that as a division.
+  static Expr high_half_of(const Expr& e) {
+    if (const auto* op = e.as<ir::Div>()) return ir::is_const(op->b, 1 << 16) ? op->a : Expr();
     const ir::Call* call = ir::Call::as_intrinsic(e, {ir::Call::shift_right});
-    return call != nullptr && ir::is_const(call->args[1], 16) ? call : nullptr;
+    return call != nullptr && ir::is_const(call->args[1], 16) ? call->args[0] : Expr();
   }
 
   ir::Scope<Expr> lets_;
