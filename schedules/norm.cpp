@@ -23,20 +23,8 @@ void schedule_add_rmsnorm_cpu(Schedule& s) {
 }
 
 void schedule_rmsnorm_bwd_cpu(Schedule& s) {
-  // Each block of rows sums its own gradient, beside its rows of dx, so that x and dy come from
-  // memory once. The number of blocks is fixed, since it decides the order of the terms.
-  constexpr int kBlocks = 32;
-  s.prefetch("x", "dx.row");
   s.prefetch("dy", "gradient.row");
-  const auto [block, row] = s.split_into("dx.row", kBlocks);
-  s.reorder("gradient.row", "gradient.col");
-  const auto partial = s.rfactor(s.split_into("gradient.row", kBlocks)[0]);
-  s.compute_with(partial, row);
-  s.parallel(block);
-  compute_per_row(s, {"squares", "inverse_rms", "dot", "slope"}, row);
-  vectorize_store(s, "dx");
-  s.vectorize(partial["col"], 2 * s.lanes());
-
+  schedule_rows_and_sums(s, "dx", "x", {"gradient"});
   s.compute_at("gradient", s.vectorize("dweight.col", 4 * s.lanes()));
   s.vectorize("gradient.col", 4 * s.lanes());
 }

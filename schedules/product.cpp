@@ -5,6 +5,8 @@
 namespace halyard {
 namespace {
 
+std::vector<Op::Path> quantized_paths(const Op& op) { return matmul_paths(op.dim("rows")); }
+
 std::vector<Op::Path> linear_paths(const Op& op) {
   std::vector<Op::Path> paths = matmul_paths(op.dim("rows"));
   // A few rows are computed as dot products, and a short one is mostly the sum of its lanes.
@@ -32,11 +34,11 @@ void schedule_batched_gpu(Schedule& s) {
 HALYARD_PATHS(linear, linear_paths);
 HALYARD_CPU_SCHEDULE(linear, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(linear, schedule_linear_gpu);
-HALYARD_PATHS(linear_quantized, linear_paths);
+HALYARD_PATHS(linear_quantized, quantized_paths);
 HALYARD_CPU_SCHEDULE(linear_quantized, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(linear_quantized, schedule_linear_gpu);
 // The kernels that are generated for a graph's quantized weights.
-HALYARD_PATHS(halyard_linear, linear_paths);
+HALYARD_PATHS(halyard_linear, quantized_paths);
 HALYARD_CPU_SCHEDULE(halyard_linear, schedule_linear_cpu);
 HALYARD_GPU_SCHEDULE(halyard_linear, schedule_linear_gpu);
 HALYARD_PATHS(matmul, batched_paths);

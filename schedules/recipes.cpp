@@ -115,4 +115,24 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
   vectorize_store(s, output);
 }
 
+void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,
+                            const std::vector<Name>& sums) {
+  // The number of blocks is fixed, since it decides the order of the terms.
+  constexpr int kBlocks = 32;
+  const Name rows = s.get_loops()[output].loops()[0];
+  const std::vector<Name> producers = s.get_loops().producers(output);
+  s.prefetch(input, rows);
+  const auto [block, row] = s.split_into(rows, kBlocks);
+  for (const Name& sum : sums) {
+    const std::vector<Name> loops = s.get_loops()[sum].loops();
+    s.reorder(loops[1], loops[0]);
+    const StageLoops partial = s.rfactor(s.split_into(loops[1], kBlocks)[0]);
+    s.compute_with(partial, row);
+    s.vectorize(partial.like(loops[0]), 2 * s.lanes());
+  }
+  s.parallel(block);
+  compute_per_row(s, producers, row);
+  vectorize_store(s, output);
+}
+
 }  // namespace halyard

@@ -42,4 +42,10 @@ void schedule_pointwise(Schedule& s, const Name& output);
 // values serve several rows is computed beforehand, once.
 void schedule_rows(Schedule& s, const Name& output, const Name& input);
 
+// The same for a matrix, beside `sums` that add up a term of every row for each column, as a
+// weight's gradient does. Their loops must have the output's names. Each task sums a block of rows
+// while it has them in the cache, and each stage in `sums` is left to add up the blocks.
+void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,
+                            const std::vector<Name>& sums);
+
 }  // namespace halyard

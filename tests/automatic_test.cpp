@@ -61,13 +61,13 @@ TEST(Choices, RandomSettingsOfTheAutomaticScheduleAreRight) {
     internal::CatalogEntry entry = internal::find_operator(op);
     entry.cpu_schedule = nullptr;
     const internal::Target target = internal::host_target(Backend::cpu);
-    const auto usual = entry.scheduled({f32}, target);
+    const auto usual = entry.scheduled({f32, {}}, target);
     for (int turn = 0; turn < turns; ++turn) {
       for (const auto& knob : usual->knobs())
         entry.cpu_knobs[knob.name] = knob.values[random() % 2 * random() % knob.values.size()];
       std::optional<Callable> call;
       try {
-        call = Schedule(entry.scheduled({f32}, target)).build();
+        call = Schedule(entry.scheduled({f32, {}}, target)).build();
       } catch (const Error&) {
         continue;
       }

@@ -22,6 +22,7 @@ void bind_recipes(nb::module_& m) {
   m.def("schedule_automatically", schedule_automatically, s);
   m.def("schedule_pointwise", schedule_pointwise, s, output);
   m.def("schedule_rows", schedule_rows, s, output, "input"_a);
+  m.def("schedule_rows_and_sums", schedule_rows_and_sums, s, output, "input"_a, "sums"_a);
   m.def("schedule_matmul", schedule_matmul, s, output, "sum"_a);
   m.def("schedule_attention", schedule_attention, s, "output"_a = "y");
   m.def("move_inside", nb::overload_cast<Schedule&, Names>(move_inside), s, "loops"_a);

@@ -16,5 +16,6 @@ from halyard._core import schedule_matmul_gpu as schedule_matmul_gpu
 from halyard._core import schedule_pointwise as schedule_pointwise
 from halyard._core import schedule_pointwise_gpu as schedule_pointwise_gpu
 from halyard._core import schedule_rows as schedule_rows
+from halyard._core import schedule_rows_and_sums as schedule_rows_and_sums
 from halyard._core import schedule_rows_gpu as schedule_rows_gpu
 from halyard._core import vectorize_store as vectorize_store

@@ -83,6 +83,7 @@ class Automatic {
     if (ambition.recipes && !gpu_ &&
         (is_packed(s_) || std::ranges::any_of(nest().stages, is_packed_stage)))
       prepack_constants(s_);
+    if (ambition.recipes && !gpu_) each_stage([&](const Stage& stage) { share_with_sums(stage); });
     each_stage([&](const Stage& stage) {
       if (!gpu_) follow_reader(stage);
       if (!gpu_ && ambition.recipes && schedule_scan_cpu(s_, stage.name)) return;
@@ -162,6 +163,38 @@ class Automatic {
       return;
     const auto copied = as_read(nest().stages[left].value());
     if (copied && nest().definition->readable(copied->name) < 0) s_.compute_inline(shape.left.name);
+  }
+
+  // A backward pass has sums over the very rows that an output goes through.
+  void share_with_sums(const Stage& output) {
+    if (output.tensor < 0 || output.axes.size() != 2) return;
+    const Rows rows = rows_of(s_, output.name);
+    if (rows.rank != 1 || !rows.outside.empty()) return;
+    const auto is_same = [](const Axis& a, const Axis& b) {
+      return a.name == b.name && same_value(a.extent, b.extent);
+    };
+    const auto is_inside = [&](const Name& producer) {
+      return std::ranges::count(rows.inside, producer.text(), &Name::text) > 0;
+    };
+    std::vector<Name> sums;
+    for (const Stage& sum : nest().stages) {
+      if (sum.axes.size() == 1 && sum.reductions.size() == 1 && !sum.is_ordered() &&
+          is_unscheduled(nest(), sum) && is_same(sum.reductions[0], output.axes[0]) &&
+          is_same(sum.axes[0], output.axes[1]) && !is_inside(sum.name) &&
+          std::ranges::all_of(s_.get_loops().producers(sum.name), is_inside))
+        sums.emplace_back(sum.name);
+    }
+    const std::string input = input_by_rows(nest(), top_of(output), output);
+    if (sums.empty() || input.empty()) return;
+    // An output that may be in place cannot always share its loops.
+    Log& log = Log::of(s_);
+    const Log before = log;
+    try {
+      schedule_rows_and_sums(s_, output.name, input, sums);
+      check_loops(nest());
+    } catch (const Error&) {
+      log = before;
+    }
   }
 
   // Stores a pointwise stage so that the vectors of its one reader are adjacent in it.

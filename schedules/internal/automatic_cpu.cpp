@@ -77,20 +77,6 @@ void vectorize_group(Schedule& s, const std::string& name, int rows) {
   }
 }
 
-// The first input of which a stage reads a row of floats for each of the top's, or "".
-std::string input_by_rows(const Nest& nest, const Top& top, const Stage& reader) {
-  for (const Read& read : reader.reads()) {
-    const int t = nest.definition->readable(read.name);
-    const auto is_loop = [](const Expr& e) { return !as_loop(e).empty(); };
-    if (t >= 0 && nest.definition->spec(t).type != runtime::kNone &&
-        read.index.size() == top.axes.size() &&
-        std::all_of(read.index.begin(), read.index.end() - 1, is_loop) &&
-        nest.stage(top.name).consumes(read.name))
-      return read.name;
-  }
-  return "";
-}
-
 // One that a reduction inside reads too, or "".
 std::string reduced_input(const Nest& nest, const Top& top) {
   for (const Placement& placed : top.inside) {
@@ -111,6 +97,19 @@ void prefetch_rows(Schedule& s, const Top& top, const Name& row, int distance) {
 }
 
 }  // namespace
+
+std::string input_by_rows(const Nest& nest, const Top& top, const Stage& reader) {
+  for (const Read& read : reader.reads()) {
+    const int t = nest.definition->readable(read.name);
+    const auto is_loop = [](const Expr& e) { return !as_loop(e).empty(); };
+    if (t >= 0 && nest.definition->spec(t).type != runtime::kNone &&
+        read.index.size() == top.axes.size() &&
+        std::all_of(read.index.begin(), read.index.end() - 1, is_loop) &&
+        nest.stage(top.name).consumes(read.name))
+      return read.name;
+  }
+  return "";
+}
 
 void schedule_top_cpu(Schedule& s, const Top& top, const Choices& choices) {
   const Stage stage = stage_of(s, top.name);

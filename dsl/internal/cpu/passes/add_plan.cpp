@@ -71,10 +71,24 @@ class Cancelled {
       return pick(!negated, of(op->a, negated), of(op->b, negated));
     if (const auto* op = e.as<ir::Select>())
       return max(of(op->true_value, negated), of(op->false_value, negated));
+    if (const auto* op = e.as<ir::Mul>(); op != nullptr && is_stride(op->b))
+      return times(of(op->a, negated), op->b);
     return negated ? 0 - e : e;
   }
 
  private:
+  // A window's stride, which is known to be positive.
+  static bool is_stride(const Expr& e) {
+    return e.as<ir::Max>() != nullptr && ir::is_positive_const(e.as<ir::Max>()->b);
+  }
+
+  static Expr times(const Expr& e, const Expr& stride) {
+    if (const auto* op = e.as<ir::Min>()) return min(times(op->a, stride), times(op->b, stride));
+    if (const auto* op = e.as<ir::Max>()) return max(times(op->a, stride), times(op->b, stride));
+    if (const auto* op = e.as<ir::Add>()) return times(op->a, stride) + times(op->b, stride);
+    return e * stride;
+  }
+
   static Expr pick(bool larger, const Expr& a, const Expr& b) {
     return larger ? max(a, b) : min(a, b);
   }
