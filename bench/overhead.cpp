@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "dsl/internal/driver/arguments.h"
 #include "dsl/internal/driver/catalog.h"
+#include "dsl/internal/schedule/log.h"
 #include "generators/internal/commands.h"
 #include "generators/internal/safetensors.h"
 #include "runtime/library.h"
@@ -42,7 +43,8 @@ double median_nanoseconds(const F& call) {
 }
 
 void measure(const std::vector<std::string>& words) {
-  const Interface op = find_operator(words.at(0)).interface();
+  const CatalogEntry entry = find_operator(words.at(0));
+  const Interface op = entry.interface();
   std::list<Array> arrays;
   std::vector<Argument> arguments;
   for (size_t i = 1; i < words.size(); ++i) {
@@ -54,7 +56,8 @@ void measure(const std::vector<std::string>& words) {
     arguments.emplace_back(name, arrays.emplace_back(info(dtype).dtype, shape).tensor());
   }
   FlatArguments flat = flatten(op, arguments);
-  const runtime::Variant variant{0, {empty_kernel}, {}};
+  const runtime::Key key = entry.unscheduled({}, host_target())->nest().definition->key;
+  const runtime::Variant variant{key, {empty_kernel}, {}};
   const auto call = [&] {
     return runtime::invoke({op.forms, {&variant, 1}}, nullptr, flat.tensors.data(),
                            flat.params.data());

@@ -218,6 +218,13 @@ class Schedule {
   void specialize_up_to(const std::string& dimension, const Size& most) {
     apply("specialize_up_to", {dimension}, {most});
   }
+  // Adds a copy of the innermost of these loops' body, for the tiles that are at no end of any of
+  // them. It has no bounds tests along those loops.
+  void specialize_interior(const std::vector<Name>& loops) { apply("specialize_interior", loops); }
+  template <std::convertible_to<Name>... Names>
+  void specialize_interior(const Names&... loops) {
+    specialize_interior(std::vector<Name>{loops...});
+  }
 
   // For GPUs. With a count, each splits the loop first, and returns the outer part.
   void gpu_blocks(const Name& loop) { apply("gpu_blocks", {loop}); }

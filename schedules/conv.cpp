@@ -30,6 +30,10 @@ bool is_pointwise(const Schedule& s) {
   return s.variant("path", "pointwise") || s.variant("path", "pointwise_few_filters");
 }
 
+bool is_depthwise(const Schedule& s) {
+  return s.variant("path", "depthwise") || s.variant("path", "depthwise_3x3") || s.variant("path", "depthwise_3x3_strided");
+}
+
 bool is_shallow(const Schedule& s) {
   return s.variant("path", "shallow") || s.variant("path", "small_groups");
 }
@@ -298,7 +302,7 @@ void schedule_conv2d_cpu(Schedule& s) {
   // A matrix unit would be called for each tap, with hardly anything to add up.
   if (is_shallow(s)) return schedule_general(s, planar);
   const bool few_filters = has_few_filters(s);
-  if (on_unit && !s.variant("path", "depthwise")) {
+  if (on_unit && !is_depthwise(s)) {
     if (is_winograd(s) || few_filters) s.fall_back();
     return schedule_on_unit(s);
   }
@@ -320,7 +324,7 @@ void schedule_conv2d_gpu(Schedule& s) {
     s.compute_inline("lines");
   }
   s.compute_inline("padded");
-  if (s.variant("path", "depthwise")) {
+  if (is_depthwise(s)) {
     s.variant("packed") ? gpu_prepack_constants(s) : s.compute_inline("filters");
     return s.compute_at("sum", gpu_flatten(s, "y", 1));
   }

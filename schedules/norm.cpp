@@ -1,3 +1,4 @@
+#include "dsl/paths.h"
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
@@ -90,6 +91,8 @@ void schedule_rmsnorm_bwd_gpu(Schedule& s) {
   s.unroll(group);
 }
 
+HALYARD_PATHS(rmsnorm, row_paths);
+HALYARD_PATHS(layernorm, row_paths);
 HALYARD_CPU_SCHEDULE(rmsnorm, schedule_rmsnorm_cpu);
 HALYARD_CPU_SCHEDULE(layernorm, schedule_layernorm_cpu);
 HALYARD_CPU_SCHEDULE(layernorm_modulate, schedule_layernorm_modulate_cpu);

@@ -25,6 +25,36 @@ void schedule_beforehand(Schedule& s, const Name& name) {
   s.vectorize(loops.back(), 4 * s.lanes());
 }
 
+constexpr int kLongRow = 32768, kRowBlock = 4096, kFewRows = 8;
+
+// Gives each sum along a row a stage that reduces its blocks. Returns all of the stages, in order.
+std::vector<Name> reduce_in_blocks(Schedule& s, const std::vector<Name>& stages) {
+  std::vector<Name> all;
+  for (const Name& name : stages) {
+    const internal::Stage stage = internal::stage_of(s, name);
+    if (stage.reduces() && !stage.is_ordered())
+      all.push_back(s.rfactor(s.split(s.get_loops()[name].loops().back(), kRowBlock)[0]));
+    all.push_back(name);
+  }
+  return all;
+}
+
+// Each stage finishes before the next, with a task for each block of each row.
+void share_blocks(Schedule& s, const std::vector<Name>& stages, const Name& output, size_t rank) {
+  for (const Name& stage : stages) {
+    const std::vector<Name> loops = s.get_loops()[stage].loops();
+    const bool reduces = internal::stage_of(s, stage).reduces();
+    if (loops.size() <= rank + (reduces ? 1 : 0) || internal::stage_of(s, stage).is_ordered())
+      continue;
+    parallel_through(s, stage, reduces ? loops[rank] : s.split(loops.back(), kRowBlock)[0]);
+    s.vectorize(s.get_loops()[stage].loops().back(), 4 * s.lanes());
+  }
+  const std::vector<Name> loops = s.get_loops()[output].loops();
+  if (loops.size() == rank) return;
+  parallel_through(s, output, s.split(loops.back(), kRowBlock)[0]);
+  vectorize_store(s, output);
+}
+
 }  // namespace
 
 void move_inside(Schedule& s, const Name& stage, const std::vector<std::string>& loops) {
@@ -106,13 +136,27 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
     if (!loops.empty()) vectorize_store(s, output);
     return;
   }
+  const bool few = internal::is_path(s, "few_long_rows");
+  const bool is_long = few || internal::is_path(s, "long_rows");
+  const std::vector<Name> stages = is_long ? reduce_in_blocks(s, rows.inside) : rows.inside;
+  if (few) return share_blocks(s, stages, output, rows.rank);
   const bool one_value = rows.rank == loops.size();
   if (!one_value) s.prefetch(input, loops[rows.rank - 1]);
   const Name row = parallel_through(s, output, loops[rows.rank - 1]);
-  compute_per_row(s, rows.inside, row, static_cast<int>(rows.rank));
+  for (const Name& stage : stages) {
+    // The blocks' results are added up one at a time, as they are where threads share them.
+    const bool merges = is_long && internal::stage_of(s, stage).reduces() &&
+                        std::ranges::count(rows.inside, stage.text(), &Name::text) > 0;
+    merges ? s.compute_at(stage, row) : compute_per_row(s, {stage}, row, static_cast<int>(rows.rank));
+  }
   if (one_value) return;
-  specialize_short_rows(s, loops.back());
+  if (!is_long) specialize_short_rows(s, loops.back());
   vectorize_store(s, output);
+}
+
+std::vector<Op::Path> row_paths(const Op& op) {
+  const Expr is_long = op.dim("N") >= kLongRow;
+  return {{"few_long_rows", is_long && op.dim("rows") < kFewRows}, {"long_rows", is_long}, {"general"}};
 }
 
 void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,

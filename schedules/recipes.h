@@ -2,6 +2,7 @@
 // directives.
 #pragma once
 
+#include "dsl/op.h"
 #include "dsl/schedule.h"
 
 namespace halyard {
@@ -42,7 +43,12 @@ void schedule_pointwise(Schedule& s, const Name& output);
 // values serve several rows is computed beforehand, once.
 void schedule_rows(Schedule& s, const Name& output, const Name& input);
 
-// The same for a matrix, beside `sums` that add up a term of every row for each column, as a
+// For HALYARD_PATHS, where an operator works along the last axis N of its rows. On these paths
+// schedule_rows() reduces a very long row in blocks, which threads share if there are few rows. The
+// blocks depend only on N, so a row has the same bits in any batch.
+std::vector<Op::Path> row_paths(const Op& op);
+
+// The same as schedule_rows() for a matrix, beside `sums` that add up a term of every row for each column, as a
 // weight's gradient does. Their loops must have the output's names. Each task sums a block of rows
 // while it has them in the cache, and each stage in `sums` is left to add up the blocks.
 void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,

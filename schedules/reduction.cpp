@@ -1,3 +1,4 @@
+#include "dsl/paths.h"
 #include "dsl/registry.h"
 #include "schedules/gpu_recipes.h"
 #include "schedules/recipes.h"
@@ -46,6 +47,8 @@ void schedule_sum_gpu(Schedule& s) {
   s.gpu_spread("total.k", 1024, 4);
 }
 
+HALYARD_PATHS(softmax, row_paths);
+HALYARD_PATHS(log_softmax, row_paths);
 HALYARD_CPU_SCHEDULE(softmax, schedule_softmax_cpu);
 HALYARD_GPU_SCHEDULE(softmax, schedule_softmax_gpu);
 HALYARD_CPU_SCHEDULE(log_softmax, schedule_log_softmax_cpu);

@@ -73,6 +73,7 @@ class Dice {
          {"rfactor", {any}, {}},
          {"prefetch", {tensor, loop}, {size}},
          {"stream", {stage.name}, {}},
+         {"specialize_interior", {loop}, {}},
          {"block", {stage.name}, {}},
          {"block", {other.name}, {}},
          {"buffer", {tensor}, {}},

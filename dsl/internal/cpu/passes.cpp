@@ -15,6 +15,7 @@ ir::Stmt run_passes(const ir::Stmt& s, const PassInput& kernel) {
       specialize_sizes,
       assume_unit_strides,
       compensate_sums,
+      specialize_interior,
       shorten_tails,
       specialize_ranges,
       work_in_pairs,

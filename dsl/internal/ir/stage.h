@@ -44,6 +44,7 @@ struct Level {
   bool spread = false;    // one of the two loops that gpu_spread() leaves to each thread
   bool reversed = false;  // of thread blocks: the last iteration starts first
   int padded = 0;         // if not 0, bound() has it run this often, with the spare terms left out
+  unsigned interiors = 0;  // a bit for each specialize_interior() that has named it
 
   bool is_threads() const { return kind == Kind::threads || kind == Kind::lanes; }
 };

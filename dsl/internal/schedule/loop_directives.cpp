@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "base/text.h"
 #include "dsl/internal/ir/sizes.h"
 #include "dsl/internal/schedule/directives.h"
@@ -42,6 +44,7 @@ Place fuse_two(Nest& nest, const Place& a, const Place& b) {
   Level whole{free_loop_name(stage, outer.name + "_" + inner.name),
               ir::simplify(outer.extent * inner.extent), outer.reduces, outer.origins};
   whole.origins.insert(inner.origins.begin(), inner.origins.end());
+  whole.interiors = outer.interiors | inner.interiors;
   stage.transforms.push_back(
       {false, whole.name, outer.name, inner.name, inner.extent, outer.extent, whole.reduces});
   stage.levels.erase(stage.levels.begin() + depth);
@@ -285,6 +288,22 @@ void parallel(Nest& nest, const Place& loop) {
   }
 }
 
+void specialize_interior(Nest& nest, const Places& loops) {
+  constexpr int kMostCopies = 4;
+  unsigned taken = 0;
+  for (const Level& level : nest.stage(loops[0].stage).levels) taken |= level.interiors;
+  if (std::bit_width(taken) == kMostCopies)
+    fail("{} has {} such copies, which is the limit", loops[0].stage, kMostCopies);
+  for (const Place& loop : loops) {
+    Level& level = nest.level(loop);
+    if (loop.stage != loops[0].stage)
+      fail("{} and {} are loops of different stages", loops[0].text(), loop.text());
+    if (level.kind >= Level::Kind::vectorized)
+      fail("{} is {}: name the loop over its tiles", loop.text(), name_of(level.kind));
+    level.interiors |= 1U << std::bit_width(taken);
+  }
+}
+
 const Declare kSplitDirective("split", "loop, factor", split);
 const Declare kSplitIntoDirective("split_into", "loop, parts", split_into);
 const Declare kTileDirective("tile", "a, b, a_size, b_size", tile);
@@ -294,5 +313,6 @@ const Declare kUnrollDirective("unroll", "loop, count", unroll);
 const Declare kPipelineDirective("pipeline", "loop, depth", pipeline);
 const Declare kVectorizeDirective("vectorize", "loop, lanes", vectorize);
 const Declare kParallelDirective("parallel", "loop", parallel, For::cpu);
+const Declare kInteriorDirective("specialize_interior", "loops", specialize_interior, For::cpu);
 
 }  // namespace halyard::internal
