@@ -29,6 +29,7 @@ from bench import (
     serving,
     shapes,
     timing,
+    tuning,
     user_operators,
 )
 from bench.cases import Case, Workload, all_cases
@@ -52,6 +53,7 @@ APPLICATIONS: dict[str, tuple[str, Callable[[argparse.Namespace], object]]] = {
     "scaling": ("Scaling", scaling.scaling),
     "shapes": ("Awkward shapes", shapes.measure),
     "sweep": ("Random shapes", sweep.measure),
+    "tuning": ("Tuning", tuning.measure),
     "python call": ("From Python", python_call.measure),
     "python operators": ("Operators from Python", user_operators.measure),
     "llama.cpp": ("A language model", llama.measure),
@@ -73,7 +75,7 @@ def parse_arguments() -> argparse.Namespace:
         default="",
         type=re.compile,
         help="a pattern for labels such as 'rope [1, 32, 128] f16', 'resnet-50-conv1-nhwc f32', "
-        "'model vit-block', 'threads', 'scaling', 'shapes', 'sweep', 'python call', "
+        "'model vit-block', 'threads', 'scaling', 'shapes', 'sweep', 'tuning', 'python call', "
         "'python operators', 'llama.cpp', 'gguf speed', 'gguf accuracy', "
         "'serving', 'platform', 'published' or 'published|minilm'",
     )
@@ -88,6 +90,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seed", type=int, default=0, help="of the sweep's shapes")
     parser.add_argument("--operators", nargs="+", choices=sweep.RACES, help="sweep only these")
+    parser.add_argument("--budget", type=int, default=15, help="seconds for each search of tuning")
     parser.add_argument("--generate", default="", help="more flags for `halyard generate`")
     parser.add_argument("--compile", default="", help="more flags for `halyard compile`")
     parser.add_argument("--json", type=Path, help="write the rows here as well")

@@ -33,7 +33,7 @@ struct Convolution {
 // Each channel has one filter of its own.
 void depthwise(const Convolution& c) {
   auto [row, col, channel, down, across] = c.op.loops("row", "col", "channel", "down", "across");
-  const Index taps = {c.op.reduce("down", c.window.size[0]), c.op.reduce("across", c.window.size[1])};
+  const Index taps = {c.op.reduce("down", "KH"), c.op.reduce("across", "KW")};
   const Index here = c.layout(c.batch, row, col, channel);
 
   auto filters = c.op.stage("filters"), sum = c.op.stage("sum");
@@ -132,7 +132,7 @@ void conv2d(Op& op) {
   const Expr in = op.dim("C"), out = op.dim("O");
   op.require(groups > 0 && in % groups == 0 && out % groups == 0,
              "groups must divide the channels of x and the filters of weight");
-  Window window{{op.dim("KH"), op.dim("KW")}, stride, dilation, padding};
+  const Window window{{op.dim("KH"), op.dim("KW")}, stride, dilation, padding};
   window.declare(op);
   auto y = op.output("y", layout.shape({"N", "OH", "OW", "O"}));
   auto residual = op.input("residual", layout.shape({"N", "OH", "OW", "O"}),
@@ -152,23 +152,13 @@ void conv2d(Op& op) {
   const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
   const Expr is_pointwise = op.dim("KH * KW") == 1 && unpadded,
              is_narrow = op.dim("group_O") <= kFewFilters;
-  const Expr is_depthwise = groups > 1 && in == groups && out == groups;
-  const auto is_3x3 = [&](int step) {
-    return op.dim("KH") == 3 && op.dim("KW") == 3 && max(dilation[0], dilation[1]) == 1 &&
-           stride[0] == step && stride[1] == step;
-  };
-  const std::string path = op.path({{"depthwise_3x3", is_depthwise && is_3x3(1)},
-{"depthwise_3x3_strided", is_depthwise && is_3x3(2)},
-                                    {"depthwise", is_depthwise},
+  const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
                                     {"pointwise_few_filters", is_pointwise && is_narrow},
                                     {"pointwise", is_pointwise},
                                     {"winograd_2_few_filters", in_patches && side == 2 && is_narrow},
                                     {"winograd_2", in_patches && side == 2},
                                     {"winograd_4", in_patches && side == 4},
                                     {"general"}});
-  // With these as constants, neighbouring pixels share their loads.
-  if (path == "depthwise_3x3") window = {{3, 3}, {1, 1}, {1, 1}, padding};
-  if (path == "depthwise_3x3_strided") window = {{3, 3}, {2, 2}, {1, 1}, padding};
   const bool pointwise = path.starts_with("pointwise");
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");
@@ -181,7 +171,7 @@ void conv2d(Op& op) {
 
   const Convolution convolution{op,       layout, window,     padded, weight,    bias,
                                 residual, y,      activation, batch,  read_pixel};
-  if (path.starts_with("depthwise")) return depthwise(convolution);
+  if (path == "depthwise") return depthwise(convolution);
   if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_4" ? 4 : 2);
   direct(convolution, pointwise);
 }

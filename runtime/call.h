@@ -58,6 +58,9 @@ struct Call {
   Message& add_symbols(Message& message, Id node) const;
 };
 
+// A bit for each symbol that an expression depends on.
+uint64_t symbols_in(const Signature& signature, Id id);
+
 // Of an operator's signatures, the one that these parameters ask for.
 const Signature& form_of(std::span<const Signature> forms, const void* params);
 

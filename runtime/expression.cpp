@@ -17,6 +17,8 @@ double floor_divide(double a, double b) {
   return quotient * b > a ? quotient - std::copysign(1.0, b) : quotient;
 }
 
+}  // namespace
+
 uint64_t symbols_in(const Signature& signature, Id id) {
   if (id == kNone) return 0;
   const Node& node = signature.nodes[id];
@@ -25,8 +27,6 @@ uint64_t symbols_in(const Signature& signature, Id id) {
   return symbols_in(signature, node.a) | symbols_in(signature, node.b) |
          symbols_in(signature, node.c);
 }
-
-}  // namespace
 
 double Call::evaluate(const Node& node) const {
   const double a = evaluate(node.a);

@@ -30,10 +30,6 @@ bool is_pointwise(const Schedule& s) {
   return s.variant("path", "pointwise") || s.variant("path", "pointwise_few_filters");
 }
 
-bool is_depthwise(const Schedule& s) {
-  return s.variant("path", "depthwise") || s.variant("path", "depthwise_3x3") || s.variant("path", "depthwise_3x3_strided");
-}
-
 bool is_shallow(const Schedule& s) {
   return s.variant("path", "shallow") || s.variant("path", "small_groups");
 }
@@ -252,24 +248,32 @@ void schedule_winograd(Schedule& s, bool wide) {
   move_inside(s, {"patches.across", vectorize_lanes(s, "patches.k", s.lanes())});
 }
 
+// With a line of the filter unrolled, neighbouring pixels share their loads.
+void specialize_three_taps(Schedule& s, int stride) {
+  s.specialize("KW", 3);
+  s.specialize_also("stride[1]", stride);
+  s.specialize_also("dilation[1]", 1);
+}
+
 // NHWC: the vectors lie along the channels.
 void schedule_depthwise_pixels(Schedule& s) {
   const Matmul taps(s, {{"col", s.knob("tile_cols", {4, 2, 6})}, {"channel", 2 * s.lanes()}},
                     {"down", "across"});
   const TileSide& channels = taps.tile().cols;
   s.store("filters", {.order = {"down", "across"}, .blocks = {channels}, .packed = true});
-  block_tiles(s, "padded", {channels});
-  vectorize_side(s, "padded", channels);
+  s.compute_inline("padded");
   taps.block("sum");
   taps.accumulate("sum");
   const Matmul::Tiles y = taps.block("y");
-  const auto [bands, row] = s.split("y.row", s.knob("rows", {7, 2, 4, 14, 28}));
-  s.compute_at("padded", parallel_through(s, "y", bands));
-  // Going down a narrow strip, the lines that two rows share stay in the nearest cache.
-  s.reorder(y.rows.outer, row);
+  const auto [bands, row] = s.split("y.row", s.knob("rows", {2, 1, 4, 7, 14, 28}));
+  const Name task = parallel_through(s, "y", bands);
   s.compute_at("sum", y.cols.outer);
   s.unroll(y.rows.inner);
   vectorize_side(s, "y", channels);
+  s.specialize_interior(task, row, y.rows.outer, y.cols.outer);
+  // At the image's border, the vectors are still whole.
+  s.specialize_interior(y.cols.outer);
+  specialize_three_taps(s, 1);
 }
 
 // NCHW: they lie along the lines.
@@ -302,7 +306,7 @@ void schedule_conv2d_cpu(Schedule& s) {
   // A matrix unit would be called for each tap, with hardly anything to add up.
   if (is_shallow(s)) return schedule_general(s, planar);
   const bool few_filters = has_few_filters(s);
-  if (on_unit && !is_depthwise(s)) {
+  if (on_unit && !s.variant("path", "depthwise")) {
     if (is_winograd(s) || few_filters) s.fall_back();
     return schedule_on_unit(s);
   }
@@ -324,7 +328,7 @@ void schedule_conv2d_gpu(Schedule& s) {
     s.compute_inline("lines");
   }
   s.compute_inline("padded");
-  if (is_depthwise(s)) {
+  if (s.variant("path", "depthwise")) {
     s.variant("packed") ? gpu_prepack_constants(s) : s.compute_inline("filters");
     return s.compute_at("sum", gpu_flatten(s, "y", 1));
   }

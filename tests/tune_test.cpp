@@ -272,6 +272,15 @@ TEST_F(Tune, StaleRecordsAreReportedAndNotApplied) {
   EXPECT_THAT(succeed(kTunePoor + "--trials 1"), HasSubstr("only their winner counts"));
 }
 
+TEST_F(Tune, AWinnerFollowsItsShapeToAPathThatHasBeenAddedSince) {
+  Subject s = subject("softmax", "{x_shape: [2, 50257], dtypes: [f32]}");
+  ASSERT_EQ(s.key.type, "f32, path=few_long_rows");
+  s.key.type = "f32, path=general", s.key.definition = "0123456789abcdef";
+  declare_winner(s, {{"vectors", 4}});
+  succeed("\"$halyard\" generate softmax --records tuned.jsonl --name t -o out --isa " + s.key.target);
+  EXPECT_THAT(scratch.read("out/t.h"), HasSubstr("(f32, path=few_long_rows"));
+}
+
 TEST_F(Tune, AWinnerStandsUntilItIsRacedAndFailuresCanBeRetried) {
   const std::string device = internal::identify({}).name, file = scratch.path / "tuned.jsonl";
   Subject s = subject("silu", "{x_shape: [12, 512], dtypes: [f32]}",

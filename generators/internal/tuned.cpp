@@ -32,11 +32,41 @@ std::string type_of(const Log& log) {
   return to_text(log.definition().interface, log.definition().variant);
 }
 
+using Shape = std::map<std::string, int64_t>;
+
+// It has sizes, but no tensors. What the shape does not say is NaN.
+runtime::Call call_with(const runtime::Signature& signature, const Shape& shape) {
+  runtime::Call call(signature);
+  call.views = {};
+  call.symbols.fill(NAN);
+  for (const auto& [name, id] : shape_symbols(signature)) {
+    if (shape.contains(name)) call.symbols[id] = static_cast<double>(shape.at(name));
+  }
+  for (const runtime::Derived& derived : signature.derived) {
+    const uint64_t used = runtime::symbols_in(signature, derived.value);
+    const auto is_known = [&](int id) { return (used >> id & 1) == 0 || !std::isnan(call.symbols[id]); };
+    if (std::ranges::all_of(std::views::iota(0, int{signature.symbols.count}), is_known))
+      call.symbols[derived.symbol] = call.evaluate(derived.value);
+  }
+  return call;
+}
+
+// Empty if the operator has no paths, or the shape alone does not decide among them.
+std::string path_of(const Interface& op, const Shape& shape) {
+  const runtime::Call call = call_with(op.signature, shape);
+  for (const runtime::Derived& derived : op.signature.derived) {
+    const double path = call.symbols[derived.symbol];
+    if (derived.selector != runtime::kNone && !std::isnan(path))
+      return op.selectors[index_of(op.selectors, kPathName)].values[static_cast<size_t>(path)];
+  }
+  return "";
+}
+
 KeyDefaults defaults_of(const CatalogEntry& entry, const Log& log) {
   const Interface& op = log.definition().interface;
   const runtime::Signature& signature = op.signature;
   const Definition usual = define(op.name, entry.algorithm, {log.definition().variant.dtype, {}});
-  KeyDefaults defaults{to_text(op, usual.variant), {}};
+  KeyDefaults defaults{to_text(op, usual.variant), {}, [op](const Shape& shape) { return path_of(op, shape); }};
   for (const auto& [name, id] : shape_symbols(signature)) {
     const auto* param = std::ranges::find(signature.params, id, &runtime::ParamSpec::symbol);
     const double value =
@@ -53,17 +83,9 @@ KeyDefaults defaults_of(const CatalogEntry& entry, const Log& log) {
 // tuner's own, on the CPU. A schedule file that has knobs is searched over just those.
 const std::string kStaticShapes = "static_shapes";
 
-using Shape = std::map<std::string, int64_t>;
-
 void specialize_to(const std::shared_ptr<Log>& log, const Shape& shape) {
   const runtime::Signature& signature = log->definition().interface.signature;
-  runtime::Call call(signature);
-  call.views = {};
-  call.symbols.fill(NAN);
-  for (const auto& [name, id] : shape_symbols(signature))
-    call.symbols[id] = static_cast<double>(shape.at(name));
-  for (const runtime::Derived& derived : signature.derived)
-    call.symbols[derived.symbol] = call.evaluate(derived.value);
+  runtime::Call call = call_with(signature, shape);
   runtime::join_lines(call);
   Schedule s(log);
   bool is_first = true;

@@ -54,6 +54,27 @@ def test_a_norm_along_any_axis_has_the_bits_of_one_along_the_last(dtype):
 
 
 @DTYPES
+@pytest.mark.parametrize("width", [32767, 32768, 151936])
+def test_a_long_row_has_the_same_bits_alone_and_in_a_batch(dtype, width):
+    torch.manual_seed(width)
+    x, weight = (3 * torch.randn(9, width) + 1).to(dtype), torch.randn(width).to(dtype)
+    x64, weight64 = x.double(), weight.double()
+    for call, expected in (
+        (lambda x: halyard.rmsnorm(x, weight), rms(x64, weight64)),
+        (
+            lambda x: halyard.layernorm(x, weight, weight, eps=1e-5),
+            torch.layer_norm(x64, [width], weight64, weight64, 1e-5),
+        ),
+        (halyard.softmax, x64.softmax(-1)),
+        (halyard.log_softmax, x64.log_softmax(-1)),
+    ):
+        batch = call(x)
+        assert_close(batch, expected)
+        assert torch.equal(call(x[4]), batch[4])
+        assert torch.equal(call(x[:3]), batch[:3])
+
+
+@DTYPES
 def test_a_copy_is_exact_between_any_strides(dtype):
     for draw in draws(100):
         shape = [draw.choice((1, 2, 9)), draw.choice(WIDTHS), draw.choice((*WIDTHS[:-1], 300))]

@@ -205,12 +205,14 @@ std::vector<Record> winners_for(const std::vector<Record>& records, const Record
   std::ranges::stable_sort(standing, std::greater(), &Record::time);
   std::map<RecordKey, Record> winners;
   for (Record& r : standing) {
+    const RecordKey before = r.key;
+    r.key.shape.insert(defaults.shape.begin(), defaults.shape.end());
     auto settings = settings_in(r.key.type);
     settings.merge(settings_in(defaults.type));
+    if (const std::string path = defaults.path(r.key.shape); !path.empty())
+      settings["path"] = "path=" + path;
     if (settings != settings_in(kernel.type)) continue;
-    const RecordKey before = r.key;
     r.key.definition = kernel.definition, r.key.type = kernel.type;
-    r.key.shape.insert(defaults.shape.begin(), defaults.shape.end());
     if (r.key != before) r.schedule.clear();
     if (r.key == before) winners[r.key] = r;
     if (!tuned_since.contains(r.key)) winners.emplace(r.key, r);

@@ -1,6 +1,7 @@
 // Tuning records: JSON Lines that are only ever appended to. See docs/tuning.md.
 #pragma once
 
+#include <functional>
 #include <nlohmann/json_fwd.hpp>
 
 #include "base/files.h"
@@ -70,11 +71,13 @@ std::vector<Record> winners_of(const std::vector<Record>& records);
 struct KeyDefaults {
   std::string type;
   std::map<std::string, int64_t> shape;
+  // The path that a call of this shape takes, or nothing if that is not known.
+  std::function<std::string(const std::map<std::string, int64_t>&)> path;
 };
 
 // The winners that stand for one kernel, which the key's `op`, `definition`, `type` and `target`
 // name. One from another definition of the operator is carried over, unless the workload has been
-// tuned since: it gets the defaults of whatever has been added, and no `schedule`.
+// tuned since: it gets the defaults of whatever has been added, the path that its shape takes now, and no `schedule`.
 std::vector<Record> winners_for(const std::vector<Record>& records, const RecordKey& kernel,
                                 const KeyDefaults& defaults);
 

@@ -170,7 +170,7 @@ class Interior : public ir::IRMutator {
 
   Stmt visit(const ir::For* op) override {
     const Expr min = ir::simplify(mutate(op->min)), extent = ir::simplify(mutate(op->extent));
-    const Imagined value = ir::is_const(extent) ? imagine(min, around_.values) : Imagined{};
+    const Imagined value = imagine(min, around_.values);
     const ir::Interval range(ir::bounds_of_expr_in_scope(min, loops_).min,
                              ir::bounds_of_expr_in_scope(min + extent - 1, loops_).max);
     const ir::ScopedBinding<Imagined> imagined(around_.values, op->name, value);
