@@ -1,6 +1,7 @@
 // The directives.
 #include <gtest/gtest.h>
 
+#include <regex>
 #include <sstream>
 
 #include "dsl/halyard.h"
@@ -178,6 +179,25 @@ TEST(Schedule, ACopyMayFixSeveralSizesOrBoundOne) {
   const Callable call = s.build();
   for (const auto& [rows, width] : {std::pair(3, 512), {2, 512}, {3, 7}, {3, 8}, {3, 9}})
     EXPECT_EQ(fault_in(call, problem_of_size("rmsnorm", f32, rows, width)), "") << width;
+}
+
+TEST(Schedule, TheInteriorHasACopyWithoutBoundsTests) {
+  Schedule s = customize("rmsnorm");
+  const auto [tiles, vectors] = s.split("y.col", 32);
+  s.unroll(s.vectorize(vectors, 8));
+  const auto stores = [&] {
+    const std::string text = s.lowered();
+    const std::regex plain(R"(\n *\w*y\w*\[ramp)");
+    return std::distance(std::sregex_iterator(text.begin(), text.end(), plain), {});
+  };
+  const auto before = stores();
+  s.specialize_interior(tiles);
+  EXPECT_GE(stores(), before + 4);
+  const Callable call = s.build();
+  for (const int width : {1, 31, 32, 33, 64, 95, 1000})
+    EXPECT_EQ(fault_in(call, problem_of_size("rmsnorm", f32, 3, width)), "") << width;
+  EXPECT_THAT([&] { s.specialize_interior(tiles, "squares.k"); }, refuses("different stages"));
+  EXPECT_THAT([&] { s.specialize_interior("y.col_inner_inner"); }, refuses("name the loop over"));
 }
 
 TEST(Schedule, KnobsHaveDefaultsAndCanBeSet) {
