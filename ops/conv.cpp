@@ -152,7 +152,9 @@ void conv2d(Op& op) {
   const Expr in_patches = dense && op.dim("KH") == 3 && op.dim("KW") == 3 && min(in, out) >= 16;
   const Expr is_pointwise = op.dim("KH * KW") == 1 && unpadded,
              is_narrow = op.dim("group_O") <= kFewFilters;
-  const std::string path = op.path({{"depthwise", groups > 1 && in == groups && out == groups},
+  const Expr is_depthwise = groups > 1 && in == groups && out == groups;
+  const std::string path = op.path({{"depthwise_wide", is_depthwise && op.dim("KH * KW") > 25},
+                                    {"depthwise", is_depthwise},
                                     {"pointwise_few_filters", is_pointwise && is_narrow},
                                     {"pointwise", is_pointwise},
                                     {"winograd_2_few_filters", in_patches && side == 2 && is_narrow},
@@ -171,7 +173,7 @@ void conv2d(Op& op) {
 
   const Convolution convolution{op,       layout, window,     padded, weight,    bias,
                                 residual, y,      activation, batch,  read_pixel};
-  if (path == "depthwise") return depthwise(convolution);
+  if (path.starts_with("depthwise")) return depthwise(convolution);
   if (path.starts_with("winograd")) return winograd(convolution, path == "winograd_4" ? 4 : 2);
   direct(convolution, pointwise);
 }

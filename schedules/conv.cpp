@@ -30,6 +30,10 @@ bool is_pointwise(const Schedule& s) {
   return s.variant("path", "pointwise") || s.variant("path", "pointwise_few_filters");
 }
 
+bool is_depthwise(const Schedule& s) {
+  return s.variant("path", "depthwise") || s.variant("path", "depthwise_wide");
+}
+
 bool is_shallow(const Schedule& s) {
   return s.variant("path", "shallow") || s.variant("path", "small_groups");
 }
@@ -248,37 +252,42 @@ void schedule_winograd(Schedule& s, bool wide) {
   move_inside(s, {"patches.across", vectorize_lanes(s, "patches.k", s.lanes())});
 }
 
-// With a line of the filter unrolled, neighbouring pixels share their loads.
-void specialize_three_taps(Schedule& s, int stride) {
-  s.specialize("KW", 3);
-  s.specialize_also("stride[1]", stride);
-  s.specialize_also("dilation[1]", 1);
-}
-
 // NHWC: the vectors lie along the channels.
 void schedule_depthwise_pixels(Schedule& s) {
+  const bool wide = s.variant("path", "depthwise_wide");
   const Matmul taps(s, {{"col", s.knob("tile_cols", {4, 2, 6})}, {"channel", 2 * s.lanes()}},
                     {"down", "across"});
   const TileSide& channels = taps.tile().cols;
   s.store("filters", {.order = {"down", "across"}, .blocks = {channels}, .packed = true});
-  s.compute_inline("padded");
+  // A wide filter reads each pixel often enough to repay a padded copy.
+  if (wide) block_tiles(s, "padded", {channels});
   taps.block("sum");
   taps.accumulate("sum");
   const Matmul::Tiles y = taps.block("y");
-  const auto [bands, row] = s.split("y.row", s.knob("rows", {2, 1, 4, 7, 14, 28}));
+  const auto [bands, row] = s.split("y.row", s.knob("rows", {wide ? 7 : 2, 1, 2, 4, 7, 14, 28}));
   const Name task = parallel_through(s, "y", bands);
-  s.compute_at("sum", y.cols.outer);
   s.unroll(y.rows.inner);
   vectorize_side(s, "y", channels);
+  if (wide) {
+    vectorize_side(s, "padded", channels);
+    s.compute_at("padded", task);
+    // Going down a narrow strip, the lines that two rows share stay in the nearest cache.
+    s.reorder(y.rows.outer, row);
+    return s.compute_at("sum", y.cols.outer);
+  }
+  s.compute_inline("padded");
+  s.compute_at("sum", y.cols.outer);
   s.specialize_interior(task, row, y.rows.outer, y.cols.outer);
   // At the image's border, the vectors are still whole.
   s.specialize_interior(y.cols.outer);
-  specialize_three_taps(s, 1);
+  // With a line of the filter unrolled, neighbouring pixels share their loads.
+  s.specialize("KW", 3);
+  for (const char* step : {"stride[1]", "dilation[1]"}) s.specialize_also(step, 1);
 }
 
 // NCHW: they lie along the lines.
 void schedule_depthwise_planes(Schedule& s) {
-  const Matmul taps(s, {{"row", s.knob("tile_lines", {8, 4, 7, 14})}, {"col", s.lanes()}},
+  const Matmul taps(s, {{"row", s.knob("tile_lines", {7, 4, 8, 14})}, {"col", s.lanes()}},
                     {"down", "across"});
   s.prepack("filters");
   s.store("padded", {.order = {"row", "col"}});
@@ -287,11 +296,19 @@ void schedule_depthwise_planes(Schedule& s) {
   taps.accumulate("sum");
   const Matmul::Tiles y = taps.block("y");
   const auto [bands, tile] = s.split(y.rows.outer, s.knob("band_tiles", {8, 2, 16}));
-  s.compute_at("padded", parallel_through(s, "y", bands));
+  const Name task = parallel_through(s, "y", bands);
+  s.compute_at("padded", task);
   s.compute_at("sum", tile);
   s.reorder(y.rows.inner, y.cols.outer);
   vectorize_side(s, "y", taps.tile().cols);
+  s.specialize_interior(task, tile);
   for (const int stride : {1, 2}) s.specialize("stride[1]", stride);
+  if (s.variant("path", "depthwise_wide")) return;
+  // With all nine taps unrolled, neighbouring lines share their loads.
+  s.specialize("KW", 3);
+  s.specialize_also("KH", 3);
+  for (const char* step : {"stride[0]", "stride[1]", "dilation[0]", "dilation[1]"})
+    s.specialize_also(step, 1);
 }
 
 void schedule_conv2d_cpu(Schedule& s) {
@@ -306,7 +323,7 @@ void schedule_conv2d_cpu(Schedule& s) {
   // A matrix unit would be called for each tap, with hardly anything to add up.
   if (is_shallow(s)) return schedule_general(s, planar);
   const bool few_filters = has_few_filters(s);
-  if (on_unit && !s.variant("path", "depthwise")) {
+  if (on_unit && !is_depthwise(s)) {
     if (is_winograd(s) || few_filters) s.fall_back();
     return schedule_on_unit(s);
   }
@@ -328,7 +345,7 @@ void schedule_conv2d_gpu(Schedule& s) {
     s.compute_inline("lines");
   }
   s.compute_inline("padded");
-  if (s.variant("path", "depthwise")) {
+  if (is_depthwise(s)) {
     s.variant("packed") ? gpu_prepack_constants(s) : s.compute_inline("filters");
     return s.compute_at("sum", gpu_flatten(s, "y", 1));
   }

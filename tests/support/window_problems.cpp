@@ -56,6 +56,7 @@ std::vector<Case> convolutions() {
       {{1, 19, 16, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {{"winograd", 4}}, false},
       // Depthwise.
       {{2, 9, 19, 21}, {21, 3, 3, 1}, {{"padding", same}}, {{"groups", 21}, {"activation", 1}}},
+      {{1, 16, 9, 35}, {35, 7, 5, 1}, {{"padding", {3, 2}}}, {{"groups", 35}}},
       {{1, 70, 7, 2},
        {2, 2, 3, 1},
        {{"stride", {1, 2}}, {"dilation", {2, 1}}, {"padding", {0, 2, 1, 0}}},
