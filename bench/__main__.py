@@ -8,16 +8,14 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import onnxruntime
 import torch
 
 from bench import (
     chart,
-    ggml_build,
     isa,
     llama,
     native,
@@ -25,6 +23,7 @@ from bench import (
     python_call,
     quantized,
     report,
+    results,
     scaling,
     serving,
     shapes,
@@ -139,7 +138,6 @@ def operator_rows(arguments: argparse.Namespace) -> dict[str, Any]:
     dtypes = list(dict.fromkeys(case.dtype for case in cases))
     halyard = native.Halyard(ops, dtypes, shlex.split(arguments.generate), "bench")
 
-    print(f"The ggml of llama-cpp-python {ggml_build.VERSION}, oneDNN {onednn.version()}.")
     print(f"\n## Operators\n\n{report.HEADER}")
     rows: list[report.Row] = []
     sources = [halyard.contenders, native.ceilings, *(PEERS[peer] for peer in arguments.peers)]
@@ -168,6 +166,17 @@ def whole_models(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"models": [dataclasses.asdict(row) for row in rows]}
 
 
+def sections(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    if arguments.cases:
+        yield operator_rows(arguments)
+    if arguments.models:
+        yield whole_models(arguments)
+    for name in arguments.applications:
+        title, measure = APPLICATIONS[name]
+        print(f"\n## {title}")
+        yield {name: measure(arguments)}
+
+
 def main() -> None:
     arguments = parse_arguments()
     timing.keep_freed_memory()
@@ -176,20 +185,15 @@ def main() -> None:
     torch.set_flush_denormal(True)
     WORK.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(WORK / "inductor"))
-    print(
-        f"{arguments.threads} threads. PyTorch {torch.__version__}, "
-        f"ONNX Runtime {onnxruntime.__version__}."
-    )
-    results = operator_rows(arguments) if arguments.cases else {}
-    results |= whole_models(arguments) if arguments.models else {}
-    for name in arguments.applications:
-        title, measure = APPLICATIONS[name]
-        print(f"\n## {title}")
-        results[name] = measure(arguments)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    measured = {"setting": results.setting(arguments.threads)}
+    print("\n".join(f"- {name}: {value}" for name, value in measured["setting"].items()))
+    # A whole run takes long, so each section is saved as it ends.
+    for section in sections(arguments):
+        measured |= section
+        if arguments.json:
+            results.write(arguments.json, measured)
     if arguments.chart:
-        arguments.chart.write_text(chart.draw(results))
+        arguments.chart.write_text(chart.draw(measured))
 
 
 if __name__ == "__main__":

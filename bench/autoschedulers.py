@@ -76,9 +76,10 @@ def widened(t: torch.Tensor) -> Any:
 
 
 def narrowed(wide: Any, shape: tuple[int, ...]) -> Any:
+    """Rounds to bf16 in integer arithmetic, which is sure to vectorize."""
     loops = [hl.Var() for _ in shape]
-    rounded = hl.cast(hl.BFloat(16), wide[tuple(loops)])
-    result = func(loops, hl.reinterpret(hl.UInt(16), rounded))
+    bits = hl.reinterpret(hl.UInt(32), wide[tuple(loops)])
+    result = func(loops, hl.u16((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16))
     result.set_estimates([(0, extent) for extent in reversed(shape)])
     return result
 

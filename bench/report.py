@@ -111,13 +111,12 @@ def summary(every: list[Row], overheads: dict[str, list[int]]) -> str:
     rows = [r for r in every if r.memory_bound]
     large = [r for r in rows if r.bytes >= LARGE]
     cached = [r for r in rows if r.bytes < CACHED]
-    for some, size, goal in ((large, "from 128 MB", 0.95), (cached, "under 32 MB", 0.6)):
+    for some, size in ((large, "from 128 MB"), (cached, "under 32 MB")):
         for copy, name in COPIES.items() if some else ():
             shares = [r.gain(copy) for r in some]
             lines += [
                 f"The {len(some)} rows {size}, as a share of {name}: "
-                f"{spread(some, shares, '.0%')}; "
-                f"{sum(share >= goal for share in shares)} reach {goal:.0%}."
+                f"{spread(some, shares, '.0%')}."
             ]
     if calls := ", ".join(f"{op} {again} ({new})" for op, (again, new) in overheads.items()):
         lines += [

@@ -74,6 +74,13 @@ TEST_F(Program, ShowsLoopsBeforeAndAfterAndLoweredCode) {
   EXPECT_THAT(show("--arch aarch64 --print assembly"), HasSubstr("pldl1keep"));
 }
 
+TEST_F(Program, GeneratesFromAScheduleFileThatNeedsAMatrixUnit) {
+  const std::string kernel = " matmul --dtype bf16 --arch x86_64 --isa amx --variant path=general";
+  const Outcome outcome = scratch.run("\"$halyard\" show" + kernel + " --print schedule >unit.py && "
+                                      "grep tensorize unit.py && \"$halyard\" generate" + kernel + " --variant packed=false --schedule unit.py -o out");
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+}
+
 TEST_F(Program, RunsInPlaceOrNotAndWithAScheduleFile) {
   scratch.write("mine.py", "schedule('rmsnorm', version=1)\r\nunroll('y.col', 2)\r\n");
   for (const std::string flags :

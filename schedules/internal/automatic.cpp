@@ -184,13 +184,13 @@ class Automatic {
           std::ranges::all_of(s_.get_loops().producers(sum.name), is_inside))
         sums.emplace_back(sum.name);
     }
-    const std::string input = input_by_rows(nest(), top_of(output), output);
-    if (sums.empty() || input.empty()) return;
+    const std::vector<std::string> inputs = inputs_by_rows(nest(), top_of(output), output);
+    if (sums.empty() || inputs.empty()) return;
     // An output that may be in place cannot always share its loops.
     Log& log = Log::of(s_);
     const Log before = log;
     try {
-      schedule_rows_and_sums(s_, output.name, input, sums);
+      schedule_rows_and_sums(s_, output.name, inputs[0], sums);
       check_loops(nest());
     } catch (const Error&) {
       log = before;

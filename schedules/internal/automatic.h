@@ -28,8 +28,8 @@ struct Top {
 // Puts the axes in that order, outside any reduction. Returns their loops.
 std::vector<Name> order_loops(Schedule& s, const Top& top);
 
-// The first input of which a stage reads a row of floats for each of the top's, or "".
-std::string input_by_rows(const Nest& nest, const Top& top, const Stage& reader);
+// The inputs of which a stage reads a row of floats for each of the top's.
+std::vector<std::string> inputs_by_rows(const Nest& nest, const Top& top, const Stage& reader);
 
 // Does nothing, and returns false, unless the stage reads a scan along one of its outer axes.
 bool schedule_scan_cpu(Schedule& s, const std::string& name);

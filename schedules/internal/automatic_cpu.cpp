@@ -81,8 +81,8 @@ void vectorize_group(Schedule& s, const std::string& name, int rows) {
 std::string reduced_input(const Nest& nest, const Top& top) {
   for (const Placement& placed : top.inside) {
     const Stage& stage = nest.stage(placed.stage);
-    if (std::string name = input_by_rows(nest, top, stage); stage.reduces() && !name.empty())
-      return name;
+    if (const auto inputs = inputs_by_rows(nest, top, stage); stage.reduces() && !inputs.empty())
+      return inputs[0];
   }
   return "";
 }
@@ -91,24 +91,35 @@ std::string reduced_input(const Nest& nest, const Top& top) {
 // interrupt the stream, the hardware sees the next row coming by itself.
 void prefetch_rows(Schedule& s, const Top& top, const Name& row, int distance) {
   const Nest& nest = nest_of(s);
-  std::string input = reduced_input(nest, top);
-  if (input.empty() && distance > 1) input = input_by_rows(nest, top, nest.stage(top.name));
-  if (!input.empty() && distance > 0) s.prefetch(input, row, distance);
+  std::set<std::string> inputs;
+  const auto add = [&](const std::string& reader) {
+    for (const std::string& input : inputs_by_rows(nest, top, nest.stage(reader))) inputs.insert(input);
+  };
+  const auto reduces = [&](const Placement& placed) { return nest.stage(placed.stage).reduces(); };
+  if (std::ranges::any_of(top.inside, reduces)) {
+    for (const Placement& placed : top.inside) add(placed.stage);
+  }
+  if (inputs.empty() && distance > 1) add(top.name);
+  if (distance == 0) return;
+  for (const std::string& input : inputs) s.prefetch(input, row, distance);
 }
 
 }  // namespace
 
-std::string input_by_rows(const Nest& nest, const Top& top, const Stage& reader) {
+std::vector<std::string> inputs_by_rows(const Nest& nest, const Top& top, const Stage& reader) {
+  const Stage& store = nest.stage(top.name);
+  const bool is_passed_on = reader.kind == Stage::Kind::pure && store.consumes(reader.name);
+  std::vector<std::string> inputs;
   for (const Read& read : reader.reads()) {
     const int t = nest.definition->readable(read.name);
     const auto is_loop = [](const Expr& e) { return !as_loop(e).empty(); };
     if (t >= 0 && nest.definition->spec(t).type != runtime::kNone &&
         read.index.size() == top.axes.size() &&
         std::all_of(read.index.begin(), read.index.end() - 1, is_loop) &&
-        nest.stage(top.name).consumes(read.name))
-      return read.name;
+        (is_passed_on || store.consumes(read.name)))
+      inputs.push_back(read.name);
   }
-  return "";
+  return inputs;
 }
 
 void schedule_top_cpu(Schedule& s, const Top& top, const Choices& choices) {

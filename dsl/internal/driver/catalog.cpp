@@ -212,7 +212,13 @@ std::shared_ptr<Log> CatalogEntry::scheduled_in_library(const Variant& variant,
     if (std::ranges::count(isas_of(target.arch), isa) == 0) break;
     Target lesser = target;
     lesser.isa = isa;
-    auto lower = scheduled(variant, lesser);
+    std::shared_ptr<Log> lower;
+    try {
+      lower = scheduled(variant, lesser);
+    } catch (const Error&) {
+      // The schedule needs what this instruction set lacks.
+      break;
+    }
     if (own->text() != lower->text() || own->nest().microkernels() != lower->nest().microkernels())
       break;
     own = lower;
