@@ -115,8 +115,7 @@ def summary(every: list[Row], overheads: dict[str, list[int]]) -> str:
         for copy, name in COPIES.items() if some else ():
             shares = [r.gain(copy) for r in some]
             lines += [
-                f"The {len(some)} rows {size}, as a share of {name}: "
-                f"{spread(some, shares, '.0%')}."
+                f"The {len(some)} rows {size}, as a share of {name}: {spread(some, shares, '.0%')}."
             ]
     if calls := ", ".join(f"{op} {again} ({new})" for op, (again, new) in overheads.items()):
         lines += [

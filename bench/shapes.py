@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 
+import halyard
 import torch
 from torch import Tensor
 
-import halyard
 from bench import timing
 from bench.cases import DTYPES
 from bench.python_call import contender

@@ -31,7 +31,7 @@ def tuned(case: Case, arguments: argparse.Namespace) -> Iterator[Contender]:
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as empty:
                 records = ["--records", str(Path(empty, "tuned.jsonl"))]
-                command = [ROOT / "build" / "halyard", "tune", case.op, "--auto", *records]
+                command = [str(ROOT / "build" / "halyard"), "tune", case.op, "--auto", *records]
                 command += ["--label", case.workload["label"], "--dtype", case.dtype]
                 command += ["--strategy", strategy, "--seed", str(seed)]
                 command += ["--budget", str(arguments.budget), "--threads", str(arguments.threads)]

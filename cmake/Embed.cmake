@@ -10,7 +10,7 @@ set(hashes "${TOOLS}")
 
 function(embed name path)
   file(READ "${path}" content)
-  set(entries "${entries}    {\"${name}\", R\"halyard(${content})halyard\"},\n" PARENT_SCOPE)
+  set(entries "${entries}    {\"${name}\", R\"halyard(${content})halyard\"sv},\n" PARENT_SCOPE)
 endfunction()
 
 embed(dlpack/dlpack.h "${DLPACK}")
@@ -28,6 +28,7 @@ file(WRITE "${OUTPUT}" "#include \"base/embedded.h\"
 namespace halyard::internal {
 
 std::span<const EmbeddedFile> embedded_files() {
+  using namespace std::string_view_literals;
   static constexpr EmbeddedFile kFiles[] = {
 ${entries}  };
   return kFiles;

@@ -306,8 +306,8 @@ class Op {
     Expr input, output, stride, before, after, span;
   };
   // Promises that the operator treats each entry of a batch and each place of its window alike. The
-  // CPU then computes a large call in bands of lines, which bounds its scratch memory, and joins the
-  // lines of a contiguous image if the window is one pixel.
+  // CPU then computes a large call in bands of lines, which bounds its scratch memory, and joins
+  // the lines of a contiguous image if the window is one pixel.
   void sliding_window(const Expr& batch, const WindowAxis& down, const WindowAxis& across);
 
   // Loops whose extents come from the axes that they index.

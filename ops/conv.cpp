@@ -153,14 +153,15 @@ void conv2d(Op& op) {
   const Expr is_pointwise = op.dim("KH * KW") == 1 && unpadded,
              is_narrow = op.dim("group_O") <= kFewFilters;
   const Expr is_depthwise = groups > 1 && in == groups && out == groups;
-  const std::string path = op.path({{"depthwise_wide", is_depthwise && op.dim("KH * KW") > 25},
-                                    {"depthwise", is_depthwise},
-                                    {"pointwise_few_filters", is_pointwise && is_narrow},
-                                    {"pointwise", is_pointwise},
-                                    {"winograd_2_few_filters", in_patches && side == 2 && is_narrow},
-                                    {"winograd_2", in_patches && side == 2},
-                                    {"winograd_4", in_patches && side == 4},
-                                    {"general"}});
+  const std::string path =
+      op.path({{"depthwise_wide", is_depthwise && op.dim("KH * KW") > 25},
+               {"depthwise", is_depthwise},
+               {"pointwise_few_filters", is_pointwise && is_narrow},
+               {"pointwise", is_pointwise},
+               {"winograd_2_few_filters", in_patches && side == 2 && is_narrow},
+               {"winograd_2", in_patches && side == 2},
+               {"winograd_4", in_patches && side == 4},
+               {"general"}});
   const bool pointwise = path.starts_with("pointwise");
 
   auto [batch, row, col, channel] = op.loops("batch", "row", "col", "channel");

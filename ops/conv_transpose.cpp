@@ -77,7 +77,8 @@ void conv_transpose2d(Op& op) {
   };
   // The pixel is masked as well as the tap, since it may be infinite.
   const auto masked = [&](const Expr& value) {
-    return uneven && !skips ? select(tap_of(0, down).second && tap_of(1, across).second, value, 0) : value;
+    return uneven && !skips ? select(tap_of(0, down).second && tap_of(1, across).second, value, 0)
+                            : value;
   };
   const Window window{taps,
                       {1, 1},
@@ -97,8 +98,7 @@ void conv_transpose2d(Op& op) {
                            tap_of(1, across).first, feature)));
   const Element total = sum(batch, phase, pixel, feature);
   (skips ? total.where(as_bound(tap_of(0, each[0]).second) && as_bound(tap_of(1, each[1]).second))
-         : total) +=
-      product(patches(batch, phase, pixel, each), filters(phase, feature, each));
+         : total) += product(patches(batch, phase, pixel, each), filters(phase, feature, each));
 
   const Expr i = place[0] * step[0] + offset[0] - padding[0] % step[0],
              j = place[1] * step[1] + offset[1] - padding[1] % step[1],

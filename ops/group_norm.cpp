@@ -43,9 +43,9 @@ void group_norm(Op& op) {
   Expr samples = 0.0f;
   for (int i = 0; i < kSamples; ++i) {
     const auto spot = [&](const Expr& n) { return n / kSamples * i + n / (2 * kSamples); };
-    samples += x(layout(batch, line(band, spot(lines_in(band))), min(spot(width), width - 1),
-                        channel)) /
-               kSamples;
+    samples +=
+        x(layout(batch, line(band, spot(lines_in(band))), min(spot(width), width - 1), channel)) /
+        kSamples;
   }
   auto pivots = op.stage("pivots");
   pivots(batch, band, channel) = samples;

@@ -75,7 +75,8 @@ void rope_table(Op& op) {
       select(type.is("default"), plain, plain * (1 - slowed) + plain / factor * slowed);
   const Expr whole = position * frequency(pair) * Expr(std::numbers::inv_pi / 2);
   const Expr turns = whole - round(whole), size = abs(turns), scale = select(yarn, attention, 1);
-  const Expr folded = select(size > Expr(0.25), select(turns > 0, Expr(0.5), Expr(-0.5)) - turns, turns);
+  const Expr folded =
+      select(size > Expr(0.25), select(turns > 0, Expr(0.5), Expr(-0.5)) - turns, turns);
   cos_table(position, pair) = sine_of_turns(Expr(0.25) - size) * scale;
   sin_table(position, pair) = sine_of_turns(folded) * scale;
 }

@@ -5,7 +5,8 @@
 
 namespace halyard {
 
-// So few filters would leave half of the widest register tile empty, so they have paths of their own.
+// So few filters would leave half of the widest register tile empty, so they have paths of their
+// own.
 constexpr int kFewFilters = 32, kFewestFilters = 16;
 
 // Declares the variant `layout`.

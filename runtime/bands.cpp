@@ -59,7 +59,8 @@ BandSize halved(const Call& call, BandSize size) {
   if (size.images > 1) return {(size.images + 1) / 2, size.rows};
   const SlidingWindow& window = call.signature.window;
   // A band that lay wholly in the padding would have an empty image.
-  const double padding = std::max(call.symbols[window.down.before], call.symbols[window.down.after]);
+  const double padding =
+      std::max(call.symbols[window.down.before], call.symbols[window.down.after]);
   if (padding >= call.evaluate(window.down.span) || size.rows <= kRowStep) return size;
   return {1, (((size.rows + 1) / 2) + kRowStep - 1) / kRowStep * kRowStep};
 }
@@ -72,7 +73,8 @@ void select_band(Call& call, int64_t image, int64_t row, BandSize size) {
     const int64_t rows = std::min(size.rows, whole.rows - row),
                   stride = value_of(call, window.down.stride);
     const int64_t begin = (row * stride) - value_of(call, window.down.before),
-                  end = begin + ((rows - 1) * stride) + static_cast<int64_t>(call.evaluate(window.down.span));
+                  end = begin + ((rows - 1) * stride) +
+                        static_cast<int64_t>(call.evaluate(window.down.span));
     const int64_t first = std::max<int64_t>(begin, 0),
                   last = std::min(end, value_of(call, window.down.input));
     slice(call, window.down.input, first, last - first);

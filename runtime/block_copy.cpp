@@ -25,8 +25,9 @@ class BlockCopy {
     const bool transposes = to_.col_stride == 1 && from_.row_stride == 1;
     if (transposes && rows >= kLanes && cols >= kLanes) return transpose(rows, cols);
     for (int64_t i = 0; i < std::min(rows, cols); ++i) {
-      rows <= cols ? copy_line(at(to_, i, 0), to_.col_stride, at(from_, i, 0), from_.col_stride, cols)
-                   : copy_line(at(to_, 0, i), to_.row_stride, at(from_, 0, i), from_.row_stride, rows);
+      rows <= cols
+          ? copy_line(at(to_, i, 0), to_.col_stride, at(from_, i, 0), from_.col_stride, cols)
+          : copy_line(at(to_, 0, i), to_.row_stride, at(from_, 0, i), from_.row_stride, rows);
     }
   }
 
@@ -40,7 +41,8 @@ class BlockCopy {
 
   static void copy_line(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t n) {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < n; ++i) std::memcpy(to + (i * to_stride), from + (i * from_stride), sizeof(T));
+    for (int64_t i = 0; i < n; ++i)
+      std::memcpy(to + (i * to_stride), from + (i * from_stride), sizeof(T));
   }
 
   // The last vector overlaps the one before it.
@@ -113,7 +115,8 @@ class BlockCopy {
 
 }  // namespace
 
-void copy_block(const Strided& to, const Strided& from, int64_t rows, int64_t cols, int element_bytes) {
+void copy_block(const Strided& to, const Strided& from, int64_t rows, int64_t cols,
+                int element_bytes) {
   switch (element_bytes) {
     case 1: return BlockCopy<uint8_t>(to, from).run(rows, cols);
     case 2: return BlockCopy<uint16_t>(to, from).run(rows, cols);

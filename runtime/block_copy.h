@@ -12,6 +12,7 @@ struct Strided {
 };
 
 // A transposition takes squares of elements through vector registers.
-void copy_block(const Strided& to, const Strided& from, int64_t rows, int64_t cols, int element_bytes);
+void copy_block(const Strided& to, const Strided& from, int64_t rows, int64_t cols,
+                int element_bytes);
 
 }  // namespace halyard::runtime

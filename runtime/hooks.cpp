@@ -19,10 +19,11 @@ int halide_do_par_for(Frame* frame, halyard::runtime::LoopBody body, int min, in
 }
 
 int32_t halyard_plan(Frame* frame, const char* refusal, int64_t shared_bytes, int64_t task_bytes,
-                     int64_t work, int64_t stored_bytes, int64_t packed_bytes,
-                     uint64_t packed_tag, int32_t traits) {
+                     int64_t work, int64_t stored_bytes, int64_t packed_bytes, uint64_t packed_tag,
+                     int32_t traits) {
   return static_cast<int32_t>(frame->host->plan(
-      *frame, {refusal, shared_bytes, task_bytes, work, stored_bytes, packed_bytes, packed_tag, traits}));
+      *frame,
+      {refusal, shared_bytes, task_bytes, work, stored_bytes, packed_bytes, packed_tag, traits}));
 }
 
 int32_t halyard_accepts(Frame* frame, int32_t capability, int32_t shared_bytes,

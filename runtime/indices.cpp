@@ -35,7 +35,8 @@ class IndexCheck {
     } else if (spec_.lengths == kNone && view_.stride[axis] == 0) {
       count = 1;
     }
-    if (axis + 1 == view_.rank && all_in_range(offset, view_.stride[axis], count)) return HALYARD_OK;
+    if (axis + 1 == view_.rank && all_in_range(offset, view_.stride[axis], count))
+      return HALYARD_OK;
     for (int64_t i = 0; i < count; ++i)
       HALYARD_TRY(check_axis(axis + 1, offset + (i * view_.stride[axis]), i));
     return HALYARD_OK;

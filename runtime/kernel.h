@@ -99,7 +99,7 @@ class GpuHost : public Host {
 struct Frame {
   Host* host;
   char* scratch;
-  char* packed;  // outside parallel loops
+  char* packed;        // outside parallel loops
   int iterations = 0;  // inside one
 };
 

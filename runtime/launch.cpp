@@ -113,7 +113,8 @@ class Arguments {
     for (int i = 1; i <= spec.axes.count; ++i) {
       // Where the A of [..., A, I] is the caller's last axis, a stride of 1 has the faster code.
       const int64_t extent = view.extent[view.rank - i];
-      const bool is_single = spec.keeps_last != 0 && i == 2 && extent * view.extent[view.rank - 1] == 1;
+      const bool is_single =
+          spec.keeps_last != 0 && i == 2 && extent * view.extent[view.rank - 1] == 1;
       add(extent, is_single ? 1 : view.stride[view.rank - i]);
     }
     for (int i = 0; spec.has_rows != 0 && i < kRowAxes; ++i) {

@@ -101,7 +101,8 @@ halyard_status find_kernel(const Operator& op, const Call& call, Backend backend
 }
 
 halyard_status scratch_of(const Call& call, Kernel kernel, Backend backend,
-                          const halyard_context& context, size_t& bytes, Strides strides = Strides::any) {
+                          const halyard_context& context, size_t& bytes,
+                          Strides strides = Strides::any) {
   return backend == Backend::cpu ? cpu_workspace(call, kernel, context, bytes, strides)
                                  : gpu_workspace(call, kernel, bytes);
 }

@@ -119,7 +119,8 @@ Verdict Resources::plan(Frame& frame, const Plan& plan) {
     // place, the lines are in the cache already.
     const double stored = static_cast<double>(plan.stored_bytes) * static_cast<double>(parts);
     const bool large = stored >= 0.5 * static_cast<double>(this_cpu().cache_bytes);
-    verdict_ = large && !call_.in_place && stores_whole_lines(call_) ? Verdict::run_streaming : Verdict::run;
+    verdict_ = large && !call_.in_place && stores_whole_lines(call_) ? Verdict::run_streaming
+                                                                     : Verdict::run;
   }
   frame.scratch = shared_;
   frame.packed = pack_into != nullptr ? pack_into : packed_;

@@ -192,8 +192,8 @@ struct Derived {
   Id words;     // and the text of the first path's name, which the others follow
 };
 
-// Of an operator that slides a window down a batch of images, and so may be computed in bands. These
-// are symbols, but for `span`, which is a node: how many rows of the input a window covers.
+// Of an operator that slides a window down a batch of images, and so may be computed in bands.
+// These are symbols, but for `span`, which is a node: how many rows of the input a window covers.
 struct WindowAxis {
   Id input, output, stride, before, after;  // symbols
   Id span;                                  // a node

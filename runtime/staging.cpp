@@ -38,7 +38,8 @@ int64_t tile_bytes(const View& view, const Plan& plan) {
 // Runs a kernel on the calling thread, in scratch memory that has been set aside.
 class TileHost final : public CpuHost {
  public:
-  TileHost(char* shared, char* task, char* packed) : shared_(shared), task_(task), packed_(packed) {}
+  TileHost(char* shared, char* task, char* packed)
+      : shared_(shared), task_(task), packed_(packed) {}
 
   Verdict plan(Frame& frame, const Plan&) override {
     frame.scratch = shared_, frame.packed = packed_;

@@ -106,7 +106,8 @@ Size pixel_tiles(Schedule& s) { return s.knob("task_tiles", {16, 1, 4, 8, 32, 64
 void sum_planes(Schedule& s, const Matmul& matmul, const Matmul::Tiles& sum, bool adjacent) {
   unroll_depth(s, matmul.accumulate_at("sum", sum.cols.outer)["k"]);
   const Tile& tile = matmul.tile();
-  const ConvTasks y = share_tiles(s, {{"pixel", pixel_tiles(s) * tile.rows.size}, tile.cols}, 1, 64);
+  const ConvTasks y =
+      share_tiles(s, {{"pixel", pixel_tiles(s) * tile.rows.size}, tile.cols}, 1, 64);
   s.compute_at("sum", y.panel);
   if (adjacent) {
     s.reorder(s.vectorize(y.feature, s.lanes()), y.row);
@@ -337,8 +338,7 @@ void schedule_conv2d_gpu(Schedule& s) {
   const bool few = s.variant("path", "few_channels"), shallow = few || is_shallow(s);
   const bool flattens = few && s.dtype("x") != f32 && s.microkernel(s.dtype("x"));
   // Transforms would cost a GPU more than they save, so those paths share the last one's kernel.
-  if (is_winograd(s) || s.variant("path", "general") || has_few_filters(s) ||
-      (few && !flattens))
+  if (is_winograd(s) || s.variant("path", "general") || has_few_filters(s) || (few && !flattens))
     s.fall_back();
   if (flattens) {
     s.flatten("sum.across", "sum.k", kFewChannels, 16);

@@ -8,8 +8,9 @@ namespace {
 
 std::vector<Op::Path> pool_paths(const Op& op) {
   const Expr stride = op.dim("stride[1]");
-  return {{"wide_window", op.dim("kernel[1]") >= 4 && (stride == 0 || stride > 2 || op.dim("OW") < 4)},
-          {"general"}};
+  return {
+      {"wide_window", op.dim("kernel[1]") >= 4 && (stride == 0 || stride > 2 || op.dim("OW") < 4)},
+      {"general"}};
 }
 
 void schedule_pool_cpu(Schedule& s) {

@@ -147,7 +147,8 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
     // The blocks' results are added up one at a time, as they are where threads share them.
     const bool merges = is_long && internal::stage_of(s, stage).reduces() &&
                         std::ranges::count(rows.inside, stage.text(), &Name::text) > 0;
-    merges ? s.compute_at(stage, row) : compute_per_row(s, {stage}, row, static_cast<int>(rows.rank));
+    merges ? s.compute_at(stage, row)
+           : compute_per_row(s, {stage}, row, static_cast<int>(rows.rank));
   }
   if (one_value) return;
   if (!is_long) specialize_short_rows(s, loops.back());
@@ -156,7 +157,8 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
 
 std::vector<Op::Path> row_paths(const Op& op) {
   const Expr is_long = op.dim("N") >= kLongRow;
-  return {{"few_long_rows", is_long && op.dim("rows") < kFewRows}, {"long_rows", is_long}, {"general"}};
+  return {
+      {"few_long_rows", is_long && op.dim("rows") < kFewRows}, {"long_rows", is_long}, {"general"}};
 }
 
 void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,

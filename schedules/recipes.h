@@ -48,9 +48,10 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input);
 // blocks depend only on N, so a row has the same bits in any batch.
 std::vector<Op::Path> row_paths(const Op& op);
 
-// The same as schedule_rows() for a matrix, beside `sums` that add up a term of every row for each column, as a
-// weight's gradient does. Their loops must have the output's names. Each task sums a block of rows
-// while it has them in the cache, and each stage in `sums` is left to add up the blocks.
+// The same as schedule_rows() for a matrix, beside `sums` that add up a term of every row for each
+// column, as a weight's gradient does. Their loops must have the output's names. Each task sums a
+// block of rows while it has them in the cache, and each stage in `sums` is left to add up the
+// blocks.
 void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,
                             const std::vector<Name>& sums);
 

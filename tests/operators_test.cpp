@@ -265,8 +265,7 @@ TEST_P(BandedOperator, TakesALargeImageInAWorkspaceThatDoesNotGrowWithIt) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, BandedOperator,
-                         testing::Values(Subject{"conv2d", best_config(f32)}),
+INSTANTIATE_TEST_SUITE_P(All, BandedOperator, testing::Values(Subject{"conv2d", best_config(f32)}),
                          testing::PrintToStringParamName());
 
 class PackedOperator : public Operator {};

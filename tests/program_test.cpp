@@ -75,9 +75,11 @@ TEST_F(Program, ShowsLoopsBeforeAndAfterAndLoweredCode) {
 }
 
 TEST_F(Program, GeneratesFromAScheduleFileThatNeedsAMatrixUnit) {
-  const std::string kernel = " matmul --dtype bf16 --arch x86_64 --isa amx --variant path=general";
-  const Outcome outcome = scratch.run("\"$halyard\" show" + kernel + " --print schedule >unit.py && "
-                                      "grep tensorize unit.py && \"$halyard\" generate" + kernel + " --variant packed=false --schedule unit.py -o out");
+  const std::string kernel = " matmul --dtype bf16 --arch x86_64 --isa amx --variant path=many_rows";
+  const Outcome outcome = scratch.run("\"$halyard\" show" + kernel +
+                                      " --print schedule >unit.py && "
+                                      "grep tensorize unit.py && \"$halyard\" generate" +
+                                      kernel + " --schedule unit.py -o out");
   EXPECT_EQ(outcome.status, 0) << outcome.output;
 }
 

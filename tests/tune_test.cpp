@@ -151,10 +151,9 @@ TEST_F(Tune, AKernelForStaticShapesServesItsShapeAndLeavesTheOthers) {
   EXPECT_NE(s.schedule_of(s.space.find({{"static_shapes", 1}}).value()),
             s.schedule_of(s.space.origin()));
   declare_winner(s, {{"static_shapes", 1}});
-  const Library& tuned = Library::of(
-      "rmsnorm",
-      {f32, "static",
-       "--isa " + s.key.target + " --records " + shell_word(scratch.path / "tuned.jsonl")});
+  const Library& tuned = Library::of("rmsnorm", {f32, "static",
+                                                 "--isa " + s.key.target + " --records " +
+                                                     shell_word(scratch.path / "tuned.jsonl")});
   for (const int64_t width : {77, 78}) {
     const Problem problem = problem_of_size("rmsnorm", f32, 5, width);
     const Arguments arguments = tuned.prepare(problem);
@@ -277,7 +276,8 @@ TEST_F(Tune, AWinnerFollowsItsShapeToAPathThatHasBeenAddedSince) {
   ASSERT_EQ(s.key.type, "f32, path=few_long_rows");
   s.key.type = "f32, path=general", s.key.definition = "0123456789abcdef";
   declare_winner(s, {{"vectors", 4}});
-  succeed("\"$halyard\" generate softmax --records tuned.jsonl --name t -o out --isa " + s.key.target);
+  succeed("\"$halyard\" generate softmax --records tuned.jsonl --name t -o out --isa " +
+          s.key.target);
   EXPECT_THAT(scratch.read("out/t.h"), HasSubstr("(f32, path=few_long_rows"));
 }
 

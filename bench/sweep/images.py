@@ -53,7 +53,12 @@ def conv2d(d: Draw) -> Race:
         if channels % groups == filters % groups == 0 and products <= MOST_PRODUCTS:
             break
     dilation = 2 if side == 3 and d.chance(0.1) else 1
-    params = {"stride": stride, "padding": side // 2 * dilation, "dilation": dilation, "groups": groups}
+    params = {
+        "stride": stride,
+        "padding": side // 2 * dilation,
+        "dilation": dilation,
+        "groups": groups,
+    }
     inputs = [x, images.tensor(filters, channels // groups, side, side), d.dense(filters)]
     return images.race(inputs, partial(functional.conv2d, *inputs, **params), **params)
 

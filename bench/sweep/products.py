@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import halyard
 import torch
 from torch import Tensor
 
-import halyard
 from bench.sweep.draw import Draw, Race
 
 # The bytes of 256 values.

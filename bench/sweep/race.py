@@ -7,10 +7,10 @@ from functools import partial
 from statistics import geometric_mean, median
 from typing import Any
 
+import halyard
 import torch
 from torch import Tensor
 
-import halyard
 from bench import timing
 from bench.python_call import contender
 from bench.sweep import heads, images, products, rows

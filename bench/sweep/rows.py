@@ -100,7 +100,9 @@ def embedding(d: Draw) -> Race:
     weight = d.dense(d.between(100, 2**23 // width), width)
     ids = torch.randint(len(weight), leading)
     flat = ids.flatten()
-    return Race([weight, ids], {}, lambda y: torch.index_select(weight, 0, flat, out=y.view(-1, width)))
+    return Race(
+        [weight, ids], {}, lambda y: torch.index_select(weight, 0, flat, out=y.view(-1, width))
+    )
 
 
 def argmax(d: Draw) -> Race:
@@ -121,7 +123,9 @@ def sample(d: Draw) -> Race:
     params: dict[str, Any] = d.choice(({}, {"top_k": 40}, {"top_p": 0.9}))
 
     def theirs(_: Tensor) -> Tensor:
-        kept, order = logits.topk(params.get("top_k", logits.shape[-1])) if params else (logits, None)
+        kept, order = (
+            logits.topk(params.get("top_k", logits.shape[-1])) if params else (logits, None)
+        )
         sums = kept.softmax(-1, torch.float32).cumsum(-1)
         place = torch.searchsorted(sums, uniform[:, None] * params.get("top_p", 1))
         return place if order is None else order.gather(-1, place.clamp(max=kept.shape[-1] - 1))

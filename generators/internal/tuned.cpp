@@ -44,7 +44,9 @@ runtime::Call call_with(const runtime::Signature& signature, const Shape& shape)
   }
   for (const runtime::Derived& derived : signature.derived) {
     const uint64_t used = runtime::symbols_in(signature, derived.value);
-    const auto is_known = [&](int id) { return (used >> id & 1) == 0 || !std::isnan(call.symbols[id]); };
+    const auto is_known = [&](int id) {
+      return (used >> id & 1) == 0 || !std::isnan(call.symbols[id]);
+    };
     if (std::ranges::all_of(std::views::iota(0, int{signature.symbols.count}), is_known))
       call.symbols[derived.symbol] = call.evaluate(derived.value);
   }
@@ -66,7 +68,8 @@ KeyDefaults defaults_of(const CatalogEntry& entry, const Log& log) {
   const Interface& op = log.definition().interface;
   const runtime::Signature& signature = op.signature;
   const Definition usual = define(op.name, entry.algorithm, {log.definition().variant.dtype, {}});
-  KeyDefaults defaults{to_text(op, usual.variant), {}, [op](const Shape& shape) { return path_of(op, shape); }};
+  KeyDefaults defaults{
+      to_text(op, usual.variant), {}, [op](const Shape& shape) { return path_of(op, shape); }};
   for (const auto& [name, id] : shape_symbols(signature)) {
     const auto* param = std::ranges::find(signature.params, id, &runtime::ParamSpec::symbol);
     const double value =

@@ -283,7 +283,8 @@ class Automatic {
         if (unrolls) top.unrolled.push_back(axis);
         return unrolls;
       });
-      if (ambition_.recipes && top.unrolled.empty() && choices_.shares_loops) top.siblings = siblings_of(stage);
+      if (ambition_.recipes && top.unrolled.empty() && choices_.shares_loops)
+        top.siblings = siblings_of(stage);
     }
 
     const Sharing sharing(nest(), stage);

@@ -93,7 +93,8 @@ void prefetch_rows(Schedule& s, const Top& top, const Name& row, int distance) {
   const Nest& nest = nest_of(s);
   std::set<std::string> inputs;
   const auto add = [&](const std::string& reader) {
-    for (const std::string& input : inputs_by_rows(nest, top, nest.stage(reader))) inputs.insert(input);
+    for (const std::string& input : inputs_by_rows(nest, top, nest.stage(reader)))
+      inputs.insert(input);
   };
   const auto reduces = [&](const Placement& placed) { return nest.stage(placed.stage).reduces(); };
   if (std::ranges::any_of(top.inside, reduces)) {
@@ -142,13 +143,15 @@ void schedule_top_cpu(Schedule& s, const Top& top, const Choices& choices) {
   const bool streams = along_axis && stage.tensor >= 0 && s.knob("stream", {1, 0}).value() != 0;
   // Rows under three axes, such as heads, are short. Several at once hide each other's latency.
   const int group = choices.rows_in_group > 0 ? choices.rows_in_group : all > 3 ? kRowsInGroup : 1;
-  const bool in_groups = along_axis && group > 1 && all > 1 && tasks == all - 1 && top.siblings.empty() &&
+  const bool in_groups = along_axis && group > 1 && all > 1 && tasks == all - 1 &&
+                         top.siblings.empty() &&
                          std::ranges::any_of(top.inside, [&](const Placement& p) {
                            return p.depth == tasks && stage_of(s, p.stage).reduces();
                          });
   if (in_groups) loops[all - 2] = s.split(loops[all - 2], group)[0];
   if (along_axis) {
-    if (all > 1 && stage.tensor >= 0 && !in_groups) prefetch_rows(s, top, loops[all - 2], choices.rows_ahead);
+    if (all > 1 && stage.tensor >= 0 && !in_groups)
+      prefetch_rows(s, top, loops[all - 2], choices.rows_ahead);
     if (all > 1 && !in_groups && !sums_vectors && top.unrolled.empty() && stage.tensor >= 0 &&
         nest_of(s).specializations.empty() && stage.axes.size() == 2)
       specialize_short_rows(s, loops.back());
@@ -196,7 +199,8 @@ void schedule_top_cpu(Schedule& s, const Top& top, const Choices& choices) {
     if (in_groups && depth == all - 1) {
       vectorize_group(s, name, group);
     } else {
-      vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt, choices.strip > 1);
+      vectorize_producer(s, name, along_axis && depth == all ? std::optional(width) : std::nullopt,
+                         choices.strip > 1);
     }
   }
   if (const std::string input = reduced_input(nest_of(s), top);

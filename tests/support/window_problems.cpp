@@ -229,8 +229,10 @@ std::vector<Problem> tall_convolutions(DType dtype, int64_t height) {
       {"stride", {3, 8}}, {"dilation", {2, 1}}, {"padding", {3, 0, 2, 1}}};
   std::vector<Problem> list = {
       windows::make(source, {{2, height, 1200, 8}, {2, 3, 2, 8}, uneven}, false),
-      windows::make(source, {{1, height, 130, 64}, {2, 1, 1, 64}, {{"padding", {0, 0, 0, 0}}}}, false),
-      windows::make(source, {{1, height, 450, 16}, {16, 3, 3, 16}, {{"padding", {1, 1, 1, 1}}}}, true)};
+      windows::make(source, {{1, height, 130, 64}, {2, 1, 1, 64}, {{"padding", {0, 0, 0, 0}}}},
+                    false),
+      windows::make(source, {{1, height, 450, 16}, {16, 3, 3, 16}, {{"padding", {1, 1, 1, 1}}}},
+                    true)};
   list[0].inputs["residual"] = source.random(reference(list[0]).at("y").shape);
   return list;
 }

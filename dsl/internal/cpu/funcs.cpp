@@ -48,7 +48,8 @@ std::array<Index, 2> as_merge(const Stage& stage, const std::string& lane) {
       const auto read = as_read(node);
       if (!read || !ir::expr_uses_var(node, lane)) return node;
       while (std::ssize(state) < count)
-        state.push_back(make_read(stage.type, {read->name, read->index, static_cast<int>(state.size())}));
+        state.push_back(
+            make_read(stage.type, {read->name, read->index, static_cast<int>(state.size())}));
       return state_variable(stage.type, count + read->component);
     }));
   }

@@ -23,10 +23,12 @@ struct PassInput {
 
 using Pass = ir::Stmt(const ir::Stmt& s, const PassInput& kernel);
 
-Pass add_plan, alias_buffers, assume_unit_strides, branch_on_broadcasts, call_intrinsics, call_quantized, compensate_sums,
-    guard_loads, guard_sliding_loops, loop_in_tasks, lower_multiply_adds, lower_prefetches, mask_clamped_loads,
-    reveal_loop_ends, shorten_tails, shuffle_halves, sink_into_branches, skip_needless_repairs, specialize_interior, specialize_ranges, specialize_sizes,
-    stream_stores, transpose_accesses, unswitch_loops, work_in_pairs;
+Pass add_plan, alias_buffers, assume_unit_strides, branch_on_broadcasts, call_intrinsics,
+    call_quantized, compensate_sums, guard_loads, guard_sliding_loops, loop_in_tasks,
+    lower_multiply_adds, lower_prefetches, mask_clamped_loads, reveal_loop_ends, shorten_tails,
+    shuffle_halves, sink_into_branches, skip_needless_repairs, specialize_interior,
+    specialize_ranges, specialize_sizes, stream_stores, transpose_accesses, unswitch_loops,
+    work_in_pairs;
 
 Pass run_passes;
 

@@ -127,8 +127,9 @@ halyard_status Jit::query_workspace(const halyard_context* given, const DLTensor
   bytes = 0;
   if (is_empty(call)) return HALYARD_OK;
   const runtime::Kernel function = kernel(call.key & ~runtime::kStridedKey).kernel;
-  return backend_ == Backend::cpu ? cpu_workspace(call, function, context, bytes, runtime::Strides::any)
-                                  : gpu_workspace(call, function, bytes);
+  return backend_ == Backend::cpu
+             ? cpu_workspace(call, function, context, bytes, runtime::Strides::any)
+             : gpu_workspace(call, function, bytes);
 }
 
 halyard_status Jit::with_packer(

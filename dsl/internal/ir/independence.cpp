@@ -56,7 +56,9 @@ bool is_independent(const Definition& definition, const std::string& size, bool 
 
 bool is_complete(const Definition& definition, const Stage& store) {
   const Index &index = store.writes[0].index, &extents = definition.operands[store.tensor].extents;
-  const auto spans = [](const Expr& place, const Axis& axis) { return as_loop(place) == axis.name; };
+  const auto spans = [](const Expr& place, const Axis& axis) {
+    return as_loop(place) == axis.name;
+  };
   return !store.condition.defined() && std::ranges::equal(index, store.axes, spans) &&
          std::ranges::equal(extents, store.axes, same_value, {}, &Axis::extent);
 }

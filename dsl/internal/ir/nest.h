@@ -13,7 +13,7 @@ struct Specialization {
   std::string symbol;
   int value;
 
-  bool up_to = false;  // for every size that is no larger
+  bool up_to = false;       // for every size that is no larger
   bool is_further = false;  // a further condition of the one before it
   bool operator==(const Specialization&) const = default;
 };

@@ -40,10 +40,10 @@ struct Level {
   bool reduces = false;
   std::set<std::string> origins;  // the axes that it is a piece of
   Kind kind = Kind::serial;
-  Expr bound = {};        // as Axis::bound
-  bool spread = false;    // one of the two loops that gpu_spread() leaves to each thread
-  bool reversed = false;  // of thread blocks: the last iteration starts first
-  int padded = 0;         // if not 0, bound() has it run this often, with the spare terms left out
+  Expr bound = {};         // as Axis::bound
+  bool spread = false;     // one of the two loops that gpu_spread() leaves to each thread
+  bool reversed = false;   // of thread blocks: the last iteration starts first
+  int padded = 0;          // if not 0, bound() has it run this often, with the spare terms left out
   unsigned interiors = 0;  // a bit for each specialize_interior() that has named it
 
   bool is_threads() const { return kind == Kind::threads || kind == Kind::lanes; }

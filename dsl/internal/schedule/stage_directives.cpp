@@ -358,7 +358,9 @@ void specialize(Nest& nest, const std::string& symbol, int value) {
   check_size(nest, symbol, value);
   if (std::ranges::count(nest.specializations, Specialization{symbol, value, kUpTo}) > 0)
     fail("there is a specialization for {} = {} already", symbol, value);
-  if (std::cmp_greater_equal(std::ranges::count(nest.specializations, false, &Specialization::is_further), kMaxSpecializations)) {
+  if (std::cmp_greater_equal(
+          std::ranges::count(nest.specializations, false, &Specialization::is_further),
+          kMaxSpecializations)) {
     fail("there are {} specializations, which is the limit", kMaxSpecializations);
   }
   nest.specializations.push_back({symbol, value, kUpTo});
@@ -383,7 +385,9 @@ const Declare kReuseAtDirective("reuse_at", "tensor, loop", reuse_at, For::cpu);
 const Declare kPrefetchDirective("prefetch", "tensor, loop, distance", prefetch, For::cpu);
 const Declare kStreamDirective("stream", "stage", stream, For::cpu);
 const Declare kSpecializeDirective("specialize", "dimension, value", specialize<false>, For::cpu);
-const Declare kSpecializeAlsoDirective("specialize_also", "dimension, value", specialize_also, For::cpu);
-const Declare kSpecializeUpToDirective("specialize_up_to", "dimension, most", specialize<true>, For::cpu);
+const Declare kSpecializeAlsoDirective("specialize_also", "dimension, value", specialize_also,
+                                       For::cpu);
+const Declare kSpecializeUpToDirective("specialize_up_to", "dimension, most", specialize<true>,
+                                       For::cpu);
 
 }  // namespace halyard::internal

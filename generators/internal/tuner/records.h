@@ -77,7 +77,8 @@ struct KeyDefaults {
 
 // The winners that stand for one kernel, which the key's `op`, `definition`, `type` and `target`
 // name. One from another definition of the operator is carried over, unless the workload has been
-// tuned since: it gets the defaults of whatever has been added, the path that its shape takes now, and no `schedule`.
+// tuned since: it gets the defaults of whatever has been added, the path that its shape takes now,
+// and no `schedule`.
 std::vector<Record> winners_for(const std::vector<Record>& records, const RecordKey& kernel,
                                 const KeyDefaults& defaults);
 

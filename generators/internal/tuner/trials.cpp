@@ -138,7 +138,9 @@ class Trials {
     }
     if (strategy == Strategy::random || !subject_.estimate)
       return propose(strategy, subject_.space, results_, allowed, count, random);
-    const auto is_open = [&](const Point& point) { return is_ours(point) && !twins_.contains(point); };
+    const auto is_open = [&](const Point& point) {
+      return is_ours(point) && !twins_.contains(point);
+    };
     while (true) {
       const std::vector<Point> shortlist =
           propose(strategy, subject_.space, results_, is_open, kShortlist * count, random);
@@ -172,7 +174,8 @@ class Trials {
     std::vector<Point> best;
     for (const Point& point : ranked | std::views::values) {
       const std::string& loops = estimates_.at(point).loops;
-      if (best.size() < count && (loops.empty() || tried.insert(loops).second)) best.push_back(point);
+      if (best.size() < count && (loops.empty() || tried.insert(loops).second))
+        best.push_back(point);
     }
     return best;
   }

@@ -25,11 +25,14 @@ class GuardLoads : public ir::IRMutator {
   }
 
   ir::Stmt visit(const ir::IfThenElse* op) override {
-    const auto is_tested = [&](const auto& input) { return ir::equal(input.second.present, op->condition); };
-    if (!op->else_case.defined() || std::ranges::none_of(buffers_, is_tested)) return IRMutator::visit(op);
-    return ir::IfThenElse::make(op->condition,
-                                ir::substitute(op->condition, ir::const_true(), mutate(op->then_case)),
-                                ir::substitute(op->condition, ir::const_false(), mutate(op->else_case)));
+    const auto is_tested = [&](const auto& input) {
+      return ir::equal(input.second.present, op->condition);
+    };
+    if (!op->else_case.defined() || std::ranges::none_of(buffers_, is_tested))
+      return IRMutator::visit(op);
+    return ir::IfThenElse::make(
+        op->condition, ir::substitute(op->condition, ir::const_true(), mutate(op->then_case)),
+        ir::substitute(op->condition, ir::const_false(), mutate(op->else_case)));
   }
 
   const std::map<std::string, OptionalBuffer>& buffers_;

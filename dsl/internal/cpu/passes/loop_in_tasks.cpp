@@ -139,7 +139,8 @@ class HoistDivisions : public ir::IRMutator {
 
   template <class Division>
   Expr hoist(const Division* op) {
-    if (op->type != Halide::Int(32) || ir::is_const(op->b) || varies(op)) return IRMutator::visit(op);
+    if (op->type != Halide::Int(32) || ir::is_const(op->b) || varies(op))
+      return IRMutator::visit(op);
     Expr& name = names_[ir::substitute(fixed_, Expr(op))];
     if (!name.defined()) name = loop_variable(ir::unique_name("division"));
     return name;
@@ -215,6 +216,8 @@ class LoopInTasks : public ir::IRMutator {
 
 }  // namespace
 
-ir::Stmt loop_in_tasks(const ir::Stmt& s, const PassInput& kernel) { return LoopInTasks(kernel.buffers).mutate(s); }
+ir::Stmt loop_in_tasks(const ir::Stmt& s, const PassInput& kernel) {
+  return LoopInTasks(kernel.buffers).mutate(s);
+}
 
 }  // namespace halyard::internal

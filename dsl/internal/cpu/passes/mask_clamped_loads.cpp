@@ -8,7 +8,8 @@ namespace {
 
 using Halide::cast;
 
-// Lane i is at base + i * stride, if i is from `low` to `high`. The others repeat the nearest of those.
+// Lane i is at base + i * stride, if i is from `low` to `high`. The others repeat the nearest of
+// those.
 struct ClampedRamp {
   Expr base, low, high;
   int stride;  // 1 or 2

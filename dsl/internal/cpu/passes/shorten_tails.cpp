@@ -226,7 +226,8 @@ class ShortenTails : public ir::IRMutator {
 
   static bool tests_last_lane(const Expr& condition, const Stmt& store) {
     const Expr mask = store.as<ir::Store>()->predicate;
-    return ir::equal(ir::simplify(condition), ir::simplify(ir::extract_lane(mask, mask.type().lanes() - 1)));
+    return ir::equal(ir::simplify(condition),
+                     ir::simplify(ir::extract_lane(mask, mask.type().lanes() - 1)));
   }
 
   // Halide splits no loop of a reduction. From the others it splits the last iteration, but keeps

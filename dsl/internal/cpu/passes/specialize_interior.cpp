@@ -31,9 +31,11 @@ Imagined imagine(const Expr& e, const ir::Scope<Imagined>& known) {
   if (const auto number = ir::as_const_int(e)) return {static_cast<double>(*number)};
   if (const auto* op = e.as<ir::Variable>())
     return known.contains(op->name) ? known.get(op->name) : Imagined{};
-  if (const auto* op = e.as<ir::Cast>()) return e.type().is_int() ? imagine(op->value, known) : Imagined{};
+  if (const auto* op = e.as<ir::Cast>())
+    return e.type().is_int() ? imagine(op->value, known) : Imagined{};
   if (const auto* op = e.as<ir::Broadcast>()) return imagine(op->value, known);
-  if (const auto* op = e.as<ir::Ramp>()) return ir::is_const(op->stride) ? imagine(op->base, known) : Imagined{};
+  if (const auto* op = e.as<ir::Ramp>())
+    return ir::is_const(op->stride) ? imagine(op->base, known) : Imagined{};
   if (const auto* op = e.as<ir::Add>()) return both(op, std::plus{});
   if (const auto* op = e.as<ir::Sub>()) return both(op, std::minus{});
   if (const auto* op = e.as<ir::Min>()) return both(op, std::ranges::min);
@@ -41,7 +43,9 @@ Imagined imagine(const Expr& e, const ir::Scope<Imagined>& known) {
   if (const auto* op = e.as<ir::Div>()) return both(op, part);
   if (const auto* op = e.as<ir::Mod>()) return both(op, part);
   if (const auto* op = e.as<ir::Mul>())
-    return both(op, [](double a, double b) { return std::min(std::abs(a), std::abs(b)) < kFar ? a * b : NAN; });
+    return both(op, [](double a, double b) {
+      return std::min(std::abs(a), std::abs(b)) < kFar ? a * b : NAN;
+    });
   return {};
 }
 
@@ -71,7 +75,8 @@ class Interior : public ir::IRMutator {
   Expr condition() const {
     Expr all;
     for (const Expr& option : options_) all = conjunction(all, option);
-    for (const auto& [sum, most] : limits_) all = conjunction(all, sum <= ir::make_const(sum.type(), most));
+    for (const auto& [sum, most] : limits_)
+      all = conjunction(all, sum <= ir::make_const(sum.type(), most));
     return all;
   }
 
@@ -131,7 +136,8 @@ class Interior : public ir::IRMutator {
 
   // An index that is no longer clamped must become a plain ramp again, to be a plain load.
   Expr visit(const ir::Cast* op) override {
-    if (op->type.element_of() != Halide::Int(64) || op->value.type().element_of() != Halide::Int(32))
+    if (op->type.element_of() != Halide::Int(64) ||
+        op->value.type().element_of() != Halide::Int(32))
       return IRMutator::visit(op);
     const Expr value = ir::simplify(mutate(op->value));
     const auto* ramp = value.as<ir::Ramp>();
@@ -140,7 +146,8 @@ class Interior : public ir::IRMutator {
   }
 
   Expr visit(const ir::Call* op) override {
-    if (ir::Call::as_intrinsic(op, {ir::Call::widen_right_add, ir::Call::widen_right_sub, ir::Call::widening_add}) != nullptr &&
+    if (ir::Call::as_intrinsic(op, {ir::Call::widen_right_add, ir::Call::widen_right_sub,
+                                    ir::Call::widening_add}) != nullptr &&
         op->type.element_of() == Halide::Int(64))
       return mutate(ir::lower_intrinsic(op));
     if (!is_branch(op)) return IRMutator::visit(op);
@@ -148,8 +155,9 @@ class Interior : public ir::IRMutator {
     if (const auto* same_in_all_lanes = test.as<ir::Broadcast>()) test = same_in_all_lanes->value;
     const auto is_more = [&](const Expr& e) {
       const auto* variable = e.as<ir::Variable>();
-      return variable != nullptr ? !around_.parameters.contains(variable->name)
-                                 : e.as<ir::Load>() != nullptr || e.as<ir::Ramp>() != nullptr || has_effect(e);
+      return variable != nullptr
+                 ? !around_.parameters.contains(variable->name)
+                 : e.as<ir::Load>() != nullptr || e.as<ir::Ramp>() != nullptr || has_effect(e);
     };
     if (test.type().is_vector() || ir::is_const(ir::simplify(test)) || has_node(test, is_more))
       return IRMutator::visit(op);
@@ -191,14 +199,16 @@ class AddCopy : public ir::IRMutator {
  public:
   AddCopy(const PassInput& kernel, const Stage& stage, unsigned bit) : func_(func_name(stage)) {
     for (const Level& level : stage.levels) {
-      if ((level.interiors & bit) != 0 && level.kind < Level::Kind::vectorized) loops_.push_back(level.name);
+      if ((level.interiors & bit) != 0 && level.kind < Level::Kind::vectorized)
+        loops_.push_back(level.name);
     }
     const Definition& definition = *kernel.nest.definition;
     const runtime::Signature& signature = definition.interface.signature;
     const auto name_of = [&](int symbol) {
       return kernel.buffers.bind_symbols(definition.symbol(symbol)).as<ir::Variable>()->name;
     };
-    for (const runtime::ParamSpec& param : signature.params) around_.parameters.insert(name_of(param.symbol));
+    for (const runtime::ParamSpec& param : signature.params)
+      around_.parameters.insert(name_of(param.symbol));
     for (int i = 0; i < signature.symbols.count; ++i)
       around_.values.push(name_of(i), {around_.parameters.contains(name_of(i)) ? 1 : kSize});
     around_.optional_inputs = kernel.buffers.guarded_inputs(kernel.nest.stages);
@@ -213,7 +223,8 @@ class AddCopy : public ir::IRMutator {
     if (!name.starts_with(func_ + ".") || loop == loops_.end()) return IRMutator::visit(op);
     const ir::ScopedBinding<Imagined> position(around_.values, op->name, {kPosition, true});
     return ir::For::make(op->name, op->min, op->extent, op->for_type, op->partition_policy,
-                         op->device_api, loop + 1 == loops_.end() ? each_stage(op->body) : mutate(op->body));
+                         op->device_api,
+                         loop + 1 == loops_.end() ? each_stage(op->body) : mutate(op->body));
   }
 
   template <class F>
@@ -238,11 +249,13 @@ class AddCopy : public ir::IRMutator {
     if (const auto* op = s.as<ir::ProducerConsumer>())
       return ir::ProducerConsumer::make(op->name, op->is_producer, each_stage(op->body));
     const auto* block = s.as<ir::Block>();
-    if (block != nullptr && (block->first.as<ir::ProducerConsumer>() != nullptr || block->rest.as<ir::Free>() != nullptr))
+    if (block != nullptr && (block->first.as<ir::ProducerConsumer>() != nullptr ||
+                             block->rest.as<ir::Free>() != nullptr))
       return ir::Block::make(each_stage(block->first), each_stage(block->rest));
     // An earlier copy comes first.
     const auto* test = s.as<ir::IfThenElse>();
-    if (test != nullptr && ir::Call::as_intrinsic(test->condition, {ir::Call::likely}) != nullptr && test->else_case.defined())
+    if (test != nullptr && ir::Call::as_intrinsic(test->condition, {ir::Call::likely}) != nullptr &&
+        test->else_case.defined())
       return ir::IfThenElse::make(test->condition, test->then_case, each_stage(test->else_case));
     return with_copy(s);
   }
@@ -271,7 +284,8 @@ ir::Stmt specialize_interior(const ir::Stmt& s, const PassInput& kernel) {
   for (const Stage& stage : kernel.nest.stages) {
     unsigned all = 0;
     for (const Level& level : stage.levels) all |= level.interiors;
-    for (unsigned bit = 1; bit <= all; bit *= 2) result = AddCopy(kernel, stage, bit).mutate(result);
+    for (unsigned bit = 1; bit <= all; bit *= 2)
+      result = AddCopy(kernel, stage, bit).mutate(result);
   }
   return result.same_as(s) ? s : ir::remove_likelies(result);
 }

@@ -11,7 +11,8 @@ constexpr int kMostIterations = 4, kMostCopies = 16;
 // over one of the sizes, such as a filter's taps.
 class UnrollShortLoops : public ir::IRMutator {
  public:
-  explicit UnrollShortLoops(std::set<std::string> over_sizes) : over_sizes_(std::move(over_sizes)) {}
+  explicit UnrollShortLoops(std::set<std::string> over_sizes)
+      : over_sizes_(std::move(over_sizes)) {}
 
  private:
   using IRMutator::visit;
@@ -62,11 +63,13 @@ ir::Stmt specialize_sizes(const ir::Stmt& s, const PassInput& kernel) {
       const Expr symbol = kernel.buffers.bind_symbols(make_symbol(special->symbol));
       values[as_loop(symbol)] = special->value;
       holds = conjunction(holds, symbol == special->value);
-    } while (++special != all.end() && special->is_further);
+      ++special;
+    } while (special != all.end() && special->is_further);
     if (is_range) continue;
     const ir::Stmt copy = ir::simplify(ir::substitute(values, s));
     result = ir::IfThenElse::make(
-        holds, ir::simplify(ir::unroll_loops(UnrollShortLoops(loops_over(s, values)).mutate(copy))), result);
+        holds, ir::simplify(ir::unroll_loops(UnrollShortLoops(loops_over(s, values)).mutate(copy))),
+        result);
   }
   return result;
 }
@@ -77,7 +80,8 @@ ir::Stmt specialize_ranges(const ir::Stmt& s, const PassInput& kernel) {
     if (!special.up_to) continue;
     const Expr symbol = kernel.buffers.bind_symbols(make_symbol(special.symbol));
     const ir::Stmt copy = ir::substitute(as_loop(symbol), clamp(symbol, 1, special.value), s);
-    result = ir::IfThenElse::make(1 <= symbol && symbol <= special.value, ir::simplify(copy), result);
+    result =
+        ir::IfThenElse::make(1 <= symbol && symbol <= special.value, ir::simplify(copy), result);
   }
   return result;
 }
