@@ -99,8 +99,7 @@ Expr known_below(const Expr& index, const Expr& extent) {
 }
 
 std::array<Expr, 2> unflatten(const Expr& index, const Expr& outer, const Expr& inner) {
-  // A kernel that is specialized for one row needs no division.
-  const Expr quotient = select(outer == 1, 0, internal::divide_by_size(index, inner));
+  const Expr quotient = internal::divide_by_size(index, inner);
   return {known_below(quotient, outer), known_below(index - (quotient * inner), inner)};
 }
 

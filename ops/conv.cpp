@@ -53,7 +53,12 @@ void direct(const Convolution& c, bool pointwise) {
   const Index each_tap =
       pointwise ? Index{} : Index{op.reduce("down", "KH"), op.reduce("across", "KW")};
   const Index offset = pointwise ? Index{0, 0} : tap;
-  const auto [row, col] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
+  auto [row, col] = unflatten(pixel, op.dim("OH"), op.dim("OW"));
+  if (pointwise) {
+    // A kernel that is specialized for one line needs no division.
+    row = known_below(select(op.dim("OH") == 1, 0, row), op.dim("OH"));
+    col = known_below(pixel - (row * op.dim("OW")), op.dim("OW"));
+  }
   const Expr filter = group * op.dim("group_O") + feature,
              channel = group * max(op.dim("group_C"), 0) + k;
 

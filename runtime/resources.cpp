@@ -230,24 +230,27 @@ Plan plan_of(const Call& call, Kernel kernel) {
 
 struct Bands {
   BandSize size;
-  int64_t most_bytes;  // of shared scratch, for this call and any smaller one
+  int64_t shared_bytes, task_bytes;  // of scratch, for this call and any smaller one
 };
 
 // The largest that need no more scratch than the smallest do, and a part of L3.
 Bands choose_bands(const Call& call, Kernel kernel, const Plan& whole) {
-  constexpr int64_t kBandBytes = 8 << 20;
+  constexpr int64_t kSharedBytes = 8 << 20, kTaskBytes = 2 << 20;
   BandSize size = whole_size(call), least = size;
-  if (whole.shared_bytes <= kBandBytes) return {size, whole.shared_bytes};
-  const auto bytes = [&](BandSize band) {
+  if (whole.shared_bytes <= kSharedBytes && whole.task_bytes <= kTaskBytes)
+    return {size, whole.shared_bytes, whole.task_bytes};
+  const auto plan_for = [&](BandSize band) {
     Call part = call;
     select_band(part, 0, 0, band);
-    return plan_of(part, kernel).shared_bytes;
+    return plan_of(part, kernel);
   };
   // Halving 64 times is enough for two axes.
   for (int i = 0; i < 64; ++i) least = halved(call, least);
-  const int64_t most = bytes(least) + kBandBytes;
-  while (bytes(size) > most) size = halved(call, size);
-  return {size, std::min(most, whole.shared_bytes)};
+  const Plan smallest = plan_for(least);
+  const int64_t shared = smallest.shared_bytes + kSharedBytes, task = smallest.task_bytes + kTaskBytes;
+  for (Plan plan = whole; plan.shared_bytes > shared || plan.task_bytes > task; plan = plan_for(size))
+    size = halved(call, size);
+  return {size, std::min(shared, whole.shared_bytes), std::min(task, whole.task_bytes)};
 }
 
 [[gnu::noinline]] halyard_status run_in_bands(const Call& call, Kernel kernel,
@@ -289,8 +292,10 @@ halyard_status cpu_workspace(const Call& call, Kernel kernel, const halyard_cont
                              size_t& bytes, Strides strides) {
   Resources resources(call, context, true);
   Plan plan = plan_of(call, kernel);
-  if (call.signature.window.is_declared != 0)
-    plan.shared_bytes = choose_bands(call, kernel, plan).most_bytes;
+  if (call.signature.window.is_declared != 0) {
+    const Bands bands = choose_bands(call, kernel, plan);
+    plan.shared_bytes = bands.shared_bytes, plan.task_bytes = bands.task_bytes;
+  }
   const int64_t tiles = most_staging_bytes(call, plan);
   if (tiles > 0 && (strides == Strides::any || needs_staging(call)))
     plan.task_bytes += std::exchange(plan.shared_bytes, 0) + tiles;

@@ -39,19 +39,21 @@ std::vector<Name> reduce_in_blocks(Schedule& s, const std::vector<Name>& stages)
   return all;
 }
 
-// Each stage finishes before the next, with a task for each block of each row.
+// The rows take turns, and so share their scratch memory. Each stage finishes before the next, with a
+// task for each block.
 void share_blocks(Schedule& s, const std::vector<Name>& stages, const Name& output, size_t rank) {
+  const std::vector<Name> own = s.get_loops()[output].loops();
   for (const Name& stage : stages) {
+    s.compute_at(stage, own[rank - 1]);
     const std::vector<Name> loops = s.get_loops()[stage].loops();
     const bool reduces = internal::stage_of(s, stage).reduces();
     if (loops.size() <= rank + (reduces ? 1 : 0) || internal::stage_of(s, stage).is_ordered())
       continue;
-    parallel_through(s, stage, reduces ? loops[rank] : s.split(loops.back(), kRowBlock)[0]);
+    s.parallel(reduces ? loops[rank] : s.split(loops.back(), kRowBlock)[0]);
     s.vectorize(s.get_loops()[stage].loops().back(), 4 * s.lanes());
   }
-  const std::vector<Name> loops = s.get_loops()[output].loops();
-  if (loops.size() == rank) return;
-  parallel_through(s, output, s.split(loops.back(), kRowBlock)[0]);
+  if (own.size() == rank) return;
+  s.parallel(s.split(own.back(), kRowBlock)[0]);
   vectorize_store(s, output);
 }
 

@@ -54,7 +54,8 @@ void schedule_topk_gpu(Schedule& s) {
   s.compute_inline("keys");
   for (const std::string output : {"values", "indices"}) s.gpu_blocks(output + ".row");
   s.compute_with("indices", "values.row");
-  gpu_compute_per_row(s, s.get_loops().producers("values"), "values.row");
+  // With more for each thread, the row and its rounds would not fit in the registers.
+  gpu_compute_per_row(s, s.get_loops().producers("values"), "values.row", 1, {.each = 1});
 }
 
 HALYARD_CPU_SCHEDULE(topk, schedule_topk_cpu);

@@ -108,15 +108,15 @@ int main(void) {
 TEST_F(Generate, IsReproducibleIncrementalAndSafeInParallel) {
   const std::string job = "\"$halyard\" generate --isa baseline --dtype f16 ";
   // One cache has its kernels from another command, and one is filled by two processes at once.
-  succeed("HALYARD_CACHE=c1 " + job + "rope_2d layernorm -j1 -o other");
-  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "layernorm add_rmsnorm -o a"),
+  succeed("HALYARD_CACHE=c1 " + job + "rope_2d gate_add -j1 -o other");
+  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "gate_add add_rmsnorm -o a"),
               HasSubstr("[1/1] add_rmsnorm baseline (f16)\n2 kernels, 1 of them"));
-  succeed("export HALYARD_CACHE=c2; " + job + "layernorm add_rmsnorm -o b & " + job +
-          "layernorm add_rmsnorm -o c && wait $!");
+  succeed("export HALYARD_CACHE=c2; " + job + "gate_add add_rmsnorm -o b & " + job +
+          "gate_add add_rmsnorm -o c && wait $!");
   succeed("diff -r a b && diff -r a c");
 
   const auto written = last_write_time(scratch.path / "a/libops.a");
-  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "layernorm add_rmsnorm -o a"),
+  EXPECT_THAT(succeed("HALYARD_CACHE=c1 " + job + "gate_add add_rmsnorm -o a"),
               HasSubstr("2 kernels, 2 of them"));
   EXPECT_EQ(last_write_time(scratch.path / "a/libops.a"), written);
 }

@@ -101,7 +101,7 @@ TEST_F(Released, TheirKernelsAreRight) {
   };
   check("attention", "many_rows", problems_for("attention", f32)[0]);
   check("attention", "few_rows", problem_of_size("attention", f32, 1, 64));
-  check("conv2d", "winograd_2", problems_for("conv2d", f32)[11]);
+  check("conv2d", "winograd_2", problems_for("conv2d", f32)[12]);
   check("conv2d", "few_channels", problems_for("conv2d", f32)[2]);
   check("mean", "last", problems_for("mean", f32)[0]);
   check("rmsnorm_bwd", "", problems_for("rmsnorm_bwd", f32)[0]);

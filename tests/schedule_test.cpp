@@ -181,23 +181,29 @@ TEST(Schedule, ACopyMayFixSeveralSizesOrBoundOne) {
     EXPECT_EQ(fault_in(call, problem_of_size("rmsnorm", f32, rows, width)), "") << width;
 }
 
-TEST(Schedule, TheInteriorHasACopyWithoutBoundsTests) {
-  Schedule s = customize("rmsnorm");
-  const auto [tiles, vectors] = s.split("y.col", 32);
-  s.unroll(s.vectorize(vectors, 8));
-  const auto stores = [&] {
+TEST(Schedule, TheInteriorHasACopyOfItsOwn) {
+  Schedule s = customize("conv2d", {.variant = {{"path", "depthwise"}, {"layout", "NHWC"}}});
+  s.compute_inline("padded");
+  const Name vectors = s.vectorize("y.channel", 8);
+  s.compute_at("sum", vectors);
+  const auto sums = [&] {
     const std::string text = s.lowered();
-    const std::regex plain(R"(\n *\w*y\w*\[ramp)");
-    return std::distance(std::sregex_iterator(text.begin(), text.end(), plain), {});
+    const std::regex loop(R"(for \(stage_sum\.s1\.down)");
+    return std::distance(std::sregex_iterator(text.begin(), text.end(), loop), {});
   };
-  const auto before = stores();
-  s.specialize_interior(tiles);
-  EXPECT_GE(stores(), before + 4);
+  const auto before = sums();
+  s.specialize_interior("y.row", "y.col", vectors);
+  EXPECT_GT(sums(), before);
   const Callable call = s.build();
-  for (const int width : {1, 31, 32, 33, 64, 95, 1000})
-    EXPECT_EQ(fault_in(call, problem_of_size("rmsnorm", f32, 3, width)), "") << width;
-  EXPECT_THAT([&] { s.specialize_interior(tiles, "squares.k"); }, refuses("different stages"));
-  EXPECT_THAT([&] { s.specialize_interior("y.col_inner_inner"); }, refuses("name the loop over"));
+  int checked = 0;
+  for (const Problem& problem : problems_for("conv2d", f32)) {
+    if (problem.whole("groups", 1) != 21 || problem.whole("layout") != 1) continue;
+    EXPECT_EQ(fault_in(call, problem), "") << problem.label();
+    ++checked;
+  }
+  EXPECT_GT(checked, 0);
+  EXPECT_THAT([&] { s.specialize_interior(vectors, "sum.down"); }, refuses("different stages"));
+  EXPECT_THAT([&] { s.specialize_interior("y.channel_inner"); }, refuses("name the loop over"));
 }
 
 TEST(Schedule, KnobsHaveDefaultsAndCanBeSet) {

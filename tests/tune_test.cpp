@@ -109,6 +109,8 @@ TEST_F(Tune, AModelsCallsAreTunedAndItsLibraryHasTheWinners) {
               HasSubstr("conv2d net-0 f32"));
   const internal::ModelFlags flags{.file = scratch.path / "net.onnx", .dims = {}, .shapes = {}};
   const Subject subject = find_subjects(find_rows(flags, Backend::cpu), {}, 0).at(0);
+  // That one trial may have won.
+  succeed("rm tuned.jsonl");
   declare_winner(subject, {{"tile_rows", 2}});
   const std::string compile = "\"$halyard\" compile net.onnx -o . --isa " + subject.key.target;
   EXPECT_THAT(succeed(compile), HasSubstr("1 kernels"));
@@ -278,7 +280,7 @@ TEST_F(Tune, AWinnerFollowsItsShapeToAPathThatHasBeenAddedSince) {
   declare_winner(s, {{"vectors", 4}});
   succeed("\"$halyard\" generate softmax --records tuned.jsonl --name t -o out --isa " +
           s.key.target);
-  EXPECT_THAT(scratch.read("out/t.h"), HasSubstr("(f32, path=few_long_rows"));
+  EXPECT_THAT(scratch.read("out/t.h"), HasSubstr("Tuned for: 2x50257 (f32"));
 }
 
 TEST_F(Tune, AWinnerStandsUntilItIsRacedAndFailuresCanBeRetried) {

@@ -51,7 +51,7 @@ int main(void) {
     return 1;
   }
   a[0] = 0x0040, b[0] = 0x3f80;
-  if (!multiply(2, 1, 1)) return 1;
+  if (!multiply(2, kMost, 1)) return 1;
   puts(y[0] == 0 ? "flushed" : "kept");
   return 0;
 }

@@ -97,7 +97,7 @@ double rate(const CatalogEntry& probe, const std::vector<int64_t>& shape, const 
   row.problem = make_problem(probe.interface(), {{"x", {f32, shape}}}, params);
   Subject subject = subject_of(probe, row, machine.backend, 0);
   subject.machine.threads = machine.threads;
-  const Candidate built = subject.build({});
+  const Candidate built = subject.build(Space::Point(subject.space.knobs.size()));
   if (built.status != Record::Status::ok) fail("{}", built.message);
   return 1 / quantile(race(row.problem, subject.machine, {built.kernel}, {5, 40, 0.3})[0], 0);
 }
