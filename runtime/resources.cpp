@@ -235,7 +235,7 @@ struct Bands {
 
 // The largest that need no more scratch than the smallest do, and a part of L3.
 Bands choose_bands(const Call& call, Kernel kernel, const Plan& whole) {
-  constexpr int64_t kSharedBytes = 8 << 20, kTaskBytes = 2 << 20;
+  constexpr int64_t kSharedBytes = 8 << 20, kTaskBytes = 1 << 20;
   BandSize size = whole_size(call), least = size;
   if (whole.shared_bytes <= kSharedBytes && whole.task_bytes <= kTaskBytes)
     return {size, whole.shared_bytes, whole.task_bytes};

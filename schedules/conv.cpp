@@ -261,7 +261,11 @@ void schedule_depthwise_pixels(Schedule& s) {
   const TileSide& channels = taps.tile().cols;
   s.store("filters", {.order = {"down", "across"}, .blocks = {channels}, .packed = true});
   // A wide filter reads each pixel often enough to repay a padded copy.
-  if (wide) block_tiles(s, "padded", {channels});
+  if (wide) {
+    block_tiles(s, "padded", {channels});
+    vectorize_side(s, "padded", channels);
+    parallel_through(s, "padded", "padded.row");
+  }
   taps.block("sum");
   taps.accumulate("sum");
   const Matmul::Tiles y = taps.block("y");
@@ -270,8 +274,6 @@ void schedule_depthwise_pixels(Schedule& s) {
   s.unroll(y.rows.inner);
   vectorize_side(s, "y", channels);
   if (wide) {
-    vectorize_side(s, "padded", channels);
-    s.compute_at("padded", task);
     // Going down a narrow strip, the lines that two rows share stay in the nearest cache.
     s.reorder(y.rows.outer, row);
     return s.compute_at("sum", y.cols.outer);
