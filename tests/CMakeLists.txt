@@ -94,8 +94,8 @@ set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINAR
 
 # The runtime is compiled into each library, so a sanitizer needs its own compiler command. Without
 # address randomisation, because older sanitizers cannot map their shadow on newer kernels.
-set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*SizedOperator*:*Large*:*Operator.*cuda*:*CpuOperator*attention*")
-set(sanitized_thread "Threads.*:*/CpuOperator.*_f32:*/Gpu.*Threads*/cuda-*stacked*")
+set(sanitized_address "Arguments.*:Threads.*:Packing.*:Refusals.*:*/Gpu.*:Cuda.*:*Operator.*_f32:*Operator.*_f64-*opencl*:*RowOperator*:*SizedOperator*:*Large*:*Operator.*cuda*:*CpuOperator*attention*:Cuda.*EveryOperator*")
+set(sanitized_thread "Threads.*:*/CpuOperator.*_f32:*/Gpu.*Threads*/cuda-*stacked*:*ScratchDoesNotGrow*")
 foreach(kinds IN ITEMS address,undefined thread)
   string(REGEX REPLACE ",.*" "" name ${kinds})
   set(flags -fsanitize=${kinds} -fno-sanitize-recover=all)
