@@ -241,7 +241,11 @@ void add_tune(CLI::App& app, internal::TuneCommand& c) {
 void add_ops_flag(CLI::App& command, std::span<char*> arguments) {
   const auto hand_over = [arguments](const std::string&) {
     const char* python = getenv("HALYARD_PYTHON");
-    std::vector<const char*> words = {python != nullptr ? python : "python3", "-m", "halyard"};
+    constexpr const char* kStart = R"(import importlib.util, runpy, sys
+if not importlib.util.find_spec("halyard"):
+    sys.exit(f"halyard: --ops needs Halyard's wheel, and {sys.executable} lacks it. Install it, or set HALYARD_PYTHON")
+runpy.run_module("halyard", run_name="__main__", alter_sys=True))";
+    std::vector<const char*> words = {python != nullptr ? python : "python3", "-c", kStart};
     words.insert(words.end(), arguments.begin(), arguments.end());
     words.push_back(nullptr);
     execvp(words[0], const_cast<char**>(words.data()));

@@ -247,8 +247,10 @@ Bands choose_bands(const Call& call, Kernel kernel, const Plan& whole) {
   // Halving 64 times is enough for two axes.
   for (int i = 0; i < 64; ++i) least = halved(call, least);
   const Plan smallest = plan_for(least);
-  const int64_t shared = smallest.shared_bytes + kSharedBytes, task = smallest.task_bytes + kTaskBytes;
-  for (Plan plan = whole; plan.shared_bytes > shared || plan.task_bytes > task; plan = plan_for(size))
+  const int64_t shared = smallest.shared_bytes + kSharedBytes,
+                task = smallest.task_bytes + kTaskBytes;
+  for (Plan plan = whole; plan.shared_bytes > shared || plan.task_bytes > task;
+       plan = plan_for(size))
     size = halved(call, size);
   return {size, std::min(shared, whole.shared_bytes), std::min(task, whole.task_bytes)};
 }

@@ -208,9 +208,9 @@ void schedule_on_unit(Schedule& s) {
 
   if (!few) move_inside(s, "y", {"group"});
   move_inside(s, "y", {"pixel", "feature"});
-  // A panel of filters serves at least two tiles.
-  const Size pixels =
-      s.knob("task_pixels", {std::max(32, 2 * tile.rows.size.value()), 32, 64, 128, 256});
+  // A panel of filters serves at least two tiles, and more where the patches are short.
+  const int usual = few ? 128 : std::max(32, 2 * tile.rows.size.value());
+  const Size pixels = s.knob("task_pixels", {usual, 32, 64, 128, 256});
   const ConvTasks y = share_tiles(s, tile, pixels / tile.rows.size, 256, true);
   s.compute_at("patches", y.task);
   s.reorder(y.panel, y.row_tile);

@@ -39,8 +39,8 @@ std::vector<Name> reduce_in_blocks(Schedule& s, const std::vector<Name>& stages)
   return all;
 }
 
-// The rows take turns, and so share their scratch memory. Each stage finishes before the next, with a
-// task for each block.
+// The rows take turns, and so share their scratch memory. Each stage finishes before the next, with
+// a task for each block.
 void share_blocks(Schedule& s, const std::vector<Name>& stages, const Name& output, size_t rank) {
   const std::vector<Name> own = s.get_loops()[output].loops();
   for (const Name& stage : stages) {

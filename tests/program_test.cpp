@@ -75,7 +75,8 @@ TEST_F(Program, ShowsLoopsBeforeAndAfterAndLoweredCode) {
 }
 
 TEST_F(Program, GeneratesFromAScheduleFileThatNeedsAMatrixUnit) {
-  const std::string kernel = " matmul --dtype bf16 --arch x86_64 --isa amx --variant path=many_rows";
+  const std::string kernel =
+      " matmul --dtype bf16 --arch x86_64 --isa amx --variant path=many_rows";
   const Outcome outcome = scratch.run("\"$halyard\" show" + kernel +
                                       " --print schedule >unit.py && "
                                       "grep tensorize unit.py && \"$halyard\" generate" +

@@ -300,8 +300,8 @@ std::vector<Winners::Choice> Winners::replacing(const CatalogEntry& entry, const
 
 std::string Winners::summary() const {
   return fmt::format(
-      "tuning records: {} winners applied, {} stale, {} for other operators, types or targets, or "
-      "tuned again since",
+      "tuning records: {} winners applied, {} stale, {} for other operators, types, targets or "
+      "instruction sets, or tuned again since",
       chosen_, stale_, winners_of(records_).size() - chosen_ - stale_);
 }
 

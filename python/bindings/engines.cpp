@@ -64,7 +64,10 @@ class Library final : public Engine {
     const auto find = [&]<class F>(F*& function, const char* suffix) {
       function = reinterpret_cast<F*>(dlsym(handle, (name + suffix).c_str()));
       if (function == nullptr)
-        internal::fail("lib{0}.so is not from `halyard generate`: it has no {0}{1}", name, suffix);
+        internal::fail(
+            "lib{0}.so is not from `halyard generate`: it has no {0}{1}. For a model, use "
+            "halyard.Model",
+            name, suffix);
     };
     find(signatures_, "_signatures");
     find(call_, "_call");

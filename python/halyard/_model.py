@@ -104,11 +104,17 @@ class Model:
     """
 
     def __init__(
-        self, directory: str | os.PathLike[str], *, name: str = "model", threads: int = 0
+        self, directory: str | os.PathLike[str], *, name: str | None = None, threads: int = 0
     ) -> None:
-        file = Path(directory) / f"lib{name}.so"
-        if not file.exists():
-            raise FileNotFoundError(f"there is no {file}: compile the model with --shared")
+        found = sorted(Path(directory).glob(f"lib{name or '*'}.so"))
+        if not found:
+            raise FileNotFoundError(
+                f"{directory} has no lib{name or '*'}.so: compile the model with --shared"
+            )
+        if len(found) > 1:
+            names = ", ".join(f.stem.removeprefix("lib") for f in found)
+            raise ValueError(f"{directory} has several libraries, so pass one as name=: {names}")
+        file, name = found[0], found[0].stem.removeprefix("lib")
         # By descriptor, since the loader would answer a path with what it once found there.
         library = f"/proc/self/fd/{os.open(file, os.O_RDONLY)}"
         self._model = _runner.Model(

@@ -12,6 +12,7 @@ import onnx
 import pytest
 import safetensors.numpy
 import torch
+from halyard import Model
 
 from bench.binding import Context, DLTensor
 from tests.models.harness import assert_right, compile_model, compiled, groups_in, noise, parse
@@ -232,6 +233,27 @@ def test_the_program_checks_and_profiles(tmp_path):
     # Each of the two has random numbers of its own.
     onnx.save(parse("(T[9] x) => (T[] y) {y = RandomNormalLike(x)}"), tmp_path / "model.onnx")
     assert "the results are not those of" in machine.halyard(*command, status=1, **options)
+
+
+def test_a_check_that_cannot_run_fails(tmp_path):
+    onnx.save(parse("(T[9] x) => (T[] y) {y = Neg(x)}"), tmp_path / "model.onnx")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    bare = {**os.environ, "HALYARD_PYTHON": str(tmp_path / "bare/bin/python"), "PYTHONPATH": ""}
+    command = ("compile", tmp_path / "model.onnx", "-o", tmp_path, "--isa", "native", "--check")
+    assert "has no numpy" in machine.halyard(*command, status=1, env=bare)
+    assert "needs Halyard's wheel" in machine.halyard("list", "--ops", "a.py", status=1, env=bare)
+
+
+def test_a_model_loads_under_any_name_and_states_a_limit_plainly(tmp_path):
+    graph = parse("""(T[n] x, T[4] table) => (T[] y) {
+        zero = Constant<value_ints=[0]>() n = Shape(x) t = Slice(table, zero, n) y = Add(x, t)}""")
+    onnx.save(graph, tmp_path / "model.onnx")
+    flags = ("-o", tmp_path, "--isa", "native", "--shared", "--name", "mine")
+    machine.halyard("compile", tmp_path / "model.onnx", *flags)
+    model = Model(tmp_path)
+    assert model(x=[1.0, 2.0], table=[1.0] * 4)["y"].tolist() == [2, 3]
+    with pytest.raises(ValueError, match="n must be at most 4, but it is 5"):
+        model(x=[0.0] * 5, table=[1.0] * 4)
 
 
 def test_outputs_can_be_left_out(tmp_path):

@@ -267,13 +267,20 @@ bool Symbols::require(RuleKind kind, const Polynomial& left, const Polynomial& r
     difference = rule.right - rule.left;
     difference = divide(difference, common_factor(difference).begin()->second).quotient;
   }
+  // That n is min(n, most), as where a table is sliced, is more plainly said as a limit.
+  for (const auto& [size, other] : {std::pair(left, right), {right, left}}) {
+    const int atom = other.as_variable();
+    if (kind != RuleKind::equal || atom < 0 || atoms_[atom].op != SizeOp::min) continue;
+    const Polynomial a = current(atoms_[atom].a), b = current(atoms_[atom].b);
+    if (size == a || size == b) rule = {RuleKind::at_most, size, size == a ? b : a, given};
+  }
   if (given.empty()) {
     const bool swaps = rule.left.as_number().has_value();
     rule.text = fmt::format("{}{} must be {}{}", place.empty() ? "" : "at " + place + ", ",
                             text(swaps ? rule.right : rule.left),
-                            equal   ? ""
-                            : swaps ? "at least "
-                                    : "at most ",
+                            rule.kind != RuleKind::at_most ? ""
+                            : swaps                        ? "at least "
+                                                           : "at most ",
                             text(swaps ? rule.left : rule.right));
   }
   rules_.push_back(rule);

@@ -16,7 +16,7 @@ def compare(model: str, case: bytes) -> dict[str, Any]:
         import numpy as np
         import onnxruntime
     except ImportError as error:
-        return {"missing": f"{sys.executable} has no {error.name}"}
+        return {"missing": f"{sys.executable} has no {error.name}. Install it, or set HALYARD_PYTHON"}
 
     size = int.from_bytes(case[:8], "little")
     tensors = {}

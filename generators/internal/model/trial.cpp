@@ -122,8 +122,7 @@ class Trial {
   void check() const {
     const nlohmann::json report = ask_onnx_runtime();
     if (report.contains("missing"))
-      return fmt::print(stderr, "warning: nothing was checked, since {}\n",
-                        report["missing"].get<std::string>());
+      fail("--check cannot compare the library, since {}", report["missing"].get<std::string>());
     // A value that is rounded to few bits may go the other way, after a difference in its last one.
     double limit = 1e-3;
     for (const Node* node : cut_.names | std::views::keys)

@@ -300,7 +300,8 @@ Lanes Evaluator::choose(const Expr& condition, const Expr& then, const Expr& oth
       if (known_.contains(node) || ir::is_const(node)) return true;
       const bool shared = side == &otherwise && in_first.contains(node);
       // The index of several words is a part of an address, and has no value of its own.
-      const bool early = as_call(node, kWordsFrom) == nullptr &&
+      const bool early =
+          as_call(node, kWordsFrom) == nullptr &&
           (shared || !has_node(node, [](const Expr& e) { return e.type().is_float(); })) &&
           is_cheap(node, arrays, INT32_MAX);
       early ? void(lanes(node)) : void(++nodes);
