@@ -32,7 +32,8 @@ def race(file: Path, arguments: argparse.Namespace) -> Table:
         **{flash: LlamaCpp(file, arguments.threads, flash) for flash in ("on", "off")},
     }
     samples: dict[str, list[list[float]]] = {name: [] for name in contenders}
-    for _ in range(arguments.rounds):
+    # A round takes minutes.
+    for _ in range((arguments.rounds + 8) // 9):
         for name, contender in contenders.items():
             # A shared machine's bandwidth changes from minute to minute.
             read = native.seconds_to_read(file.stat().st_size, arguments.threads)

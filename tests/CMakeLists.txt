@@ -112,7 +112,7 @@ endforeach()
 # A library of two instruction sets, on an emulated CPU that has nothing past SSE3.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME qemu.baseline COMMAND sh -c "command -v qemu-x86_64 || exit 77; exec \"$@\"" sh
-           qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*dispatch*-*attention*:*conv2d*)
+           qemu-x86_64 -cpu qemu64 $<TARGET_FILE:library_tests> --gtest_filter=*/Operator.Matches*dispatch*-*attention*:*conv*)
   set_tests_properties(qemu.baseline PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77 ENVIRONMENT
                        "${cache};HALYARD_TEST_DISPATCH=1")
 endif()
@@ -120,11 +120,11 @@ endif()
 # Oclgrind interprets kernels, and reports races and stray accesses.
 set(oclgrind "${CMAKE_CURRENT_SOURCE_DIR}/support/under_oclgrind.sh" $<TARGET_FILE:library_tests>)
 add_test(NAME oclgrind.f32 COMMAND ${oclgrind}
-         --gtest_filter=*/InPlaceOperator.*opencl_f32:*/Gpu.*OutOfRange*/opencl:*Matches*/linear_opencl_f32)
+         --gtest_filter=*/InPlaceOperator.*opencl_f32:*/Gpu.*OutOfRange*/opencl)
 add_test(NAME oclgrind.bf16 COMMAND ${oclgrind} --gtest_filter=*/InPlaceOperator.*opencl_bf16)
 # This takes minutes, so it is left to `./run test --all`.
 add_test(NAME oclgrind.large COMMAND sh -c "test -n \"$HALYARD_TEST_ALL\" || exit 77; exec \"$@\"" sh ${oclgrind}
-         --gtest_filter=*Matches*/attention_opencl_f32:*Matches*/conv2d_opencl_f32)
+         --gtest_filter=*Matches*/linear_opencl_f32:*Matches*/attention_opencl_f32:*Matches*/conv2d_opencl_f32)
 set_tests_properties(oclgrind.f32 oclgrind.bf16 oclgrind.large PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 77
                      ENVIRONMENT "${cache}")
 

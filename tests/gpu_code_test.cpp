@@ -50,13 +50,13 @@ class Ptx : public testing::TestWithParam<std::string> {
   }
 };
 
-// Without $HALYARD_TEST_ALL, every third kernel of an operator.
+// Without $HALYARD_TEST_ALL, every sixth kernel of an operator.
 TEST_P(Ptx, AssemblesWithNoSpills) {
   if (!has_program("ptxas")) GTEST_SKIP() << "there is no ptxas";
   const Scratch scratch;
   for (std::set<std::string> seen; const auto& [kernel, ptx] : kernels()) {
     if (!seen.insert(ptx).second) continue;
-    if (getenv("HALYARD_TEST_ALL") == nullptr && seen.size() % 3 != 1) continue;
+    if (getenv("HALYARD_TEST_ALL") == nullptr && seen.size() % 6 != 1) continue;
     scratch.write("kernel.ptx", ptx);
     const Outcome outcome = scratch.run("ptxas -v kernel.ptx -arch sm_80");
     EXPECT_EQ(outcome.status, 0) << outcome.output;

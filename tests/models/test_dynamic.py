@@ -17,7 +17,7 @@ from halyard import Model
 from bench.binding import Context, DLTensor
 from tests.models.harness import assert_right, compile_model, compiled, groups_in, noise, parse
 from tests.support import machine
-from tests.support.machine import TARGETS, need
+from tests.support.machine import QUICK_TARGETS, need
 
 ENCODER = parse("""(T[batch,tokens,32] x, int64[batch,tokens] mask, T[32,32] w, T[32] wb) => (T[] y) {
     s = Shape<end=2>(x)  heads = Constant<value_ints=[4,8]>()  split = Concat<axis=0>(s, heads)
@@ -41,7 +41,7 @@ def sentences(batch, tokens):
     return {"x": noise(batch, tokens, 32), "mask": mask.astype(np.int64)}
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 def test_one_library_serves_every_shape(target, tmp_path):
     need(target)
     encoder = compiled(ENCODER, tmp_path, target=target)
@@ -51,7 +51,7 @@ def test_one_library_serves_every_shape(target, tmp_path):
     assert encoder.outputs["y"].shape == ("batch", "tokens", 32)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 def test_one_library_serves_every_image(target, tmp_path):
     need(target)
     model = compiled(IMAGE, tmp_path, target=target)
@@ -133,7 +133,7 @@ DECODER = parse(
 )
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 def test_a_decoder_appends_to_its_cache(target, tmp_path):
     need(target)
     model = compiled(DECODER, tmp_path, target=target)
@@ -201,7 +201,7 @@ SPARSE = parse("""(T[n,3] x) => (int64[] places, T[] y) {
     kept = GatherND(x, pairs)  y = Softmax(kept)}""")
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 def test_a_branch_is_taken_by_an_input_or_by_a_result(target, tmp_path):
     need(target)
     model = compiled(BRANCHES, tmp_path, target=target)
@@ -210,7 +210,7 @@ def test_a_branch_is_taken_by_an_input_or_by_a_result(target, tmp_path):
             assert_right(BRANCHES, model, {"x": sign * (noise(5) + 1), "flag": np.array(flag)})
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 def test_a_size_may_depend_on_data(target, tmp_path):
     need(target)
     model = compiled(SPARSE, tmp_path, target=target)

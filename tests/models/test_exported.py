@@ -22,7 +22,7 @@ from tests.models.harness import (
     parse,
     random_values,
 )
-from tests.support.machine import TARGETS, need
+from tests.support.machine import QUICK_TARGETS, TARGETS, need
 
 STANDARD = {
     "einsum": '(T[n,3,4] x, T[n,4,5] z) => (T[] y) {y = Einsum<equation="bij,bjk->kib">(x, z)}',
@@ -129,7 +129,7 @@ QUANTIZERS = {
 }
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 @pytest.mark.parametrize("name", QUANTIZERS)
 def test_a_quantized_product_is_as_right_as_onnx_runtime(name, target, tmp_path):
     need(target)

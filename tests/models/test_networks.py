@@ -11,7 +11,7 @@ import torch
 
 from bench.models import networks
 from tests.models.harness import check, groups_in, save_case
-from tests.support.machine import BUILD, ROOT, TARGETS, best_isa, need, run
+from tests.support.machine import BUILD, QUICK_TARGETS, ROOT, best_isa, need, run
 
 CONV, LINEAR = "conv2d.nchw_oihw_bias", "linear_bias"
 RESNET = {f"{CONV}_relu": 9, f"{CONV}_add_relu": 8, CONV: 4, "maxpool2d": 1, "mean": 1, LINEAR: 1}
@@ -65,7 +65,7 @@ def exported(request, tmp_path_factory):
     return request.param, export(network, tmp_path_factory.mktemp("model"))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", QUICK_TARGETS)
 def test_is_fused_and_right(exported, target):
     need(target)
     name, path = exported

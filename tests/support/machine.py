@@ -12,6 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HALYARD_BUILD", ROOT / "build"))
 TARGETS = ["cpu", "cuda", "opencl"]
 slow = pytest.mark.skipif("HALYARD_TEST_ALL" not in os.environ, reason="left to ./run test --all")
+# PoCL is slow to compile a model of many kernels.
+QUICK_TARGETS = ["cpu", "cuda", pytest.param("opencl", marks=slow)]
 
 
 def run(*command, status=0, **options):
