@@ -11,6 +11,19 @@ struct Span {
   int64_t begin, end;
 };
 
+// Of the caller's first element. `data` moves on from there as a call is run in parts.
+uintptr_t first_address(const View& view) {
+  const DLTensor& tensor = *view.tensor;
+  const uintptr_t base = view.origin != 0 ? view.origin : reinterpret_cast<uintptr_t>(tensor.data);
+  return base + tensor.byte_offset;
+}
+
+Span span_of(const View& view) {
+  const int size = bytes_of(view.element);
+  const uint64_t begin = first_address(view) + (view.lowest * size);
+  return {static_cast<int64_t>(begin), static_cast<int64_t>(begin + (view.count * size))};
+}
+
 halyard_status locate(Call& call, int t, bool wanted, Gpu* gpu, Span& span) {
   View& view = call.views[t];
   view.data = nullptr;
@@ -27,12 +40,11 @@ halyard_status locate(Call& call, int t, bool wanted, Gpu* gpu, Span& span) {
         {call.name(t), tensor.data, begin, bytes, role != Role::output, role != Role::input},
         view.origin));
   }
-  const uintptr_t base = view.origin != 0 ? view.origin : reinterpret_cast<uintptr_t>(tensor.data);
-  view.data = std::bit_cast<char*>(static_cast<uintptr_t>(base + tensor.byte_offset));
-  if (((base + tensor.byte_offset) & (size - 1)) != 0) {
+  view.data = std::bit_cast<char*>(first_address(view));
+  if ((first_address(view) & (size - 1)) != 0) {
     return call.error().add("%s is not aligned to its %d-byte type", call.name(t), size).invalid();
   }
-  span = {static_cast<int64_t>(base + begin), static_cast<int64_t>(base + begin + bytes)};
+  span = span_of(view);
   return HALYARD_OK;
 }
 
@@ -100,9 +112,8 @@ halyard_status check_apart(const Call& call, const char* title, uintptr_t addres
   for (int t = 0; t < call.signature.tensors.count; ++t) {
     const View& view = call.views[t];
     if (view.data == nullptr) continue;
-    const int size = bytes_of(view.element);
-    const uintptr_t begin = reinterpret_cast<uintptr_t>(view.data) + (view.lowest * size);
-    if (begin < address + bytes && address < begin + (view.count * size))
+    const auto [begin, end] = span_of(view);
+    if (static_cast<uint64_t>(begin) < address + bytes && address < static_cast<uint64_t>(end))
       return call.error().add("%s overlaps %s", title, call.name(t)).invalid();
   }
   return HALYARD_OK;

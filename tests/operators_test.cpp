@@ -258,8 +258,12 @@ TEST_P(BandedOperator, TakesALargeImageInAWorkspaceThatDoesNotGrowWithIt) {
     arguments.context.threads = 2;
     const size_t bytes = arguments.context.workspace_size = library.workspace(arguments);
     EXPECT_LT(bytes, kMostBytes) << problem.label();
-    const Pages workspace(bytes);
-    arguments.context.workspace = workspace.end() - bytes;
+    // It starts where x ends, as it may in a model.
+    const Values& x = problem.inputs.at("x");
+    const auto pages = std::make_shared<Pages>((x.size() * sizeof(float)) + bytes);
+    const Shape strides = {x.size() / x.shape[0], x.shape[2] * x.shape[3], x.shape[3], 1};
+    arguments.tensors["x"] = std::make_shared<Stored>(x, strides, pages, 0);
+    arguments.context.workspace = pages->begin() + (x.size() * sizeof(float));
     run(arguments);
     expect_right(problem, arguments);
   }
