@@ -56,7 +56,8 @@ def measure(arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
         contenders = [library(case, name, [], arguments.threads) for name in ("written", "untuned")]
         contenders += [*tuned(case, arguments), *autoschedulers.contenders(case, arguments.threads)]
         timing.check(case, contenders)
-        timing.measure(contenders, arguments.rounds)
+        # These kernels differ by less than the memory's speed does from round to round.
+        timing.measure(contenders, 5 * arguments.rounds)
         written = median(contenders[0].seconds)
         shares = table[op] = {c.library: written / median(c.seconds) for c in contenders[1:]}
         cells = []
