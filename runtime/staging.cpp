@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kUsualElements = 4096, kMostElements = 131072, kTransposedRows = 64;
 // Between long rows, which would otherwise all fall in one set of the cache.
 constexpr int64_t kPadding = 32, kLeastPadded = 256;
+constexpr int64_t kMostLanes = 16;
 
 int64_t round_up(int64_t n, int64_t multiple) { return (n + multiple - 1) / multiple * multiple; }
 
@@ -29,8 +30,14 @@ int64_t tile_elements(int64_t length, const Plan& plan) {
   return std::max({kUsualElements, std::min(kTransposedRows * length, kMostElements), length});
 }
 
+// A row's load would wait for the masked store that ends the row before, if their vectors met. The
+// rows of a pointwise operator are joined instead.
+int64_t in_whole_vectors(int64_t length, const Plan& plan) {
+  return plan.is_pointwise() ? length : round_up(length, kMostLanes);
+}
+
 int64_t tile_bytes(const View& view, const Plan& plan) {
-  const int64_t elements = tile_elements(row_length(view), plan);
+  const int64_t elements = tile_elements(in_whole_vectors(row_length(view), plan), plan);
   const int64_t padded = elements + (elements / kLeastPadded * kPadding);
   return round_up(padded * bytes_of(view.element), kScratchAlignment);
 }
@@ -66,8 +73,9 @@ class Tiles {
     if (plan.is_pointwise())
       cols_ = std::min(length_, kUsualElements / std::min(extent, kTransposedRows));
     each_with_rows(call_, [&](const View& view, const TensorSpec& spec) {
+      const int64_t width = plan.is_pointwise() ? cols_ : in_whole_vectors(row_length(view), plan);
       if (is_strided(call_, view, spec))
-        rows_ = std::min(rows_, tile_elements(row_length(view), plan) / width_of(view));
+        rows_ = std::min(rows_, tile_elements(width, plan) / width);
     });
     if (rows_ < extent && rows_ > 16) rows_ -= rows_ % 16;
     across_ = (length_ + cols_ - 1) / cols_, down_ = (extent + rows_ - 1) / rows_;
@@ -106,10 +114,6 @@ class Tiles {
         if (view.stride[i] == 1 && call_.row_extent[i] > 1) axis_ = i;
       }
     });
-  }
-
-  int64_t width_of(const View& view) const {
-    return plan_.is_pointwise() ? cols_ : row_length(view);
   }
 
   static int run_task(Frame* frame, int first, void* closure) {
@@ -152,7 +156,8 @@ class Tiles {
       Copy& copy = copies[t] = {};
       if (!is_strided(call_, call_.views[t], spec)) continue;
       const int64_t cols = row_length(view), down = axis_ < 0 ? 0 : view.stride[axis_];
-      const int64_t pitch = down == 0 ? 0 : cols + (cols < kLeastPadded ? 0 : kPadding);
+      const int64_t width = in_whole_vectors(cols, plan_);
+      const int64_t pitch = down == 0 ? 0 : width + (width < kLeastPadded ? 0 : kPadding);
       copy = {{view.data, down, view.stride[view.rank - 1]},
               {next, pitch, 1},
               down == 0 ? 1 : view.extent[axis_],

@@ -109,7 +109,8 @@ void sum_planes(Schedule& s, const Matmul& matmul, const Matmul::Tiles& sum, boo
   const ConvTasks y =
       share_tiles(s, {{"pixel", pixel_tiles(s) * tile.rows.size}, tile.cols}, 1, 64);
   s.compute_at("sum", y.panel);
-  if (adjacent) {
+  // Rounding to 16 bits is slow enough to be worth a vector, even if its lanes are stored singly.
+  if (adjacent || s.dtype("y") != f32) {
     s.reorder(s.vectorize(y.feature, s.lanes()), y.row);
   } else {
     // Finding a pixel then serves all features, and a few pixels share a line of the cache.

@@ -87,12 +87,12 @@ void share_outer_axes(Schedule& s, const Name& stage) {
   parallel_through(s, stage, loops[loops.size() - (s.variant("path", "last") ? 3 : 2)]);
 }
 
-void specialize_short_rows(Schedule& s, const Name& loop) {
+void specialize_short_rows(Schedule& s, const Name& loop, const std::vector<int>& vectors) {
   const internal::Nest& nest = internal::nest_of(s);
   const std::string size = internal::as_symbol(nest.level(nest.parse_place(loop.text())).extent);
   const auto is_same = [&](const internal::Specialization& other) { return other.symbol == size; };
-  if (!size.empty() && std::ranges::none_of(nest.specializations, is_same))
-    s.specialize_up_to(size, 2 * s.lanes());
+  if (size.empty() || std::ranges::any_of(nest.specializations, is_same)) return;
+  for (const int count : vectors) s.specialize_up_to(size, count * s.lanes());
 }
 
 void vectorize_store(Schedule& s, const Name& output) {
@@ -153,7 +153,8 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
            : compute_per_row(s, {stage}, row, static_cast<int>(rows.rank));
   }
   if (one_value) return;
-  if (!is_long) specialize_short_rows(s, loops.back());
+  // The longer copy is for rows as wide as an attention head.
+  if (!is_long) specialize_short_rows(s, loops.back(), {8, 2});
   vectorize_store(s, output);
 }
 

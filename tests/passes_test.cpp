@@ -58,6 +58,15 @@ TEST(Passes, RowsOfBf16AreWidenedInPairs) {
   EXPECT_THAT(s.lowered(), testing::ContainsRegex("concat_vectors..uint32x16.bitwise_and"));
   EXPECT_THAT(s.lowered(), testing::ContainsRegex("concat_vectors..uint32x8.bitwise_and"));
 }
+
+TEST(Passes, ATasksOwnArrayHasNoMaskedStores) {
+  for (const char* op : {"softmax", "add_rmsnorm"}) {
+    Schedule s = customize(op, {.isa = "avx2"});
+    s.compose(op);
+    EXPECT_THAT(s.lowered(), testing::ContainsRegex("predicate [^\n]*\n *out_y"));
+    EXPECT_THAT(s.lowered(), Not(testing::ContainsRegex("predicate [^\n]*\n *stage_"))) << op;
+  }
+}
 #endif
 
 TEST(Compose, NamesAnOperatorThatHasNoSchedule) {

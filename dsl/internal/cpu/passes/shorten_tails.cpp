@@ -230,20 +230,23 @@ class ShortenTails : public ir::IRMutator {
                      ir::simplify(ir::extract_lane(mask, mask.type().lanes() - 1)));
   }
 
-  // Halide splits no loop of a reduction. From the others it splits the last iteration, but keeps
-  // the test there.
+  // Halide splits no loop of a reduction. From the others it splits the last iteration, and may
+  // keep the test there.
   Stmt visit(const ir::For* op) override {
     const ir::ScopedValue task(in_task_, in_task_ || op->for_type == ir::ForType::Parallel);
+    const auto loop = [&](const Expr& min, const Expr& extent, const Stmt& body) {
+      return ir::For::make(op->name, min, extent, op->for_type, op->partition_policy,
+                           op->device_api, body);
+    };
+    const bool is_last = op->name.ends_with(".rebased");
+    if (const std::vector<Stmt> stores = as_tail(op->body); is_last && !stores.empty())
+      return loop(op->min, op->extent, in_pieces(op->body, stores));
     const auto* test = op->body.as<ir::IfThenElse>();
     if (test == nullptr || op->for_type != ir::ForType::Serial || has_load(test->condition))
       return IRMutator::visit(op);
     const std::vector<Stmt> stores = as_tail(test->else_case);
     if (stores.empty()) return IRMutator::visit(op);
-    const auto loop = [&](const Expr& min, const Expr& extent, const Stmt& body) {
-      return ir::For::make(op->name, min, extent, op->for_type, op->partition_policy,
-                           op->device_api, body);
-    };
-    if (op->name.ends_with(".rebased") && tests_last_lane(test->condition, stores[0]))
+    if (is_last && tests_last_lane(test->condition, stores[0]))
       return loop(op->min, op->extent, in_pieces(test->else_case, stores));
     const ir::Interval whole = ir::solve_for_inner_interval(test->condition, op->name),
                        at_most = ir::solve_for_outer_interval(test->condition, op->name);
