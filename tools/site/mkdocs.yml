@@ -10,7 +10,7 @@ nav:
   - Writing operators: [tutorial.md, dsl.md, python_dsl.md, schedules.md, tuning.md, manifest.md]
   - Calling operators: [embedding.md, python.md, program.md, cmake.md, gpu.md, platforms.md]
   - Whole models: [models.md, onnx.md, graphs.md]
-  - Speed: [performance.md, benchmarks.md]
+  - Speed: performance.md
   - API reference:
       - operators.md
       - C and C++: api/cpp/index.html
