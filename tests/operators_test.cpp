@@ -258,12 +258,13 @@ TEST_P(BandedOperator, TakesALargeImageInAWorkspaceThatDoesNotGrowWithIt) {
     arguments.context.threads = 2;
     const size_t bytes = arguments.context.workspace_size = library.workspace(arguments);
     EXPECT_LT(bytes, kMostBytes) << problem.label();
-    // It starts where x ends, as it may in a model.
+    // It starts where x ends, as it may in a model, and the byte after it faults.
     const Values& x = problem.inputs.at("x");
     const auto pages = std::make_shared<Pages>((x.size() * sizeof(float)) + bytes);
     const Shape strides = {x.size() / x.shape[0], x.shape[2] * x.shape[3], x.shape[3], 1};
-    arguments.tensors["x"] = std::make_shared<Stored>(x, strides, pages, 0);
-    arguments.context.workspace = pages->begin() + (x.size() * sizeof(float));
+    const auto first = static_cast<int64_t>((pages->size() - bytes) / sizeof(float)) - x.size();
+    arguments.tensors["x"] = std::make_shared<Stored>(x, strides, pages, first);
+    arguments.context.workspace = pages->end() - bytes;
     run(arguments);
     expect_right(problem, arguments);
   }
