@@ -21,7 +21,7 @@ void follow_last_axis(Schedule& s, const Name& stage);
 void share_outer_axes(Schedule& s, const Name& stage);
 
 // Adds a copy of the kernel for rows of up to each of these numbers of vectors, the largest first,
-// if the extent of this loop is a dimension. Such a copy keeps a row's stages in registers.
+// if the extent of this loop is a dimension. Such a copy can keep a row's stages in registers.
 void specialize_short_rows(Schedule& s, const Name& loop, const std::vector<int>& vectors = {2});
 
 // Vectorises the innermost loop of a stage that stores an output, and lets it stream.

@@ -239,7 +239,7 @@ class ShortenTails : public ir::IRMutator {
                            op->device_api, body);
     };
     const bool is_last = op->name.ends_with(".rebased");
-    if (const std::vector<Stmt> stores = as_tail(op->body); is_last && !stores.empty())
+    if (const std::vector<Stmt> stores = as_tail(is_last ? op->body : Stmt()); !stores.empty())
       return loop(op->min, op->extent, in_pieces(op->body, stores));
     const auto* test = op->body.as<ir::IfThenElse>();
     if (test == nullptr || op->for_type != ir::ForType::Serial || has_load(test->condition))
