@@ -387,6 +387,12 @@ Expr Op::dim(const std::string& name, const Expr& value) {
 
 Expr Op::dim(const std::string& text) const { return builder_->writer.parse_size(text); }
 
+Expr Op::has_strided_rows() const {
+  runtime::Id& symbol = builder_->signature.strided;
+  if (symbol == kNone) symbol = builder_->writer.symbol("rows.strided", false);
+  return builder_->definition.symbol(symbol) != 0;
+}
+
 void Op::require(const Expr& condition, const std::string& message) {
   SignatureWriter& writer = builder_->writer;
   SignatureWriter::append(builder_->signature.rules, {writer.node(condition), writer.text(message)},

@@ -290,6 +290,8 @@ class Op {
     Expr condition = {};
   };
   std::string path(const std::vector<Path>& paths);
+  // For a path's condition: whether the rows of an input [..., N] have a stride other than 1.
+  Expr has_strided_rows() const;
   // A number that the algorithm leaves to the schedule, such as the size of a block.
   int size(const std::string& name, int fallback);
 

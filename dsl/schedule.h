@@ -107,6 +107,8 @@ class Schedule {
   void resize(const std::string& name, const Size& size) { apply("resize", {name}, {size}); }
 
   // These change which stages there are, so they come before the loops of those are arranged.
+  // Makes the rows the last axis of each stage, and adjacent in each tensor.
+  void column_major() { apply("column_major", {}); }
   // Splits a loop of a store, and of the stages that it reads along that loop, into `tile` and
   // itself.
   std::array<Name, 2> split_stages(const Name& loop, const Size& size) {
@@ -182,6 +184,10 @@ class Schedule {
     return as_stage(apply("reuse_at", {tensor, loop}));
   }
   StageLoops rfactor(const Name& loop) { return as_stage(apply("rfactor", {loop})); }
+  // Reduces in the order that vectorize(loop, count) has, and leaves the vectors to another loop.
+  StageLoops reduce_pairwise(const Name& loop, const Size& count) {
+    return as_stage(apply("reduce_pairwise", {loop}, {count}));
+  }
 
   // Applies the directives below that give a stage this storage. Returns the loops of its `blocks`.
   std::vector<Split> store(const Name& stage, const Storage& storage);

@@ -24,10 +24,16 @@ class BlockCopy {
     }
     const bool transposes = to_.col_stride == 1 && from_.row_stride == 1;
     if (transposes && rows >= kLanes && cols >= kLanes) return transpose(rows, cols);
+    if (to_.col_stride == 1 && from_.col_stride == 1 && cols >= kLanes)
+      return copy_rows(rows, cols);
+    int64_t row = 0, col = 0;
+    if (transposes && rows < kLanes && from_.col_stride == rows) col = deinterleave(rows, cols);
+    if (transposes && cols < kLanes && to_.row_stride == cols) row = interleave(rows, cols);
     for (int64_t i = 0; i < std::min(rows, cols); ++i) {
-      rows <= cols
-          ? copy_line(at(to_, i, 0), to_.col_stride, at(from_, i, 0), from_.col_stride, cols)
-          : copy_line(at(to_, 0, i), to_.row_stride, at(from_, 0, i), from_.row_stride, rows);
+      rows <= cols ? copy_line(at(to_, i, col), to_.col_stride, at(from_, i, col), from_.col_stride,
+                               cols - col)
+                   : copy_line(at(to_, row, i), to_.row_stride, at(from_, row, i), from_.row_stride,
+                               rows - row);
     }
   }
 
@@ -51,33 +57,63 @@ class BlockCopy {
     f(n - kLanes);
   }
 
+  void copy_rows(int64_t rows, int64_t cols) const {
+    for (int64_t row = 0; row < rows; ++row)
+      std::memcpy(at(to_, row, 0), at(from_, row, 0), cols * sizeof(T));
+  }
+
   template <int kFirst, size_t... kLane>
-  static Vector interleave(Vector a, Vector b, std::index_sequence<kLane...>) {
+  static Vector zip(Vector a, Vector b, std::index_sequence<kLane...>) {
     return __builtin_shufflevector(a, b, (kFirst + (kLane / 2) + (kLane % 2 * kLanes))...);
   }
 
-  // Each round interleaves line i with line i + kLanes / 2.
+  // Each round zips line i with line i + kLanes / 2. Only the first few lines may be read or
+  // stored.
   [[gnu::always_inline]] static void transpose_square(T* to, int64_t to_stride, const T* from,
-                                                      int64_t from_stride) {
+                                                      int64_t from_stride, int64_t read = kLanes,
+                                                      int64_t stored = kLanes) {
     constexpr std::make_index_sequence<kLanes> kAll;
     struct Line {
       Vector values;
     };
     std::array<Line, kLanes> lines, next;
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) std::memcpy(&lines[i], from + (i * from_stride), kVectorBytes);
+    for (int i = 0; i < kLanes; ++i)
+      std::memcpy(&lines[i], from + (i < read ? i * from_stride : 0), kVectorBytes);
 #pragma GCC unroll 4
     for (int done = 1; done < kLanes; done *= 2) {
 #pragma GCC unroll 8
       for (int i = 0; i < kLanes / 2; ++i) {
         const Vector a = lines[i].values, b = lines[i + (kLanes / 2)].values;
-        next[2 * i] = {interleave<0>(a, b, kAll)};
-        next[(2 * i) + 1] = {interleave<kLanes / 2>(a, b, kAll)};
+        next[2 * i] = {zip<0>(a, b, kAll)};
+        next[(2 * i) + 1] = {zip<kLanes / 2>(a, b, kAll)};
       }
       lines = next;
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) std::memcpy(to + (i * to_stride), &lines[i], kVectorBytes);
+    for (int i = 0; i < kLanes; ++i) {
+      if (i < stored) std::memcpy(to + (i * to_stride), &lines[i], kVectorBytes);
+    }
+  }
+
+  // These two are for adjacent lines that are shorter than a vector, so a vector goes on into the
+  // lines after its own. Each leaves the last lines, and returns how many it has done.
+  int64_t deinterleave(int64_t rows, int64_t cols) const {
+    T* const to = at(to_, 0, 0);
+    const T* const from = at(from_, 0, 0);
+    int64_t col = 0;
+    for (const int64_t down = to_.row_stride; col + (2 * kLanes) <= cols; col += kLanes)
+      transpose_square(to + col, down, from + (col * rows), rows, kLanes, rows);
+    return col;
+  }
+
+  int64_t interleave(int64_t rows, int64_t cols) const {
+    T* const to = at(to_, 0, 0);
+    const T* const from = at(from_, 0, 0);
+    int64_t row = 0;
+    for (const int64_t across = from_.col_stride; row + (2 * kLanes) <= rows; row += kLanes)
+      transpose_square(to + (row * cols), cols, from + row, across, cols);
+    return row;
   }
 
   // The lines of one side are often a power of two apart, and then evict each other. So it goes
@@ -95,22 +131,23 @@ class BlockCopy {
         for (int64_t j = 0; j < n; j += 64 / sizeof(T)) __builtin_prefetch(line + (i * stride) + j);
       }
     };
-    if (tile_is_target_) {
+    const bool is_compact = std::min(down, across) <= kShortLine;
+    if (is_compact ? across > down : reads_by_line_) {
       each_vector(cols, [&](int64_t col) {
-        fetch(from + (col * across), across, rows);
+        if (!is_compact) fetch(from + (col * across), across, rows);
         each_vector(rows, [&](int64_t row) { square(row, col); });
       });
     } else {
       each_vector(rows, [&](int64_t row) {
-        fetch(to + (row * down), down, cols);
+        if (!is_compact) fetch(to + (row * down), down, cols);
         each_vector(cols, [&](int64_t col) { square(row, col); });
       });
     }
   }
 
-  static constexpr int kLinesAhead = 16;
+  static constexpr int kLinesAhead = 16, kShortLine = 16;
   Strided to_, from_;
-  bool tile_is_target_ = to_.col_stride == 1;
+  bool reads_by_line_ = to_.col_stride == 1;
 };
 
 }  // namespace

@@ -135,6 +135,7 @@ halyard_status describe(Call& call, const DLTensor* const* tensors, const void* 
     const bool inferred = spec.role == Role::output && outputs == Outputs::inferred;
     call.views[t].tensor = inferred ? nullptr : fields.find(spec, tensors);
   }
+  if (signature.strided != kNone) call.symbols[signature.strided] = 0;
   broadcast_together(call);
 
   // The rules go between the inputs and the outputs, whose sizes may rely on them.

@@ -42,6 +42,9 @@ struct Plan {
 
   // No element of a row depends on another or on its place; every element of the outputs is stored.
   static constexpr int32_t kPointwise = 1, kStoresAll = 2;
+  // The rows lie along one axis, whose stride is 1, and are a multiple of kColumnMajorRows.
+  static constexpr int32_t kColumnMajor = 4;
+  bool is_column_major() const { return (traits & kColumnMajor) != 0; }
   bool is_pointwise() const { return (traits & kPointwise) != 0; }
   bool stores_all() const { return (traits & kStoresAll) != 0; }
 };
@@ -108,6 +111,7 @@ constexpr size_t to_size(int64_t bytes) {
   return static_cast<uint64_t>(bytes) > SIZE_MAX ? SIZE_MAX : bytes;
 }
 
+constexpr int kColumnMajorRows = 32;
 constexpr int kScratchAlignment = 64;
 // The bytes in a GPU's widest load or store.
 constexpr int kGpuAlignment = 16;

@@ -64,6 +64,16 @@ bool may_gain_by_reshaping(const Call& call) {
          });
 }
 
+void add_row_axis(Call& call) {
+  const int axis = call.row_rank++;
+  each_with_rows(call, [&](View& view, const TensorSpec&) {
+    for (int i = view.rank++; i > axis; --i)
+      view.extent[i] = view.extent[i - 1], view.stride[i] = view.stride[i - 1];
+    view.stride[axis] = 0;
+  });
+  set_row_extent(call, axis, 1);
+}
+
 void merge_row_axes(Call& call) {
   for (int inner = call.row_rank - 1; inner >= 0; --inner) {
     for (int outer = call.row_rank - 1; outer >= 0 && call.row_extent[inner] > 1; --outer) {
@@ -102,12 +112,10 @@ int64_t shorten_rows(Call& call) {
             std::abs(view.stride[view.rank - 1]) * kPiece <= INT32_MAX / 2;
   });
   if (!fits) return 0;
+  add_row_axis(call);
   each_with_rows(call, [&](View& view, const TensorSpec&) {
-    for (int i = view.rank++; i > axis; --i)
-      view.extent[i] = view.extent[i - 1], view.stride[i] = view.stride[i - 1];
     view.stride[axis] = kPiece * view.stride[view.rank - 1];
   });
-  ++call.row_rank;
   set_row_extent(call, axis, length / kPiece);
   set_row_length(call, kPiece);
   return length % kPiece;

@@ -36,6 +36,9 @@ void each_with_rows(C& call, const F& f) {
 
 void set_row_extent(Call& call, int axis, int64_t extent);
 
+// Gives `...` a last axis of one element.
+void add_row_axis(Call& call);
+
 // Merges the axes behind `...` wherever every tensor's strides allow. Those that go get an extent
 // of 1.
 void merge_row_axes(Call& call);

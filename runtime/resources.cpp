@@ -90,6 +90,8 @@ class Resources final : public CpuHost {
 
   // If set, the kernel only packs its constant, to this address.
   char* pack_into = nullptr;
+  // The kernel was stopped, since it takes only tiles that are laid out for it.
+  bool wants_tiles = false;
 
  private:
   halyard_status provide(const Plan& plan);
@@ -111,6 +113,10 @@ class Resources final : public CpuHost {
 };
 
 Verdict Resources::plan(Frame& frame, const Plan& plan) {
+  if (plan.is_column_major() && !query_) {
+    wants_tiles = true;
+    return Verdict::stop;
+  }
   // Every part of a call has the same plan.
   if (verdict_ == Verdict::stop) {
     status = provide(plan);
@@ -197,7 +203,9 @@ Plan plan_of(const Call& call, Kernel kernel) {
 [[gnu::noinline]] halyard_status run_as_it_is(const Call& call, Kernel kernel,
                                               const halyard_context& context) {
   Resources resources(call, context, false);
-  return run(call, kernel, resources);
+  HALYARD_TRY(run(call, kernel, resources));
+  if (resources.wants_tiles) run_in_tiles(call, kernel, plan_of(call, kernel), resources);
+  return resources.status;
 }
 
 [[gnu::noinline]] halyard_status run_staged(const Call& call, Kernel kernel,
@@ -299,7 +307,7 @@ halyard_status cpu_workspace(const Call& call, Kernel kernel, const halyard_cont
     plan.shared_bytes = bands.shared_bytes, plan.task_bytes = bands.task_bytes;
   }
   const int64_t tiles = most_staging_bytes(call, plan);
-  if (tiles > 0 && (strides == Strides::any || needs_staging(call)))
+  if (tiles > 0 && (strides == Strides::any || plan.is_column_major() || needs_staging(call)))
     plan.task_bytes += std::exchange(plan.shared_bytes, 0) + tiles;
   Frame frame{};
   resources.plan(frame, plan);

@@ -205,6 +205,9 @@ halyard_status check_innermost(Call& call, int t) {
   }
   if (may_be_strided(spec)) {
     if (needs_strided_kernel(call.signature, spec)) call.key |= kStridedKey;
+    if (call.signature.strided != kNone && spec.role != Role::output &&
+        is_staged(call.signature, spec))
+      call.symbols[call.signature.strided] = 1;
     return HALYARD_OK;
   }
   return call.error()

@@ -211,6 +211,7 @@ struct Signature {
   uint16_t packable;  // a bit for each tensor that can be packed
   int16_t arguments, fields;
   int16_t rows_independent;  // the kernel may be called on any subset of the rows
+  Id strided;  // a symbol, if a path asks: some input's last axis has a stride other than 1
   SlidingWindow window;
   List<TensorSpec, kMaxTensors> tensors;
   List<Id, kMaxTensors> stores;  // the tensor behind each of the kernel's outputs

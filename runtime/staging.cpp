@@ -1,6 +1,7 @@
 #include "runtime/staging.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "runtime/block_copy.h"
 #include "runtime/reshape.h"
@@ -24,16 +25,26 @@ bool is_strided(const Call& call, const View& view, const TensorSpec& spec) {
   return stride != 1 && (stride != 0 || !may_repeat(call.signature, spec));
 }
 
+// Whether a kernel takes a copy of a tensor's tile, whose rows lie along this axis.
+bool is_copied(const Call& call, int t, const Plan& plan, int axis, int64_t rows) {
+  const TensorSpec& spec = call.signature.tensors[t];
+  const View& view = call.views[t];
+  if (!plan.is_column_major()) return is_strided(call, view, spec);
+  return spec.has_rows != 0 && (rows % kColumnMajorRows != 0 || view.stride[axis] != 1);
+}
+
 // Of a tensor whose rows have this length, as the plan allows them to be cut.
 int64_t tile_elements(int64_t length, const Plan& plan) {
   if (plan.is_pointwise()) return kUsualElements;
+  if (plan.is_column_major())
+    return std::clamp(kTransposedRows * length, 2 * kUsualElements, kMostElements);
   return std::max({kUsualElements, std::min(kTransposedRows * length, kMostElements), length});
 }
 
 // A row's load would wait for the masked store that ends the row before, if their vectors met. The
 // rows of a pointwise operator are joined instead.
 int64_t in_whole_vectors(int64_t length, const Plan& plan) {
-  return plan.is_pointwise() ? length : round_up(length, kMostLanes);
+  return plan.is_pointwise() || plan.is_column_major() ? length : round_up(length, kMostLanes);
 }
 
 int64_t tile_bytes(const View& view, const Plan& plan) {
@@ -65,17 +76,19 @@ class Tiles {
  public:
   Tiles(const Call& call, Kernel kernel, const Plan& plan)
       : call_(call), kernel_(kernel), plan_(plan) {
+    if (plan.is_column_major() && call_.row_rank == 0) add_row_axis(call_);
     merge_row_axes(call_);
     if (plan.is_pointwise()) reshape(lengthen_rows, call_);
     choose_axis();
     const int64_t extent = axis_ < 0 ? 1 : call_.row_extent[axis_];
+    const int64_t multiple = plan.is_column_major() ? kColumnMajorRows : 1;
     rows_ = extent, length_ = cols_ = row_length(call_);
     if (plan.is_pointwise())
       cols_ = std::min(length_, kUsualElements / std::min(extent, kTransposedRows));
     each_with_rows(call_, [&](const View& view, const TensorSpec& spec) {
       const int64_t width = plan.is_pointwise() ? cols_ : in_whole_vectors(row_length(view), plan);
-      if (is_strided(call_, view, spec))
-        rows_ = std::min(rows_, tile_elements(width, plan) / width);
+      if (plan.is_column_major() || is_strided(call_, view, spec))
+        rows_ = std::min(rows_, tile_elements(width, plan) / width / multiple * multiple);
     });
     if (rows_ < extent && rows_ > 16) rows_ -= rows_ % 16;
     across_ = (length_ + cols_ - 1) / cols_, down_ = (extent + rows_ - 1) / rows_;
@@ -85,6 +98,7 @@ class Tiles {
 
   void run(CpuHost& host) {
     Plan all = plan_;
+    all.traits &= ~Plan::kColumnMajor;
     all.shared_bytes = 0;
     all.task_bytes = plan_.shared_bytes + plan_.task_bytes + most_staging_bytes(call_, plan_);
     Frame frame{&host, nullptr, nullptr, 0};
@@ -102,16 +116,17 @@ class Tiles {
     if (keeps_its_path(changed)) change(call);
   }
 
-  // A tile's rows are those that lie closest together in a tensor that is transposed; or else those
-  // of the longest axis.
+  // A tile's rows are those that lie closest together in a tensor that is transposed, if there are
+  // enough of them; or else those of the longest axis.
   void choose_axis() {
+    const int64_t least = plan_.is_column_major() ? kColumnMajorRows / 2 : 2;
     for (int i = 0; i < call_.row_rank; ++i) {
       if (axis_ < 0 || call_.row_extent[i] > call_.row_extent[axis_]) axis_ = i;
     }
     each_with_rows(call_, [&](const View& view, const TensorSpec& spec) {
       if (!is_strided(call_, view, spec)) return;
       for (int i = 0; i < call_.row_rank; ++i) {
-        if (view.stride[i] == 1 && call_.row_extent[i] > 1) axis_ = i;
+        if (view.stride[i] == 1 && call_.row_extent[i] >= least) axis_ = i;
       }
     });
   }
@@ -140,6 +155,13 @@ class Tiles {
     }
   }
 
+  // Of the copy of a tile. One whose rows are all the same needs only the first.
+  Strided layout(char* data, bool repeats, int64_t rows, int64_t cols) const {
+    if (plan_.is_column_major()) return {data, 1, round_up(rows, kColumnMajorRows)};
+    const int64_t width = in_whole_vectors(cols, plan_);
+    return {data, repeats ? 0 : width + (width < kLeastPadded ? 0 : kPadding), 1};
+  }
+
   void run_tile(int64_t index, char* scratch) const {
     Call tile = call_;
     select(tile, index);
@@ -149,32 +171,35 @@ class Tiles {
     };
     std::array<Copy, kMaxTensors> copies;
     const Signature& signature = call_.signature;
+    const int64_t rows = axis_ < 0 ? 1 : tile.row_extent[axis_];
     char* next = scratch + plan_.shared_bytes + plan_.task_bytes;
     for (int t = 0; t < signature.tensors.count; ++t) {
       const TensorSpec& spec = signature.tensors[t];
       View& view = tile.views[t];
       Copy& copy = copies[t] = {};
-      if (!is_strided(call_, call_.views[t], spec)) continue;
+      if (!is_copied(call_, t, plan_, axis_, rows)) continue;
       const int64_t cols = row_length(view), down = axis_ < 0 ? 0 : view.stride[axis_];
-      const int64_t width = in_whole_vectors(cols, plan_);
-      const int64_t pitch = down == 0 ? 0 : width + (width < kLeastPadded ? 0 : kPadding);
       copy = {{view.data, down, view.stride[view.rank - 1]},
-              {next, pitch, 1},
-              down == 0 ? 1 : view.extent[axis_],
+              layout(next, down == 0, rows, cols),
+              down == 0 && !plan_.is_column_major() ? 1 : rows,
               cols};
       if (spec.role != Role::output || !plan_.stores_all()) {
+        // The spare lanes get numbers that are quick to compute with.
+        if (plan_.is_column_major() && rows % kColumnMajorRows != 0)
+          std::memset(next, 0, cols * copy.staged.col_stride * bytes_of(view.element));
         copy_block(copy.staged, copy.own, copy.rows, cols, bytes_of(view.element));
       } else if (spec.like != kNone && spec.like < t && copies[spec.like].rows == copy.rows &&
-                 copies[spec.like].staged.row_stride == pitch &&
+                 copies[spec.like].staged.row_stride == copy.staged.row_stride &&
                  call_.views[spec.like].element == view.element) {
         // In place, the tile takes half as much of the cache.
         copy.staged = copies[spec.like].staged;
       }
       next += tile_bytes(call_.views[t], plan_);
       view.data = copy.staged.data;
-      view.stride[view.rank - 1] = 1;
-      if (axis_ >= 0) view.stride[axis_] = pitch;
+      view.stride[view.rank - 1] = copy.staged.col_stride;
+      if (axis_ >= 0) view.stride[axis_] = copy.staged.row_stride;
     }
+    if (plan_.is_column_major()) set_row_extent(tile, axis_, round_up(rows, kColumnMajorRows));
     if (plan_.is_pointwise() && call_.signature.derived.count == 0) lengthen_rows(tile);
     TileHost host(scratch, scratch + plan_.shared_bytes, packed_);
     runtime::run(tile, kernel_, host);
@@ -206,7 +231,7 @@ bool needs_staging(const Call& call) {
 int64_t most_staging_bytes(const Call& call, const Plan& plan) {
   int64_t bytes = 0;
   each_with_rows(call, [&](const View& view, const TensorSpec& spec) {
-    if (is_staged(call.signature, spec)) bytes += tile_bytes(view, plan);
+    if (plan.is_column_major() || is_staged(call.signature, spec)) bytes += tile_bytes(view, plan);
   });
   return bytes;
 }

@@ -6,6 +6,9 @@
 namespace halyard {
 namespace {
 
+// It computes too little to repay transposing longer rows.
+std::vector<Op::Path> rmsnorm_paths(const Op& op) { return row_paths(op, 10); }
+
 void schedule_rmsnorm_cpu(Schedule& s) { schedule_rows(s, "y", "x"); }
 
 void schedule_layernorm_cpu(Schedule& s) { schedule_rows(s, "y", "x"); }
@@ -18,7 +21,7 @@ void schedule_add_rmsnorm_cpu(Schedule& s) {
   s.compute_with("sum", "y.row");
   s.parallel("y.row");
   compute_per_row(s, {"added", "squares", "inverse_rms"}, "y.row");
-  specialize_short_rows(s, "y.col", {8, 2});
+  specialize_short_rows(s, "y.col", true);
   vectorize_store(s, "y");
   vectorize_store(s, "sum");
 }
@@ -91,7 +94,7 @@ void schedule_rmsnorm_bwd_gpu(Schedule& s) {
   s.unroll(group);
 }
 
-HALYARD_PATHS(rmsnorm, row_paths);
+HALYARD_PATHS(rmsnorm, rmsnorm_paths);
 HALYARD_PATHS(layernorm, row_paths);
 HALYARD_CPU_SCHEDULE(rmsnorm, schedule_rmsnorm_cpu);
 HALYARD_CPU_SCHEDULE(layernorm, schedule_layernorm_cpu);

@@ -2,7 +2,9 @@
 
 #include <optional>
 
+#include "dsl/internal/ir/independence.h"
 #include "dsl/internal/schedule/directives.h"
+#include "runtime/kernel.h"
 #include "schedules/internal/analysis.h"
 
 namespace halyard {
@@ -26,6 +28,7 @@ void schedule_beforehand(Schedule& s, const Name& name) {
 }
 
 constexpr int kLongRow = 32768, kRowBlock = 4096, kFewRows = 8;
+constexpr int kShortRow = 16, kLongestStridedRow = 1024;
 
 // Gives each sum along a row a stage that reduces its blocks. Returns all of the stages, in order.
 std::vector<Name> reduce_in_blocks(Schedule& s, const std::vector<Name>& stages) {
@@ -55,6 +58,31 @@ void share_blocks(Schedule& s, const std::vector<Name>& stages, const Name& outp
   if (own.size() == rank) return;
   s.parallel(s.split(own.back(), kRowBlock)[0]);
   vectorize_store(s, output);
+}
+
+// Each lane has a row. Its sums are in the order that compute_per_row() gives them.
+void schedule_across_rows(Schedule& s, const std::vector<Name>& stages, const Name& output) {
+  const int in_flight = 4 * s.lanes().value();
+  // The others would stay zero.
+  const int partial_sums =
+      internal::is_path(s, "short_rows") ? std::min(in_flight, kShortRow) : in_flight;
+  const auto vectorize_rows = [&](const Name& stage) {
+    const std::string rows = internal::stage_of(s, stage).axes.back().name;
+    return s.vectorize(s.get_loops()[stage][rows], runtime::kColumnMajorRows);
+  };
+  const Name tile = vectorize_rows(output);
+  s.reorder(tile, s.get_loops()[output].loops()[0]);
+  std::vector<Name> all = stages;
+  for (const Name& name : stages) {
+    const internal::Stage stage = internal::stage_of(s, name);
+    const bool is_exact = stage.kind == internal::Stage::Kind::maximum ||
+                          stage.kind == internal::Stage::Kind::minimum;
+    if (stage.reduces() && !stage.is_ordered() && !is_exact)
+      all.push_back(
+          s.reduce_pairwise(s.get_loops()[name][stage.reductions.back().name], partial_sums));
+  }
+  for (const Name& stage : all) s.compute_at(stage, tile);
+  for (const Name& stage : all) vectorize_rows(stage);
 }
 
 }  // namespace
@@ -87,12 +115,13 @@ void share_outer_axes(Schedule& s, const Name& stage) {
   parallel_through(s, stage, loops[loops.size() - (s.variant("path", "last") ? 3 : 2)]);
 }
 
-void specialize_short_rows(Schedule& s, const Name& loop, const std::vector<int>& vectors) {
+void specialize_short_rows(Schedule& s, const Name& loop, bool heads_too) {
   const internal::Nest& nest = internal::nest_of(s);
   const std::string size = internal::as_symbol(nest.level(nest.parse_place(loop.text())).extent);
   const auto is_same = [&](const internal::Specialization& other) { return other.symbol == size; };
   if (size.empty() || std::ranges::any_of(nest.specializations, is_same)) return;
-  for (const int count : vectors) s.specialize_up_to(size, count * s.lanes());
+  s.specialize_up_to(size, 2 * s.lanes());
+  if (heads_too) s.specialize_up_to(size, 8 * s.lanes());
 }
 
 void vectorize_store(Schedule& s, const Name& output) {
@@ -132,6 +161,12 @@ void schedule_pointwise(Schedule& s, const Name& output) {
 void schedule_rows(Schedule& s, const Name& output, const Name& input) {
   const std::vector<Name> loops = s.get_loops()[output].loops();
   const internal::Rows rows = internal::rows_of(s, output);
+  if ((internal::is_path(s, "short_rows") || internal::is_path(s, "across_rows")) &&
+      !internal::nest_of(s).definition->variant.falls_back && rows.outside.empty() &&
+      internal::can_be_column_major(*internal::nest_of(s).definition)) {
+    s.column_major();
+    return schedule_across_rows(s, rows.inside, output);
+  }
   for (const Name& stage : rows.outside) schedule_beforehand(s, stage);
   if (rows.rank == 0) {
     for (const Name& stage : rows.inside) schedule_beforehand(s, stage);
@@ -153,15 +188,21 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
            : compute_per_row(s, {stage}, row, static_cast<int>(rows.rank));
   }
   if (one_value) return;
-  // The longer copy is for rows as wide as an attention head.
-  if (!is_long) specialize_short_rows(s, loops.back(), {8, 2});
+  if (!is_long) specialize_short_rows(s, loops.back(), true);
   vectorize_store(s, output);
 }
 
-std::vector<Op::Path> row_paths(const Op& op) {
+std::vector<Op::Path> row_paths(const Op& op) { return row_paths(op, kShortRow); }
+
+std::vector<Op::Path> row_paths(const Op& op, int longest_across) {
   const Expr is_long = op.dim("N") >= kLongRow;
-  return {
-      {"few_long_rows", is_long && op.dim("rows") < kFewRows}, {"long_rows", is_long}, {"general"}};
+  const Expr fills_vectors = op.dim("rows") >= runtime::kColumnMajorRows;
+  return {{"few_long_rows", is_long && op.dim("rows") < kFewRows},
+          {"long_rows", is_long},
+          {"short_rows", fills_vectors && op.dim("N") <= std::min(kShortRow, longest_across)},
+          {"across_rows", fills_vectors && op.dim("N") <= kLongestStridedRow &&
+                              (op.has_strided_rows() || op.dim("N") <= longest_across)},
+          {"general"}};
 }
 
 void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,

@@ -20,9 +20,10 @@ void follow_last_axis(Schedule& s, const Name& stage);
 // After that, shares out its rows, and with them its A unless the vectors lie along that.
 void share_outer_axes(Schedule& s, const Name& stage);
 
-// Adds a copy of the kernel for rows of up to each of these numbers of vectors, the largest first,
-// if the extent of this loop is a dimension. Such a copy can keep a row's stages in registers.
-void specialize_short_rows(Schedule& s, const Name& loop, const std::vector<int>& vectors = {2});
+// Adds a copy of the kernel for rows of up to two vectors, if the extent of this loop is a
+// dimension, and with `heads_too` another for up to eight, as an attention head has. Such a copy
+// can keep a row's stages in registers.
+void specialize_short_rows(Schedule& s, const Name& loop, bool heads_too = false);
 
 // Vectorises the innermost loop of a stage that stores an output, and lets it stream.
 void vectorize_store(Schedule& s, const Name& output);
@@ -45,8 +46,11 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input);
 
 // For HALYARD_PATHS, where an operator works along the last axis N of its rows. On these paths
 // schedule_rows() reduces a very long row in blocks, which threads share if there are few rows. The
-// blocks depend only on N, so a row has the same bits in any batch.
+// blocks depend only on N, so a row has the same bits in any batch. Rows that are very short or
+// strided get a lane each, and keep their bits too.
 std::vector<Op::Path> row_paths(const Op& op);
+// The same, given the length up to which it pays to transpose contiguous rows for that.
+std::vector<Op::Path> row_paths(const Op& op, int longest_across);
 
 // The same as schedule_rows() for a matrix, beside `sums` that add up a term of every row for each
 // column, as a weight's gradient does. Their loops must have the output's names. Each task sums a

@@ -6,6 +6,10 @@
 namespace halyard {
 namespace {
 
+// A row's own vectors suit it later, the more there is to compute once for the row.
+std::vector<Op::Path> softmax_paths(const Op& op) { return row_paths(op, 48); }
+std::vector<Op::Path> log_softmax_paths(const Op& op) { return row_paths(op, 96); }
+
 void schedule_softmax_cpu(Schedule& s) { schedule_rows(s, "y", "x"); }
 
 void schedule_softmax_gpu(Schedule& s) {
@@ -47,8 +51,8 @@ void schedule_sum_gpu(Schedule& s) {
   s.gpu_spread("total.k", 1024, 4);
 }
 
-HALYARD_PATHS(softmax, row_paths);
-HALYARD_PATHS(log_softmax, row_paths);
+HALYARD_PATHS(softmax, softmax_paths);
+HALYARD_PATHS(log_softmax, log_softmax_paths);
 HALYARD_CPU_SCHEDULE(softmax, schedule_softmax_cpu);
 HALYARD_GPU_SCHEDULE(softmax, schedule_softmax_gpu);
 HALYARD_CPU_SCHEDULE(log_softmax, schedule_log_softmax_cpu);

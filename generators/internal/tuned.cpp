@@ -15,12 +15,12 @@ namespace {
 using Status = Record::Status;
 
 // The symbols that make up a record's shape, by name: all the whole numbers that a call decides,
-// but for the width of its indices.
+// but for the width of its indices and its strides.
 std::map<std::string, runtime::Id> shape_symbols(const runtime::Signature& signature) {
   std::map<std::string, runtime::Id> symbols;
   for (runtime::Id id = 0; id < signature.symbols.count; ++id) {
     if ((id == runtime::kRows || id >= runtime::kFirstSymbol) &&
-        signature.symbols[id].is_real == 0 &&
+        signature.symbols[id].is_real == 0 && id != signature.strided &&
         std::ranges::count(signature.derived, id, &runtime::Derived::symbol) == 0 &&
         std::ranges::count(signature.tensors, id, &runtime::TensorSpec::wide) == 0)
       symbols[signature.text(signature.symbols[id].name)] = id;
@@ -39,6 +39,7 @@ runtime::Call call_with(const runtime::Signature& signature, const Shape& shape)
   runtime::Call call(signature);
   call.views = {};
   call.symbols.fill(NAN);
+  if (signature.strided != runtime::kNone) call.symbols[signature.strided] = 0;
   for (const auto& [name, id] : shape_symbols(signature)) {
     if (shape.contains(name)) call.symbols[id] = static_cast<double>(shape.at(name));
   }

@@ -75,6 +75,31 @@ def test_a_long_row_has_the_same_bits_alone_and_in_a_batch(dtype, width):
 
 
 @DTYPES
+@pytest.mark.parametrize("width", [1, 2, 3, 7, 10, 16, 17, 48, 65, 96])
+def test_a_short_row_has_the_same_bits_alone_and_in_a_batch(dtype, width):
+    torch.manual_seed(width)
+    x, weight = (3 * torch.randn(3001, width) + 1).to(dtype), torch.randn(width).to(dtype)
+    x64, weight64 = x.double(), weight.double()
+    for call, expected in (
+        (lambda x, y: halyard.rmsnorm(x, weight, out=y), rms(x64, weight64)),
+        (
+            lambda x, y: halyard.layernorm(x, weight, weight, eps=1e-5, out=y),
+            torch.layer_norm(x64, [width], weight64, weight64, 1e-5),
+        ),
+        (lambda x, y: halyard.softmax(x, out=y), x64.softmax(-1)),
+        (lambda x, y: halyard.log_softmax(x, out=y), x64.log_softmax(-1)),
+    ):
+        memory = torch.full((3002, width), 7, dtype=dtype)
+        batch = call(x, memory[:-1])
+        assert_close(batch, expected)
+        assert (memory[-1] == 7).all()
+        assert torch.equal(call(x[-31:], None), batch[-31:])
+        assert torch.equal(call(x[::2], None), batch[::2])
+        both = x.clone()
+        assert torch.equal(call(both, both), batch)
+
+
+@DTYPES
 def test_a_copy_is_exact_between_any_strides(dtype):
     for draw in draws(100):
         shape = [draw.choice((1, 2, 9)), draw.choice(WIDTHS), draw.choice((*WIDTHS[:-1], 300))]

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "dsl/internal/codegen/numerics.h"
+#include "runtime/kernel.h"
 
 namespace halyard::internal {
 namespace {
@@ -22,8 +23,8 @@ Expr call_runtime(Halide::Type type, const std::string& name, Index arguments) {
   return ir::Call::make(type, name, arguments, ir::Call::Extern);
 }
 
-Buffers::Buffers(const Definition& definition, const Halide::Target& target)
-    : definition_(definition), target_(target) {
+Buffers::Buffers(const Definition& definition, const Halide::Target& target, bool column_major)
+    : definition_(definition), target_(target), column_major_(column_major) {
   const runtime::Signature& signature = definition.interface.signature;
   for (runtime::Id id = 0; id < signature.symbols.count; ++id) {
     const Expr symbol = definition.symbol(id);
@@ -54,7 +55,15 @@ std::vector<Halide::Argument> Buffers::arguments() const {
 }
 
 Expr Buffers::bind_symbols(const Expr& e) const {
-  return rewrite(e, [&](const Expr& node) {
+  // With the path's bounds, a tile's stages have a constant size, and its short loops go.
+  const auto in_tile = [&](const Expr& node) {
+    constexpr int kRows = runtime::kColumnMajorRows;
+    const std::string name = as_symbol(node);
+    return name.empty()        ? node
+           : name == kRowsName ? node / kRows * kRows
+                               : definition_.bounded_on_path(node);
+  };
+  return rewrite(column_major_ ? rewrite(e, in_tile) : e, [&](const Expr& node) {
     const std::string name = as_symbol(node);
     if (name.empty()) return node;
     const auto p = std::ranges::find(symbols_, parameter_name(name), &Halide::Parameter::name);
@@ -69,8 +78,11 @@ bool Buffers::is_argument(const std::string& variable) const {
 void Buffers::constrain(Halide::Parameter buffer, int t) const {
   const runtime::TensorSpec& spec = definition_.spec(t);
   for (int d = 0; d < buffer.dimensions(); ++d) buffer.set_min_constraint(d, 0);
-  const bool dense = spec.type == kNone || (is_dense(spec, definition_.variant.strided) &&
-                                            !may_repeat(definition_.interface.signature, spec));
+  const bool transposed = column_major_ && spec.has_rows != 0;
+  if (transposed) buffer.set_stride_constraint(1, 1);
+  const bool dense =
+      spec.type == kNone || (!transposed && is_dense(spec, definition_.variant.strided) &&
+                             !may_repeat(definition_.interface.signature, spec));
   if (buffer.dimensions() > 0) buffer.set_stride_constraint(0, dense ? Expr(1) : Expr());
 }
 
@@ -83,6 +95,7 @@ Index Buffers::coordinates(int t, const Index& index) const {
   const auto bounded = [&](const Expr& e) {
     return ir::promise_clamped(e, 0, symbol(runtime::kRows));
   };
+  if (column_major_) return {result[0], bounded(rest), 0, 0};
   for (const runtime::RowDivisor& divisor : runtime::kRowDivisors) {
     const auto unsigned64 = [](const Expr& e) { return cast<uint64_t>(cast<uint32_t>(e)); };
     const Expr quotient = cast<int>((unsigned64(rest) * unsigned64(symbol(divisor.multiplier))) >>

@@ -14,7 +14,7 @@ struct OptionalBuffer {
 
 class Buffers {
  public:
-  Buffers(const Definition& definition, const Halide::Target& target);
+  Buffers(const Definition& definition, const Halide::Target& target, bool column_major = false);
 
   // Every symbol and tensor. Halide adds the context before them and the stores after.
   std::vector<Halide::Argument> arguments() const;
@@ -44,6 +44,7 @@ class Buffers {
  private:
   const Definition& definition_;
   Halide::Target target_;
+  bool column_major_;
   std::vector<Halide::Parameter> symbols_, inputs_;
 };
 

@@ -7,6 +7,7 @@
 #include "dsl/internal/codegen/ieee.h"
 #include "dsl/internal/codegen/numerics.h"
 #include "dsl/internal/cpu/marks.h"
+#include "dsl/internal/ir/extents.h"
 
 namespace halyard::internal {
 namespace {
@@ -33,27 +34,6 @@ std::vector<Halide::Var> pure_vars(const std::vector<Axis>& axes) {
 bool is_halved(const Stage& stage) {
   return stage.reduces() && stage.levels.back().reduces &&
          stage.levels.back().kind == Level::Kind::vectorized;
-}
-
-// Of such a stage: the state of a lane, and how two states merge, in terms of state variables.
-std::array<Index, 2> as_merge(const Stage& stage, const std::string& lane) {
-  const auto count = static_cast<int>(stage.components());
-  if (!stage.reducer) {
-    const Expr a = state_variable(stage.type, 0), b = state_variable(stage.type, 1);
-    return {Index{stage.value()}, Index{stage.combine(a, b)}};
-  }
-  Index state, merge;
-  for (const Write& write : stage.writes) {
-    merge.push_back(rewrite(write.value, [&](const Expr& node) {
-      const auto read = as_read(node);
-      if (!read || !ir::expr_uses_var(node, lane)) return node;
-      while (std::ssize(state) < count)
-        state.push_back(
-            make_read(stage.type, {read->name, read->index, static_cast<int>(state.size())}));
-      return state_variable(stage.type, count + read->component);
-    }));
-  }
-  return {state, merge};
 }
 
 bool has_update(const Stage& stage) {
@@ -424,7 +404,7 @@ class Funcs {
     const Halide::Var lane(level.name);
     auto vars = pure_vars(stage.axes);
     vars.insert(vars.begin(), lane);
-    const auto [lanes, merge] = as_merge(stage, level.name);
+    const auto [lanes, merge] = stage.as_merge(level.name);
     Index state = translate(lanes);
     const auto merged = [&, merge = translate(merge)](const Expr& first, const Expr& second) {
       Index both, result;
@@ -542,6 +522,12 @@ class Funcs {
       if (axis.bound.defined()) f.bound_storage(Halide::Var(axis.name), translate(axis.bound));
       if (axis.whole || stage.storage.packed || steady_.contains(stage.name))
         f.bound(Halide::Var(axis.name), translate(axis.min), translate(axis.extent));
+    }
+    // Halide would give each tile of rows a pitch of its own, in case it were cut short.
+    if (nest_.column_major && stage.at && !stage.axes.empty()) {
+      const std::string& rows = stage.axes.back().name;
+      if (const auto count = as_constant(Extents(nest_).of_loops(stage).at(rows)))
+        f.bound_storage(Halide::Var(rows), *count);
     }
     if (stage.components() > 1)
       f.bound(kComponent, 0, static_cast<int>(stage.components())).unroll(kComponent);

@@ -55,7 +55,7 @@ Halide::Module lower(const Log& log, const std::string& name) {
   // AMX takes subnormals as zero, so beside it, the CPU's rounding may too.
   if (log.target().isa == Isa::amx && !log.nest().intrinsics().empty())
     target.set_feature(kRoundsToBf16);
-  const Buffers buffers(log.definition(), target);
+  const Buffers buffers(log.definition(), target, log.nest().column_major);
   const Nest arranged = without_serial_fusions(log.nest()), nest = to_ieee(arranged);
   LoopEnds ends;
   const std::vector<Halide::Func> outputs = make_funcs(nest, buffers, target, ends);

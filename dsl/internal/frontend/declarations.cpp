@@ -34,7 +34,7 @@ void check_words(const std::string& name, const std::vector<std::string>& words)
 Builder::Builder(const std::string& name, const Variant& wanted)
     : writer(signature, name), wanted_(wanted), types_{wanted.dtype} {
   definition.interface.name = name;
-  signature.form = kNone;
+  signature.form = signature.strided = kNone;
   definition.variant = {wanted.dtype, {}, wanted.strided, {}, wanted.falls_back};
   definition.key = wanted.strided ? runtime::kStridedKey : 0;
   definition.real = Halide::Float(wanted.dtype == f64 ? 64 : 32);

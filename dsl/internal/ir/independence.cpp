@@ -86,6 +86,15 @@ bool last_axis_is_independent(const Definition& definition) {
   return is_independent(definition, size, true);
 }
 
+bool can_be_column_major(const Definition& definition) {
+  const runtime::Signature& signature = definition.interface.signature;
+  return signature.rows_independent != 0 &&
+         std::ranges::all_of(signature.tensors, [&](const runtime::TensorSpec& t) {
+           return t.has_rows == 0 ||
+                  (t.axes.count == 1 && t.type != runtime::kNone && t.present == runtime::kNone);
+         });
+}
+
 bool stores_are_complete(const Definition& definition) {
   return std::ranges::all_of(definition.stages, [&](const Stage& stage) {
     return stage.tensor < 0 || is_complete(definition, stage);

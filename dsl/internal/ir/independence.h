@@ -15,4 +15,7 @@ bool last_axis_is_independent(const Definition& definition);
 // Whether every element of every stored tensor is written.
 bool stores_are_complete(const Definition& definition);
 
+// Whether the runtime can transpose a tile of each tensor that has rows.
+bool can_be_column_major(const Definition& definition);
+
 }  // namespace halyard::internal

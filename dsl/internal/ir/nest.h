@@ -33,6 +33,7 @@ struct Nest {
   Target target;
   std::vector<Stage> stages;  // each after those that it reads
   std::vector<Specialization> specializations;
+  bool column_major = false;  // as Plan::kColumnMajor
 
   // The rest are for GPUs. In a choice: the nest that each of its alternatives starts from.
   std::shared_ptr<const Nest> before_choice;

@@ -90,6 +90,23 @@ void Stage::reduce_states(const Index& state) {
     writes[c++].value = value;
 }
 
+std::array<Index, 2> Stage::as_merge(const std::string& loop) const {
+  if (!reducer)
+    return {Index{value()}, {combine(state_variable(type, 0), state_variable(type, 1))}};
+  const auto count = static_cast<int>(components());
+  Index state, merged;
+  for (const Write& write : writes) {
+    merged.push_back(rewrite(write.value, [&](const Expr& node) {
+      const auto read = as_read(node);
+      if (!read || !ir::expr_uses_var(node, loop)) return node;
+      while (std::ssize(state) < count)
+        state.push_back(make_read(type, {read->name, read->index, static_cast<int>(state.size())}));
+      return state_variable(type, count + read->component);
+    }));
+  }
+  return {state, merged};
+}
+
 Index Stage::state_at(const Index& index) const {
   Index state;
   for (int c = 0; c < static_cast<int>(components()); ++c)

@@ -1,6 +1,7 @@
 // One stage of an operator: what it computes, and how its loops are arranged.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <set>
 #include <string>
@@ -157,6 +158,8 @@ struct Stage {
   Index merge(const Index& a, const Index& b) const;
   // Makes each of its terms a whole state.
   void reduce_states(const Index& state);
+  // After that: the state that a loop picks, and how two merge, in terms of state variables.
+  std::array<Index, 2> as_merge(const std::string& loop) const;
   // A read of each of its values.
   Index state_at(const Index& index) const;
   // A pure stage whose value is rounded is kept in that type, on a CPU.

@@ -1,9 +1,13 @@
 // Splitting a reduction into partial results and their combination.
+#include <bit>
+
 #include "base/text.h"
 #include "dsl/internal/schedule/directives.h"
 
 namespace halyard::internal {
 namespace {
+
+constexpr int kMaxPairwise = 64;
 
 // Rewrites a stage in terms of its reduction loops as they are now, as if it had been defined so.
 void absorb_transforms(Stage& stage) {
@@ -100,6 +104,32 @@ std::string accumulate_in_lanes(Nest& nest, const Place& loop) {
   return lanes.name;
 }
 
+std::string reduce_pairwise(Nest& nest, const Place& loop, int count) {
+  if (count < 2 || count > kMaxPairwise || !std::has_single_bit(static_cast<unsigned>(count)))
+    fail("the count is {}, expected a power of two from 2 to {}", count, kMaxPairwise);
+  const Places parts = split(nest, loop, count);
+  // One partial result at a time, so that it stays in a register.
+  reorder(nest, {parts[1], parts[0]});
+  std::string partial = rfactor(nest, parts[1]);
+
+  Stage& stage = nest.stage(loop.stage);
+  const Index one = stage.as_merge(parts[1].loop)[0];
+  std::vector<Index> states(count);
+  for (int i = 0; i < count; ++i) {
+    for (const Expr& e : one) states[i].push_back(substitute_loops({{parts[1].loop, i}}, e));
+  }
+  for (int half = count / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) states[i] = stage.merge(states[i], states[i + half]);
+  }
+  for (size_t c = 0; c < stage.writes.size(); ++c) stage.writes[c].value = states[0][c];
+  stage.levels.erase(stage.levels.begin() + nest.depth(parts[1]));
+  stage.reductions.clear();
+  stage.reducer.reset();
+  if (stage.kind != Stage::Kind::fold) stage.kind = Stage::Kind::pure;
+  return partial;
+}
+
 const Declare kRfactorDirective("rfactor", "loop", rfactor);
+const Declare kPairwiseDirective("reduce_pairwise", "loop, count", reduce_pairwise, For::cpu);
 
 }  // namespace halyard::internal

@@ -64,6 +64,8 @@ std::set<runtime::Key> possible_keys(const Lowered::Step& step, const runtime::C
       if (dims[i].known()) continue;
       const int own = i + spec.axes.count - static_cast<int>(dims.size());
       if (own < 0 || !is_plain) unknown.symbols.insert(runtime::kRows);
+      if (!is_plain || (*placed.layout.strides()).back() != 1)
+        unknown.symbols.insert(signature.strided);
       for (int axis = 0; axis < spec.axes.count; ++axis) {
         if (axis != own && is_plain) continue;
         unknown.symbols.insert(spec.axes[axis].binds);

@@ -272,8 +272,10 @@ Stmt add_plan(const Stmt& s, const PassInput& kernel) {
       Expr(std::string("at these sizes, a slice of its scratch memory would pass 2^31 elements")),
       inputs.refusal);
   const Definition& definition = *kernel.nest.definition;
-  const int traits = (last_axis_is_independent(definition) ? runtime::Plan::kPointwise : 0) |
-                     (stores_are_complete(definition) ? runtime::Plan::kStoresAll : 0);
+  const int layout = kernel.nest.column_major               ? runtime::Plan::kColumnMajor
+                     : last_axis_is_independent(definition) ? runtime::Plan::kPointwise
+                                                            : 0;
+  const int traits = layout | (stores_are_complete(definition) ? runtime::Plan::kStoresAll : 0);
   const Expr plan = call_runtime(
       Halide::Int(32), "halyard_plan",
       {refusal, allocations.shared_bytes, allocations.task_bytes, inputs.work, inputs.stored_bytes,

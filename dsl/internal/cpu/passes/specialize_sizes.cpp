@@ -76,7 +76,10 @@ ir::Stmt specialize_sizes(const ir::Stmt& s, const PassInput& kernel) {
 
 ir::Stmt specialize_ranges(const ir::Stmt& s, const PassInput& kernel) {
   ir::Stmt result = s;
-  for (const Specialization& special : kernel.nest.specializations) {
+  // The last is tested first.
+  std::vector<Specialization> ranges = kernel.nest.specializations;
+  std::ranges::stable_sort(ranges, std::greater{}, &Specialization::value);
+  for (const Specialization& special : ranges) {
     if (!special.up_to) continue;
     const Expr symbol = kernel.buffers.bind_symbols(make_symbol(special.symbol));
     const ir::Stmt copy = ir::substitute(as_loop(symbol), clamp(symbol, 1, special.value), s);
