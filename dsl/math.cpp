@@ -146,7 +146,7 @@ Expr hyperbolic_tangent(const Expr& x) {
 }
 
 Expr normal_cdf(const Expr& x) {
-  const Expr t = 1 / (1 + 0.3f * abs(x));
+  const Expr t = 1 / multiply_add(0.3f, abs(x), 1);
   const Expr bell = exp_nonpositive(x * x * -0.5f);
   const Expr tail = bell * t *
                     polynomial(t, {0.119629301f, 0.120753966f, 0.0999134108f, 0.128561929f,

@@ -80,7 +80,7 @@ void topk(Op& op) {
        indices = op.output("indices", "[..., k]", {.type = i64});
   const Expr length = op.dim("N");
   const std::string path = op.path({{"few", k <= kMostRounds && length > 32 && length <= 4096},
-                                    {"short", length <= 256},
+                                    {"short", length <= 256 || (length <= 512 && k >= 16)},
                                     {"long"}});
   auto row = op.loop("row");
   const RowValues key = [&](const Expr& r, const Expr& i) { return ordered_bits(x(r, i)); };

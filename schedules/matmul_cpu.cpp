@@ -19,7 +19,7 @@ class MatmulLoops {
       return;
     }
     if (!packed && simple && shape_.right_along_depth &&
-        (one_row || internal::is_path(s, "few_rows"))) {
+        (one_row || internal::is_path(s, "few_rows") || internal::is_path(s, "few_cols"))) {
       in_dots(one_row);
       return;
     }
@@ -42,8 +42,10 @@ class MatmulLoops {
     const Size vectors = internal::is_path(s, "narrow") ? even_tile_width(s)
                          : is_output                    ? tile_width(s)
                                                         : 2;
-    const Matmul matmul = Matmul::best(s, simple && fuses && left == right ? left : f32,
-                                       shape_.rows, shape_.cols, shape_.depth, vectors);
+    // A matrix unit would be called for each tile, with hardly anything to add up.
+    const bool suits_unit = simple && fuses && left == right && !internal::is_path(s, "shallow");
+    const Matmul matmul =
+        Matmul::best(s, suits_unit ? left : f32, shape_.rows, shape_.cols, shape_.depth, vectors);
     const bool constant = internal::is_constant(internal::nest_of(s), shape_.right.name);
     const bool prepacks = constant && (packed || !p_.is_input(shape_.right));
     const auto [stage, side, depth] = p_.stage_right();
@@ -92,7 +94,13 @@ class MatmulLoops {
   }
 
   void vectorize_output(const Tasks& tasks) {
-    const Name vectors = s_.vectorize(tasks.cols, s_.lanes());
+    // Two vectors of f32 fill one of a 16-bit type, and are rounded together.
+    const internal::Nest& nest = internal::nest_of(s_);
+    const int tensor = internal::stage_of(s_, p_.output).tensor, pair = 2 * s_.lanes().value();
+    const auto cols = internal::as_constant(nest.level(nest.parse_place(tasks.cols.text())).extent);
+    const bool in_pairs = tensor >= 0 && nest.definition->operands[tensor].dtype == bf16 &&
+                          p_.stores_along_cols && cols.value_or(1) % pair == 0;
+    const Name vectors = s_.vectorize(tasks.cols, (in_pairs ? 2 : 1) * s_.lanes());
     std::vector<Name> repeating;
     for (const std::string& loop : p_.repeating) repeating.push_back(p_.output[loop]);
     if (!p_.stores_along_cols) s_.reorder(vectors, tasks.rows);

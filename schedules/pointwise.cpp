@@ -11,7 +11,7 @@ void schedule_elementwise_cpu(Schedule& s) { schedule_pointwise(s, "y"); }
 // A long chain of arithmetic wants more vectors in flight.
 void schedule_activation_cpu(Schedule& s) {
   s.parallel("y.row");
-  s.vectorize("y.col", s.knob("width", {32, 16, 64}));
+  s.vectorize("y.col", s.knob("width", {64, 16, 32}));
   s.stream("y");
 }
 
@@ -30,11 +30,12 @@ void schedule_embedding_cpu(Schedule& s) {
   s.buffer_at("ids", "y.row");
 }
 
-// Sixteen values share a scale in every format, and have their codes side by side in most.
+// Sixteen values share a scale in every format, and have their codes side by side in most. With
+// the largest block unrolled, each field is at a constant place.
 void schedule_decoding_cpu(Schedule& s) {
   s.compute_inline("weight_decoded");
   s.parallel("y.row");
-  s.vectorize("y.col", 16);
+  s.unroll(s.vectorize("y.col", 16), 16);
   s.buffer_at("ids", "y.row");
 }
 
@@ -53,7 +54,7 @@ void schedule_repeat_gpu(Schedule& s) {
 void schedule_concat_cpu(Schedule& s) {
   for (const char* store : {"first", "second"}) {
     follow_last_axis(s, store);
-    if (!s.variant("path", "last")) specialize_short_rows(s, s.get_loops()[store]["inner"]);
+    if (!s.variant("path", "last")) specialize_short_rows(s, s.get_loops()[store]["inner"], true);
     share_outer_axes(s, store);
     vectorize_store(s, store);
   }

@@ -10,7 +10,9 @@ std::vector<Op::Path> quantized_paths(const Op& op) { return matmul_paths(op.dim
 std::vector<Op::Path> linear_paths(const Op& op) {
   std::vector<Op::Path> paths = matmul_paths(op.dim("rows"));
   // A few rows are computed as dot products, and a short one is mostly the sum of its lanes.
-  paths[1].condition = paths[1].condition && op.dim("K") >= 128;
+  const Expr is_deep = op.dim("K") >= 128;
+  paths[1].condition = paths[1].condition && is_deep;
+  paths.insert(paths.end() - 1, {"few_cols", op.dim("N") <= 8 && is_deep});
   return paths;
 }
 
@@ -22,6 +24,7 @@ std::vector<Op::Path> batched_paths(const Op& op) {
   // An attention head is often so wide, and would leave a third of two usual tiles empty.
   return {{"few_cols", op.dim("N") <= 16},
           {"one_row", op.dim("M") <= 1},
+          {"shallow", op.dim("K") <= 24},
           {"narrow", op.dim("N") == 64},
           {"many_rows"}};
 }
