@@ -10,6 +10,9 @@
 namespace halyard {
 namespace {
 
+// Two vectors of f32 fill one of a 16-bit type.
+Size store_width(Schedule& s) { return s.knob("vectors", {2, 1, 4}) * s.lanes(); }
+
 // The loops of an output but its innermost, as one parallel loop. A scalar or a vector has none.
 std::optional<Name> parallel_rows(Schedule& s, const Name& output) {
   const std::vector<Name> loops = s.get_loops()[output].loops();
@@ -125,8 +128,7 @@ void specialize_short_rows(Schedule& s, const Name& loop, bool heads_too) {
 }
 
 void vectorize_store(Schedule& s, const Name& output) {
-  // Two vectors of f32 fill one of a 16-bit type.
-  s.vectorize(s.get_loops()[output].loops().back(), s.knob("vectors", {2, 1, 4}) * s.lanes());
+  s.vectorize(s.get_loops()[output].loops().back(), store_width(s));
   if (s.knob("stream", {1, 0}).value() != 0) s.stream(output);
 }
 
@@ -213,16 +215,18 @@ void schedule_rows_and_sums(Schedule& s, const Name& output, const Name& input,
   const std::vector<Name> producers = s.get_loops().producers(output);
   s.prefetch(input, rows);
   const auto [block, row] = s.split_into(rows, kBlocks);
+  vectorize_store(s, output);
+  const Name vectors = s.get_loops()[output].loops().end()[-2];
   for (const Name& sum : sums) {
     const std::vector<Name> loops = s.get_loops()[sum].loops();
     s.reorder(loops[1], loops[0]);
     const StageLoops partial = s.rfactor(s.split_into(loops[1], kBlocks)[0]);
-    s.compute_with(partial, row);
-    s.vectorize(partial.like(loops[0]), 2 * s.lanes());
+    // One pass over the row serves both.
+    s.vectorize(partial.like(loops[0]), store_width(s));
+    s.compute_with(partial, vectors);
   }
   s.parallel(block);
   compute_per_row(s, producers, row);
-  vectorize_store(s, output);
 }
 
 }  // namespace halyard
