@@ -158,8 +158,11 @@ void conv2d(Op& op) {
   const Expr is_pointwise = op.dim("KH * KW") == 1 && unpadded,
              is_narrow = op.dim("group_O") <= kFewFilters;
   const Expr is_depthwise = groups > 1 && in == groups && out == groups;
+  // Without a padded copy, channels that end inside a vector are masked for every tap.
+  const Expr taps = op.dim("KH * KW"),
+             repays_padding = taps > 25 || (groups % 32 != 0 && (taps > 9 || groups < 64));
   const std::string path =
-      op.path({{"depthwise_wide", is_depthwise && op.dim("KH * KW") > 25},
+      op.path({{"depthwise_wide", is_depthwise && repays_padding},
                {"depthwise", is_depthwise},
                {"pointwise_few_filters", is_pointwise && is_narrow},
                {"pointwise", is_pointwise},

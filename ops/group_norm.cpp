@@ -59,8 +59,8 @@ void group_norm(Op& op) {
 
   // The bands are merged as in Chan, Golub and LeVeque, The American Statistician 1983, and are
   // measured from one of the group's pivots.
-  const Expr first = clamp(group * size, 0, op.dim("C") - 1),
-             c = clamp(group * size + member, 0, op.dim("C") - 1);
+  const Expr step = max(size, 1), first = clamp(group * step, 0, op.dim("C") - 1),
+             c = clamp(group * step + member, 0, op.dim("C") - 1);
   const Expr sum = moments(batch, each_band, 0, c),
              in_band = Halide::cast<float>(lines_in(each_band)) * width,
              in_group = Halide::cast<float>(height) * width * size;
@@ -72,7 +72,7 @@ void group_norm(Op& op) {
   spread(batch, group) +=
       max(moments(batch, each_band, 1, c) - sum * (sum / in_band), 0) + apart * apart * in_band;
 
-  const Expr own = clamp(channel / max(size, 1), 0, groups - 1);
+  const Expr own = clamp(channel / step, 0, groups - 1);
   auto centre = op.stage("centre"), scale = op.stage("scale"), shift = op.stage("shift");
   centre(batch, channel) = origin(batch, own) + total(batch, own);
   scale(batch, channel) = rsqrt(spread(batch, own) / in_group + eps) * weight(channel);

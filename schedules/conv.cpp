@@ -179,7 +179,8 @@ void schedule_pointwise_filters(Schedule& s) {
 void schedule_on_unit(Schedule& s) {
   const bool planar = s.variant("layout", "NCHW"), pointwise = is_pointwise(s);
   const bool few = s.variant("path", "few_channels");
-  if (few) s.flatten("sum.across", "sum.k", kFewChannels, 32);
+  // A tall tile's instruction takes 32 terms at once.
+  if (few) s.flatten("sum.across", "sum.k", kFewChannels, s.matrix_rows() > 8 ? 32 : 16);
   if (pointwise) specialize_one_line(s);
   const Matmul matmul = Matmul::best(s, s.dtype("x"), "pixel", "feature", {"k"});
   const Tile& tile = matmul.tile();
@@ -199,7 +200,7 @@ void schedule_on_unit(Schedule& s) {
   s.keep_narrow("patches");
   const Name pixel = s.split("patches.pixel", tile.rows.size)[1];
   s.store("patches", {.order = {pixel.own_name(), "k"}});
-  const Name vectors = s.vectorize("patches.k", 2 * s.lanes());
+  const Name vectors = s.vectorize("patches.k", (few && s.matrix_rows() <= 8 ? 1 : 2) * s.lanes());
   if (planar && pointwise) s.reorder(vectors, pixel);
   // Finding a pixel costs more than copying one of its taps.
   if (few) s.reorder(vectors, pixel, "patches.down");
@@ -307,7 +308,6 @@ void schedule_depthwise_planes(Schedule& s) {
   vectorize_side(s, "y", taps.tile().cols);
   s.specialize_interior(task, tile);
   for (const int stride : {1, 2}) s.specialize("stride[1]", stride);
-  if (s.variant("path", "depthwise_wide")) return;
   // With all nine taps unrolled, neighbouring lines share their loads.
   s.specialize("KW", 3);
   s.specialize_also("KH", 3);

@@ -24,8 +24,10 @@ void schedule_group_norm_cpu(Schedule& s) {
     s.unroll("moments.power");
     s.specialize_up_to("W", 2 * s.lanes());
   } else {
-    const Name vectors = s.vectorize("moments.channel", 2 * s.lanes());
-    s.reorder(vectors, "moments.down", "moments.across", "moments.power");
+    // Padded to whole vectors, the sums stay in registers.
+    const Split channels = s.store("moments", {.blocks = {{"channel", 2 * s.lanes()}}})[0];
+    s.vectorize(channels.inner);
+    s.reorder(channels.outer, "moments.down", "moments.across", "moments.power");
     s.unroll("moments.power");
     s.vectorize("pivots.channel", s.lanes());
   }
