@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kUsualElements = 4096, kMostElements = 131072, kTransposedRows = 64;
 // Between long rows, which would otherwise all fall in one set of the cache.
 constexpr int64_t kPadding = 32, kLeastPadded = 256;
-constexpr int64_t kMostLanes = 16;
+constexpr int64_t kMostLanes = 16, kCacheWays = 16, kPageBytes = 4096;
 
 int64_t round_up(int64_t n, int64_t multiple) { return (n + multiple - 1) / multiple * multiple; }
 
@@ -30,14 +30,18 @@ bool is_copied(const Call& call, int t, const Plan& plan, int axis, int64_t rows
   const TensorSpec& spec = call.signature.tensors[t];
   const View& view = call.views[t];
   if (!plan.is_column_major()) return is_strided(call, view, spec);
-  return spec.has_rows != 0 && (rows % kColumnMajorRows != 0 || view.stride[axis] != 1);
+  if (spec.has_rows == 0) return false;
+  // Columns that are whole pages apart fall in one set of the cache, and evict each other.
+  const bool aliases = row_length(view) > kCacheWays &&
+                       view.stride[view.rank - 1] * bytes_of(view.element) % kPageBytes == 0;
+  return rows % kColumnMajorRows != 0 || view.stride[axis] != 1 || aliases;
 }
 
 // Of a tensor whose rows have this length, as the plan allows them to be cut.
 int64_t tile_elements(int64_t length, const Plan& plan) {
   if (plan.is_pointwise()) return kUsualElements;
   if (plan.is_column_major())
-    return std::clamp(kTransposedRows * length, 2 * kUsualElements, kMostElements);
+    return std::clamp(2 * kTransposedRows * length, 2 * kUsualElements, kMostElements);
   return std::max({kUsualElements, std::min(kTransposedRows * length, kMostElements), length});
 }
 
