@@ -43,6 +43,14 @@ TEST(Passes, GathersAndScattersAreTransposedWhereTheirElementsAreAdjacent) {
   }
 }
 
+TEST(Passes, TheSmallestRangeOfSizesIsTestedFirst) {
+  Schedule s = customize("rmsnorm");
+  for (const int most : {8, 64}) s.specialize_up_to("N", most);
+  const std::string code = s.lowered();
+  ASSERT_THAT(code, HasSubstr("the_N <= 64"));
+  EXPECT_LT(code.find("the_N <= 8"), code.find("the_N <= 64"));
+}
+
 #ifdef __x86_64__
 TEST(Passes, AClampedVectorIsOneMaskedLoad) {
   Schedule s = customize("turn", turn, {.isa = "avx2"});

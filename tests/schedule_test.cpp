@@ -8,6 +8,7 @@
 #include "dsl/internal/driver/catalog.h"
 #include "dsl/internal/driver/compiler.h"
 #include "tests/support/callable.h"
+#include "tests/support/families.h"
 
 namespace halyard::test::schedule_test {
 namespace {
@@ -101,6 +102,37 @@ TEST(Schedule, RfactorLetsAReductionRunInParallel) {
   EXPECT_THAT([&] { s.parallel("gradient.row_outer"); }, refuses("rfactor it first"));
   s.parallel(s.rfactor(block)["row_outer"]);
   expect_right(s, "rmsnorm_bwd");
+}
+
+void weigh(Op& op) {
+  auto x = op.input("x", "[..., N]"), y = op.output("y", "[..., N]");
+  auto [row, col] = op.loops("row", "col");
+  op.path({{"short", op.dim("N") <= 40}, {"general"}});
+  auto total = op.stage("total");
+  total(row) += abs(x(row, op.reduce("k", "N")));
+  y(row, col) = x(row, col) * total(row);
+}
+
+TEST(Schedule, AColumnMajorKernelTakesAnyNumberOfRows) {
+  EXPECT_THAT([&] { customize("weigh", weigh).column_major(); }, refuses("a path that bounds it"));
+  EXPECT_THAT([&] { customize("argmax").column_major(); }, refuses("like [..., N]"));
+  Schedule s = customize("weigh", weigh, {.variant = {{"path", "short"}}});
+  s.column_major();
+  EXPECT_THAT([&] { s.reduce_pairwise("total.k", 6); }, refuses("a power of two"));
+  const Name tile = s.vectorize("y.row", 16);
+  s.reorder(tile, "y.col");
+  for (const Name& stage : {Name(s.reduce_pairwise("total.k", 8)), Name("total")})
+    s.compute_at(stage, tile);
+  const Callable call = s.build();
+  for (const Shape& shape : {Shape{5}, Shape{1, 1}, Shape{33, 40}, Shape{3, 700, 3}}) {
+    const Problem problem = Source("weigh", f32).problem({{"x", shape}});
+    const Values& x = problem.inputs.at("x");
+    const int64_t n = shape.back();
+    Values y(shape, f32);
+    for (int64_t i = 0; i < y.size() * n; ++i)
+      y[i / n] += x[i / n] * std::abs(x[(i / n / n * n) + (i % n)]);
+    EXPECT_EQ(fault_in(call, problem, {{"y", y}}), "");
+  }
 }
 
 TEST(Schedule, OutputsOfDifferentSizesShareLoops) {
@@ -197,7 +229,7 @@ TEST(Schedule, TheInteriorHasACopyOfItsOwn) {
   const Callable call = s.build();
   int checked = 0;
   for (const Problem& problem : problems_for("conv2d", f32)) {
-    if (problem.whole("groups", 1) != 21 || problem.whole("layout") != 1) continue;
+    if (problem.whole("groups", 1) != 69 || problem.whole("layout") != 1) continue;
     EXPECT_EQ(fault_in(call, problem), "") << problem.label();
     ++checked;
   }

@@ -54,8 +54,13 @@ std::vector<Case> convolutions() {
       {{1, 13, 12, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {}, false},
       {{2, 7, 6, 17}, {19, 3, 3, 17}, {{"padding", same}}, {{"activation", 1}, {"winograd", 4}}},
       {{1, 19, 16, 16}, {66, 3, 3, 16}, {{"padding", {0, 1, 0, 0}}}, {{"winograd", 4}}, false},
-      // Depthwise.
-      {{2, 9, 19, 21}, {21, 3, 3, 1}, {{"padding", same}}, {{"groups", 21}, {"activation", 1}}},
+      // Depthwise, where the image lies and then in a padded copy.
+      {{2, 9, 19, 69}, {69, 3, 3, 1}, {{"padding", same}}, {{"groups", 69}, {"activation", 1}}},
+      {{1, 9, 23, 32},
+       {32, 2, 5, 1},
+       {{"stride", {1, 2}}, {"dilation", {2, 1}}, {"padding", {0, 2, 1, 0}}},
+       {{"groups", 32}},
+       false},
       {{1, 16, 9, 35}, {35, 7, 5, 1}, {{"padding", {3, 2}}}, {{"groups", 35}}},
       {{1, 70, 7, 2},
        {2, 2, 3, 1},

@@ -54,21 +54,23 @@ std::vector<Halide::Argument> Buffers::arguments() const {
   return arguments;
 }
 
+Expr Buffers::argument(const std::string& symbol) const {
+  const auto p = std::ranges::find(symbols_, parameter_name(symbol), &Halide::Parameter::name);
+  return ir::Variable::make(p->type(), p->name(), *p);
+}
+
 Expr Buffers::bind_symbols(const Expr& e) const {
-  // With the path's bounds, a tile's stages have a constant size, and its short loops go.
-  const auto in_tile = [&](const Expr& node) {
-    constexpr int kRows = runtime::kColumnMajorRows;
-    const std::string name = as_symbol(node);
-    return name.empty()        ? node
-           : name == kRowsName ? node / kRows * kRows
-                               : definition_.bounded_on_path(node);
+  const auto each_symbol = [](const Expr& in, const auto& f) {
+    return rewrite(in, [&](const Expr& node) { return as_symbol(node).empty() ? node : f(node); });
   };
-  return rewrite(column_major_ ? rewrite(e, in_tile) : e, [&](const Expr& node) {
-    const std::string name = as_symbol(node);
-    if (name.empty()) return node;
-    const auto p = std::ranges::find(symbols_, parameter_name(name), &Halide::Parameter::name);
-    return ir::Variable::make(p->type(), p->name(), *p);
-  });
+  // With the path's bounds, a tile's stages have a constant size, and its short loops go.
+  const auto in_tile = [&](const Expr& symbol) {
+    constexpr int kRows = runtime::kColumnMajorRows;
+    return as_symbol(symbol) == kRowsName ? symbol / kRows * kRows
+                                          : definition_.bounded_on_path(symbol);
+  };
+  return each_symbol(column_major_ ? each_symbol(e, in_tile) : e,
+                     [&](const Expr& symbol) { return argument(as_symbol(symbol)); });
 }
 
 bool Buffers::is_argument(const std::string& variable) const {

@@ -21,6 +21,8 @@ class Buffers {
   // Replaces the symbols of an expression with the parameters.
   Expr bind_symbols(const Expr& e) const;
   Expr symbol(runtime::Id id) const { return bind_symbols(definition_.symbol(id)); }
+  // The parameter itself, whatever the kernel may assume of it.
+  Expr argument(const std::string& symbol) const;
   // Whether a variable is one that bind_symbols() gives.
   bool is_argument(const std::string& variable) const;
 

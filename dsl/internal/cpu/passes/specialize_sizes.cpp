@@ -60,7 +60,7 @@ ir::Stmt specialize_sizes(const ir::Stmt& s, const PassInput& kernel) {
     std::map<std::string, Expr> values;
     Expr holds;
     do {
-      const Expr symbol = kernel.buffers.bind_symbols(make_symbol(special->symbol));
+      const Expr symbol = kernel.buffers.argument(special->symbol);
       values[as_loop(symbol)] = special->value;
       holds = conjunction(holds, symbol == special->value);
       ++special;
@@ -81,7 +81,7 @@ ir::Stmt specialize_ranges(const ir::Stmt& s, const PassInput& kernel) {
   std::ranges::stable_sort(ranges, std::greater{}, &Specialization::value);
   for (const Specialization& special : ranges) {
     if (!special.up_to) continue;
-    const Expr symbol = kernel.buffers.bind_symbols(make_symbol(special.symbol));
+    const Expr symbol = kernel.buffers.argument(special.symbol);
     const ir::Stmt copy = ir::substitute(as_loop(symbol), clamp(symbol, 1, special.value), s);
     result =
         ir::IfThenElse::make(1 <= symbol && symbol <= special.value, ir::simplify(copy), result);
