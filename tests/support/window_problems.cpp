@@ -142,7 +142,8 @@ std::vector<Problem> with_extent(Source& source, int64_t n) {
       cases.push_back({{1, 2, n + 1, channels}, {5, 2, 2, channels}});
     }
     cases.push_back({{1, 2, 2, n}, {n, 3, 3, 1}, same, {{"groups", n}}});
-    cases.push_back({{1, 2, n, 2}, {2, 3, 3, 1}, same, {{"groups", 2}}});
+    for (const int64_t channels : {2, 32})
+      cases.push_back({{1, 2, n, channels}, {channels, 3, 3, 1}, same, {{"groups", channels}}});
   }
   std::vector<Problem> list;
   for (const Case& c : cases)
