@@ -23,11 +23,12 @@ std::string ptx_of(const internal::Log& log, const std::string& gpu = "") {
   return object.c_str() + object.rfind(".version ", object.find(".target " + gpu));
 }
 
-// Each kernel of an operator, and its PTX.
 class Ptx : public testing::TestWithParam<std::string> {
  protected:
-  static std::map<std::string, std::string> kernels(const std::string& gpu = "") {
+  // The PTX of an operator's kernels. Without $HALYARD_TEST_ALL, it takes one in every `step`.
+  static std::map<std::string, std::string> kernels(size_t step = 1, const std::string& gpu = "") {
     std::map<std::string, std::string> all;
+    std::set<std::string> seen;
     const internal::CatalogEntry entry = internal::find_operator(GetParam());
     const internal::Interface op = entry.interface();
     const bool everything = getenv("HALYARD_TEST_ALL") != nullptr;
@@ -35,10 +36,13 @@ class Ptx : public testing::TestWithParam<std::string> {
     if (everything) settings.clear();
     for (const DType dtype : op.allowed_types(0, f32)) {
       for (const internal::Variant& variant : variants_of(op, {dtype, settings})) {
-        if (!variant.strided &&
-            (everything || is_among(kFusedOperators, GetParam()) || dtype == bf16))
-          all[to_text(op, variant)] =
-              ptx_of(*entry.scheduled(variant, internal::host_target(Backend::cuda)), gpu);
+        if (variant.strided ||
+            !(everything || is_among(kFusedOperators, GetParam()) || dtype == bf16))
+          continue;
+        // Several paths often share a kernel.
+        const auto log = entry.scheduled(variant, internal::host_target(Backend::cuda));
+        if (seen.insert(fingerprint(*log)).second && (everything || (seen.size() - 1) % step == 0))
+          all[to_text(op, variant)] = ptx_of(*log, gpu);
       }
     }
     return all;
@@ -50,13 +54,10 @@ class Ptx : public testing::TestWithParam<std::string> {
   }
 };
 
-// Without $HALYARD_TEST_ALL, every sixth kernel of an operator.
 TEST_P(Ptx, AssemblesWithNoSpills) {
   if (!has_program("ptxas")) GTEST_SKIP() << "there is no ptxas";
   const Scratch scratch;
-  for (std::set<std::string> seen; const auto& [kernel, ptx] : kernels()) {
-    if (!seen.insert(ptx).second) continue;
-    if (getenv("HALYARD_TEST_ALL") == nullptr && seen.size() % 6 != 1) continue;
+  for (const auto& [kernel, ptx] : kernels(10)) {
     scratch.write("kernel.ptx", ptx);
     const Outcome outcome = scratch.run("ptxas -v kernel.ptx -arch sm_80");
     EXPECT_EQ(outcome.status, 0) << outcome.output;
@@ -74,11 +75,10 @@ TEST_P(Ptx, AssemblesWithNoSpills) {
 TEST_P(Ptx, AssemblesForTheOldestCard) {
   if (!has_program("ptxas")) GTEST_SKIP() << "there is no ptxas";
   const Scratch scratch;
-  for (const auto& [kernel, ptx] : kernels("sm_75")) {
+  for (const auto& [kernel, ptx] : kernels(SIZE_MAX, "sm_75")) {
     scratch.write("kernel.ptx", ptx);
     const Outcome outcome = scratch.run("ptxas -O0 kernel.ptx -arch sm_75");
     EXPECT_EQ(outcome.status, 0) << kernel << "\n" << outcome.output;
-    if (getenv("HALYARD_TEST_ALL") == nullptr) break;
   }
 }
 

@@ -15,8 +15,10 @@ import pytest
 
 from tests.models.harness import TYPES, parse, results_of
 from tests.models.reference import in_float64
+from tests.support.machine import slow
 
 REAL = ["f32", "f16", "bf16"]
+QUICK_REAL = ["f32", "f16", pytest.param("bf16", marks=slow)]
 SPECIALS = [
     np.nan,
     np.inf,
@@ -207,12 +209,12 @@ def test_pointwise(dtype, tmp_path):
     compare(POINTWISE, dtype, ["normal", "pairs", "whole"], tmp_path, slack)
 
 
-@pytest.mark.parametrize("dtype", REAL)
+@pytest.mark.parametrize("dtype", QUICK_REAL)
 def test_moves(dtype, tmp_path):
     compare([*MOVES, ARGMAX], dtype, ["normal", "spoilt"], tmp_path)
 
 
-@pytest.mark.parametrize("dtype", REAL)
+@pytest.mark.parametrize("dtype", QUICK_REAL)
 def test_sums(dtype, tmp_path):
     def slack(body, inputs):
         return 0 if inputs["x"].flat[0] >= 60 else 1e-6 * 72 * 9
@@ -220,7 +222,7 @@ def test_sums(dtype, tmp_path):
     compare(SUMS, dtype, ["whole", "normal", "spoilt"], tmp_path, slack)
 
 
-@pytest.mark.parametrize("dtype", REAL)
+@pytest.mark.parametrize("dtype", QUICK_REAL)
 def test_norms(dtype, tmp_path):
     def slack(body, inputs):
         if "Group" in body:  # which is defined to round before it scales

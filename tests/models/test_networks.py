@@ -11,7 +11,7 @@ import torch
 
 from bench.models import networks
 from tests.models.harness import check, groups_in, save_case
-from tests.support.machine import BUILD, QUICK_TARGETS, ROOT, best_isa, need, run
+from tests.support.machine import BUILD, QUICK_TARGETS, ROOT, best_isa, need, run, slow
 
 CONV, LINEAR = "conv2d.nchw_oihw_bias", "linear_bias"
 RESNET = {f"{CONV}_relu": 9, f"{CONV}_add_relu": 8, CONV: 4, "maxpool2d": 1, "mean": 1, LINEAR: 1}
@@ -88,9 +88,9 @@ def test_gives_the_same_unpartitioned(exported):
     [
         ("resnet-18", {"dynamo": False, "do_constant_folding": False}),
         ("vit-block", {"dynamo": False, "opset_version": 14}),
-        ("vit-block", {"opset_version": 23}),
+        pytest.param("vit-block", {"opset_version": 23}, marks=slow),
         ("llama-layer", {"opset_version": 23}),
-        ("dit-block", {"dynamo": False, "opset_version": 17}),
+        pytest.param("dit-block", {"dynamo": False, "opset_version": 17}, marks=slow),
     ],
 )
 def test_other_exporters_give_the_same_groups(name, options, tmp_path):

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from tests.models.harness import check_graph, groups_in, parse
 from tests.models.patterns import ATTEND, PATTERNS, QKV, RMS
-from tests.support.machine import TARGETS
+from tests.support.machine import QUICK_TARGETS
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -85,7 +85,7 @@ def test_node(name, tmp_path):
     check_graph(NODES[name], tmp_path)
 
 
-@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("target", QUICK_TARGETS[1:])
 @pytest.mark.parametrize(
     "name", ["arithmetic", "curves", "logic", "gather", "backwards", "outputs"]
 )

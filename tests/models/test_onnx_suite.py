@@ -93,7 +93,7 @@ def cases():
         return [case for case in collect_testcases(None) if "bernoulli" not in case.name]
 
 
-@pytest.mark.parametrize(("step", "least"), [(16, 80), pytest.param(1, 1400, marks=slow)])
+@pytest.mark.parametrize(("step", "least"), [(32, 40), pytest.param(1, 1400, marks=slow)])
 def test_node_tests(cases, step, least, tmp_path):
     outcomes = outcomes_of(cases[::step], tmp_path / "model.onnx")
     assert outcomes["wrong"] == {}

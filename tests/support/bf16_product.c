@@ -45,13 +45,16 @@ int main(void) {
     (i % 2 == 0 ? a : b)[i / 2] = (uint16_t)(0x3e00 | ((seed >> 16) & 0x81ff));
   }
   const int sizes[] = {1, 2, 7, 8, 9, kMost};
-  for (int i = 0; i < 6 * 6 * 6; ++i) {
-    if (is_right(sizes[i / 36], sizes[i / 6 % 6], sizes[i % 6])) continue;
-    printf("wrong at %d x %d x %d\n", sizes[i / 36], sizes[i / 6 % 6], sizes[i % 6]);
+  // A shallow product does without the instruction.
+  const int depths[] = {1, 7, 25, 26, 31, 32, 33, kMost};
+  for (int i = 0; i < 6 * 6 * 8; ++i) {
+    if (is_right(sizes[i / 48], sizes[i / 8 % 6], depths[i % 8])) continue;
+    printf("wrong at %d x %d x %d\n", sizes[i / 48], sizes[i / 8 % 6], depths[i % 8]);
     return 1;
   }
+  memset(a, 0, sizeof a);
   a[0] = 0x0040, b[0] = 0x3f80;
-  if (!multiply(2, kMost, 1)) return 1;
+  if (!multiply(2, kMost, kMost)) return 1;
   puts(y[0] == 0 ? "flushed" : "kept");
   return 0;
 }
