@@ -180,7 +180,8 @@ void schedule_on_unit(Schedule& s) {
   const bool planar = s.variant("layout", "NCHW"), pointwise = is_pointwise(s);
   const bool few = s.variant("path", "few_channels");
   // A tall tile's instruction takes 32 terms at once.
-  if (few) s.flatten("sum.across", "sum.k", kFewChannels, s.matrix_rows() > 8 ? 32 : 16);
+  const bool short_lines = few && s.matrix_rows() <= 8;
+  if (few) s.flatten("sum.across", "sum.k", kFewChannels, short_lines ? 16 : 32);
   if (pointwise) specialize_one_line(s);
   const Matmul matmul = Matmul::best(s, s.dtype("x"), "pixel", "feature", {"k"});
   const Tile& tile = matmul.tile();
@@ -200,7 +201,7 @@ void schedule_on_unit(Schedule& s) {
   s.keep_narrow("patches");
   const Name pixel = s.split("patches.pixel", tile.rows.size)[1];
   s.store("patches", {.order = {pixel.own_name(), "k"}});
-  const Name vectors = s.vectorize("patches.k", (few && s.matrix_rows() <= 8 ? 1 : 2) * s.lanes());
+  const Name vectors = s.vectorize("patches.k", (short_lines ? 1 : 2) * s.lanes());
   if (planar && pointwise) s.reorder(vectors, pixel);
   // Finding a pixel costs more than copying one of its taps.
   if (few) s.reorder(vectors, pixel, "patches.down");

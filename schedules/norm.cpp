@@ -21,7 +21,7 @@ void schedule_add_rmsnorm_cpu(Schedule& s) {
   s.compute_with("sum", "y.row");
   s.parallel("y.row");
   compute_per_row(s, {"added", "squares", "inverse_rms"}, "y.row");
-  specialize_short_rows(s, "y.col", true);
+  specialize_short_rows(s, "y.col", 8);
   vectorize_store(s, "y");
   vectorize_store(s, "sum");
 }

@@ -54,7 +54,7 @@ void schedule_repeat_gpu(Schedule& s) {
 void schedule_concat_cpu(Schedule& s) {
   for (const char* store : {"first", "second"}) {
     follow_last_axis(s, store);
-    if (!s.variant("path", "last")) specialize_short_rows(s, s.get_loops()[store]["inner"], true);
+    if (!s.variant("path", "last")) specialize_short_rows(s, s.get_loops()[store]["inner"], 8);
     share_outer_axes(s, store);
     vectorize_store(s, store);
   }

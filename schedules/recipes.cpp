@@ -13,6 +13,10 @@ namespace {
 // Two vectors of f32 fill one of a 16-bit type.
 Size store_width(Schedule& s) { return s.knob("vectors", {2, 1, 4}) * s.lanes(); }
 
+// An addition takes up to four cycles, so a sum needs four vectors in flight. This is no knob: it
+// decides the order of the terms, which must be the same on every path and under any tuning.
+Size sum_width(const Schedule& s) { return 4 * s.lanes(); }
+
 // The loops of an output but its innermost, as one parallel loop. A scalar or a vector has none.
 std::optional<Name> parallel_rows(Schedule& s, const Name& output) {
   const std::vector<Name> loops = s.get_loops()[output].loops();
@@ -56,16 +60,28 @@ void share_blocks(Schedule& s, const std::vector<Name>& stages, const Name& outp
     if (loops.size() <= rank + (reduces ? 1 : 0) || internal::stage_of(s, stage).is_ordered())
       continue;
     s.parallel(reduces ? loops[rank] : s.split(loops.back(), kRowBlock)[0]);
-    s.vectorize(s.get_loops()[stage].loops().back(), 4 * s.lanes());
+    s.vectorize(s.get_loops()[stage].loops().back(), sum_width(s));
   }
   if (own.size() == rank) return;
   s.parallel(s.split(own.back(), kRowBlock)[0]);
   vectorize_store(s, output);
 }
 
+// The layout is the whole kernel's, so it suits only one output that has no schedule yet.
+bool goes_across_rows(const Schedule& s) {
+  const internal::Nest& nest = internal::nest_of(s);
+  const internal::Definition& definition = *nest.definition;
+  const auto is_plain = [&](const internal::Stage& stage) { return is_unscheduled(nest, stage); };
+  return (internal::is_path(s, "short_rows") || internal::is_path(s, "across_rows")) &&
+         !definition.variant.falls_back && can_be_column_major(definition) &&
+         definition.interface.signature.stores.count == 1 &&
+         std::ranges::all_of(nest.stages, is_plain);
+}
+
 // Each lane has a row. Its sums are in the order that compute_per_row() gives them.
 void schedule_across_rows(Schedule& s, const std::vector<Name>& stages, const Name& output) {
-  const int in_flight = 4 * s.lanes().value();
+  s.column_major();
+  const int in_flight = sum_width(s).value();
   // The others would stay zero.
   const int partial_sums =
       internal::is_path(s, "short_rows") ? std::min(in_flight, kShortRow) : in_flight;
@@ -118,13 +134,13 @@ void share_outer_axes(Schedule& s, const Name& stage) {
   parallel_through(s, stage, loops[loops.size() - (s.variant("path", "last") ? 3 : 2)]);
 }
 
-void specialize_short_rows(Schedule& s, const Name& loop, bool heads_too) {
+void specialize_short_rows(Schedule& s, const Name& loop, int most_vectors) {
   const internal::Nest& nest = internal::nest_of(s);
   const std::string size = internal::as_symbol(nest.level(nest.parse_place(loop.text())).extent);
   const auto is_same = [&](const internal::Specialization& other) { return other.symbol == size; };
   if (size.empty() || std::ranges::any_of(nest.specializations, is_same)) return;
   s.specialize_up_to(size, 2 * s.lanes());
-  if (heads_too) s.specialize_up_to(size, 8 * s.lanes());
+  if (most_vectors > 2) s.specialize_up_to(size, most_vectors * s.lanes());
 }
 
 void vectorize_store(Schedule& s, const Name& output) {
@@ -146,11 +162,9 @@ Name parallel_through(Schedule& s, const Name& stage, const Name& last) {
 void compute_per_row(Schedule& s, const std::vector<Name>& stages, const Name& row, int rank) {
   for (const Name& stage : stages) {
     s.compute_at(stage, row);
-    // An addition takes up to four cycles, so a sum needs four vectors in flight. This is no knob:
-    // it decides the order of the terms, and tuning must not change a result.
     const std::vector<Name> loops = s.get_loops()[stage].loops();
     if (std::ssize(loops) > rank && !internal::stage_of(s, stage).is_ordered())
-      s.vectorize(loops.back(), 4 * s.lanes());
+      s.vectorize(loops.back(), sum_width(s));
   }
 }
 
@@ -163,12 +177,8 @@ void schedule_pointwise(Schedule& s, const Name& output) {
 void schedule_rows(Schedule& s, const Name& output, const Name& input) {
   const std::vector<Name> loops = s.get_loops()[output].loops();
   const internal::Rows rows = internal::rows_of(s, output);
-  if ((internal::is_path(s, "short_rows") || internal::is_path(s, "across_rows")) &&
-      !internal::nest_of(s).definition->variant.falls_back && rows.outside.empty() &&
-      internal::can_be_column_major(*internal::nest_of(s).definition)) {
-    s.column_major();
+  if (rows.outside.empty() && goes_across_rows(s))
     return schedule_across_rows(s, rows.inside, output);
-  }
   for (const Name& stage : rows.outside) schedule_beforehand(s, stage);
   if (rows.rank == 0) {
     for (const Name& stage : rows.inside) schedule_beforehand(s, stage);
@@ -190,7 +200,8 @@ void schedule_rows(Schedule& s, const Name& output, const Name& input) {
            : compute_per_row(s, {stage}, row, static_cast<int>(rows.rank));
   }
   if (one_value) return;
-  if (!is_long) specialize_short_rows(s, loops.back(), true);
+  // The longer copy is for rows as wide as an attention head.
+  if (!is_long) specialize_short_rows(s, loops.back(), 8);
   vectorize_store(s, output);
 }
 

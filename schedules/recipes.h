@@ -20,10 +20,9 @@ void follow_last_axis(Schedule& s, const Name& stage);
 // After that, shares out its rows, and with them its A unless the vectors lie along that.
 void share_outer_axes(Schedule& s, const Name& stage);
 
-// Adds a copy of the kernel for rows of up to two vectors, if the extent of this loop is a
-// dimension, and with `heads_too` another for up to eight, as an attention head has. Such a copy
-// can keep a row's stages in registers.
-void specialize_short_rows(Schedule& s, const Name& loop, bool heads_too = false);
+// Adds a copy of the kernel for rows of up to two vectors, and another for up to `most_vectors`, if
+// the extent of this loop is a dimension. Such a copy can keep a row's stages in registers.
+void specialize_short_rows(Schedule& s, const Name& loop, int most_vectors = 2);
 
 // Vectorises the innermost loop of a stage that stores an output, and lets it stream.
 void vectorize_store(Schedule& s, const Name& output);

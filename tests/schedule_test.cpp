@@ -7,6 +7,7 @@
 #include "dsl/halyard.h"
 #include "dsl/internal/driver/catalog.h"
 #include "dsl/internal/driver/compiler.h"
+#include "schedules/recipes.h"
 #include "tests/support/callable.h"
 #include "tests/support/families.h"
 
@@ -133,6 +134,15 @@ TEST(Schedule, AColumnMajorKernelTakesAnyNumberOfRows) {
       y[i / n] += x[i / n] * std::abs(x[(i / n / n * n) + (i % n)]);
     EXPECT_EQ(fault_in(call, problem, {{"y", y}}), "");
   }
+}
+
+TEST(Schedule, TheRecipeForRowsMayFollowOtherDirectivesOnEveryPath) {
+  Schedule s = customize("rmsnorm", {.variant = {{"path", "short_rows"}}});
+  s.prefetch("x", "squares.row");
+  schedule_rows(s, "y", "x");
+  EXPECT_THAT(s.text(), Not(HasSubstr("column_major")));
+  const Problem problem = Source("rmsnorm", f32).problem({{"x", {40, 7}}, {"weight", {7}}});
+  EXPECT_EQ(fault_in(s.build(), problem), "");
 }
 
 TEST(Schedule, OutputsOfDifferentSizesShareLoops) {
